@@ -20,6 +20,11 @@ if(GRUVE_BUILD_SERVICE)
   pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET grpc++)
   find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
   find_package(CLI11 REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  find_package(prometheus-cpp REQUIRED)
+  pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
+  pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
+  pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 endif()
 
 # Kernels are built for AVX2, AVX-512, NEON and plain C++; the other targets gain little for their
