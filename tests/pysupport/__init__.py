@@ -1,0 +1,1 @@
+"""What the Python tests share. pyproject.toml loads `fixtures` as a pytest plugin."""

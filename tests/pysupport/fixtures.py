@@ -1,0 +1,56 @@
+"""Fixtures for every Python test. What they start is killed when its scope ends."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+
+from pysupport.cases import CASES, Case, digits_case
+from pysupport.certificates import Certificates
+from pysupport.processes import Redis, Server
+
+# Takes the arguments of Server.
+StartServer = Callable[..., Server]
+
+
+@pytest.fixture
+def start_server() -> Iterator[StartServer]:
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags: Any, **options: Any) -> Server:
+            return stack.enter_context(Server(*flags, **options))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def digits_server() -> Iterator[Server]:
+    """The sample model on a server that tests share, and so leave as they found it."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cases_server() -> Iterator[Server]:
+    """The same, with every shared case."""
+    if not CASES.is_dir():
+        pytest.skip(f"{CASES} is absent")
+    with Server(models=CASES) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Redis]:
+    with Redis(tmp_path_factory.mktemp("redis")) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory: pytest.TempPathFactory) -> Certificates:
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="session")
+def digits() -> Case:
+    return digits_case()

@@ -1,0 +1,22 @@
+"""Where the tests find programs and data."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("GRUVE_BIN", ROOT / "build/bin")).resolve()
+SHARED = Path(os.environ.get("GRUVE_SHARED_DIR", ROOT.parent / "shared"))
+DIGITS = ROOT / "examples/digits"
+
+
+def need_program(*names: str) -> str:
+    """The first of these programs that is on PATH. Without one, the test is skipped."""
+    # Debian leaves sbin, where HAProxy is, off a user's PATH.
+    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    for name in names:
+        if found := shutil.which(name, path=path):
+            return found
+    pytest.skip(f"{' or '.join(names)} is not on PATH")
