@@ -1,0 +1,72 @@
+// What the server counts about a model. All of it is thread-safe, and costs a few additions.
+
+#ifndef GRUVE_SESSION_COUNTERS_H_
+#define GRUVE_SESSION_COUNTERS_H_
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace gruve {
+
+class Counter {
+ public:
+  void Add(int64_t count = 1) { value_.fetch_add(count, std::memory_order_relaxed); }
+  int64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<int64_t> value_ = 0;
+};
+
+// Buckets whose bounds double from `kFirstBound`, and then one without a bound.
+template <int64_t kFirstBound, int kBounds>
+class DoublingHistogram {
+ public:
+  static constexpr int kBuckets = kBounds + 1;
+  // The largest value in a bucket other than the last.
+  static constexpr int64_t Bound(int bucket) { return kFirstBound << bucket; }
+
+  void Add(int64_t value, int64_t times = 1) {
+    const auto multiple = static_cast<uint64_t>(std::max<int64_t>(value - 1, 0) / kFirstBound);
+    buckets_[std::min<int>(std::bit_width(multiple), kBounds)].Add(times);
+    sum_.Add(value * times);
+  }
+
+  // Of that bucket alone.
+  int64_t count(int bucket) const { return buckets_[bucket].value(); }
+  int64_t count() const {
+    int64_t total = 0;
+    for (const Counter& bucket : buckets_) total += bucket.value();
+    return total;
+  }
+  int64_t sum() const { return sum_.value(); }
+
+ private:
+  std::array<Counter, kBuckets> buckets_;
+  Counter sum_;
+};
+
+// From 4 microseconds to 8 seconds.
+using NanosecondHistogram = DoublingHistogram<4000, 22>;
+
+// A request is one Infer, or one message of steps.
+struct ModelCounters {
+  void CountRequest(bool ok) {
+    requests.Add();
+    if (!ok) errors.Add();
+  }
+
+  Counter requests;
+  Counter errors;
+  // For each request that ran: the wait for its batch, and the time that the batch took.
+  NanosecondHistogram queue;
+  NanosecondHistogram compute;
+  // For each batch.
+  DoublingHistogram<1, 13> batch_rows;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_SESSION_COUNTERS_H_
