@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/gru/cell.h"
+#include "gruve/tensor/precision.h"
 #include "gruve/tensor/scratch.h"
 #include "gruve/tensor/tensor.h"
 
@@ -19,9 +20,6 @@ enum class Engine : uint8_t { kAuto, kOneDnn, kFused, kReference };
 // "auto", "onednn", "fused" or "reference".
 const char* EngineName(Engine engine);
 absl::StatusOr<Engine> ParseEngine(std::string_view name);
-
-// How weights are held. Accumulation and state are float32 in each.
-enum class Precision : uint8_t { kFloat32, kBFloat16 };
 
 struct EngineOptions {
   Engine engine = Engine::kAuto;
@@ -54,8 +52,9 @@ class GruLayer {
  public:
   virtual ~GruLayer() = default;
 
-  // Checks the shapes and lengths, then computes on the calling thread. Once `scratch` has grown,
-  // the fused engine allocates nothing.
+  // Checks the shapes and lengths, then computes on the calling thread. The fused engine shares a
+  // large pass with the idle helpers of the scratch's team, which changes no result, and allocates
+  // nothing once `scratch` has grown.
   virtual absl::Status Run(const GruPass& pass, Scratch& scratch) const = 0;
 
   // The engine that computes a pass of this size: never kAuto.

@@ -1,3 +1,3 @@
 gruve_library(tensor
-  PUBLIC absl::status absl::statusor absl::strings absl::inlined_vector absl::hash
-  PRIVATE absl::cleanup absl::function_ref PkgConfig::hwy PkgConfig::libzip)
+  PUBLIC absl::status absl::statusor absl::strings absl::inlined_vector absl::hash absl::function_ref
+  PRIVATE Threads::Threads absl::cleanup PkgConfig::hwy PkgConfig::libzip)

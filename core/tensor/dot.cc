@@ -201,7 +201,8 @@ absl::Status Dot(const Tensor& a, const Tensor& b, const Tensor& out) {
                  ", expected float32 [M,K] by [K,N] into [M,N], where M and N may be left out");
 }
 
-absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& matrix, const Tensor& bias) {
+absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& matrix, const Tensor& bias,
+                                                Precision precision) {
   if (!HoldsFloats(matrix) || matrix.rank() != 2) {
     return Invalid("the matrix is ", matrix.Describe(), ", expected float32 [K,N]");
   }
@@ -210,7 +211,10 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& matrix, const Tens
     return Invalid("the bias is ", bias.Describe(), ", expected float32 [", matrix.size(1), "]");
   }
   PackedMatrix packed;
-  GRUVE_ASSIGN_OR_RETURN(packed.panels_, Panels::Pack({&matrix, 1}, {&bias, 1}));
+  GRUVE_ASSIGN_OR_RETURN(
+      packed.panels_,
+      Panels::Pack({&matrix, 1}, {&bias, 1},
+                   precision == Precision::kBFloat16 ? DataType::kBFloat16 : DataType::kFloat32));
   packed.output_size_ = matrix.size(1);
   return packed;
 }

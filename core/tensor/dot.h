@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "gruve/tensor/activation.h"
 #include "gruve/tensor/dot_panels.h"
+#include "gruve/tensor/precision.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
@@ -27,7 +28,8 @@ absl::Status DotBuffered(const Tensor& a, const PackedMatrix& matrix, const Tens
 // Immutable, so threads may share it.
 class PackedMatrix {
  public:
-  static absl::StatusOr<PackedMatrix> Pack(const Tensor& matrix, const Tensor& bias = {});
+  static absl::StatusOr<PackedMatrix> Pack(const Tensor& matrix, const Tensor& bias = {},
+                                           Precision precision = Precision::kFloat32);
 
   int64_t input_size() const { return panels_.depth(); }
   int64_t output_size() const { return output_size_; }

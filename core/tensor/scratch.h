@@ -10,6 +10,8 @@
 
 namespace gruve {
 
+class ThreadTeam;
+
 // Working memory that one thread reuses. It grows to the largest need and then stops allocating.
 class Scratch {
  public:
@@ -19,8 +21,13 @@ class Scratch {
   // Gives the memory back if it has grown past `bytes`.
   void Trim(int64_t bytes);
 
+  // Runs that use this scratch may share their work with `team`, which is not owned. Null for none.
+  void set_team(ThreadTeam* team) { team_ = team; }
+  ThreadTeam* team() const { return team_; }
+
  private:
   Tensor memory_;
+  ThreadTeam* team_ = nullptr;
 };
 
 }  // namespace gruve
