@@ -10,6 +10,7 @@
 #include <string>
 
 #include "gruve/graph/model.h"
+#include "gruve/session/counters.h"
 
 namespace gruve {
 
@@ -20,7 +21,19 @@ class Worker;
 struct ServedModel {
   std::string name;
   std::shared_ptr<const Model> model;
+  int64_t version = 1;
+  // Identifies the weights, in hexadecimal. Stored state opens only on a model with the same.
+  std::string fingerprint;
+  // Versions of one name share them.
+  std::shared_ptr<ModelCounters> counters = std::make_shared<ModelCounters>();
 };
+
+// Gives the model that a record names, or says why it cannot. It may be slow.
+using ModelFinder = std::function<absl::StatusOr<std::shared_ptr<const ServedModel>>(
+    const std::string& name, int64_t version, const std::string& fingerprint)>;
+
+// Whose a session is: 0 without tokens, and otherwise the same on every server.
+using Owner = uint64_t;
 
 // What to do with a session once its turn comes. It must release the session.
 using SessionWaiter = std::function<void(Session&, Worker&)>;

@@ -1,0 +1,42 @@
+#ifndef GRUVE_TESTING_REDIS_PROCESS_H_
+#define GRUVE_TESTING_REDIS_PROCESS_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gruve/testing/paths.h"
+#include "gruve/testing/process.h"
+
+namespace gruve {
+
+// A real redis-server on a free loopback port, with an append-only file that it syncs before each
+// reply. It is ready once constructed, and dies as a Process does.
+class RedisProcess {
+ public:
+  // `flags`, such as {"--requirepass", "secret"}, override the usual ones.
+  explicit RedisProcess(std::vector<std::string> flags = {});
+
+  int port() const { return port_; }
+  // For --state.
+  std::string url() const { return "redis://127.0.0.1:" + std::to_string(port_); }
+  // Only while it runs.
+  Process& process() { return *process_; }
+
+  void Kill() { process_.reset(); }
+  // On the same port and file. One that still runs is killed first.
+  void Start();
+  // What redis-cli prints, without the last line's end.
+  std::string Command(const std::vector<std::string>& words) const;
+
+ private:
+  const std::vector<std::string> flags_;
+  const TempDir folder_;
+  const int port_;
+  // Null while it is stopped.
+  std::unique_ptr<Process> process_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_TESTING_REDIS_PROCESS_H_
