@@ -5,6 +5,7 @@
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
+#include "gruve/import/import.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 
@@ -67,8 +68,11 @@ absl::StatusOr<v1::ModelInfo> DescribeFileOrModel(const Arguments& arguments) {
   const std::string& name = arguments.model;
   std::error_code ignored;
   if (name.find('/') != std::string::npos || std::filesystem::is_regular_file(name, ignored)) {
-    if (!std::filesystem::is_directory(name, ignored)) return DescribeModelFile(name);
-    return Invalid(Quoted(name), " is a folder, expected the model's file in it");
+    if (std::filesystem::is_directory(name, ignored)) {
+      return Invalid(Quoted(name), " is a folder, expected the model's file in it");
+    }
+    GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(name));
+    return DescribeModelFile(*model, name);
   }
   absl::StatusOr<v1::ModelInfo> served =
       DescribeServed(Client(arguments.server, arguments.client), name);

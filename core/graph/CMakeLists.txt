@@ -1,3 +1,4 @@
 gruve_library(graph
-  FOLDERS . loop ops stream
-  PUBLIC gruve::gru absl::flat_hash_map)
+  FOLDERS . loop ops profile stream
+  PUBLIC gruve::gru absl::flat_hash_map
+  PRIVATE PkgConfig::hwy)

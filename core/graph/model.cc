@@ -5,7 +5,9 @@
 #include "gruve/graph/fuse.h"
 #include "gruve/graph/loop/recover_grus.h"
 #include "gruve/graph/operator.h"
+#include "gruve/graph/planner.h"
 #include "gruve/graph/ports.h"
+#include "gruve/graph/precision_error.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/graph/stream/chunk_check.h"
 #include "gruve/graph/stream/probe.h"
@@ -39,9 +41,29 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   GRUVE_RETURN_IF_ERROR(nodes);
   GRUVE_RETURN_IF_ERROR(FoldConstants(graph));
   RecoverGrus(graph);
-  std::shared_ptr<Model> model(new Model(std::move(graph), options));
-  GRUVE_RETURN_IF_ERROR(model->Analyze(hints));
+  // Whether a model streams is found in float32, where rounding cannot be mistaken for a fault.
+  EngineOptions exact_options = options;
+  exact_options.precision = Precision::kFloat32;
+  std::shared_ptr<Model> exact(new Model(std::move(graph), exact_options));
+  GRUVE_RETURN_IF_ERROR(exact->Analyze(hints));
+  if (options.precision == Precision::kFloat32) return exact;
+  std::shared_ptr<Model> model(new Model(exact->graph_, options));
+  GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
   return model;
+}
+
+absl::Status Model::Imitate(const Model& exact) {
+  output_count_ = exact.output_count_;
+  decides_shape_ = exact.decides_shape_;
+  timing_ = exact.timing_;
+  summary_ = exact.summary_;
+  GRUVE_ASSIGN_OR_RETURN(ModelSummary own, Summarize(graph_, weights_));
+  summary_.grus = std::move(own.grus);
+  if (exact.streamer_ != nullptr) {
+    GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, timing_, weights_));
+  }
+  precision_error_ = MeasurePrecisionError(*this, exact);
+  return absl::OkStatus();
 }
 
 absl::Status Model::Analyze(const ModelHints& hints) {

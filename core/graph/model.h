@@ -2,6 +2,7 @@
 #define GRUVE_GRAPH_MODEL_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,6 +33,10 @@ class Model {
   std::span<const Port> outputs_and_final_states() const { return graph_.outputs; }
   const ModelSummary& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return graph_.warnings; }
+  const EngineOptions& options() const { return weights_.options(); }
+  // Below float32: the largest difference from float32 on a seeded random sample, as a share of the
+  // output's largest value, for the worst output. Empty in float32, or if no sample can be made.
+  std::optional<double> precision_error() const { return precision_error_; }
 
   const Timing& timing() const { return timing_; }
   // Null if it serves whole sequences only; timing().obstacle then says why.
@@ -52,6 +57,8 @@ class Model {
   Model(Graph graph, const EngineOptions& options) : graph_(std::move(graph)), weights_(options) {}
 
   absl::Status Analyze(const ModelHints& hints);
+  // Takes over what was found of `exact`, the same graph in float32.
+  absl::Status Imitate(const Model& exact);
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const std::vector<Tensor>& inputs) const;
   absl::StatusOr<std::shared_ptr<const Plan>> MakePlanFor(const std::vector<Tensor>& inputs,
                                                           const InputShapes& shapes) const;
@@ -62,6 +69,7 @@ class Model {
   mutable PackedWeights weights_;
   ModelSummary summary_;
   Timing timing_;
+  std::optional<double> precision_error_;
   std::unique_ptr<const Streamer> streamer_;
   mutable LruCache<Plan> plans_{kPlanCacheBytes};
 };

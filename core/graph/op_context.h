@@ -1,7 +1,6 @@
 #ifndef GRUVE_GRAPH_OP_CONTEXT_H_
 #define GRUVE_GRAPH_OP_CONTEXT_H_
 
-#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -19,10 +18,6 @@
 namespace gruve {
 
 class Planner;
-
-// Computes part of a node for any number of rows. Threads run it at once, so it changes nothing
-// that it captured. It must write all of its output, keep rows apart, and should not allocate.
-using Kernel = std::function<absl::Status(const Rows&)>;
 
 // The node is wrong whatever the model's inputs are, so the model fails to load. Where other input
 // shapes might do, use Invalid.

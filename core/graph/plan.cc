@@ -1,30 +1,30 @@
 #include "gruve/graph/plan.h"
 
-#include <algorithm>
+#include <chrono>
 
+#include "gruve/graph/graph.h"
+#include "gruve/graph/profile/profile.h"
 #include "gruve/tensor/denormals.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 
-int64_t Plan::best_row_count() const {
-  constexpr int64_t kCacheBytes = 128 << 10;
-  constexpr int64_t kRowsToReuseWeights = 32;
-  constexpr int64_t kMostArenaBytes = 16 << 20;
-  constexpr int64_t kMostRows = 256;
-  const int64_t bytes = std::max<int64_t>(row_bytes_, 1);
-  const int64_t rows = std::clamp(kCacheBytes / bytes / 16 * 16, kRowsToReuseWeights, kMostRows);
-  return std::clamp<int64_t>(kMostArenaBytes / bytes, 1, rows);
-}
-
 absl::StatusOr<Rows> Plan::Bind(int64_t row_count, Workspace& workspace) const {
   GRUVE_ASSIGN_OR_RETURN(const auto arena, workspace.arena.Reserve(row_count * row_bytes_));
-  return Rows(row_count, slots_, arena.data(), workspace.kernel);
+  return Rows(row_count, slots_, arena.data(), workspace);
 }
 
 absl::Status Plan::Run(const Rows& rows) const {
+  using Clock = std::chrono::steady_clock;
   const FlushDenormals flush;
+  Profile* const profile = rows.workspace().profile;
   for (const Call& call : calls_) {
-    if (absl::Status status = call.kernel(rows); !status.ok()) return Within(call.node, status);
+    const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
+    if (absl::Status status = call.kernel(rows); !status.ok()) {
+      const Node node = {.op = std::string(call.op), .name = call.name};
+      return Within(call.op.empty() ? "an output" : node.Describe(), status);
+    }
+    if (profile != nullptr) profile->Add(call.node_id, call.op, call.name, Clock::now() - start);
   }
   return absl::OkStatus();
 }

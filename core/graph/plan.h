@@ -2,10 +2,10 @@
 #define GRUVE_GRAPH_PLAN_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "gruve/graph/op_context.h"
 #include "gruve/graph/value.h"
 
 namespace gruve {
@@ -25,7 +25,7 @@ class Plan {
   // The memory that the plan itself holds, apart from shared weights.
   int64_t held_bytes() const { return held_bytes_; }
   // The most rows worth running at once: enough to reuse the weights, few enough to stay in cache.
-  int64_t best_row_count() const;
+  int64_t best_row_count() const { return best_row_count_; }
 
   absl::StatusOr<Rows> Bind(int64_t row_count, Workspace& workspace) const;
   // Overwrites the inputs. After an error, which any one row can cause, no output is valid.
@@ -36,8 +36,10 @@ class Plan {
 
   struct Call {
     Kernel kernel;
-    // For errors.
-    std::string node;
+    // The node that it is part of, for errors and profiles. No operator stands for an output.
+    std::string_view op;
+    std::string name;
+    int node_id;
   };
 
   std::vector<Value> inputs_;
@@ -45,6 +47,7 @@ class Plan {
   std::vector<Call> calls_;
   std::vector<BufferSlot> slots_;
   int64_t row_bytes_ = 0;
+  int64_t best_row_count_ = 1;
   int64_t held_bytes_ = 0;
   double work_ = 0;
 };

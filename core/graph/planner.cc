@@ -32,6 +32,16 @@ std::vector<Value> ValuesOfPorts(const std::vector<Port>& ports, const std::vect
   return chosen;
 }
 
+int64_t BestRowCount(int64_t row_bytes) {
+  constexpr int64_t kCacheBytes = 128 << 10;
+  constexpr int64_t kRowsToReuseWeights = 32;
+  constexpr int64_t kMostArenaBytes = 16 << 20;
+  constexpr int64_t kMostRows = 256;
+  const int64_t bytes = std::max<int64_t>(row_bytes, 1);
+  const int64_t rows = std::clamp(kCacheBytes / bytes / 16 * 16, kRowsToReuseWeights, kMostRows);
+  return std::clamp<int64_t>(kMostArenaBytes / bytes, 1, rows);
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Graph& graph,
@@ -121,6 +131,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> i
   plan_.outputs_ = std::move(outputs);
   plan_.slots_ = std::move(layout.slots);
   plan_.row_bytes_ = layout.bytes;
+  plan_.best_row_count_ = BestRowCount(layout.bytes);
   // Touching memory is work too, even where nothing is computed.
   plan_.work_ += static_cast<double>(layout.bytes);
   plan_.held_bytes_ = folded_bytes_ + kBytesOfACall * (std::ssize(plan_.calls_) + 1);
@@ -172,7 +183,12 @@ absl::StatusOr<Value> Planner::Packed(const Value& value, DataType type) {
 
 absl::Status Planner::AddKernel(Kernel kernel, double work) {
   if (tracing_) return absl::OkStatus();
-  plan_.calls_.push_back({std::move(kernel), node_ != nullptr ? node_->Describe() : "an output"});
+  if (node_ != nullptr) {
+    plan_.calls_.push_back(
+        {std::move(kernel), FindOperator(node_->op)->name, node_->name, node_->id});
+  } else {
+    plan_.calls_.push_back({.kernel = std::move(kernel), .node_id = -1});
+  }
   plan_.work_ += work;
   return absl::OkStatus();
 }
@@ -182,7 +198,7 @@ absl::Status Planner::RunNow(const Kernel& kernel, double work) {
   if (folded_work_ > kMaxFoldedWork) {
     return TooLarge("computing the constants takes over ", kMaxFoldedWork, " operations");
   }
-  return kernel(Rows(1, {}, nullptr, scratch_));
+  return kernel(Rows(1, {}, nullptr, workspace_));
 }
 
 void Planner::KeepAlive(const Value& value) {

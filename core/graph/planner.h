@@ -10,32 +10,13 @@
 #include "gruve/graph/op_context.h"
 #include "gruve/graph/packed_weights.h"
 #include "gruve/graph/plan.h"
+#include "gruve/graph/trace.h"
 
 namespace gruve {
-
-// What a plan knows of one of its inputs.
-struct PlanInput {
-  // Empty if the input is absent.
-  std::optional<Shape> shape;
-  // Its elements, if they are fixed: those that decide a shape, or the zeros of one left out.
-  Tensor constant;
-};
-
-// What planning saw, for reasoning about a graph without running it.
-struct Trace {
-  // By ValueId.
-  std::vector<Value> values;
-  // By index of node.
-  std::vector<std::vector<AxisUse>> uses;
-};
 
 absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Graph& graph,
                                                      std::span<const PlanInput> inputs,
                                                      PackedWeights& weights);
-
-// Nothing is allocated for values that are not constant, so their sizes have no limit here.
-absl::StatusOr<Trace> MakeTrace(const Graph& graph, std::span<const PlanInput> inputs,
-                                PackedWeights& weights);
 
 // Builds one plan, a node at a time. Operators reach it through OpContext.
 class Planner {
@@ -80,7 +61,7 @@ class Planner {
   int clock_ = 0;
   int64_t folded_bytes_ = 0;
   double folded_work_ = 0;
-  Scratch scratch_;
+  Workspace workspace_;
 };
 
 }  // namespace gruve

@@ -4,14 +4,18 @@
 #define GRUVE_GRAPH_VALUE_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "gruve/tensor/scratch.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
+
+class Profile;
 
 // One row's view of a buffer or of a constant. The default is an input that was left out.
 struct Value {
@@ -66,25 +70,42 @@ struct BufferSlot {
 // The memory that one thread runs plans in.
 struct Workspace {
   Scratch arena;
+  // With kernel.set_team(), large work uses more cores. Results do not depend on it.
   Scratch kernel;
+  // Lent by the owner, to have each node timed.
+  Profile* profile = nullptr;
+  // For the team's other threads.
+  std::vector<Workspace> helpers;
+
+  // Gives back each piece of memory that has grown past `bytes`.
+  void Trim(int64_t bytes) {
+    arena.Trim(bytes);
+    kernel.Trim(bytes);
+    for (Workspace& helper : helpers) helper.Trim(bytes);
+  }
 };
 
 // The rows of one run of a plan. It borrows the plan and the workspace.
 class Rows {
  public:
-  Rows(int64_t count, std::span<const BufferSlot> slots, std::byte* arena, Scratch& scratch)
-      : count_(count), slots_(slots), arena_(arena), scratch_(&scratch) {}
+  Rows(int64_t count, std::span<const BufferSlot> slots, std::byte* arena, Workspace& workspace)
+      : count_(count), slots_(slots), arena_(arena), workspace_(&workspace) {}
 
   int64_t count() const { return count_; }
   // For a kernel's own use while it runs.
-  Scratch& scratch() const { return *scratch_; }
+  Scratch& scratch() const { return workspace_->kernel; }
+  Workspace& workspace() const { return *workspace_; }
 
   // `value` with an outermost axis of rows, along which a constant repeats. Undefined if absent.
   Tensor operator[](const Value& value) const {
     if (!value.is_present()) return {};
-    const int element_bytes = ElementBytes(value.type);
-    const int64_t stride = value.is_constant() ? 0 : slots_[value.buffer].bytes / element_bytes;
+    const int64_t stride = RowBytes(value) / ElementBytes(value.type);
     return Tensor::Borrow(value.type, value.dims.By(count_, stride), Data(value, 0));
+  }
+
+  // From one row of `value` to the next.
+  int64_t RowBytes(const Value& value) const {
+    return value.is_constant() ? 0 : slots_[value.buffer].bytes;
   }
 
   // The first element of `value` in one row.
@@ -105,8 +126,12 @@ class Rows {
   int64_t count_;
   std::span<const BufferSlot> slots_;
   std::byte* arena_;
-  Scratch* scratch_;
+  Workspace* workspace_;
 };
+
+// Computes part of a node for any number of rows. Threads run it at once, so it changes nothing
+// that it captured. It must write all of its output, keep rows apart, and should not allocate.
+using Kernel = std::function<absl::Status(const Rows&)>;
 
 }  // namespace gruve
 

@@ -44,8 +44,9 @@ std::string_view FormatOf(const std::filesystem::path& file) {
   return format != nullptr ? format->name : "";
 }
 
-absl::StatusOr<std::shared_ptr<const Model>> ImportModel(const std::filesystem::path& file,
-                                                         const EngineOptions& options) {
+absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
+    const std::filesystem::path& file, const EngineOptions& options,
+    std::vector<std::filesystem::path>* data_files) {
   const FileFormat* format = FindFormat(file);
   if (format == nullptr) return UnknownFormat(file);
   if (format->read == nullptr) {
@@ -63,7 +64,7 @@ absl::StatusOr<std::shared_ptr<const Model>> ImportModel(const std::filesystem::
     return Invalid(Quoted(file.filename().string()), " is a Git LFS pointer; run `git lfs pull`");
   }
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
-  absl::StatusOr<Graph> graph = format->read({bytes, folder, config});
+  absl::StatusOr<Graph> graph = format->read({bytes, folder, config, data_files});
   if (!graph.ok()) return Within(Quoted(file.filename().string()), graph.status());
   std::string().swap(bytes);
   return Model::Compile(*std::move(graph), options, config.hints);

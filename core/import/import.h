@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gruve/graph/model.h"
@@ -15,9 +16,11 @@ namespace gruve {
 // The format that the extension of `file` stands for, such as "onnx"; empty if it is no model's.
 std::string_view FormatOf(const std::filesystem::path& file);
 
-// Reads `file`, and the model.json that goes with it, if there is one.
-absl::StatusOr<std::shared_ptr<const Model>> ImportModel(const std::filesystem::path& file,
-                                                         const EngineOptions& options = {});
+// Reads `file`, and the model.json that goes with it, if there is one. `data_files` gets each
+// other file that the model names, in order of first use, even if it then fails to load.
+absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
+    const std::filesystem::path& file, const EngineOptions& options = {},
+    std::vector<std::filesystem::path>* data_files = nullptr);
 
 }  // namespace gruve
 

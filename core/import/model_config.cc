@@ -158,8 +158,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   return config;
 }
 
-absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& model_file) {
-  constexpr int64_t kMaxConfigBytes = 1 << 20;
+std::filesystem::path ModelConfigPathFor(const std::filesystem::path& model_file) {
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::absolute(model_file, error).parent_path();
   std::filesystem::path file = folder / "model.json";
@@ -167,7 +166,13 @@ absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& mode
       std::ranges::all_of(folder.filename().string(), absl::ascii_isdigit)) {
     file = folder.parent_path() / "model.json";
   }
-  if (!std::filesystem::exists(file, error)) return ModelConfig();
+  return std::filesystem::exists(file, error) ? file : std::filesystem::path();
+}
+
+absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& model_file) {
+  constexpr int64_t kMaxConfigBytes = 1 << 20;
+  const std::filesystem::path file = ModelConfigPathFor(model_file);
+  if (file.empty()) return ModelConfig();
   GRUVE_ASSIGN_OR_RETURN(const std::string text, ReadFile(file, kMaxConfigBytes));
   absl::StatusOr<ModelConfig> config = ParseModelConfig(text);
   if (!config.ok()) return Within("model.json", config.status());

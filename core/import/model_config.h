@@ -25,8 +25,11 @@ struct ModelConfig {
 
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text);
 
-// From the model.json beside `model_file` or, for NAME/VERSION/model.EXT, in NAME. Without one, the
-// result is empty.
+// The model.json beside `model_file` or, for NAME/VERSION/model.EXT, in NAME. Empty if there is
+// none.
+std::filesystem::path ModelConfigPathFor(const std::filesystem::path& model_file);
+
+// Without a model.json, the result is empty.
 absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& model_file);
 
 }  // namespace gruve

@@ -46,6 +46,9 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
   if (root.empty() || std::ranges::mismatch(root, file).in1 != root.end()) {
     return Invalid("its data file ", Quoted(location), " is outside the model's folder");
   }
+  if (folder.named != nullptr && folder.bytes_read.try_emplace(file).second) {
+    folder.named->push_back(folder.path / location);
+  }
   const uintmax_t size = std::filesystem::file_size(file, error);
   if (error) return Invalid("cannot read its data file ", Quoted(location), ": ", error.message());
   if (offset > size || length > size - offset) {

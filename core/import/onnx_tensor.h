@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gruve/tensor/tensor.h"
@@ -19,6 +20,8 @@ struct DataFolder {
   static constexpr uint64_t kMaxBytes = uint64_t{1} << 31;
 
   std::filesystem::path path;
+  // Gets each file inside it that is named, with its links unresolved, unless it is null.
+  std::vector<std::filesystem::path>* named = nullptr;
   uint64_t bytes_left = kMaxBytes;
   std::map<std::filesystem::path, uint64_t> bytes_read;
 };

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gruve/graph/graph.h"
@@ -17,6 +18,8 @@ struct ModelFile {
   // Where the files that it names are. If empty, it may name none.
   std::filesystem::path folder;
   ModelConfig config;
+  // Gets the files that it names, unless it is null.
+  std::vector<std::filesystem::path>* data_files = nullptr;
 };
 
 absl::StatusOr<Graph> ReadOnnx(const ModelFile& file);

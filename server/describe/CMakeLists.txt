@@ -1,1 +1,1 @@
-gruve_library(describe PUBLIC gruve::proto gruve::graph PRIVATE gruve::import)
+gruve_library(describe PUBLIC gruve::proto gruve::import)

@@ -81,6 +81,8 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   info.set_streams(model.streamer() != nullptr);
   info.set_why_not_streaming(model.timing().obstacle);
   if (info.streams()) DescribeState(*model.streamer()->default_format(), info);
+  info.set_precision(PrecisionName(model.options().precision));
+  if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
   for (const std::string& warning : model.warnings()) info.add_warnings(warning);
   // A client would refuse the whole message, and with it the list of all models.
   const google::protobuf::LogSilencer silencer;
@@ -90,9 +92,9 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   return info;
 }
 
-absl::StatusOr<v1::ModelInfo> DescribeModelFile(const std::filesystem::path& file) {
-  GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(file));
-  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(*model));
+absl::StatusOr<v1::ModelInfo> DescribeModelFile(const Model& model,
+                                                const std::filesystem::path& file) {
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(model));
   info.set_name(file.stem().string());
   info.set_version(1);
   info.set_format(std::string(FormatOf(file)));

@@ -15,8 +15,9 @@ class Model;
 // All but the name, version and format. An error if a name in the model is not UTF-8.
 absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model);
 
-// Loads `file` to describe it.
-absl::StatusOr<v1::ModelInfo> DescribeModelFile(const std::filesystem::path& file);
+// The same, with what `file` says of the model that was read from it.
+absl::StatusOr<v1::ModelInfo> DescribeModelFile(const Model& model,
+                                                const std::filesystem::path& file);
 
 }  // namespace gruve
 

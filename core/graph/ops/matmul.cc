@@ -128,7 +128,8 @@ const std::span<const Operator> kMatMulOperators = kMatMulTable;
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias) {
   const auto pack = [&] {
-    return PackedMatrix::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor());
+    return PackedMatrix::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor(),
+                              context.engine_options().precision);
   };
   GRUVE_ASSIGN_OR_RETURN(const auto packed, context.PackOnce<PackedMatrix>(pack));
   Shape shape = a.shape();

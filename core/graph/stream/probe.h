@@ -6,7 +6,7 @@
 #include <span>
 
 #include "gruve/graph/inputs.h"
-#include "gruve/graph/planner.h"
+#include "gruve/graph/trace.h"
 
 namespace gruve {
 

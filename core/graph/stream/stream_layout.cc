@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "gruve/graph/planner.h"
 #include "gruve/graph/run_rows.h"
 
 namespace gruve {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/gru_spec.h"
 
 namespace gruve {

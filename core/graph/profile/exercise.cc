@@ -1,0 +1,208 @@
+#include "gruve/graph/profile/exercise.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "gruve/tensor/copy.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+class WholeExercise : public Exercise {
+ public:
+  explicit WholeExercise(const Model& model) : model_(model) {}
+
+  absl::Status AddRow(std::span<const NamedTensor> inputs) {
+    GRUVE_ASSIGN_OR_RETURN(const Inference inference, model_.Prepare(inputs));
+    Row& row = rows_.emplace_back();
+    for (const auto& [name, tensor] : inputs) {
+      GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(tensor));
+      row.inputs.push_back({name, std::move(copy)});
+    }
+    for (int index = 0; index < std::ssize(model_.outputs()); ++index) {
+      GRUVE_ASSIGN_OR_RETURN(Tensor output, Tensor::Allocate(inference.OutputType(index),
+                                                             inference.OutputShape(index)));
+      row.outputs.push_back({model_.outputs()[index].name, std::move(output)});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Call(Workspace& workspace) override {
+    std::vector<Inference> inferences;
+    std::vector<Inference*> batch;
+    inferences.reserve(rows_.size());
+    for (const Row& row : rows_) {
+      GRUVE_ASSIGN_OR_RETURN(inferences.emplace_back(), model_.Prepare(row.inputs));
+      for (int index = 0; index < std::ssize(row.outputs); ++index) {
+        inferences.back().SetDestination(index, row.outputs[index].tensor);
+      }
+      batch.push_back(&inferences.back());
+    }
+    Inference::RunAll(batch, workspace);
+    for (const Inference& inference : inferences) GRUVE_RETURN_IF_ERROR(inference.status);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<NamedTensors> Answer(Workspace& workspace) override {
+    GRUVE_RETURN_IF_ERROR(Call(workspace));
+    return rows_.back().outputs;
+  }
+
+ private:
+  struct Row {
+    NamedTensors inputs;
+    NamedTensors outputs;
+  };
+
+  const Model& model_;
+  std::vector<Row> rows_;
+};
+
+class StepExercise : public Exercise {
+ public:
+  StepExercise(const Model& model, int64_t rows)
+      : model_(model), timing_(model.timing()), steps_(rows) {
+    for (StepRow& step : steps_) batch_.push_back(&step);
+  }
+
+  absl::Status Start(std::span<const NamedTensor> inputs) {
+    GRUVE_RETURN_IF_ERROR(CutFrames(inputs));
+    GRUVE_ASSIGN_OR_RETURN(const PreparedSteps first,
+                           model_.streamer()->PrepareMatched(frames_[0]));
+    layout_ = first.layout;
+    outputs_.resize(model_.outputs().size());
+    for (int index = 0; index < std::ssize(outputs_); ++index) {
+      if (!timing_.IsStepOutput(index)) continue;
+      GRUVE_ASSIGN_OR_RETURN(outputs_[index], AllocateRows(layout_->OutputType(index),
+                                                           layout_->OutputShape(index, 1)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Call(Workspace& workspace) override {
+    if (states_.empty()) GRUVE_RETURN_IF_ERROR(Restart());
+    GRUVE_ASSIGN_OR_RETURN(PreparedSteps prepared, model_.streamer()->PrepareMatched(
+                                                       frames_[position_++ % frames_.size()]));
+    prepared.tensors.outputs = outputs_;
+    for (int64_t row = 0; row < std::ssize(steps_); ++row) {
+      steps_[row] = {&prepared.tensors, row, states_[row].data(), next_states_[row].data()};
+    }
+    prepared.layout->Advance(batch_, workspace);
+    states_.swap(next_states_);
+    for (const StepRow& step : steps_) GRUVE_RETURN_IF_ERROR(step.status);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<NamedTensors> Answer(Workspace& workspace) override {
+    GRUVE_RETURN_IF_ERROR(Restart());
+    const int64_t count = std::ssize(frames_);
+    std::vector<Tensor> joined(outputs_.size());
+    NamedTensors answer;
+    for (int index = 0; index < std::ssize(joined); ++index) {
+      if (!outputs_[index].IsDefined()) continue;
+      GRUVE_ASSIGN_OR_RETURN(joined[index], Tensor::Allocate(layout_->OutputType(index),
+                                                             layout_->OutputShape(index, count)));
+      answer.push_back({model_.outputs()[index].name, joined[index]});
+    }
+    for (int64_t frame = 0; frame < count; ++frame) {
+      GRUVE_RETURN_IF_ERROR(Call(workspace));
+      for (size_t index = 0; index < joined.size(); ++index) {
+        if (!joined[index].IsDefined()) continue;
+        const Tensor part = outputs_[index].At(std::ssize(steps_) - 1);
+        Tensor place = joined[index];
+        if (const int axis = timing_.output_axes[index]; axis != kNoTimeAxis) {
+          place = place.Slice(axis, frame * part.size(axis), part.size(axis));
+        }
+        GRUVE_RETURN_IF_ERROR(Copy(part, place));
+      }
+    }
+    return answer;
+  }
+
+ private:
+  absl::StatusOr<Tensor> AllocateRows(DataType type, const Shape& shape) const {
+    GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
+    GRUVE_ASSIGN_OR_RETURN(const Tensor all,
+                           Tensor::Allocate(type, {std::ssize(steps_), dims.element_count()}));
+    return all.View(dims.By(std::ssize(steps_), dims.element_count()));
+  }
+
+  absl::Status CutFrames(std::span<const NamedTensor> inputs) {
+    // This checks the shapes.
+    GRUVE_RETURN_IF_ERROR(model_.Prepare(inputs).status());
+    GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(model_.inputs(), inputs));
+    std::optional<int64_t> count;
+    for (int index = 0; index < std::ssize(matched); ++index) {
+      const int axis = timing_.input_axes[index];
+      if (!matched[index].IsDefined()) continue;
+      if (timing_.IsStateInput(index)) {
+        GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(std::exchange(matched[index], {})));
+        given_state_.push_back({model_.inputs()[index].name, std::move(copy)});
+      } else if (axis != kNoTimeAxis) {
+        count = std::min(matched[index].size(axis), count.value_or(Dims::kMaxElements));
+      }
+    }
+    if (count == 0) return Invalid("the input has no frames");
+    frames_.resize(count.value_or(1), std::vector<Tensor>(matched.size()));
+    for (int64_t frame = 0; frame < std::ssize(frames_); ++frame) {
+      for (size_t index = 0; index < matched.size(); ++index) {
+        if (!matched[index].IsDefined()) continue;
+        const int axis = timing_.input_axes[index];
+        const Tensor part =
+            axis == kNoTimeAxis ? matched[index] : matched[index].Slice(axis, frame, 1);
+        GRUVE_ASSIGN_OR_RETURN(frames_[frame][index], AllocateRows(part.type(), part.shape()));
+        GRUVE_RETURN_IF_ERROR(Copy(part, frames_[frame][index]));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Restart() {
+    position_ = 0;
+    for (std::vector<Tensor>* states : {&states_, &next_states_}) {
+      states->resize(steps_.size());
+      for (Tensor& state : *states) {
+        GRUVE_ASSIGN_OR_RETURN(state, layout_->state_format()->Build(given_state_));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  const Model& model_;
+  const Timing& timing_;
+  std::shared_ptr<const StreamLayout> layout_;
+  NamedTensors given_state_;
+  // For each frame, the inputs of all the rows.
+  std::vector<std::vector<Tensor>> frames_;
+  size_t position_ = 0;
+  std::vector<Tensor> outputs_;
+  std::vector<Tensor> states_;
+  std::vector<Tensor> next_states_;
+  std::vector<StepRow> steps_;
+  std::vector<StepRow*> batch_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Exercise>> Exercise::Whole(const Model& model,
+                                                          std::span<const NamedTensor> inputs,
+                                                          int64_t rows) {
+  if (rows < 1) return Invalid("there are ", rows, " rows, expected at least 1");
+  auto exercise = std::make_unique<WholeExercise>(model);
+  for (int64_t row = 0; row < rows; ++row) GRUVE_RETURN_IF_ERROR(exercise->AddRow(inputs));
+  return exercise;
+}
+
+absl::StatusOr<std::unique_ptr<Exercise>> Exercise::Steps(const Model& model,
+                                                          std::span<const NamedTensor> inputs,
+                                                          int64_t rows) {
+  if (rows < 1) return Invalid("there are ", rows, " rows, expected at least 1");
+  if (model.streamer() == nullptr) return Invalid("it does not stream: ", model.timing().obstacle);
+  auto exercise = std::make_unique<StepExercise>(model, rows);
+  GRUVE_RETURN_IF_ERROR(exercise->Start(inputs));
+  return exercise;
+}
+
+}  // namespace gruve

@@ -1,0 +1,33 @@
+#ifndef GRUVE_GRAPH_PROFILE_EXERCISE_H_
+#define GRUVE_GRAPH_PROFILE_EXERCISE_H_
+
+#include <memory>
+#include <span>
+
+#include "gruve/graph/model.h"
+
+namespace gruve {
+
+// One call of a model that can be made again and again, to time it. A call checks its inputs and
+// finds its plan, as a server's would. It is for one thread, and must not outlive the model.
+class Exercise {
+ public:
+  // A call runs `rows` requests together, each with its own copy of `inputs`.
+  static absl::StatusOr<std::unique_ptr<Exercise>> Whole(const Model& model,
+                                                         std::span<const NamedTensor> inputs,
+                                                         int64_t rows);
+  // A call advances `rows` streams by the next frame of `inputs`, the first again after the last.
+  static absl::StatusOr<std::unique_ptr<Exercise>> Steps(const Model& model,
+                                                         std::span<const NamedTensor> inputs,
+                                                         int64_t rows);
+
+  virtual ~Exercise() = default;
+
+  virtual absl::Status Call(Workspace& workspace) = 0;
+  // Runs all of the input from its start, and returns the last row's outputs, joined along time.
+  virtual absl::StatusOr<NamedTensors> Answer(Workspace& workspace) = 0;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_GRAPH_PROFILE_EXERCISE_H_
