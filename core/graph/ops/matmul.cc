@@ -127,9 +127,14 @@ const std::span<const Operator> kMatMulOperators = kMatMulTable;
 
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias) {
+  // A matrix that stays in cache would only lose by rounding.
+  constexpr int64_t kLeastRounded = 1 << 14;
+  const Precision precision = matrix.element_count() >= kLeastRounded
+                                  ? context.engine_options().precision
+                                  : Precision::kFloat32;
   const auto pack = [&] {
     return PackedMatrix::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor(),
-                              context.engine_options().precision);
+                              precision);
   };
   GRUVE_ASSIGN_OR_RETURN(const auto packed, context.PackOnce<PackedMatrix>(pack));
   Shape shape = a.shape();
