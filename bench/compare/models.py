@@ -1,0 +1,101 @@
+"""Published models, in-process and served, beside ONNX Runtime and OpenVINO."""
+
+import sys
+from pathlib import Path
+
+from bench.compare import runtimes, scaling
+from bench.compare.programs import serve_command, started
+from bench.compare.rounds import (
+    LAST_CORE,
+    OTHER_CORES,
+    Figures,
+    Report,
+    medians,
+    number,
+    on_cores,
+    ratio,
+    table,
+)
+from bench.compare.samples import Arrays, Case, published_cases
+
+SESSIONS = 64
+
+
+def workloads(case: Case) -> dict[str, Arrays]:
+    """The inputs that ONNX Runtime can take in one call."""
+    if not case.time_axes:
+        return {"whole input": case.inputs}
+    frame = {"one frame": case.one_frame()}
+    ports = runtimes.OnnxRuntime(case.model, case.one_frame()).session.get_inputs()
+    fixed = any(port.shape[case.time_axes[port.name]] == 1 for port in ports[:1])
+    return frame if fixed else frame | {"whole input": case.inputs}
+
+
+def time_alone(case: Case, inputs: Arrays, folder: Path, rounds: int) -> Figures:
+    with on_cores(LAST_CORE):
+        onnxruntime = runtimes.OnnxRuntime(case.model, inputs)
+        peers: dict[str, runtimes.Runtime] = {"onnxruntime": onnxruntime}
+        try:
+            peers["openvino"] = runtimes.OpenVino(case.model, onnxruntime.inputs)
+        except RuntimeError as error:
+            print(f"OpenVINO cannot run {case.name}: {error}", file=sys.stderr)
+        with runtimes.gruve(case.model, onnxruntime.inputs, folder) as ours:
+            return runtimes.compare(ours, peers, case.tolerance, rounds)
+
+
+def time_served(case: Case, folder: Path, rounds: int) -> Figures:
+    peer = runtimes.OnnxRuntime(case.model, case.one_frame())
+    models = folder / f"only-{case.name}"
+    models.mkdir()
+    (models / case.name).symlink_to(case.model.parent)
+
+    def measure_round() -> Figures:
+        with on_cores(LAST_CORE):
+            theirs = 1e6 / peer.microseconds(0.5)
+        with on_cores(OTHER_CORES):
+            load = server.load(case.name, 1, sessions=SESSIONS, per_message=SESSIONS)
+        ours = load["steps_per_second"]
+        return {"frames": ours, "onnxruntime_frames": theirs, "vs_onnxruntime": ours / theirs}
+
+    with started(serve_command(models), LAST_CORE) as server:
+        outputs = server.stream(case.name, case.one_frame(), folder)
+        runtimes.check_agree(outputs, peer.outputs, case.tolerance)
+        return medians(rounds, measure_round)
+
+
+def measure(folder: Path, rounds: int) -> Report:
+    cases = published_cases()
+    alone = [
+        {"model": case.name, "call": call} | time_alone(case, inputs, folder, rounds)
+        for case in cases
+        for call, inputs in workloads(case).items()
+    ]
+    served = [
+        {"model": case.name} | time_served(case, folder, rounds) for case in cases if case.time_axes
+    ]
+    peers = ("onnxruntime", "openvino")
+    alone_table = table(
+        "Alone and in-process: how many times as long each peer takes.",
+        ["Model", "gruve, µs", *map(runtimes.peer_title, peers)],
+        [
+            [f"{row['model']}, {row['call']}", number(row["gruve_us"])]
+            + [ratio(row, f"vs_{peer}") if f"vs_{peer}" in row else "fails" for peer in peers]
+            for row in alone
+        ],
+    )
+    served_table = table(
+        f"Frames a second: gruve over gRPC, {SESSIONS} sessions with a frame each in a message; "
+        "ONNX Runtime in-process, a frame a call.",
+        ["Model", "gruve", "ONNX Runtime", "Ratio"],
+        [
+            [
+                row["model"],
+                number(row["frames"]),
+                number(row["onnxruntime_frames"]),
+                ratio(row, "vs_onnxruntime"),
+            ]
+            for row in served
+        ],
+    )
+    figures = {"models_alone": alone, "models_served": served}
+    return Report(figures, f"{alone_table}\n\n{served_table}") + scaling.measure(folder, rounds)

@@ -1,0 +1,135 @@
+"""Live streams of a 128-unit GRU: beside Triton, beside the work in-process, and at start-up."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from bench.compare import latency, runtimes, sessions, triton
+from bench.compare.programs import Server, memory_bytes, serve_command, started
+from bench.compare.rounds import (
+    LAST_CORE,
+    OTHER_CORES,
+    Figures,
+    Report,
+    medians,
+    number,
+    on_cores,
+    ratio,
+    table,
+)
+from bench.compare.samples import gru_inputs, write_gru
+
+WIDTH = 128
+SESSIONS = 1024
+PER_MESSAGE = 256
+
+
+def check_outputs(model: Path, ours: Server, theirs: Server, folder: Path) -> None:
+    inputs = gru_inputs(WIDTH, 1, 20)
+    inputs["h0"][:] = 0
+    expected = runtimes.OnnxRuntime(model, inputs).outputs
+    runtimes.check_agree({"y": ours.stream("gru", inputs, folder)["y"]}, expected, 1e-5)
+    runtimes.check_agree({"y": triton.stream(theirs, inputs["x"])[:, None]}, expected, 1e-5)
+
+
+def measure_throughput(model: Path, repository: Path, folder: Path, rounds: int) -> Report:
+    def measure_round() -> Figures:
+        with on_cores(LAST_CORE):
+            onnxruntime = 1e6 * PER_MESSAGE / peer.microseconds(0.5)
+        in_process = 1e6 * PER_MESSAGE / steps.microseconds(1)
+        with on_cores(OTHER_CORES):
+            packed, single = (
+                ours.load("gru", 2, sessions=SESSIONS, per_message=count)["steps_per_second"]
+                for count in (PER_MESSAGE, 1)
+            )
+            base = triton.steps_per_second(theirs.address, "gru", SESSIONS, folder)
+            stock = triton.steps_per_second(ours.address, "gru:sequence", SESSIONS, folder)
+        return {
+            "steps_per_second": packed,
+            "single_steps_per_second": single,
+            "perf_analyzer_steps_per_second": stock,
+            "triton_steps_per_second": base,
+            "in_process_steps_per_second": in_process,
+            "onnxruntime_steps_per_second": onnxruntime,
+            "served_vs_triton": packed / base,
+            "single_vs_triton": single / base,
+            "perf_analyzer_vs_triton": stock / base,
+            "served_vs_in_process": packed / in_process,
+            "served_vs_onnxruntime": packed / onnxruntime,
+        }
+
+    peer = runtimes.OnnxRuntime(model, gru_inputs(WIDTH, PER_MESSAGE, 1))
+    options = ("--stream", "--rows", str(PER_MESSAGE))
+    with (
+        started(serve_command(model), LAST_CORE) as ours,
+        triton.started(repository) as theirs,
+        runtimes.gruve(model, gru_inputs(WIDTH, 1, 20), folder, *options, cores=LAST_CORE) as steps,
+    ):
+        check_outputs(model, ours, theirs, folder)
+        figures = medians(rounds, measure_round)
+
+    def row(work: str, our_rate: str, beside: str, their_rate: str, name: str) -> list[str]:
+        ours, theirs = (number(figures[f"{r}steps_per_second"]) for r in (our_rate, their_rate))
+        return [work, ours, f"{theirs} {beside}", ratio(figures, name)]
+
+    packed = f"{PER_MESSAGE} steps a message"
+    rows = [
+        row(packed, "", "on Triton", "triton_", "served_vs_triton"),
+        row(packed, "", "in gruve, in-process", "in_process_", "served_vs_in_process"),
+        row(packed, "", "in ONNX Runtime, in-process", "onnxruntime_", "served_vs_onnxruntime"),
+        row("One step a message", "single_", "on Triton", "triton_", "single_vs_triton"),
+        row("perf_analyzer", "perf_analyzer_", "on Triton", "triton_", "perf_analyzer_vs_triton"),
+    ]
+    title = f"Steps a second of {SESSIONS:,} sessions, with each server on one core."
+    return Report(figures, table(title, ["Client", "gruve", "Beside", "Ratio"], rows))
+
+
+def family_bytes(pid: int) -> int:
+    """The proportional set of a process and its children, so that shared pages count once."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for tasks in lists for child in tasks.read_text().split()]
+    return memory_bytes(pid, "Pss") + sum(map(family_bytes, children))
+
+
+def measure_start(model: Path, repository: Path, rounds: int) -> Report:
+    def start_gruve() -> AbstractContextManager[Server]:
+        address = triton.free_address()
+        return triton.ready(serve_command(model, listen=address), address)
+
+    def footprint(start: Callable[[], AbstractContextManager[Server]]) -> tuple[float, float]:
+        before = time.perf_counter()
+        with start() as server:
+            milliseconds = 1e3 * (time.perf_counter() - before)
+            time.sleep(1)
+            return milliseconds, family_bytes(server.pid) / 2**20
+
+    def measure_round() -> Figures:
+        ours, theirs = footprint(start_gruve), footprint(lambda: triton.started(repository))
+        figures = {}
+        for name, our, their in zip(("ready_ms", "idle_mib"), ours, theirs, strict=True):
+            figures |= {name: our, f"triton_{name}": their, f"triton_vs_{name}": their / our}
+        return figures
+
+    figures = medians(rounds, measure_round)
+    titles = {"ready_ms": "From start to ready, ms", "idle_mib": "Idle memory, MiB"}
+    rows = [
+        [
+            title,
+            number(figures[name]),
+            number(figures[f"triton_{name}"]),
+            ratio(figures, f"triton_vs_{name}"),
+        ]
+        for name, title in titles.items()
+    ]
+    return Report(figures, table("With that one model.", ["", "gruve", "Triton", "Ratio"], rows))
+
+
+def measure(folder: Path, rounds: int) -> Report:
+    model = write_gru(folder, WIDTH)
+    repository = triton.write_repository(folder, model, WIDTH, SESSIONS, PER_MESSAGE)
+    report = measure_throughput(model, repository, folder, rounds)
+    report += measure_start(model, repository, rounds)
+    load = {"sessions": SESSIONS, "per_message": PER_MESSAGE}
+    half_load = load | {"rate": round(report.figures["steps_per_second"] / 2)}
+    return report + latency.measure(model, half_load, rounds) + sessions.measure(model, 4 * WIDTH)
