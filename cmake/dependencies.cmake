@@ -1,23 +1,11 @@
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(absl REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/library_dependencies.cmake)
+
 find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5)
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
-
-# oneDNN's own CMake package asks for the OpenCL headers, which the CPU engine does not need.
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
-add_library(gruve_onednn INTERFACE IMPORTED)
-target_include_directories(gruve_onednn INTERFACE ${DNNL_INCLUDE_DIR})
-target_link_libraries(gruve_onednn INTERFACE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)
 
 if(GRUVE_BUILD_SERVICE)
-  pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET grpc++)
   find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
   find_package(CLI11 REQUIRED)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)

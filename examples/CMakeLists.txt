@@ -1,2 +1,3 @@
 gruve_program(example-infer SOURCES infer.cc LINK gruve::client)
 gruve_program(example-stream SOURCES stream.cc LINK gruve::client)
+gruve_program(example-embed SOURCES embed.cc LINK gruve::gru)

@@ -38,16 +38,32 @@ need_packages() {
     apt-get install -qq --no-install-recommends "${missing[@]}" </dev/null >&2
 }
 
-# need_python NAME [PIP OPTION...] installs requirements/NAME.txt into .venv, unless it is there.
+need_venv() {
+  need_packages python
+  # Debian's own Python comes first, since the pinned versions are chosen for it.
+  [[ -x $venv/bin/pip ]] || PATH=/usr/bin:$PATH python3 -m venv "$venv" >&2
+}
+
+# need_python NAME [PIP OPTION...] installs requirements/NAME.txt into $venv, unless it is there.
 need_python() {
   local wanted=$root/scripts/requirements/$1.txt installed=$venv/installed-$1.txt
   if cmp -s "$wanted" "$installed"; then return; fi
-  need_packages python
-  say "installing Python packages into .venv: $(grep -v '^#' "$wanted" | xargs)"
-  # Debian's own Python comes first, since the pinned versions are chosen for it.
-  [[ -x $venv/bin/pip ]] || PATH=/usr/bin:$PATH python3 -m venv "$venv" >&2
+  need_venv
+  say "installing Python packages into ${venv##*/}: $(grep -v '^#' "$wanted" | xargs)"
   "$venv/bin/python" -m pip install --quiet --requirement "$wanted" "${@:2}" </dev/null >&2
   cp "$wanted" "$installed"
+}
+
+# need_torch NAME installs a list that adds to torch.txt.
+need_torch() {
+  need_python torch --no-deps --no-compile
+  need_python "$1" --no-deps --no-compile
+}
+
+# need_triton NAME installs a list of NVIDIA's programs, whose versions clash with the others'.
+need_triton() {
+  need_packages triton
+  venv=$root/.venv-triton need_python "$1" --no-deps
 }
 
 # One job a core, as far as each can have 2 GiB. A container's limits count.
