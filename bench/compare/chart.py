@@ -51,6 +51,8 @@ def draw(figures: Figures, path: Path) -> None:
     for axes, (title, rows) in zip(all_axes, panels.items(), strict=True):
         draw_panel(axes, title, rows)
     all_axes[0].legend(loc="lower right")
-    chart.supxlabel("gruve's speed over the peer's. In the shaded part, gruve loses.", size="medium")
+    chart.supxlabel(
+        "gruve's speed over the peer's. In the shaded part, gruve loses.", size="medium"
+    )
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gruve"}):
         chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -53,4 +53,6 @@ def measure(model: Path, half_load: Figures, rounds: int) -> Report:
             "p99_beside_vs_alone",
         ),
     ]
-    return Report(figures, table("Latency in microseconds.", ["", "gruve", "Beside", "Ratio"], rows))
+    return Report(
+        figures, table("Latency in microseconds.", ["", "gruve", "Beside", "Ratio"], rows)
+    )

@@ -76,7 +76,9 @@ def ready(command: Command, address: str, **environment: str) -> Iterator[Server
     """Starts either server on one core, and waits until the protocol says that "gru" is ready."""
     with on_cores(LAST_CORE):
         quiet = subprocess.DEVNULL
-        process = subprocess.Popen(command, env=os.environ | environment, stderr=quiet, stdout=quiet)
+        process = subprocess.Popen(
+            command, env=os.environ | environment, stderr=quiet, stdout=quiet
+        )
     try:
         deadline = time.monotonic() + START_SECONDS
         while not is_ready(address):
