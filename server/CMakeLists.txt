@@ -1,10 +1,10 @@
+add_subdirectory(log)
 add_subdirectory(describe)
 add_subdirectory(session)
 add_subdirectory(rpc)
+add_subdirectory(repository)
+add_subdirectory(service)
+add_subdirectory(main)
 
-gruve_program(gruve-server FOLDERS .
-  LINK gruve::rpc gruve::describe gruve::import CLI11::CLI11 absl::time)
-gruve_expose_headers(gruve-server server)
-target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
-# CLI11 is slow to optimise, and runs once.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+# The handlers of the native API.
+gruve_library(server PUBLIC gruve::rpc gruve::repository PRIVATE gruve::log)

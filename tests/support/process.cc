@@ -126,6 +126,11 @@ std::string Process::ReadLine(Output output) {
   return text_[output].substr(start, end - start);
 }
 
+std::string Process::Written(Output output) const {
+  const std::lock_guard lock(mutex_);
+  return text_[output];
+}
+
 void Process::Signal(int signal) const {
   if (pid_ > 0) kill(pid_, signal);
 }

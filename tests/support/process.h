@@ -46,6 +46,8 @@ class Process {
   void Write(std::string_view bytes) const;
   // Waits for the next line, and returns it without its end.
   std::string ReadLine(Output output = kOut);
+  // All that it has written so far, read or not.
+  std::string Written(Output output) const;
   void Signal(int signal) const;
   // Closes its standard input, and waits for it to end. The result includes lines already read.
   ProcessResult Finish();
@@ -58,7 +60,7 @@ class Process {
   std::array<size_t, 2> consumed_{};
   std::thread collector_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::array<std::string, 2> text_;
   bool ended_ = false;

@@ -3,29 +3,45 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "gruve/testing/process.h"
 
 namespace gruve {
 
-// A real gruve-server on a free loopback port. It is ready once constructed, and dies as a Process
-// does.
+// A real gruve-server. It is ready once constructed, and dies as a Process does.
 class ServerProcess {
  public:
+  // It takes a free loopback port, unless `flags` has "--listen", as to restart at one address.
+  // `environment` holds NAME=VALUE entries.
   explicit ServerProcess(const std::filesystem::path& models,
-                         const std::vector<std::string>& flags = {});
+                         const std::vector<std::string>& flags = {},
+                         const std::vector<std::string>& environment = {});
 
   // HOST:PORT.
   const std::string& address() const { return address_; }
+  // Empty without --http-listen.
+  const std::string& http_address() const { return http_address_; }
   Process& process() { return process_; }
+
+  // Waits for a line of the log that has `text`, after the lines already waited for.
+  std::string WaitForLog(std::string_view text);
+  // From its first line on.
+  std::string log() const { return process_.Written(Process::kErr); }
 
   // Sends SIGTERM, and waits for it to end.
   ProcessResult Stop();
+  // The same with SIGKILL.
+  ProcessResult Kill();
+  // Returns once it has stopped running, as by SIGSTOP.
+  void Pause();
+  void Resume();
 
  private:
   Process process_;
   std::string address_;
+  std::string http_address_;
 };
 
 }  // namespace gruve

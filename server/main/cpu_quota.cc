@@ -1,4 +1,4 @@
-#include "gruve/server/cpu_quota.h"
+#include "gruve/main/cpu_quota.h"
 
 #include <sched.h>
 

@@ -3,11 +3,11 @@
 #include <csignal>
 #include <cstdio>
 
+#include "gruve/log/log.h"
+#include "gruve/main/cpu_quota.h"
+#include "gruve/main/flags.h"
 #include "gruve/rpc/rpc_server.h"
-#include "gruve/server/cpu_quota.h"
-#include "gruve/server/flags.h"
-#include "gruve/server/handlers.h"
-#include "gruve/server/log.h"
+#include "gruve/service/all_methods.h"
 
 namespace gruve {
 namespace {
@@ -30,16 +30,6 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
-std::vector<Method> AllMethods(Repository& models) {
-  std::vector<Method> methods;
-  AddModelMethods(models, methods);
-  AddInferMethods(models, methods);
-  AddSessionMethods(models, methods);
-  AddStepMethods(models, methods);
-  AddHealthMethods(methods);
-  return methods;
-}
-
 absl::Status Serve(const Flags& flags) {
   const sigset_t stop_signals = BlockStopSignals();
   GRUVE_ASSIGN_OR_RETURN(const Engine engine, ParseEngine(flags.engine));
@@ -56,12 +46,12 @@ absl::Status Serve(const Flags& flags) {
   BulkPool bulk(sessions, threads);
   GRUVE_ASSIGN_OR_RETURN(const auto server, RpcServer::Start({flags.listen, threads},
                                                              AllMethods(models), sessions, bulk));
-  Log(absl::StrCat("listening on ", flags.listen.substr(0, flags.listen.rfind(':')), ":",
-                   server->port()));
+  LogInfo(absl::StrCat("listening on ", flags.listen.substr(0, flags.listen.rfind(':')), ":",
+                       server->port()));
 
   const timespec sweep_interval = {.tv_sec = 1};
   while (sigtimedwait(&stop_signals, nullptr, &sweep_interval) < 0) sessions.Sweep();
-  Log("shutting down");
+  LogInfo("shutting down");
   return absl::OkStatus();
 }
 

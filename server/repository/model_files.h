@@ -1,5 +1,5 @@
-#ifndef GRUVE_SERVER_MODEL_FILES_H_
-#define GRUVE_SERVER_MODEL_FILES_H_
+#ifndef GRUVE_REPOSITORY_MODEL_FILES_H_
+#define GRUVE_REPOSITORY_MODEL_FILES_H_
 
 #include <filesystem>
 #include <map>
@@ -22,4 +22,4 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::file
 
 }  // namespace gruve
 
-#endif  // GRUVE_SERVER_MODEL_FILES_H_
+#endif  // GRUVE_REPOSITORY_MODEL_FILES_H_

@@ -1,4 +1,4 @@
-#include "gruve/server/flags.h"
+#include "gruve/main/flags.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gruve/server/model_files.h"
+#include "gruve/repository/model_files.h"
 
 #include <algorithm>
 

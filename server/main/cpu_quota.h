@@ -1,5 +1,5 @@
-#ifndef GRUVE_SERVER_CPU_QUOTA_H_
-#define GRUVE_SERVER_CPU_QUOTA_H_
+#ifndef GRUVE_MAIN_CPU_QUOTA_H_
+#define GRUVE_MAIN_CPU_QUOTA_H_
 
 namespace gruve {
 
@@ -8,4 +8,4 @@ int UsableCores();
 
 }  // namespace gruve
 
-#endif  // GRUVE_SERVER_CPU_QUOTA_H_
+#endif  // GRUVE_MAIN_CPU_QUOTA_H_

@@ -1,5 +1,5 @@
-#ifndef GRUVE_SERVER_FLAGS_H_
-#define GRUVE_SERVER_FLAGS_H_
+#ifndef GRUVE_MAIN_FLAGS_H_
+#define GRUVE_MAIN_FLAGS_H_
 
 #include <cstdint>
 #include <optional>
@@ -26,4 +26,4 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv);
 
 }  // namespace gruve
 
-#endif  // GRUVE_SERVER_FLAGS_H_
+#endif  // GRUVE_MAIN_FLAGS_H_

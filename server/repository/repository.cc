@@ -1,4 +1,4 @@
-#include "gruve/server/repository.h"
+#include "gruve/repository/repository.h"
 
 #include <algorithm>
 #include <mutex>
@@ -8,8 +8,8 @@
 #include "gruve/describe/describe.h"
 #include "gruve/import/bare_weights.h"
 #include "gruve/import/import.h"
-#include "gruve/server/log.h"
-#include "gruve/server/model_files.h"
+#include "gruve/log/log.h"
+#include "gruve/repository/model_files.h"
 
 namespace gruve {
 namespace {
@@ -28,10 +28,10 @@ absl::Status CheckModelName(const std::string& name) {
 
 void LogLoaded(const v1::ModelInfo& info) {
   const std::string model = "model " + Quoted(info.name());
-  Log(absl::StrCat("loaded ", model, ", version ", info.version(), ": ", info.parameter_count(),
-                   " parameters; ", info.streams() ? "streams" : "whole sequences only"));
+  LogInfo(absl::StrCat("loaded ", model, ", version ", info.version(), ": ", info.parameter_count(),
+                       " parameters; ", info.streams() ? "streams" : "whole sequences only"));
   for (const std::string& warning : info.warnings())
-    Log(absl::StrCat(model, ": warning: ", warning));
+    LogInfo(absl::StrCat(model, ": warning: ", warning));
 }
 
 }  // namespace
@@ -51,11 +51,12 @@ absl::StatusOr<Repository::Entry> Repository::MakeEntry(
 
 absl::Status Repository::LoadFiles(const std::filesystem::path& path) {
   GRUVE_ASSIGN_OR_RETURN(const auto models, FindModelFiles(path));
-  if (models.empty()) Log(absl::StrCat("there are no models in ", Quoted(path.string())));
+  if (models.empty()) LogInfo(absl::StrCat("there are no models in ", Quoted(path.string())));
   for (const auto& [name, found] : models) {
     const auto& [version, files] = found;
     if (absl::StrContains(Quoted(name), "\\x")) {
-      Log(absl::StrCat("ignored ", Quoted(files[0].string()), ": its name is not printable UTF-8"));
+      LogInfo(
+          absl::StrCat("ignored ", Quoted(files[0].string()), ": its name is not printable UTF-8"));
       continue;
     }
     absl::StatusOr<Entry> entry =
@@ -68,7 +69,7 @@ absl::Status Repository::LoadFiles(const std::filesystem::path& path) {
     } else {
       absl::Status failure = Within("model " + Quoted(name) + " failed to load", entry.status());
       if (files[0] == path) return failure;
-      Log(std::string(failure.message()));
+      LogInfo(std::string(failure.message()));
       v1::ModelInfo info;
       info.set_name(name);
       info.set_version(version);
@@ -109,7 +110,7 @@ absl::Status Repository::Unload(const std::string& name) {
   const auto removed = entries_.extract(name);
   if (removed.empty()) return UnknownModel(name);
   lock.unlock();
-  Log("unloaded model " + Quoted(name));
+  LogInfo("unloaded model " + Quoted(name));
   return absl::OkStatus();
 }
 

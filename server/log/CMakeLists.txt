@@ -1,0 +1,1 @@
+gruve_library(log PRIVATE gruve::tensor absl::time nlohmann_json::nlohmann_json)

@@ -1,0 +1,42 @@
+// The server's log: one line an event, on stderr. Thread-safe. It never holds tensor data or
+// secrets, and is not for the path of a request.
+
+#ifndef GRUVE_LOG_LOG_H_
+#define GRUVE_LOG_LOG_H_
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <variant>
+
+namespace gruve {
+
+enum class LogFormat : uint8_t { kPlain, kJson };
+
+// Plain, until this is called.
+void SetLogFormat(LogFormat format);
+
+// A fact that JSON lines carry under a key of its own. Plain lines have only the message, so that
+// must be whole without it. The value may be any bytes, and is borrowed.
+struct LogField {
+  LogField(const char* key, std::string_view text) : key(key), value(text) {}
+  LogField(const char* key, double number) : key(key), value(number) {}
+  template <std::integral Integer>
+  LogField(const char* key, Integer number) : key(key), value(static_cast<int64_t>(number)) {}
+
+  const char* key;
+  std::variant<std::string_view, int64_t, double> value;
+};
+using LogFields = std::initializer_list<LogField>;
+
+// Text from outside should have been through Quoted. Whatever a message holds, it stays one line.
+void LogInfo(std::string_view message, LogFields fields = {});
+// For what needs a look, though all is served.
+void LogWarning(std::string_view message, LogFields fields = {});
+void LogError(std::string_view message, LogFields fields = {});
+
+}  // namespace gruve
+
+#endif  // GRUVE_LOG_LOG_H_

@@ -1,0 +1,5 @@
+gruve_program(gruve-server FOLDERS . LINK gruve::service gruve::log CLI11::CLI11)
+gruve_expose_headers(gruve-server main)
+target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
+# CLI11 is slow to optimise, and runs once.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,1 @@
+gruve_library(service PUBLIC gruve::server)

@@ -1,0 +1,17 @@
+#include "gruve/service/all_methods.h"
+
+#include "gruve/server/handlers.h"
+
+namespace gruve {
+
+std::vector<Method> AllMethods(Repository& models) {
+  std::vector<Method> methods;
+  AddModelMethods(models, methods);
+  AddInferMethods(models, methods);
+  AddSessionMethods(models, methods);
+  AddStepMethods(models, methods);
+  AddHealthMethods(methods);
+  return methods;
+}
+
+}  // namespace gruve
