@@ -3,9 +3,12 @@
 #ifndef GRUVE_SERVER_HANDLERS_H_
 #define GRUVE_SERVER_HANDLERS_H_
 
+#include <array>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "google/protobuf/arena.h"
 #include "gruve/rpc/call.h"
 #include "gruve/server/repository.h"
 #include "gruve/session/scheduler.h"
@@ -32,12 +35,30 @@ absl::StatusOr<v1::OpenSessionsResponse> OpenSessionsFor(const v1::OpenSessionsR
                                                          uint64_t tie, const Repository& models,
                                                          Worker& worker);
 
+// Counts an output of `bytes` against the limits on a reply, whose size so far is `reply_bytes`.
+absl::Status ReserveOutput(const std::string& name, int64_t bytes, int64_t& reply_bytes,
+                           Call& call);
+
 // Adds an output to `outputs`, within the limits on a reply, and returns its zeroed memory.
 absl::StatusOr<Tensor> AddReplyTensor(const std::string& name, DataType type, const Shape& shape,
                                       google::protobuf::RepeatedPtrField<v1::Tensor>& outputs,
                                       int64_t& reply_bytes, Call& call);
 
 void FillRowError(int row, const absl::Status& status, v1::RowError& error);
+
+// A message whose parts come from one block. That spares a lone step a dozen allocations, and a
+// full message one for each id.
+template <typename Message>
+class MessageInArena {
+ public:
+  Message& operator*() const { return *message_; }
+  Message* operator->() const { return message_; }
+
+ private:
+  alignas(8) std::array<char, 1024> block_;
+  google::protobuf::Arena arena_{block_.data(), block_.size()};
+  Message* const message_ = google::protobuf::Arena::CreateMessage<Message>(&arena_);
+};
 
 template <typename Response>
 void Answer(Call& call, const absl::StatusOr<Response>& response) {
@@ -56,6 +77,7 @@ template <typename Request, typename Handle>
 Method UnaryMethod(const google::protobuf::MethodDescriptor* descriptor, Lane lane, Handle handle) {
   constexpr int64_t kLargeRequestBytes = 256 << 10;
   const auto parse_and_handle = [handle](Call& call, Worker& worker) {
+    if (const absl::Status status = call.CheckWanted(); !status.ok()) return call.Fail(status);
     const auto request = std::make_shared<Request>();
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     handle(request, call, worker);

@@ -38,7 +38,7 @@ void HandleInfer(const Repository& models, const std::shared_ptr<v1::InferReques
   absl::StatusOr<Inference> inference =
       PrepareInference(*(*served)->model, *request, *response, call);
   if (!inference.ok()) return done(inference.status());
-  ScheduleInference(*std::move(inference), std::move(done), worker);
+  ScheduleInference(*std::move(inference), std::move(done), worker, &call);
 }
 
 // A tensor without elements can claim any other sizes, and planning for those can take long.

@@ -5,10 +5,12 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
+#include "gruve/session/requester.h"
 
 namespace gruve {
 
@@ -16,14 +18,23 @@ class Worker;
 
 // One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
 // it among threads, and must end it with exactly one Reply or Fail, after which it is gone.
-class Call {
+class Call : public Requester {
  public:
+  // Whose sessions it may use: 0 without tokens, and otherwise the same on every server.
+  virtual uint64_t owner() const { return 0; }
+  // A header of the call or its stream, or empty. `name` is in lower case.
+  virtual std::string_view Header(std::string_view /*name*/) const { return {}; }
+  // False once the server has begun to drain.
+  virtual bool server_is_ready() const { return true; }
+
   virtual int64_t request_bytes() const = 0;
   // At most once.
   virtual absl::Status Parse(google::protobuf::Message& request) = 0;
   // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
   virtual absl::Status Reserve(int64_t bytes) = 0;
 
+  // Before a Reply that carries an error, so that it is counted as one.
+  virtual void CountAs(absl::StatusCode /*code*/) {}
   virtual void Reply(const google::protobuf::Message& response) = 0;
   // On a stream, this ends the stream.
   virtual void Fail(const absl::Status& status) = 0;
@@ -39,12 +50,27 @@ class Conversation {
 
   // In the order of the messages.
   virtual void Handle(Call& call, Worker& worker) = 0;
+  // In place of Handle, when the server is too busy. The call can be parsed, and must be answered
+  // at once, and briefly.
+  virtual void Refuse(Call& call, const absl::Status& why) { call.Fail(why); }
+  // Whether replies are sent in the order of the requests. A Fail then follows the earlier replies,
+  // and the later ones are dropped.
+  virtual bool AnswersInOrder() const { return false; }
   // Whether it stays open after the client's last message, until the client or the server goes.
   virtual bool OutlastsRequests() const { return false; }
-  // A message to send when the server shuts down, or null.
+  // A message to send when the server begins to drain, or null.
   virtual const google::protobuf::Message* Farewell() { return nullptr; }
   // After the last answer.
   virtual void End(Worker& /*worker*/) {}
+};
+
+// Who may call a method.
+enum class Audience : uint8_t {
+  // For probes. The request of a caller who is not a user is never read, and parses as empty.
+  kAnyone,
+  kUsers,
+  // For loading and unloading models.
+  kAdmin,
 };
 
 // One of the two functions is set. They are called on many threads at once.
@@ -52,7 +78,13 @@ struct Method {
   const google::protobuf::MethodDescriptor* descriptor = nullptr;
   std::function<void(Call&, Worker&)> handle;
   std::function<std::unique_ptr<Conversation>()> converse;
+  Audience audience = Audience::kUsers;
 };
+
+inline Method OpenTo(Audience audience, Method method) {
+  method.audience = audience;
+  return method;
+}
 
 }  // namespace gruve
 

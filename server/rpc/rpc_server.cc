@@ -123,7 +123,11 @@ class GrpcServer final : public RpcServer {
   }
 
   // The order is gRPC's: the server, then the queues, which are then drained.
-  ~GrpcServer() override {
+  ~GrpcServer() override { Stop(); }
+
+  void Stop() override {
+    if (std::exchange(stopped_, true)) return;
+    BeginDrain();
     DrainStreams(registry_);
     if (server_ != nullptr) ShutDownServer();
     for (const auto& queue : queues_) queue->Shutdown();
@@ -137,6 +141,11 @@ class GrpcServer final : public RpcServer {
   }
 
   int port() const override { return port_; }
+  bool ready() const override { return ready_; }
+  RpcCounts Counts() override { return {.queued_bytes = registry_.queued_bytes}; }
+  std::vector<std::string> Warnings() const override { return {}; }
+  absl::StatusOr<bool> RefreshTokens() override { return false; }
+  void BeginDrain() override { ready_ = false; }
 
  private:
   void ShutDownServer() {
@@ -160,6 +169,8 @@ class GrpcServer final : public RpcServer {
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;
   int port_ = 0;
+  std::atomic<bool> ready_ = true;
+  bool stopped_ = false;
 };
 
 }  // namespace
@@ -173,7 +184,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
   // The libraries would log what clients send. Whatever matters comes back as a status.
   google::protobuf::SetLogHandler(nullptr);
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
-  auto server = std::make_unique<GrpcServer>(std::move(methods), options.max_queued_bytes);
+  auto server = std::make_unique<GrpcServer>(std::move(methods), options.max_queued_bytes > 0
+                                                                     ? options.max_queued_bytes
+                                                                     : int64_t{2} << 30);
   GRUVE_RETURN_IF_ERROR(server->Start(options, sessions, bulk));
   return server;
 }

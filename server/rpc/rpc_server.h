@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/access/options.h"
 #include "gruve/rpc/call.h"
+#include "gruve/rpc/counts.h"
 #include "gruve/session/scheduler.h"
 
 namespace gruve {
@@ -18,18 +20,38 @@ class RpcServer {
   struct Options {
     std::string address;
     int threads = 1;
-    // The requests and replies that may be under way at once.
-    int64_t max_queued_bytes = int64_t{2} << 30;
+    // The requests and replies that may be under way at once. 0 takes an eighth of the container's
+    // memory limit, and at most 2 GiB.
+    int64_t max_queued_bytes = 0;
+    int max_connections = 10'000;
+    // Open at once, over all connections.
+    int max_streams = 20'000;
+    AccessOptions access;
   };
 
   // `sessions` and `bulk` must outlive it.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Options& options,
                                                           std::vector<Method> methods,
                                                           SessionTable& sessions, BulkPool& bulk);
-  // Answers what it has accepted, ends the streams, and stops.
+  // Stops it, if need be.
   virtual ~RpcServer() = default;
 
+  // These are safe from any thread, also after Stop.
   virtual int port() const = 0;
+  virtual bool ready() const = 0;
+  virtual RpcCounts Counts() = 0;
+  // What is unwise in the options, for the log.
+  virtual std::vector<std::string> Warnings() const = 0;
+
+  // The rest is for one thread.
+
+  // Reads the token files again. True if the tokens changed; after an error they have not.
+  virtual absl::StatusOr<bool> RefreshTokens() = 0;
+  // Tells probes that it is not ready, and serves on.
+  virtual void BeginDrain() = 0;
+  // Takes no more, answers what it has accepted, and ends the streams. It returns once every call
+  // has been answered, so whatever answers them must still be running.
+  virtual void Stop() = 0;
 };
 
 }  // namespace gruve

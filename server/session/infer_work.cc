@@ -10,8 +10,9 @@ constexpr double kLongInference = 2e7;
 
 class InferWork final : public Work {
  public:
-  InferWork(Inference inference, std::function<void(const absl::Status&)> done, int64_t weight)
-      : Work(inference.batch_key(), weight),
+  InferWork(Inference inference, std::function<void(const absl::Status&)> done, int64_t weight,
+            const Demand& demand)
+      : Work(inference.batch_key(), weight, demand),
         done_(std::move(done)),
         inference_(std::move(inference)) {}
 
@@ -19,11 +20,14 @@ class InferWork final : public Work {
     std::vector<Inference*> inferences;
     for (const auto& work : batch) inferences.push_back(&static_cast<InferWork&>(*work).inference_);
     Inference::RunAll(inferences, worker.workspace());
+    worker.CountBatch(batch, worker.sessions().Now());
     for (const auto& work : batch) {
       const auto& each = static_cast<InferWork&>(*work);
       each.done_(each.inference_.status);
     }
   }
+
+  void Refuse(const absl::Status& why, Worker& /*worker*/) override { done_(why); }
 
  private:
   // It may hold the model, so it is destroyed last.
@@ -34,13 +38,15 @@ class InferWork final : public Work {
 }  // namespace
 
 void ScheduleInference(Inference inference, std::function<void(const absl::Status&)> done,
-                       Worker& worker) {
+                       Worker& worker, const Requester* requester, ModelCounters* counters) {
   // A heavy request counts as several rows, so that a batch of them holds up no stream for long.
   constexpr double kWorkOfARow = kLongInference / 32;
   const double work = inference.work();
   const auto weight = static_cast<int64_t>(std::clamp(work / kWorkOfARow, 1.0, 32.0));
-  worker.Schedule(std::make_unique<InferWork>(std::move(inference), std::move(done), weight),
-                  work > kLongInference);
+  const Demand demand = {.requester = requester, .counters = counters, .multiply_adds = work};
+  worker.Schedule(
+      std::make_unique<InferWork>(std::move(inference), std::move(done), weight, demand),
+      work > kLongInference);
 }
 
 }  // namespace gruve

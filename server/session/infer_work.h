@@ -9,9 +9,12 @@
 namespace gruve {
 
 // Runs `inference` in a batch with those like it, and then calls `done` on whichever thread ran it.
-// Whatever `inference` borrows must last until then.
+// Whatever `inference` borrows must last until then, as must `requester` and `counters`. With a
+// requester it is subject to the limits on work, and is dropped if that goes. It counts the times
+// and the batch, and leaves it to the caller to count the request.
 void ScheduleInference(Inference inference, std::function<void(const absl::Status&)> done,
-                       Worker& worker);
+                       Worker& worker, const Requester* requester = nullptr,
+                       ModelCounters* counters = nullptr);
 
 }  // namespace gruve
 

@@ -5,6 +5,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "gruve/tensor/status.h"
+
 namespace gruve {
 namespace {
 
@@ -26,36 +28,59 @@ void LowerThreadPriority() {
   setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + kNiceness);
 }
 
+absl::Status CheckDemand(const Demand& demand, const WorkLimits& limits) {
+  if (demand.frames > limits.max_frames) {
+    return TooLarge("the request has ", demand.frames, " frames, above the limit of ",
+                    limits.max_frames);
+  }
+  if (demand.multiply_adds > limits.max_multiply_adds) {
+    return TooLarge("the request takes ", demand.multiply_adds,
+                    " multiply-adds, above the limit of ", limits.max_multiply_adds);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BehindError(const WorkLimits& limits) {
+  return TooLarge("the server is at its limit of ", limits.max_queue_seconds,
+                  " seconds of queued work; try again");
+}
+
 }  // namespace
 
-void WorkQueue::Add(std::unique_ptr<Work> work) {
-  const Work& added = *work;
-  const Key key = {typeid(added), added.key_};
-  auto& same = waiting_[key];
-  if (same.empty()) turns_.push_back(key);
-  same.push_back(std::move(work));
+void Mailbox::Post(std::function<void(Worker&)> task) {
+  const std::lock_guard lock(mutex_);
+  if (!wake_) return bulk_.Add(std::move(task));
+  tasks_.push_back(std::move(task));
+  if (tasks_.size() == 1) wake_();
 }
 
-Batch WorkQueue::Take() {
-  Batch batch;
-  if (turns_.empty()) return batch;
-  const auto found = waiting_.find(turns_.front());
-  turns_.pop_front();
-  auto& [key, same] = *found;
-  const int64_t full = key.second == nullptr ? 1 : kFullBatchRows;
-  for (int64_t rows = 0; rows < full && !same.empty(); same.pop_front()) {
-    rows += same.front()->rows_;
-    batch.push_back(std::move(same.front()));
-  }
-  if (same.empty()) {
-    waiting_.erase(found);
-  } else {
-    turns_.push_back(key);
-  }
-  return batch;
+void Mailbox::Listen(std::function<void()> wake) {
+  const std::lock_guard lock(mutex_);
+  wake_ = std::move(wake);
 }
+
+void Mailbox::Deliver(Worker& worker) {
+  std::unique_lock lock(mutex_);
+  const auto tasks = std::exchange(tasks_, {});
+  lock.unlock();
+  for (const auto& task : tasks) task(worker);
+}
+
+Worker::Worker(SessionTable& sessions, BulkPool& bulk)
+    : sessions_(sessions), bulk_(bulk), mailbox_(std::make_shared<Mailbox>(bulk)) {}
 
 void Worker::Schedule(std::unique_ptr<Work> work, bool is_long) {
+  const SessionTable::TimePoint now = work->queued_at_ = sessions_.Now();
+  if (work->demand_.requester != nullptr) {
+    const WorkLimits& limits = bulk_.limits();
+    absl::Status status = CheckDemand(work->demand_, limits);
+    if (status.ok() &&
+        (is_long ? bulk_.IsBehind(now)
+                 : queue_.IsBehind(WorkQueue::Seconds(limits.max_queue_seconds), now))) {
+      status = BehindError(limits);
+    }
+    if (!status.ok()) return work->Refuse(status, *this);
+  }
   if (is_long) {
     bulk_.Add(std::move(work));
   } else {
@@ -74,19 +99,57 @@ void Worker::Release(Session& session, SessionTable::TimePoint now, bool used) {
   }
 }
 
-void Worker::Run(const Batch& batch) {
+absl::Status Worker::CheckRoom() const {
+  const WorkQueue::Seconds limit(bulk_.limits().max_queue_seconds);
+  if (!has_work() || !queue_.IsBehind(limit, sessions_.Now())) return absl::OkStatus();
+  return BehindError(bulk_.limits());
+}
+
+void Worker::RunNext() {
+  const Pace pace = Run(queue_.Take());
+  queue_.NotePace(pace.cost, pace.taken);
+}
+
+void Worker::CountBatch(const Batch& batch, SessionTable::TimePoint now) const {
+  ModelCounters* counters = batch[0]->demand_.counters;
+  if (counters == nullptr) return;
+  const auto nanoseconds = [](std::chrono::nanoseconds time) { return time.count(); };
+  int64_t rows = 0;
+  for (const auto& work : batch) {
+    rows += work->demand_.rows;
+    counters->queue.Add(nanoseconds(batch_started_ - work->queued_at_));
+  }
+  counters->compute.Add(nanoseconds(now - batch_started_), std::ssize(batch));
+  counters->batch_rows.Add(rows);
+}
+
+Worker::Pace Worker::Run(Batch batch) {
   // One huge request must not keep its memory for good.
   constexpr int64_t kBytesKept = 64 << 20;
-  if (!batch.empty()) batch[0]->RunBatch(batch, *this);
+  Pace pace;
+  for (std::unique_ptr<Work>& work : batch) {
+    const Requester* requester = work->demand_.requester;
+    if (requester == nullptr) continue;
+    if (const absl::Status wanted = requester->CheckWanted(); wanted.ok()) {
+      pace.cost += WorkQueue::CostOf(*work);
+    } else {
+      std::exchange(work, nullptr)->Refuse(wanted, *this);
+    }
+  }
+  std::erase(batch, nullptr);
+  if (batch.empty()) return pace;
+  batch_started_ = sessions_.Now();
+  batch[0]->RunBatch(batch, *this);
+  pace.taken = sessions_.Now() - batch_started_;
   for (Scratch* scratch : {&workspace_.arena, &workspace_.kernel, &next_states_}) {
     scratch->Trim(kBytesKept);
   }
+  return pace;
 }
 
-BulkPool::BulkPool(SessionTable& sessions, int thread_count) {
-  for (int index = 0; index < thread_count; ++index) {
-    threads_.emplace_back([this, &sessions] { Serve(sessions); });
-  }
+BulkPool::BulkPool(SessionTable& sessions, int thread_count, const WorkLimits& limits)
+    : sessions_(sessions), limits_(limits), thread_count_(thread_count) {
+  for (int index = 0; index < thread_count; ++index) threads_.emplace_back([this] { Serve(); });
 }
 
 BulkPool::~BulkPool() {
@@ -104,17 +167,31 @@ void BulkPool::Add(std::unique_ptr<Work> work) {
   changed_.notify_one();
 }
 
-void BulkPool::Serve(SessionTable& sessions) {
+void BulkPool::Add(std::function<void(Worker&)> task) {
+  std::unique_ptr<Work> work = std::make_unique<Task>(std::move(task));
+  work->queued_at_ = sessions_.Now();
+  Add(std::move(work));
+}
+
+bool BulkPool::IsBehind(SessionTable::TimePoint now) {
+  const std::lock_guard lock(mutex_);
+  return queue_.IsBehind(WorkQueue::Seconds(limits_.max_queue_seconds), now);
+}
+
+void BulkPool::Serve() {
   pthread_setname_np(pthread_self(), "gruve-bulk");
   LowerThreadPriority();
-  Worker worker(sessions, *this);
+  Worker worker(sessions_, *this);
+  Worker::Pace pace;
   while (true) {
     std::unique_lock lock(mutex_);
+    // The threads share the queue, so it empties that many times as fast.
+    queue_.NotePace(pace.cost, pace.taken / thread_count_);
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
-    const Batch batch = queue_.Take();
+    Batch batch = queue_.Take();
     lock.unlock();
     if (batch.empty()) return;
-    worker.Run(batch);
+    pace = worker.Run(std::move(batch));
     worker.RunAll();
   }
 }

@@ -1,0 +1,1 @@
+gruve_library(access PUBLIC gruve::tensor PRIVATE OpenSSL::Crypto)
