@@ -1,6 +1,7 @@
 add_subdirectory(log)
 add_subdirectory(describe)
 add_subdirectory(session)
+add_subdirectory(access)
 add_subdirectory(rpc)
 add_subdirectory(repository)
 add_subdirectory(service)
