@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <iostream>
+#include <optional>
 
 #include "absl/strings/numbers.h"
 #include "gruve/client/command/commands.h"
@@ -21,12 +22,14 @@ CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& value,
 
 // CLI11's own integers may be octal, and saturate without a word.
 template <typename Integer>
-void AddCount(CLI::App& app, const std::string& name, Integer& value, const std::string& help) {
-  const auto parse = [name, &value](const std::string& text) {
-    if (absl::SimpleAtoi(text, &value) && value >= 1) return;
-    throw CLI::ValidationError(name + " is " + Quoted(text) + ", expected a whole number from 1");
+CLI::Option* AddCount(CLI::App& app, const std::string& name, Integer& value,
+                      const std::string& help, std::optional<int64_t> most = {}) {
+  const auto parse = [name, most, &value](const std::string& text) {
+    if (absl::SimpleAtoi(text, &value) && value >= 1 && value <= most.value_or(value)) return;
+    throw CLI::ValidationError(name + " is " + Quoted(text) + ", expected a whole number from 1" +
+                               (most ? absl::StrCat(" to ", *most) : ""));
   };
-  app.add_option_function<std::string>(name, parse, help)
+  return app.add_option_function<std::string>(name, parse, help)
       ->type_name("N")
       ->default_str(std::to_string(value));
 }
@@ -127,12 +130,30 @@ class Grammar {
         "  read-sensor | gruve stream vad        # answers each row as it comes");
   }
 
-  void DefineModels(CLI::App& parent) {
-    Add(parent, "models", "List the server's models", ListModels);
-    CLI::App& inspect = Add(parent, "inspect", "Describe a model, or a model file", Inspect);
-    AddText(inspect, "FILE_OR_MODEL", arguments_.model, "",
+  void DefineInspect(CLI::App& parent) {
+    CLI::App& app = Add(parent, "inspect", "Describe a model, or a model file", Inspect);
+    AddText(app, "FILE_OR_MODEL", arguments_.model, "",
             "A file, which needs no server, or the name of a served model")
         ->required();
+    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's GRUs")
+        ->check(CLI::IsMember({"auto", "onednn", "fused"}))
+        ->capture_default_str();
+    AddText(app, "--precision", arguments_.precision, "", "The precision to compile a file for")
+        ->check(CLI::IsMember({"f32", "bf16", "int8"}))
+        ->capture_default_str();
+    CLI::Option* profile = app.add_flag("--profile", arguments_.profile,
+                                        "Time each node of a model's file, here, on one thread");
+    AddCount(app, "--rows", arguments_.rows, "Requests or sessions that run together", 4096)
+        ->needs(profile);
+    AddCount(app, "--frames", arguments_.frames, "Length of the random sequence", 1'000'000)
+        ->needs(profile);
+    AddText(app, "--input", arguments_.input, "FILE", "Profile on this .npz, not on random values")
+        ->needs(profile);
+  }
+
+  void DefineModels(CLI::App& parent) {
+    Add(parent, "models", "List the server's models", ListModels);
+    DefineInspect(parent);
     CLI::App& load = AddForModel(parent, "load", "Serve a GRU from its weights", LoadModel);
     AddText(load, "--weights", arguments_.input, "FILE",
             "An .npz, named as in torch.nn.GRU or as W_ir_l0, W_hr_l0 and so on")

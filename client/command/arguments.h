@@ -30,6 +30,12 @@ struct Arguments {
   std::vector<std::string> sessions;
   std::chrono::milliseconds idle_timeout{0};
 
+  bool profile = false;
+  int64_t rows = 1;
+  int64_t frames = 100;
+  std::string engine = "auto";
+  std::string precision = "f32";
+
   LoadOptions load;
   bool json = false;
 };
