@@ -1,8 +1,9 @@
-// Times the GRU engines on one thread, beside a bare oneDNN primitive.
+// Times the GRU engines on one thread, beside a bare oneDNN primitive, or on several beside one.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "bare_onednn.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/thread_team.h"
 #include "measure.h"
 #include "nlohmann/json.hpp"
 #include "peak.h"
@@ -18,7 +20,8 @@
 namespace gruve {
 namespace {
 
-constexpr const char* kUsage = "usage: gruve-bench-core [--json] [SIZE,BATCH,STEPS ...]";
+constexpr const char* kUsage =
+    "usage: gruve-bench-core [--json] [--threads N] [SIZE,BATCH,STEPS ...]";
 
 constexpr std::array<BenchShape, 13> kStandardShapes = {{{32, 1, 1},
                                                          {64, 1, 1},
@@ -33,6 +36,10 @@ constexpr std::array<BenchShape, 13> kStandardShapes = {{{32, 1, 1},
                                                          {256, 32, 50},
                                                          {512, 1, 100},
                                                          {512, 64, 25}}};
+
+// Batches, which are split by sequence, and wide layers at batch 1, which are split by unit.
+constexpr std::array<BenchShape, 6> kThreadShapes = {
+    {{128, 256, 1}, {256, 32, 50}, {512, 64, 25}, {256, 1, 100}, {512, 1, 100}, {1024, 1, 100}}};
 
 absl::StatusOr<BenchShape> ParseShape(std::string_view text) {
   const std::vector<absl::string_view> parts = absl::StrSplit(Piece(text), ',');
@@ -55,14 +62,18 @@ void PrintHeading() {
       InstructionSetName(), OneDnnVersion());
   absl::PrintF("%-16s", "size,batch,steps");
   for (const char* name : kContenderNames) absl::PrintF("%15s", name);
-  absl::PrintF("  bare/auto  of FMA peak\n");
+  absl::PrintF("  f32/bf16  f32/int8  bare/auto  of FMA peak\n");
+}
+
+void PrintTiming(const Timing& timing) {
+  const auto [micros, spread] = timing;
+  absl::PrintF("%11.*f %2.0f%%", micros < 10 ? 2 : micros < 1000 ? 1 : 0, micros, 100 * spread);
 }
 
 void PrintRow(const Measurement& row) {
   absl::PrintF("%-16s", ShapeName(row.shape));
-  for (const auto& [micros, spread] : row.timings) {
-    absl::PrintF("%11.*f %2.0f%%", micros < 10 ? 2 : micros < 1000 ? 1 : 0, micros, 100 * spread);
-  }
+  for (const Timing& timing : row.timings) PrintTiming(timing);
+  absl::PrintF("%10.2f%10.2f", row.bf16_vs_f32, row.int8_vs_f32);
   absl::PrintF("%11.2f  %3.0f%% of %.0f GFLOP/s\n", row.speedup, 100 * row.share_of_peak,
                row.peak_gflops);
   std::fflush(stdout);
@@ -70,10 +81,12 @@ void PrintRow(const Measurement& row) {
 
 nlohmann::ordered_json RowToJson(const Measurement& row) {
   nlohmann::ordered_json json = {
-      {"size", row.shape.size},        {"batch", row.shape.batch},
-      {"steps", row.shape.steps},      {"auto_engine", row.auto_engine},
-      {"vs_onednn", row.speedup},      {"share_of_peak", row.share_of_peak},
-      {"peak_gflops", row.peak_gflops}};
+      {"size", row.shape.size},         {"batch", row.shape.batch},
+      {"steps", row.shape.steps},       {"auto_engine", row.auto_engine},
+      {"vs_onednn", row.speedup},       {"share_of_peak", row.share_of_peak},
+      {"peak_gflops", row.peak_gflops}, {"bf16_engine", row.bf16_engine},
+      {"bf16_vs_f32", row.bf16_vs_f32}, {"int8_vs_f32", row.int8_vs_f32},
+      {"bf16_error", row.bf16_error},   {"int8_error", row.int8_error}};
   for (int i = 0; i < kContenderCount; ++i) {
     json[absl::StrCat(kContenderNames[i], "_us")] = row.timings[i].median_us;
     json[absl::StrCat(kContenderNames[i], "_spread")] = row.timings[i].spread;
@@ -81,22 +94,7 @@ nlohmann::ordered_json RowToJson(const Measurement& row) {
   return json;
 }
 
-absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
-  bool json = false;
-  std::vector<BenchShape> shapes;
-  for (const std::string_view argument : arguments) {
-    if (argument == "--help") {
-      std::puts(kUsage);
-      return absl::OkStatus();
-    }
-    if (argument == "--json") {
-      json = true;
-    } else {
-      GRUVE_ASSIGN_OR_RETURN(shapes.emplace_back(), ParseShape(argument));
-    }
-  }
-  if (shapes.empty()) shapes.assign(kStandardShapes.begin(), kStandardShapes.end());
-
+absl::Status CompareEngines(std::span<const BenchShape> shapes, bool json) {
   if (!json) PrintHeading();
   nlohmann::ordered_json rows;
   double geomean = 1;
@@ -122,6 +120,67 @@ absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
         geomean, worst);
   }
   return absl::OkStatus();
+}
+
+absl::Status CompareThreads(std::span<const BenchShape> shapes, int threads, bool json) {
+  if (!json) {
+    absl::PrintF("%s. Microseconds a call by the wall clock: median and interquartile range.\n\n",
+                 InstructionSetName());
+    absl::PrintF("%-16s%15s%7d threads    ratio\n", "size,batch,steps", "1 thread", threads);
+  }
+  nlohmann::ordered_json rows;
+  for (const BenchShape& shape : shapes) {
+    const absl::StatusOr<ThreadScaling> row = MeasureThreads(shape, threads);
+    if (!row.ok()) return Within(ShapeName(shape), row.status());
+    rows.push_back({{"size", shape.size},
+                    {"batch", shape.batch},
+                    {"steps", shape.steps},
+                    {"one_thread_us", row->alone.median_us},
+                    {"one_thread_spread", row->alone.spread},
+                    {"threads_us", row->together.median_us},
+                    {"threads_spread", row->together.spread},
+                    {"vs_one_thread", row->speedup}});
+    if (json) continue;
+    absl::PrintF("%-16s", ShapeName(shape));
+    PrintTiming(row->alone);
+    PrintTiming(row->together);
+    absl::PrintF("%9.2f\n", row->speedup);
+  }
+  if (json) {
+    const nlohmann::ordered_json all = {
+        {"threads", threads}, {"instruction_set", InstructionSetName()}, {"rows", rows}};
+    std::puts(all.dump().c_str());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
+  bool json = false;
+  int threads = 1;
+  std::vector<BenchShape> shapes;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i] == "--help") {
+      std::puts(kUsage);
+      return absl::OkStatus();
+    }
+    if (arguments[i] == "--json") {
+      json = true;
+    } else if (arguments[i] == "--threads") {
+      const std::string_view count = ++i < arguments.size() ? arguments[i] : "";
+      if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 ||
+          threads > Crew::kMostMembers) {
+        return Invalid("--threads is ", Quoted(count), ", expected 1 to ", Crew::kMostMembers);
+      }
+    } else {
+      GRUVE_ASSIGN_OR_RETURN(shapes.emplace_back(), ParseShape(arguments[i]));
+    }
+  }
+  if (threads > 1) {
+    if (shapes.empty()) shapes.assign(kThreadShapes.begin(), kThreadShapes.end());
+    return CompareThreads(shapes, threads, json);
+  }
+  if (shapes.empty()) shapes.assign(kStandardShapes.begin(), kStandardShapes.end());
+  return CompareEngines(shapes, json);
 }
 
 }  // namespace

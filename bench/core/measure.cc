@@ -10,6 +10,7 @@
 #include "gruve/tensor/denormals.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/thread_team.h"
 #include "peak.h"
 
 namespace gruve {
@@ -20,19 +21,20 @@ using Call = std::function<absl::Status()>;
 constexpr double kTurnMicros = 1000;
 constexpr double kShapeMicros = 600'000;
 constexpr size_t kLeastRounds = 7;
+constexpr std::array kTolerances = {1e-5F, 1e-2F, 3e-2F};  // For each Precision.
 
-double ThreadMicros() {
+double Micros(clockid_t clock) {
   timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  clock_gettime(clock, &now);
   return 1e6 * now.tv_sec + 1e-3 * now.tv_nsec;
 }
 
 // The time of one call. The first is not counted, since the last contender has had the caches.
-absl::StatusOr<double> TakeTurn(const Call& call, int64_t repeats) {
+absl::StatusOr<double> TakeTurn(const Call& call, int64_t repeats, clockid_t clock) {
   GRUVE_RETURN_IF_ERROR(call());
-  const double start = ThreadMicros();
+  const double start = Micros(clock);
   for (int64_t i = 0; i < repeats; ++i) GRUVE_RETURN_IF_ERROR(call());
-  return (ThreadMicros() - start) / repeats;
+  return (Micros(clock) - start) / repeats;
 }
 
 Timing Summarize(std::vector<double> values) {
@@ -47,17 +49,18 @@ double MedianRatio(std::vector<double> above, const std::vector<double>& below) 
 }
 
 // For each call, its time in each round.
-absl::StatusOr<std::vector<std::vector<double>>> TimeInTurns(const std::vector<Call>& calls) {
+absl::StatusOr<std::vector<std::vector<double>>> TimeInTurns(const std::vector<Call>& calls,
+                                                             clockid_t clock) {
   std::vector<int64_t> repeats;
   for (const Call& call : calls) {
-    GRUVE_ASSIGN_OR_RETURN(const double micros, TakeTurn(call, 1));
+    GRUVE_ASSIGN_OR_RETURN(const double micros, TakeTurn(call, 1, clock));
     repeats.push_back(std::ceil(kTurnMicros / std::max(micros, 0.1)));
   }
   std::vector<std::vector<double>> times(calls.size());
-  const double end = ThreadMicros() + kShapeMicros;
-  while (times[0].size() < kLeastRounds || ThreadMicros() < end) {
+  const double end = Micros(clock) + kShapeMicros;
+  while (times[0].size() < kLeastRounds || Micros(clock) < end) {
     for (size_t i = 0; i < calls.size(); ++i) {
-      GRUVE_ASSIGN_OR_RETURN(times[i].emplace_back(), TakeTurn(calls[i], repeats[i]));
+      GRUVE_ASSIGN_OR_RETURN(times[i].emplace_back(), TakeTurn(calls[i], repeats[i], clock));
     }
   }
   return times;
@@ -87,9 +90,18 @@ absl::StatusOr<GruPass> RandomPass(const BenchShape& shape) {
   return pass;
 }
 
-bool Agree(const Tensor& a, const Tensor& b, float tolerance) {
-  return std::ranges::equal(a.values<float>(), b.values<float>(),
-                            [=](float x, float y) { return std::abs(x - y) <= tolerance; });
+// Over the outputs and the final states. NaN if either has one.
+float LargestDifference(const GruPass& a, const GruPass& b) {
+  float largest = 0;
+  for (const auto results : {&GruPass::output, &GruPass::final_state}) {
+    const float* other = (b.*results).data<float>();
+    for (const float value : (a.*results).values<float>()) {
+      const float difference = std::abs(value - *other++);
+      if (std::isnan(difference)) return difference;
+      largest = std::max(largest, difference);
+    }
+  }
+  return largest;
 }
 
 }  // namespace
@@ -100,7 +112,9 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
        {Engine::kAuto},
        {Engine::kFused},
        {Engine::kOneDnn},
-       {Engine::kFused, Precision::kBFloat16}}};
+       {Engine::kFused, Precision::kBFloat16},
+       {Engine::kAuto, Precision::kBFloat16},
+       {Engine::kAuto, Precision::kInt8}}};
   const FlushDenormals flush;
   Measurement result = {shape};
   std::array<GruPass, kContenderCount> passes;
@@ -123,12 +137,11 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
     peak_operations = RunPeakLoop();
     return absl::OkStatus();
   });
-  GRUVE_ASSIGN_OR_RETURN(const auto times, TimeInTurns(calls));
+  GRUVE_ASSIGN_OR_RETURN(const auto times, TimeInTurns(calls, CLOCK_THREAD_CPUTIME_ID));
 
   for (int i = 0; i < kContenderCount; ++i) {
-    const float tolerance = i == kFusedBFloat16 ? 1e-2F : 1e-5F;
-    if (!Agree(passes[i].output, passes[kBareOneDnn].output, tolerance) ||
-        !Agree(passes[i].final_state, passes[kBareOneDnn].final_state, tolerance)) {
+    const float tolerance = kTolerances[static_cast<int>(kOptions[i].precision)];
+    if (!(LargestDifference(passes[i], passes[kBareOneDnn]) <= tolerance)) {
       return absl::InternalError(
           absl::StrCat(kContenderNames[i], " differs from bare oneDNN by more than ", tolerance));
     }
@@ -141,7 +154,32 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
   result.peak_gflops = peak_operations / Summarize(times.back()).median_us / 1000;
   result.share_of_peak =
       operations / peak_operations * MedianRatio(times.back(), times[kAutoEngine]);
+  result.bf16_engine = EngineName(layers[kAutoBFloat16]->EngineFor(shape.steps, shape.batch));
+  result.bf16_vs_f32 = MedianRatio(times[kAutoEngine], times[kAutoBFloat16]);
+  result.int8_vs_f32 = MedianRatio(times[kAutoEngine], times[kAutoInt8]);
+  result.bf16_error = LargestDifference(passes[kAutoBFloat16], passes[kBareOneDnn]);
+  result.int8_error = LargestDifference(passes[kAutoInt8], passes[kBareOneDnn]);
   return result;
+}
+
+absl::StatusOr<ThreadScaling> MeasureThreads(const BenchShape& shape, int threads) {
+  GRUVE_ASSIGN_OR_RETURN(const GruWeights weights, RandomWeights(shape.size));
+  GRUVE_ASSIGN_OR_RETURN(const auto layer, PackGruLayer({shape.size, shape.size}, weights));
+  ThreadTeam team(threads - 1);
+  std::array<Scratch, 2> scratches;
+  scratches[1].set_team(&team);
+  std::array<GruPass, 2> passes;
+  std::vector<Call> calls;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    GRUVE_ASSIGN_OR_RETURN(passes[i], RandomPass(shape));
+    calls.emplace_back([&, i] { return layer->Run(passes[i], scratches[i]); });
+  }
+  GRUVE_ASSIGN_OR_RETURN(const auto times, TimeInTurns(calls, CLOCK_MONOTONIC));
+  if (LargestDifference(passes[0], passes[1]) != 0) {
+    return absl::InternalError(absl::StrCat(threads, " threads give other results than one"));
+  }
+  return ThreadScaling{shape, Summarize(times[0]), Summarize(times[1]),
+                       MedianRatio(times[0], times[1])};
 }
 
 }  // namespace gruve

@@ -21,10 +21,12 @@ enum Contender {
   kFusedEngine,
   kOneDnnEngine,
   kFusedBFloat16,
+  kAutoBFloat16,
+  kAutoInt8,
   kContenderCount
 };
 inline constexpr std::array<const char*, kContenderCount> kContenderNames = {
-    "bare_onednn", "auto", "fused", "onednn", "fused_bf16"};
+    "bare_onednn", "auto", "fused", "onednn", "fused_bf16", "bf16", "int8"};
 
 struct Timing {
   double median_us;
@@ -38,11 +40,27 @@ struct Measurement {
   double speedup;  // Of auto over bare oneDNN: the median of the rounds' ratios.
   double peak_gflops;
   double share_of_peak;  // Of auto, counting the matrix products only.
+  const char* bf16_engine;
+  double bf16_vs_f32;  // These three are all of auto.
+  double int8_vs_f32;
+  float bf16_error;  // The largest difference from bare oneDNN's results.
+  float int8_error;
+};
+
+struct ThreadScaling {
+  BenchShape shape;
+  Timing alone;
+  Timing together;
+  double speedup;  // The median of the rounds' ratios.
 };
 
 // Times the contenders and the FMA peak in short turns, by this thread's CPU time. It is an error
 // if their results disagree.
 absl::StatusOr<Measurement> Measure(const BenchShape& shape);
+
+// Times auto on one thread and on `threads` in turns, by the wall clock. It is an error if their
+// results differ at all.
+absl::StatusOr<ThreadScaling> MeasureThreads(const BenchShape& shape, int threads);
 
 }  // namespace gruve
 

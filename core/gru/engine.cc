@@ -11,6 +11,9 @@ namespace {
 
 constexpr std::array kEngineNames = {"auto", "onednn", "fused", "reference"};
 
+// In a smaller layer, the fused kernel has finished a tile of rows within the cost of a call.
+constexpr int64_t kLeastMatmulUnits = 96;
+
 // With vector code, the fused engine won on every shape measured. Without it, oneDNN's SSE code
 // wins once a frame's arithmetic outweighs a call. docs/engines.md has the figures.
 Engine FasterEngine(const GruCell& cell) {
@@ -35,14 +38,19 @@ absl::StatusOr<std::unique_ptr<const GruLayer>> PackGruLayer(const GruCell& cell
                                                              const GruWeights& weights,
                                                              const EngineOptions& options) {
   GRUVE_RETURN_IF_ERROR(CheckWeights(cell, weights));
-  const DataType type =
-      options.precision == Precision::kBFloat16 ? DataType::kBFloat16 : DataType::kFloat32;
-  const Engine engine = options.engine == Engine::kAuto ? FasterEngine(cell) : options.engine;
-  if (engine == Engine::kReference) return PackReferenceLayer(cell, weights, type);
-  if (engine == Engine::kOneDnn && type == DataType::kFloat32 && HasStandardGates(cell)) {
+  const auto [engine, precision] = options;
+  if (engine == Engine::kReference) return PackReferenceLayer(cell, weights, precision);
+  if (engine != Engine::kFused && precision == Precision::kBFloat16 && HasNativeBFloat16()) {
+    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, weights, /*least_rows=*/0);
+    if (cell.hidden_size >= kLeastMatmulUnits) {
+      return PackMatmulLayer(cell, weights, OneDnnMatmul::kRowStep);
+    }
+  }
+  if ((engine == Engine::kAuto ? FasterEngine(cell) : engine) == Engine::kOneDnn &&
+      precision == Precision::kFloat32 && HasStandardGates(cell)) {
     return PackOneDnnLayer(cell, weights);
   }
-  return PackFusedLayer(cell, weights, type);
+  return PackFusedLayer(cell, weights, precision);
 }
 
 }  // namespace gruve

@@ -1,4 +1,5 @@
-#include <algorithm>
+#include <optional>
+#include <span>
 
 #include "gruve/gru/gates.h"
 
@@ -6,113 +7,108 @@
 #define HWY_TARGET_INCLUDE "gruve/gru/gates_simd.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
-#include "gruve/tensor/activation_inl.h"
+#include "gruve/gru/gates_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 namespace {
 
-// Stores the first `count` lanes, fewer than all. Masked stores are slow on AMD and absent on NEON.
-template <typename D>
-HWY_INLINE void StoreFirst(D d, hn::Vec<D> values, int64_t count, float* to) {
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (constexpr int64_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
-    const hn::Half<D> half;
-    if (count < kHalf) return StoreFirst(half, hn::LowerHalf(half, values), count, to);
-    hn::StoreU(hn::LowerHalf(half, values), half, to);
-    if (count > kHalf) StoreFirst(half, hn::UpperHalf(half, values), count - kHalf, to + kHalf);
-  }
-#endif
-  (void)d, (void)values, (void)count, (void)to;
-}
-
-// sums = activation(clip(sums + more)), where `more` may be null.
-void ActivateSums(const GruCell& cell, const Activation& activation, float* sums, const float* more,
-                  int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Vec sum = hn::Load(kFloats, sums + i);
-    if (more != nullptr) sum += hn::Load(kFloats, more + i);
-    hn::Store(cell.clip ? Between(sum, -*cell.clip, *cell.clip) : sum, kFloats, sums + i);
-  }
-  Activate(activation, std::span(sums, count), std::span(sums, count));
-}
-
-// Leaves z in its part of from_state. In the reset gate's part, it leaves r ⊙ h for reset-before,
-// and the candidate's whole argument for reset-after.
-template <bool kStandard, ResetForm kForm>
-HWY_INLINE void OpenGates(const GateRows& rows, int64_t first, int64_t end) {
-  const int64_t width = rows.width;
-  for (int64_t row = first; row < end; ++row) {
-    const float* x = rows.from_input + row * kGateCount * width;
-    float* h = rows.from_state + row * kGateCount * width;
-    const float* to_reset = kForm == ResetForm::kAfter ? h + 2 * width : rows.states[row];
-    if constexpr (!kStandard) ActivateSums(*rows.cell, rows.cell->gate_activation, h, x, 2 * width);
-    for (int64_t i = 0; i < width; i += kLanes) {
-      Vec reset = hn::Load(kFloats, to_reset + i);
-      if constexpr (kStandard) {
-        hn::Store(Sigmoid(hn::Load(kFloats, x + i) + hn::Load(kFloats, h + i)), kFloats, h + i);
-        reset /=
-            SigmoidDivisor(hn::Load(kFloats, x + width + i) + hn::Load(kFloats, h + width + i));
-      } else {
-        reset *= hn::Load(kFloats, h + width + i);
-      }
-      if constexpr (kForm == ResetForm::kAfter) reset += hn::Load(kFloats, x + 2 * width + i);
-      hn::Store(reset, kFloats, h + width + i);
+// Clips and activates the wave's units of one row.
+void ActivateUnits(const Wave& wave, const Activation& activation, float* row) {
+  if (const std::optional<float> clip = wave.cell->clip) {
+    for (int64_t i = wave.first; i < wave.end; i += kLanes) {
+      hn::Store(Between(hn::Load(kFloats, row + i), -*clip, *clip), kFloats, row + i);
     }
   }
+  const std::span units(row + wave.first, row + wave.end);
+  Activate(activation, units, units);
 }
 
+// Leaves z in `updates`. In `resets`, it leaves r ⊙ h for reset-before, and the candidate's whole
+// argument for reset-after.
 template <bool kStandard, ResetForm kForm>
-HWY_INLINE void BlendStates(const GateRows& rows, int64_t first, int64_t end) {
+HWY_INLINE void OpenGates(const Wave& wave, const GateBuffers& buffers, int64_t row, float* updates,
+                          float* resets) {
   constexpr bool kAfter = kForm == ResetForm::kAfter;
-  const int64_t width = rows.width;
-  const int64_t units = rows.cell->hidden_size;
-  for (int64_t row = first; row < end; ++row) {
-    const float* z = rows.from_state + row * kGateCount * width;
-    float* candidate = rows.from_state + (row * kGateCount + (kAfter ? 1 : 2)) * width;
-    const float* more = kAfter ? nullptr : rows.from_input + (row * kGateCount + 2) * width;
-    float* state = rows.states[row];
-    float* output = rows.outputs[row];
-    if constexpr (!kStandard) {
-      ActivateSums(*rows.cell, rows.cell->candidate_activation, candidate, more, width);
+  constexpr int64_t kProducts = kAfter ? kGateCount : kCandidateGate;
+  const float* x = wave.from_input + row * kGateCount * wave.width;
+  const float* h = buffers.from_state + row * kProducts * wave.width;
+  const float* state = wave.states[row];
+  const int64_t end = wave.end;
+  if constexpr (!kStandard) {
+    for (int64_t i = wave.first; i < end; i += kLanes) {
+      const float* xs = x + kGateCount * i;
+      const float* hs = h + kProducts * i;
+      hn::Store(hn::Load(kFloats, xs) + hn::Load(kFloats, hs), kFloats, updates + i);
+      hn::Store(hn::Load(kFloats, xs + kLanes) + hn::Load(kFloats, hs + kLanes), kFloats,
+                resets + i);
     }
-    for (int64_t i = 0; i < width; i += kLanes) {
-      Vec n = hn::Load(kFloats, candidate + i);
-      if constexpr (kStandard) n = Tanh(kAfter ? n : n + hn::Load(kFloats, more + i));
-      // In this form a gate of exactly 1 keeps the state exactly.
-      const Vec keep = hn::Load(kFloats, z + i);
-      const Vec next = hn::MulAdd(keep, hn::Load(kFloats, state + i), hn::NegMulAdd(keep, n, n));
-      hn::Store(next, kFloats, state + i);
-      if (output == nullptr) continue;
-      if (i + kLanes <= units) {
-        hn::StoreU(next, kFloats, output + i);
-      } else {
-        StoreFirst(kFloats, next, units - i, output + i);
-      }
+    ActivateUnits(wave, wave.cell->gate_activation, updates);
+    ActivateUnits(wave, wave.cell->gate_activation, resets);
+  }
+  for (int64_t i = wave.first; i < end; i += kLanes) {
+    const float* xs = x + kGateCount * i;
+    const float* hs = h + kProducts * i;
+    Vec reset = hn::LoadU(kFloats, kAfter ? hs + 2 * kLanes : state + i);
+    if constexpr (kStandard) {
+      hn::Store(Sigmoid(hn::Load(kFloats, xs) + hn::Load(kFloats, hs)), kFloats, updates + i);
+      reset /= SigmoidDivisor(hn::Load(kFloats, xs + kLanes) + hn::Load(kFloats, hs + kLanes));
+    } else {
+      reset *= hn::Load(kFloats, resets + i);
     }
+    if constexpr (kAfter) reset += hn::Load(kFloats, xs + 2 * kLanes);
+    hn::Store(reset, kFloats, resets + i);
+  }
+}
+
+// `candidates` holds the arguments of g.
+template <bool kStandard>
+HWY_INLINE void BlendStates(const Wave& wave, int64_t row, const float* updates,
+                            float* candidates) {
+  const int64_t units = wave.cell->hidden_size;
+  const int64_t end = wave.end;
+  const float* state = wave.states[row];
+  float* next = wave.next_states[row];
+  float* output = wave.outputs[row];
+  if constexpr (!kStandard) ActivateUnits(wave, wave.cell->candidate_activation, candidates);
+  for (int64_t i = wave.first; i < end; i += kLanes) {
+    Vec candidate = hn::Load(kFloats, candidates + i);
+    if constexpr (kStandard) candidate = Tanh(candidate);
+    StoreUnits(kFloats,
+               Blend(hn::Load(kFloats, updates + i), hn::LoadU(kFloats, state + i), candidate), i,
+               units, next, output);
   }
 }
 
 template <bool kStandard>
-void ResetBefore(const GateRows& rows) {
-  OpenGates<kStandard, ResetForm::kBefore>(rows, 0, rows.count);
+void ResetBefore(const Wave& wave, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < wave.count; ++row) {
+    const int64_t offset = row * wave.width;
+    OpenGates<kStandard, ResetForm::kBefore>(wave, buffers, row, buffers.updates + offset,
+                                             buffers.resets + offset);
+  }
 }
 
 template <bool kStandard>
-void AdvanceBefore(const GateRows& rows) {
-  BlendStates<kStandard, ResetForm::kBefore>(rows, 0, rows.count);
+void AdvanceBefore(const Wave& wave, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < wave.count; ++row) {
+    const float* x = wave.from_input + row * kGateCount * wave.width + 2 * kLanes;
+    float* candidates = buffers.from_reset + row * wave.width;
+    for (int64_t i = wave.first; i < wave.end; i += kLanes) {
+      hn::Store(hn::Load(kFloats, candidates + i) + hn::Load(kFloats, x + kGateCount * i), kFloats,
+                candidates + i);
+    }
+    BlendStates<kStandard>(wave, row, buffers.updates + row * wave.width, candidates);
+  }
 }
 
-// Two short loops overlap their iterations better than one long one. They take turns over a few
-// rows, which stay in the first cache.
+// Every sequence goes through the buffers' first row, which stays in the first cache.
 template <bool kStandard>
-void AdvanceAfter(const GateRows& rows) {
-  const int64_t group = rows.width <= 32 ? 16 : 2;
-  for (int64_t first = 0; first < rows.count; first += group) {
-    const int64_t end = std::min(first + group, rows.count);
-    OpenGates<kStandard, ResetForm::kAfter>(rows, first, end);
-    BlendStates<kStandard, ResetForm::kAfter>(rows, first, end);
+void AdvanceAfter(const Wave& wave, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < wave.count; ++row) {
+    OpenGates<kStandard, ResetForm::kAfter>(wave, buffers, row, buffers.updates, buffers.resets);
+    BlendStates<kStandard>(wave, row, buffers.updates, buffers.resets);
   }
 }
 

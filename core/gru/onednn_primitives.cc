@@ -1,11 +1,10 @@
 #include "gruve/gru/onednn_primitives.h"
 
-#include <omp.h>
-
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include "gruve/gru/onednn_call.h"
 #include "gruve/gru/onednn_descriptor.h"
 #include "gruve/gru/onednn_weights.h"
 #include "gruve/tensor/status.h"
@@ -16,23 +15,6 @@ namespace {
 // oneDNN asks for a layout that depends on the shape. Past this many copies of a matrix, a new
 // shape makes do with the plain one.
 constexpr size_t kMaxWeightLayouts = 4;
-
-// Runs `body` with one OpenMP thread, since the caller is already one worker of many.
-template <typename Body>
-absl::Status CallOneDnn(const Body& body) {
-  const int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  absl::Status status;
-  try {
-    body();
-  } catch (const dnnl::error& error) {
-    status = error.status == dnnl_out_of_memory
-                 ? TooLarge("oneDNN is out of memory: ", error.what())
-                 : absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
-  }
-  omp_set_num_threads(threads);
-  return status;
-}
 
 class PrimitiveCache final : public OneDnnPrimitives {
  public:

@@ -25,13 +25,18 @@ struct Sequence {
 // Reads a checked pass, which must outlive it, as R × B sequences.
 class Sequences {
  public:
-  Sequences(const GruCell& cell, const GruPass& pass)
+  // Next() starts at sequence `first`.
+  Sequences(const GruCell& cell, const GruPass& pass, int64_t first = 0)
       : pass_(pass),
         units_(cell.hidden_size),
         frames_(pass.input.size(1)),
         input_stride_(pass.input.dims().stride(1)),
         mask_stride_(pass.mask.dims().stride(1)),
-        output_stride_(pass.output.dims().stride(1)) {}
+        output_stride_(pass.output.dims().stride(1)) {
+    if (first == 0) return;
+    row_ = first / pass.input.size(2);
+    member_ = first % pass.input.size(2);
+  }
 
   int64_t count() const { return pass_.input.size(0) * pass_.input.size(2); }
   int64_t frames() const { return frames_; }

@@ -5,6 +5,7 @@
 
 #include "gruve/gru/engines.h"
 #include "gruve/gru/pass.h"
+#include "gruve/gru/rounded_weights.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -98,13 +99,10 @@ class ReferenceLayer final : public GruLayer {
 
 }  // namespace
 
-PackedLayer PackReferenceLayer(const GruCell& cell, const GruWeights& weights, DataType type) {
-  GruWeights copy = weights;
+PackedLayer PackReferenceLayer(const GruCell& cell, const GruWeights& weights,
+                               Precision precision) {
+  GRUVE_ASSIGN_OR_RETURN(GruWeights copy, RoundedTo(precision, weights));
   for (int gate = 0; gate < kGateCount; ++gate) {
-    for (Tensor* matrix : {&copy.input[gate], &copy.hidden[gate]}) {
-      GRUVE_ASSIGN_OR_RETURN(const Tensor rounded, CopyOf(*matrix, type));
-      GRUVE_ASSIGN_OR_RETURN(*matrix, Packed(rounded, DataType::kFloat32));
-    }
     for (Tensor* bias : {&copy.input_bias[gate], &copy.hidden_bias[gate]}) {
       GRUVE_ASSIGN_OR_RETURN(*bias, bias->IsDefined() ? CopyOf(*bias) : Zeros({cell.hidden_size}));
     }

@@ -15,6 +15,9 @@
 
 #include "hwy/highway.h"
 
+// Only a fully unrolled loop keeps an array in registers.
+#define GRUVE_UNROLLED _Pragma("GCC unroll 16")
+
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 

@@ -211,10 +211,7 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& matrix, const Tens
     return Invalid("the bias is ", bias.Describe(), ", expected float32 [", matrix.size(1), "]");
   }
   PackedMatrix packed;
-  GRUVE_ASSIGN_OR_RETURN(
-      packed.panels_,
-      Panels::Pack({&matrix, 1}, {&bias, 1},
-                   precision == Precision::kBFloat16 ? DataType::kBFloat16 : DataType::kFloat32));
+  GRUVE_ASSIGN_OR_RETURN(packed.panels_, Panels::Pack({&matrix, 1}, {&bias, 1}, precision));
   packed.output_size_ = matrix.size(1);
   return packed;
 }

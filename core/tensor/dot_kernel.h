@@ -2,7 +2,8 @@
 //
 // It reads a matrix as panels: three vectors of columns side by side, then the same of the next
 // matrix row, and so on. The last panel may be one or two vectors wide. In bfloat16, a lane holds
-// two matrix rows, the even one in its lower half.
+// two matrix rows, the even one in its lower half. In int8, its bytes are rows 0, 2, 1 and 3 of
+// four.
 //
 // Every sum starts from the bias and adds its terms in order, so the way that rows and columns are
 // grouped never changes a result.
@@ -31,6 +32,7 @@ struct PanelView {
   int64_t depth;         // The matrix's rows.
   int64_t vectors;       // Its columns, in vectors.
   const float* bias;     // Or null, to add to what the result holds.
+  const float* scales;   // For int8: what 1 stands for in each column.
 };
 
 // Up to one vector of a matrix's columns.
@@ -61,6 +63,8 @@ struct DotKernel {
 };
 
 const DotKernel& BestDotKernel();
+// For the same instruction set.
+DotKernel::Multiply* BestInt8Multiply();
 
 }  // namespace gruve
 

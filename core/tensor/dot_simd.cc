@@ -12,9 +12,6 @@
 #include "gruve/tensor/activation_inl.h"
 #include "hwy/highway.h"
 
-// Only a fully unrolled loop keeps an array in registers.
-#define GRUVE_UNROLLED _Pragma("GCC unroll 16")
-
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 namespace {
@@ -33,6 +30,7 @@ constexpr int GroupPanels(bool half, int64_t rows) {
 }
 // Many rows take this much of each panel at a time, which then stays in cache for all of them.
 constexpr int64_t kDepthBlock = 256;
+constexpr int64_t kPrefetchFloats = 192;
 
 HWY_INLINE Vec EvenHalf(Vec pairs) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pairs)));
@@ -84,7 +82,10 @@ struct Tile {
     GRUVE_UNROLLED for (int i = 0; i < kRows * kTerms; ++i) x[i] =
         Splat(in[i % kRows][index + i / kRows * step]);
     GRUVE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Vec raw = hn::Load(kFloats, weights + v / kWidth * panel_stride + v % kWidth * kLanes);
+      const float* from = weights + v / kWidth * panel_stride + v % kWidth * kLanes;
+      // Widening fills the CPU's window, so that it would ask for the next weights too late.
+      if (kHalf && v % kWidth * kLanes % 16 == 0) __builtin_prefetch(from + kPrefetchFloats);
+      const Vec raw = hn::Load(kFloats, from);
       GRUVE_UNROLLED for (int i = 0; i < kRows * kTerms; ++i) {
         const Vec w = !kHalf ? raw : i < kRows ? EvenHalf(raw) : OddHalf(raw);
         sums[i % kRows][v] = hn::MulAdd(x[i], w, sums[i % kRows][v]);

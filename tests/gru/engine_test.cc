@@ -5,6 +5,8 @@
 #include <thread>
 #include <vector>
 
+#include "gruve/gru/onednn_matmul.h"
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -59,6 +61,44 @@ TEST(FusedEngineTest, MatchesTheReferenceOnWeightsRoundedToBFloat16) {
   OnEachInstructionSet([] { ExpectMatchesReference({Engine::kFused, Precision::kBFloat16}, 80); });
 }
 
+TEST(FusedEngineTest, TinyCellsMatchTheReferenceAndTheirOwnLoneRows) {
+  OnEachInstructionSet([] {
+    for (int seed = 0; seed < 60; ++seed) {
+      RandomViews random(seed);
+      const RandomGru gru(random, {random.Int(1, 13), 1 + seed % 8});
+      const auto layer = gru.Pack({Engine::kFused});
+      const GruPass pass = gru.AnyPass(random.Int(2, 40), random.Int(1, 7), random.Int(1, 3));
+      ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), gru.Run({Engine::kReference}, pass)))
+          << "seed " << seed;
+      const GruPass all = gru.Run(*layer, gru.DensePass(19, 3, 1));
+      const auto one = [&](const Tensor& tensor) { return tensor.Slice(0, seed % 19, 1); };
+      const GruPass alone = {.input = one(all.input),
+                             .initial_state = one(all.initial_state),
+                             .output = one(all.output),
+                             .final_state = one(all.final_state)};
+      ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, alone), alone, 0)) << "seed " << seed;
+      ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
+    }
+  });
+}
+
+// With whole vectors of units, the engine works in the caller's states.
+TEST(FusedEngineTest, NeedsNoPaddingAndMayUpdateAStateInPlace) {
+  for (int seed = 0; seed < 40; ++seed) {
+    RandomViews random(seed);
+    const RandomGru gru(random, {5, 16 * random.Int(1, 4), kResetForms[seed % 2]});
+    GruPass pass = gru.AnyPass(random.Int(1, 6), random.Int(1, 5), 2);
+    const GruPass expected = gru.Run({Engine::kReference}, pass);
+    const auto layer = gru.Pack({Engine::kFused});
+    ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), expected)) << "seed " << seed;
+    if (!pass.initial_state.IsDefined()) continue;
+    pass.initial_state = pass.final_state = Must(CopyOf(pass.initial_state));
+    Scratch scratch;
+    ASSERT_OK(layer->Run(pass, scratch));
+    ASSERT_TRUE(HaveCloseResults(pass, expected)) << "seed " << seed;
+  }
+}
+
 TEST(FusedEngineTest, MatchesTheReferenceOnAWideLayer) {
   RandomViews random(2);
   const RandomGru gru(random, {263, 270});
@@ -102,13 +142,12 @@ TEST(FusedEngineTest, RunsEveryActivationAndClip) {
 
 TEST(FusedEngineTest, GivesTheSameBitsInAnyBatchAndAnyChunks) {
   OnEachInstructionSet([] {
-    for (int seed = 0; seed < 16; ++seed) {
+    for (int seed = 0; seed < 24; ++seed) {
       RandomViews random(seed);
       GruCell cell = {random.Int(1, 300), random.Int(1, 90), kResetForms[seed % 2]};
       if (seed & 2) cell.gate_activation = {Kind::kHardSigmoid, 0.2F, 0.5F};
       const RandomGru gru(random, cell);
-      const auto layer =
-          gru.Pack({Engine::kFused, seed & 4 ? Precision::kBFloat16 : Precision::kFloat32});
+      const auto layer = gru.Pack({Engine::kFused, static_cast<Precision>(seed / 4 % 3)});
       constexpr int64_t kFrames = 6;
       const GruPass whole = gru.Run(*layer, gru.DensePass(random.Int(20, 80), kFrames, 1));
       for (int64_t row = 0, rows = 1; row + rows <= whole.input.size(0); row += rows++) {
@@ -157,7 +196,9 @@ TEST(OneDnnEngineTest, LeavesWhatItLacksToTheFusedEngine) {
   };
   EXPECT_EQ(engine({.input_size = 2, .hidden_size = 3, .clip = 1}), Engine::kFused);
   EXPECT_EQ(engine({2, 3, ResetForm::kAfter, {Kind::kRelu}}), Engine::kFused);
-  EXPECT_EQ(engine({2, 3}, Precision::kBFloat16), Engine::kFused);
+  EXPECT_EQ(engine({2, 3}, Precision::kBFloat16),
+            HasNativeBFloat16() ? Engine::kOneDnn : Engine::kFused);
+  EXPECT_EQ(engine({2, 3}, Precision::kInt8), Engine::kFused);
 }
 
 TEST(EngineTest, AutoMatchesTheReferenceAndNamesItsChoice) {

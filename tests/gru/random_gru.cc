@@ -45,11 +45,12 @@ GruPass RandomGru::AnyPass(int64_t rows, int64_t frames, int64_t batch) const {
   return pass;
 }
 
-GruPass RandomGru::Run(const GruLayer& layer, GruPass pass) const {
+GruPass RandomGru::Run(const GruLayer& layer, GruPass pass, ThreadTeam* team) const {
   if (pass.output.IsDefined()) pass.output = random_.Rows(pass.output.shape());
   pass.final_state = random_.Rows(pass.final_state.shape());
   // Nothing may depend on what scratch held, so it starts as NaN.
   Scratch scratch;
+  scratch.set_team(team);
   std::ranges::fill(Must(scratch.Reserve(1 << 18)), std::byte{0xff});
   EXPECT_OK(layer.Run(pass, scratch));
   return pass;

@@ -15,6 +15,8 @@ class RandomGru {
   // Weights at the scale that PyTorch starts from, and now and then a bias left out.
   RandomGru(RandomViews& random, const GruCell& cell);
 
+  const GruWeights& weights() const { return weights_; }
+
   // Every frame present, forward, from a random state.
   GruPass DensePass(int64_t rows, int64_t frames, int64_t batch) const;
   // With each of the pass's options chosen at random.
@@ -24,7 +26,7 @@ class RandomGru {
     return Must(PackGruLayer(cell_, weights_, options));
   }
   // `pass`, after a run into results of its own.
-  GruPass Run(const GruLayer& layer, GruPass pass) const;
+  GruPass Run(const GruLayer& layer, GruPass pass, ThreadTeam* team = nullptr) const;
   GruPass Run(const EngineOptions& options, const GruPass& pass) const {
     return Run(*Pack(options), pass);
   }

@@ -1,7 +1,10 @@
 #include "gruve/tensor/dot.h"
 
+#include <cmath>
+
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
+#include "gruve/tensor/quantize.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/instruction_sets.h"
 #include "gruve/testing/random_views.h"
@@ -99,6 +102,37 @@ TEST(DotBufferedTest, GivesARowTheSameBitsInEveryTile) {
         ASSERT_TRUE(IsClose(some, all.Slice(0, 53, count), 0)) << count << " by " << columns;
       }
     }
+  });
+}
+
+TEST(DotBufferedTest, NarrowWeightsMatchFloat64OnTheRoundedMatrix) {
+  for (int seed = 0; seed < 120; ++seed) {
+    RandomViews random(seed);
+    const bool int8 = seed % 3 != 0;
+    const Precision precision = int8 ? Precision::kInt8 : Precision::kBFloat16;
+    const Tensor a = random.Any({ProductSize(random, 80), ProductSize(random, 1100)});
+    const Tensor b = random.Any({a.size(1), ProductSize(random, 130)}, 0.1F);
+    const Tensor bias = random.Any({b.size(1)});
+    const Tensor expected = ExactProduct(a, Must(RoundedTo(precision, b)), bias);
+    OnEachInstructionSet([&] {
+      const Tensor out = random.Any(expected.shape());
+      ASSERT_OK(DotBuffered(a, Must(PackedMatrix::Pack(b, bias, precision)), out));
+      EXPECT_TRUE(IsClose(out, expected, int8 ? 1e-4 : 1e-5)) << "seed " << seed;
+    });
+    ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
+  }
+}
+
+TEST(DotBufferedTest, Int8ScalesEachRowAloneAndCannotOverflow) {
+  constexpr int64_t kDepth = 1500;
+  const Tensor column = Must(Create({7, 1}, {1, -3e30F, 1e-20F, 0, NAN, INFINITY, -2}));
+  const Tensor a = Must(CopyOf(column.View(*column.dims().BroadcastTo({7, kDepth}))));
+  const Tensor b = Must(Ones({kDepth, 1}));
+  const Tensor expected = Must(Create({7, 1}, {1500, -4.5e33F, 1.5e-17F, 0, NAN, NAN, -3000}));
+  OnEachInstructionSet([&] {
+    const Tensor out = Must(Zeros({7, 1}));
+    ASSERT_OK(DotBuffered(a, Must(PackedMatrix::Pack(b, {}, Precision::kInt8)), out));
+    EXPECT_TRUE(IsClose(out, expected, 0, 1e-6));
   });
 }
 

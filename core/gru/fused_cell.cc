@@ -1,0 +1,72 @@
+#include "gruve/gru/fused_cell.h"
+
+#include <algorithm>
+#include <span>
+
+#include "gruve/gru/rounded_weights.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+// A whole step reads one panel again for every few rows, so it must stay in the second cache.
+constexpr int64_t kMostStepPanelFloats = int64_t{64} << 10;
+
+// Calls visit(matrix, its gates' weights, their biases) for each matrix that the cell has.
+template <typename Visit>
+absl::Status ForEachMatrix(FusedCell& fused, const GruWeights& weights, const Visit& visit) {
+  const std::span<const Tensor> hidden(weights.hidden);
+  const std::span<const Tensor> biases(weights.hidden_bias);
+  GRUVE_RETURN_IF_ERROR(visit(fused.input, weights.input, weights.input_bias));
+  if (fused.cell.reset == ResetForm::kAfter) return visit(fused.hidden, hidden, biases);
+  GRUVE_RETURN_IF_ERROR(visit(fused.hidden, hidden.first(2), biases.first(2)));
+  return visit(fused.candidate, hidden.last(1), biases.last(1));
+}
+
+}  // namespace
+
+absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights& weights,
+                                          Precision precision) {
+  if (precision != Precision::kFloat32 && IsSmall(cell)) {
+    // Narrow weights would save no waiting here, and take time to widen.
+    GRUVE_ASSIGN_OR_RETURN(const GruWeights rounded, RoundedTo(precision, weights));
+    return Pack(cell, rounded, Precision::kFloat32);
+  }
+  FusedCell fused = {.cell = cell, .gates = BestGateKernel(cell)};
+  GRUVE_RETURN_IF_ERROR(ForEachMatrix(fused, weights,
+                                      [&](FusedMatrix& matrix, std::span<const Tensor> gates,
+                                          std::span<const Tensor> biases) -> absl::Status {
+                                        matrix.gates = std::ssize(gates);
+                                        GRUVE_ASSIGN_OR_RETURN(
+                                            matrix.panels, Panels::Pack(gates, biases, precision));
+                                        return absl::OkStatus();
+                                      }));
+  fused.width = fused.input.panels.width() / kGateCount;
+  const int64_t panel_floats =
+      (cell.input_size + cell.hidden_size) * kPanelVectors * fused.input.panels.lanes();
+  if (precision == Precision::kFloat32 && cell.reset == ResetForm::kAfter &&
+      HasStandardGates(cell) && panel_floats <= kMostStepPanelFloats) {
+    fused.step = BestStepKernel();
+    fused.tiny_step = BestTinyStepKernel(cell);
+    fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view()};
+  }
+  return fused;
+}
+
+bool FusedCell::AddMatmuls(const GruWeights& weights, OneDnnMatmul::Operands operands) {
+  const absl::Status status = ForEachMatrix(
+      *this, weights,
+      [&](FusedMatrix& matrix, std::span<const Tensor> gates,
+          std::span<const Tensor> biases) -> absl::Status {
+        GRUVE_ASSIGN_OR_RETURN(
+            matrix.matmul, OneDnnMatmul::Create(gates, biases, matrix.panels.lanes(), operands));
+        matmul_bytes = std::max(matmul_bytes, matrix.matmul->scratch_bytes());
+        return CheckAgreement(*matrix.matmul, matrix.panels);
+      });
+  if (status.ok()) return true;
+  for (FusedMatrix* matrix : {&input, &hidden, &candidate}) matrix->matmul.reset();
+  matmul_bytes = 0;
+  return false;
+}
+
+}  // namespace gruve

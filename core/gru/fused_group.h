@@ -1,0 +1,33 @@
+#ifndef GRUVE_GRU_FUSED_GROUP_H_
+#define GRUVE_GRU_FUSED_GROUP_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "gruve/gru/fused_cell.h"
+#include "gruve/gru/pass.h"
+#include "gruve/tensor/scratch.h"
+#include "gruve/tensor/thread_team.h"
+
+namespace gruve {
+
+// The most sequences in a group, and the most frames whose inputs are projected at once.
+inline constexpr int64_t kGroupRows = 64;
+static_assert(kGroupRows == OneDnnMatmul::kMostRows);
+
+// Some adjacent sequences of a pass, which go from their first frame to their last together.
+struct FusedGroup {
+  int64_t first;
+  int64_t count;  // From 1 to kGroupRows.
+  bool use_matmuls = false;
+  // If not null, each member computes a fixed slice of the units. Not for matmuls.
+  Crew* crew = nullptr;
+};
+
+// `pass` has been checked, and denormals are flushed.
+absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass, const FusedGroup& group,
+                           Scratch& scratch);
+
+}  // namespace gruve
+
+#endif  // GRUVE_GRU_FUSED_GROUP_H_

@@ -1,0 +1,150 @@
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "gruve/gru/engines.h"
+#include "gruve/tensor/make.h"
+#include "gruve/testing/instruction_sets.h"
+#include "random_gru.h"
+
+namespace gruve {
+namespace {
+
+using Operands = OneDnnMatmul::Operands;
+
+// Past the size below which rounded weights are held as float32.
+GruCell NarrowedCell(RandomViews& random) {
+  return {.input_size = random.Int(30, random.OneIn(4) ? 600 : 60),
+          .hidden_size = random.Int(42, 70),
+          .reset = random.OneIn(2) ? ResetForm::kAfter : ResetForm::kBefore};
+}
+
+GruPass SmallPass(RandomViews& random, const RandomGru& gru) {
+  const int64_t large = random.Int(0, 2);
+  return gru.AnyPass(random.Int(1, large == 0 ? 80 : 3), random.Int(1, large == 1 ? 40 : 2), 1);
+}
+
+// bfloat16 itself where the CPU has it, and on any CPU the same values as float32.
+std::vector<Operands> OperandsToTest() {
+  if (!HasNativeBFloat16()) return {Operands::kFloat32};
+  return {Operands::kFloat32, Operands::kBFloat16};
+}
+
+TEST(NarrowWeightsTest, MatchTheReferenceOnTheSameRoundedWeights) {
+  for (int seed = 0; seed < 40; ++seed) {
+    RandomViews random(seed);
+    const RandomGru gru(random, NarrowedCell(random));
+    const GruPass pass = SmallPass(random, gru);
+    const bool int8 = seed % 2 == 0;
+    const Precision precision = int8 ? Precision::kInt8 : Precision::kBFloat16;
+    const GruPass expected = gru.Run({Engine::kReference, precision}, pass);
+    OnEachInstructionSet([&] {
+      EXPECT_TRUE(HaveCloseResults(gru.Run({Engine::kFused, precision}, pass), expected,
+                                   int8 ? 1e-4 : 1e-5))
+          << "seed " << seed;
+    });
+    ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
+  }
+}
+
+TEST(NarrowWeightsTest, TheErrorDoesNotGrowOver100000StreamedFrames) {
+  constexpr int64_t kChunks = 100;
+  RandomViews random(1);
+  const RandomGru gru(random, {32, 48});
+  const GruPass chunk = gru.DensePass(1, 1000, 1);
+  for (const auto& [precision, bound] :
+       {std::pair(Precision::kBFloat16, 1e-2), std::pair(Precision::kInt8, 2e-2)}) {
+    const auto exact_layer = gru.Pack({Engine::kFused});
+    const auto layer = gru.Pack({Engine::kFused, precision});
+    GruPass exact = gru.Run(*exact_layer, chunk);
+    GruPass narrow = gru.Run(*layer, chunk);
+    EXPECT_TRUE(HaveCloseResults(narrow, exact, bound));
+    Scratch scratch;
+    for (int64_t i = 1; i < kChunks; ++i) {
+      exact.input = narrow.input = Must(Random(chunk.input.shape(), i, -2, 2));
+      exact.initial_state = exact.final_state;
+      narrow.initial_state = narrow.final_state;
+      ASSERT_OK(exact_layer->Run(exact, scratch));
+      ASSERT_OK(layer->Run(narrow, scratch));
+    }
+    EXPECT_TRUE(HaveCloseResults(narrow, exact, bound));
+    EXPECT_FALSE(HaveCloseResults(narrow, exact, bound / 100));
+  }
+}
+
+TEST(OneDnnMatmulTest, StaysNearTheReference) {
+  for (int seed = 0; seed < 16; ++seed) {
+    RandomViews random(seed);
+    GruCell cell = NarrowedCell(random);
+    if (seed % 4 == 0) cell = {random.Int(1, 9), random.Int(1, 9), cell.reset};
+    if (seed % 3 == 0) cell.clip = 0.7F;
+    const RandomGru gru(random, cell);
+    const GruPass pass = SmallPass(random, gru);
+    const GruPass expected = gru.Run({Engine::kReference, Precision::kBFloat16}, pass);
+    for (const Operands operands : OperandsToTest()) {
+      const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, operands));
+      ASSERT_EQ(layer->EngineFor(1, 1), Engine::kOneDnn) << "seed " << seed;
+      ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), expected, 1e-2)) << "seed " << seed;
+    }
+    ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
+  }
+}
+
+TEST(OneDnnMatmulTest, TakesOnlyPassesOfEnoughRows) {
+  RandomViews random(2);
+  const GruCell cell = {41, 50};
+  const RandomGru gru(random, cell);
+  const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 16, OperandsToTest().back()));
+  for (const int64_t rows : {15, 16, 130}) {
+    const GruPass pass = gru.DensePass(rows, 2, 1);
+    const GruPass fused = gru.Run({Engine::kFused, Precision::kBFloat16}, pass);
+    const GruPass got = gru.Run(*layer, pass);
+    EXPECT_EQ(layer->EngineFor(2, rows), rows < 16 ? Engine::kFused : Engine::kOneDnn);
+    EXPECT_EQ(static_cast<bool>(HaveCloseResults(got, fused, 0)), rows < 16);
+    EXPECT_TRUE(HaveCloseResults(got, fused, 1e-2));
+  }
+}
+
+TEST(OneDnnMatmulTest, LeavesTheLayerToTheFusedKernelWhereItCannotRun) {
+  RandomViews random(3);
+  const GruCell cell = {41, 50};
+  const RandomGru gru(random, cell);
+  // An infinite sum never agrees, on any CPU.
+  *gru.weights().hidden[kResetGate].data<float>() = INFINITY;
+  const GruPass pass = gru.DensePass(20, 1, 1);
+  for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
+    const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, operands));
+    EXPECT_EQ(layer->EngineFor(1, 20), Engine::kFused);
+    EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, pass),
+                                 gru.Run({Engine::kFused, Precision::kBFloat16}, pass), 0));
+  }
+}
+
+TEST(OneDnnMatmulTest, TheCheckAtPackingFindsOneWrongWeight) {
+  const std::array matrix = {Must(Random({70, 33}, 1, -1, 1))};
+  const std::array bias = {Must(Random({33}, 2, -1, 1))};
+  const auto pack = [&] { return Must(Panels::Pack(matrix, bias, Precision::kBFloat16)); };
+  const auto matmul =
+      Must(OneDnnMatmul::Create(matrix, bias, pack().lanes(), OperandsToTest().back()));
+  EXPECT_OK(CheckAgreement(*matmul, pack()));
+  matrix[0].values<float>().back() += 0.02F;
+  EXPECT_ERROR(CheckAgreement(*matmul, pack()), kInternal, "differs");
+}
+
+TEST(OneDnnMatmulTest, RoundsInputsToNearestEven) {
+  const std::vector<std::pair<uint32_t, uint16_t>> cases = {
+      {0x3f808000, 0x3f80}, {0x3f818000, 0x3f82}, {0xbf808001, 0xbf81}, {0x7f7fffff, 0x7f80},
+      {0xff800000, 0xff80}, {0x7f800001, 0x7fc0}, {0xffffffff, 0xffff}};
+  std::vector<float> values(5 * cases.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = std::bit_cast<float>(cases[i % cases.size()].first);
+  }
+  OnEachInstructionSet([&] {
+    std::vector<BFloat16> got(values.size());
+    RoundToBFloat16(values.data(), std::ssize(values), got.data());
+    for (size_t i = 0; i < got.size(); ++i) EXPECT_EQ(got[i].bits, cases[i % cases.size()].second);
+  });
+}
+
+}  // namespace
+}  // namespace gruve

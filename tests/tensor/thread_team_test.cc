@@ -1,0 +1,114 @@
+#include "gruve/tensor/thread_team.h"
+
+#include <latch>
+#include <limits>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "gruve/testing/checks.h"
+
+namespace gruve {
+namespace {
+
+Scratch ScratchWith(ThreadTeam& team) {
+  Scratch scratch;
+  scratch.set_team(&team);
+  return scratch;
+}
+
+TEST(CrewTest, WithoutATeamTheCallerDoesEveryPart) {
+  Scratch scratch;
+  Crew crew(scratch, 8);
+  EXPECT_EQ(crew.size(), 1);
+  std::vector<int64_t> parts;
+  const auto note = [&](int64_t part, int member, Scratch& own) {
+    EXPECT_EQ(member, 0);
+    EXPECT_EQ(&own, &scratch);
+    parts.push_back(part);
+    return absl::OkStatus();
+  };
+  EXPECT_OK(crew.ForEach(0, note));
+  EXPECT_OK(crew.ForEach(3, note));
+  EXPECT_EQ(parts, (std::vector<int64_t>{0, 1, 2}));
+}
+
+TEST(CrewTest, TakesOnlyIdleHelpersAndGivesThemBack) {
+  ThreadTeam team(3);
+  Scratch scratch = ScratchWith(team);
+  {
+    const Crew first(scratch, 3);
+    const Crew second(scratch, 3);
+    EXPECT_EQ(first.size(), 3);
+    EXPECT_EQ(second.size(), 2);
+    EXPECT_EQ(Crew(scratch, 3).size(), 1);
+  }
+  EXPECT_EQ(Crew(scratch, 100).size(), 4);
+  EXPECT_EQ(Crew(scratch, 0).size(), 1);
+}
+
+TEST(CrewTest, MembersWorkAtOnceWithTheirOwnScratchAndNoDenormals) {
+  ThreadTeam team(2);
+  Scratch scratch = ScratchWith(team);
+  std::latch all_inside(3);
+  std::vector<Scratch*> scratches(3);
+  EXPECT_OK(Crew(scratch, 3).ForEach(3, [&](int64_t part, int member, Scratch& own) {
+    all_inside.arrive_and_wait();
+    EXPECT_EQ(part, member);
+    EXPECT_EQ(own.team(), &team);
+    volatile float least = std::numeric_limits<float>::min();
+    EXPECT_EQ(least / 2, 0);
+    scratches[member] = &own;
+    return absl::OkStatus();
+  }));
+  EXPECT_EQ(std::set(scratches.begin(), scratches.end()).size(), 3);
+}
+
+TEST(CrewTest, DoesThePartOfAHelperThatGetsNoCore) {
+  std::latch stalled(1);
+  ThreadTeam team(1, [&] { stalled.wait(); });
+  Scratch scratch = ScratchWith(team);
+  Crew crew(scratch, 2);
+  EXPECT_EQ(crew.size(), 2);
+  int by_caller = 0;
+  EXPECT_OK(crew.ForEach(5, [&](int64_t /*part*/, int member, Scratch& /*own*/) {
+    by_caller += member == 0;
+    return absl::OkStatus();
+  }));
+  EXPECT_EQ(by_caller, 5);
+  stalled.count_down();
+}
+
+TEST(CrewTest, ReturnsTheErrorOfTheLowestPart) {
+  ThreadTeam team(2);
+  Scratch scratch = ScratchWith(team);
+  const auto fail_late = [](int64_t part, int /*member*/, Scratch& /*own*/) {
+    return part < 2 ? absl::OkStatus() : Invalid("part ", part, ".");
+  };
+  EXPECT_ERROR(Crew(scratch, 3).ForEach(20, fail_late), kInvalidArgument, "part 2.");
+}
+
+TEST(CrewTest, ThreadsShareATeamAndCrewsNest) {
+  constexpr int kRounds = 300;
+  ThreadTeam team(3);
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      Scratch scratch = ScratchWith(team);
+      std::vector<int> visits(5 * 3);
+      for (int round = 0; round < kRounds; ++round) {
+        EXPECT_OK(Crew(scratch, 3).ForEach(5, [&](int64_t outer, int /*member*/, Scratch& own) {
+          return Crew(own, 2).ForEach(3, [&](int64_t inner, int /*member*/, Scratch& /*own*/) {
+            ++visits[outer * 3 + inner];
+            if (round % 50 == 0) std::this_thread::yield();
+            return absl::OkStatus();
+          });
+        }));
+      }
+      EXPECT_EQ(visits, std::vector(visits.size(), kRounds));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace gruve
