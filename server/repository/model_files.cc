@@ -1,6 +1,9 @@
 #include "gruve/repository/model_files.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -11,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> VisibleEntries(const fs::path& folder, std::error_code& error) {
-  std::vector<fs::path> entries;
+Paths VisibleEntries(const fs::path& folder, std::error_code& error) {
+  Paths entries;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     if (!entry->path().filename().string().starts_with('.')) entries.push_back(entry->path());
@@ -27,20 +30,15 @@ bool IsModelFile(const fs::path& path) {
   return !FormatOf(path).empty() && (fs::is_regular_file(path, error) || error);
 }
 
-void Offer(ModelFiles& model, int64_t version, const fs::path& file) {
-  if (model.files.empty() || version > model.version) model = {version};
-  if (version == model.version) model.files.push_back(file);
-}
-
 // Offers model.EXT in `folder`, which is NAME or NAME/VERSION.
-void OfferFolder(std::map<std::string, ModelFiles>& models, const std::string& name,
+void OfferFolder(std::map<std::string, VersionFiles>& models, const std::string& name,
                  const fs::path& folder, std::optional<int64_t> version) {
   std::error_code ignored;
   for (const fs::path& entry : VisibleEntries(folder, ignored)) {
     const std::string digits = entry.filename().string();
     int64_t number = 0;
     if (entry.stem() == "model" && IsModelFile(entry)) {
-      Offer(models[name], version.value_or(1), entry);
+      models[name][version.value_or(1)].push_back(entry);
     } else if (!version && std::ranges::all_of(digits, absl::ascii_isdigit) &&
                absl::SimpleAtoi(digits, &number)) {
       OfferFolder(models, name, entry, number);
@@ -50,14 +48,14 @@ void OfferFolder(std::map<std::string, ModelFiles>& models, const std::string& n
 
 }  // namespace
 
-absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path& path) {
-  std::map<std::string, ModelFiles> models;
+absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(const fs::path& path) {
+  std::map<std::string, VersionFiles> models;
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
-    Offer(models[path.stem().string()], 1, path);
+    models[path.stem().string()][1].push_back(path);
     return models;
   }
-  const std::vector<fs::path> entries = VisibleEntries(path, error);
+  const Paths entries = VisibleEntries(path, error);
   if (error) {
     return absl::NotFoundError(
         absl::StrCat("cannot read ", Quoted(path.string()), ": ", error.message()));
@@ -66,15 +64,43 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path&
     if (fs::is_directory(entry, error)) {
       OfferFolder(models, entry.filename().string(), entry, std::nullopt);
     } else if (IsModelFile(entry)) {
-      Offer(models[entry.stem().string()], 1, entry);
+      models[entry.stem().string()][1].push_back(entry);
     }
   }
   // Exporting a checkpoint leaves it beside the result, and it is never the one that is meant.
-  for (auto& [name, model] : models) {
-    const auto is_pickle = [](const fs::path& file) { return FormatOf(file) == "pickle"; };
-    if (!std::ranges::all_of(model.files, is_pickle)) std::erase_if(model.files, is_pickle);
+  const auto is_pickle = [](const fs::path& file) { return FormatOf(file) == "pickle"; };
+  for (auto& [name, versions] : models) {
+    for (auto& [version, files] : versions) {
+      if (!std::ranges::all_of(files, is_pickle)) std::erase_if(files, is_pickle);
+    }
   }
   return models;
+}
+
+std::string StampOf(const Paths& files) {
+  std::string stamp;
+  for (const fs::path& file : files) {
+    absl::StrAppend(&stamp, file.native(), "\n");
+    struct stat facts {};
+    if (stat(file.c_str(), &facts) != 0) continue;
+    // Unlike the time of modification, the time of change cannot be set, as `cp -p` does.
+    absl::StrAppend(&stamp, facts.st_dev, " ", facts.st_ino, " ", facts.st_size, " ",
+                    facts.st_ctim.tv_sec, " ", facts.st_ctim.tv_nsec, " ", facts.st_mtim.tv_sec,
+                    " ", facts.st_mtim.tv_nsec, "\n");
+  }
+  return stamp;
+}
+
+bool AnyChangedSince(const Paths& files, std::chrono::system_clock::time_point time) {
+  // The kernel stamps files with a clock that runs up to a tick behind.
+  constexpr std::chrono::milliseconds kTick{10};
+  return std::ranges::any_of(files, [&](const fs::path& file) {
+    struct stat facts {};
+    return stat(file.c_str(), &facts) == 0 &&
+           std::chrono::seconds(facts.st_ctim.tv_sec) +
+                   std::chrono::nanoseconds(facts.st_ctim.tv_nsec) + kTick >=
+               time.time_since_epoch();
+  });
 }
 
 }  // namespace gruve

@@ -1,7 +1,12 @@
+// What is on disk. Nothing here reads a model.
+
 #ifndef GRUVE_REPOSITORY_MODEL_FILES_H_
 #define GRUVE_REPOSITORY_MODEL_FILES_H_
 
+#include <chrono>
+#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -10,15 +15,20 @@
 
 namespace gruve {
 
-struct ModelFiles {
-  int64_t version = 1;
-  // More than one is a conflict.
-  std::vector<std::filesystem::path> files;
-};
+using Paths = std::vector<std::filesystem::path>;
+// The file of each version, highest first. More than one file is a conflict.
+using VersionFiles = std::map<int64_t, Paths, std::greater<>>;
 
-// By name, the highest version of each model at `path`: a file NAME.EXT, or a folder of NAME.EXT,
-// NAME/model.EXT and NAME/VERSION/model.EXT. Hidden entries and other files are ignored.
-absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::filesystem::path& path);
+// By name, the models at `path`: a file NAME.EXT, or a folder of NAME.EXT, NAME/model.EXT and
+// NAME/VERSION/model.EXT. Hidden entries and other files are ignored.
+absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(
+    const std::filesystem::path& path);
+
+// Text that changes whenever one of `files` is written, replaced or removed, or a link to it turns.
+std::string StampOf(const Paths& files);
+
+// By the file system's clock. A missing file has not changed.
+bool AnyChangedSince(const Paths& files, std::chrono::system_clock::time_point time);
 
 }  // namespace gruve
 

@@ -2,50 +2,51 @@
 #define GRUVE_REPOSITORY_REPOSITORY_H_
 
 #include <filesystem>
-#include <map>
 #include <memory>
-#include <shared_mutex>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "gruve/session/session.h"
-#include "gruve/v1/gruve.pb.h"
+#include "gruve/repository/model_table.h"
 
 namespace gruve {
 
-// The models that are served, and those that failed to load. Thread-safe. A model that leaves it
-// lives on for as long as a request or a session uses it.
-class Repository {
+class ModelFolder;
+
+// The table of models, and the ways in and out of it. Thread-safe. What is declared here can take
+// as long as a load, so it is not for workers; what the table declares is.
+class Repository : public ModelTable {
  public:
-  explicit Repository(const EngineOptions& options) : options_(options) {}
-
-  // Logs how each model fared. It is an error if `path` cannot be read, or is one file that fails.
-  absl::Status LoadFiles(const std::filesystem::path& path);
-  absl::StatusOr<v1::ModelInfo> LoadWeights(const std::string& name,
-                                            std::span<const NamedTensor> weights, ResetForm reset);
-  absl::Status Unload(const std::string& name);
-
-  absl::StatusOr<std::shared_ptr<const ServedModel>> Find(const std::string& name) const;
-  absl::StatusOr<v1::ModelInfo> Describe(const std::string& name) const;
-  std::vector<v1::ModelInfo> List() const;
-
- private:
-  struct Entry {
-    v1::ModelInfo info;
-    // Null if it failed to load.
-    std::shared_ptr<const ServedModel> served;
+  struct Counters {
+    int64_t loads = 0;
+    int64_t load_failures = 0;
   };
 
-  static absl::StatusOr<Entry> MakeEntry(const std::string& name, int64_t version,
-                                         std::string_view format,
-                                         absl::StatusOr<std::shared_ptr<const Model>> model);
-  // With the mutex held.
-  absl::Status UnknownModel(const std::string& name) const;
+  explicit Repository(const EngineOptions& options);
+  ~Repository();
 
+  // Call it at most once, before other threads use this. It logs how each model fared, and is an
+  // error if `path` cannot be read, or is one file that fails.
+  absl::Status LoadFiles(const std::filesystem::path& path);
+  // Acts on the changes to that path which were already there at the previous call.
+  void LookForChanges();
+  // From that path, now, even if it was unloaded. On an error, what was served still is.
+  absl::Status Load(const std::string& name);
+  absl::StatusOr<v1::ModelInfo> LoadWeights(const std::string& name,
+                                            std::span<const NamedTensor> weights, ResetForm reset);
+  // It stays unloaded, whatever is written to its files, until Load or until they are removed.
+  absl::Status Unload(const std::string& name);
+
+  // The model that a stored session ran on: any version in memory with that fingerprint, or else
+  // `version` from disk.
+  absl::StatusOr<std::shared_ptr<const ServedModel>> FindStored(
+      const std::string& name, int64_t version, const std::string& fingerprint) const;
+
+  // Of files. It never waits.
+  Counters counters() const;
+
+ private:
   const EngineOptions options_;
-  mutable std::shared_mutex mutex_;
-  std::map<std::string, Entry> entries_;
+  std::unique_ptr<ModelFolder> folder_;
 };
 
 }  // namespace gruve

@@ -1,0 +1,26 @@
+// Fingerprints: 16 hexadecimal digits that identify a model. Stored sessions hold them, so what is
+// hashed must never change. docs/operations.md has the definition.
+
+#ifndef GRUVE_REPOSITORY_FINGERPRINT_H_
+#define GRUVE_REPOSITORY_FINGERPRINT_H_
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "gruve/gru/cell.h"
+#include "gruve/repository/model_files.h"
+#include "gruve/tensor/tensor.h"
+
+namespace gruve {
+
+// Of the bytes of the files, and of what their model.json says.
+absl::StatusOr<std::string> FingerprintOfFiles(const std::filesystem::path& file, Paths data_files);
+
+// `weights` must be packed. Their order does not matter.
+std::string FingerprintOfWeights(std::span<const NamedTensor> weights, ResetForm reset);
+
+}  // namespace gruve
+
+#endif  // GRUVE_REPOSITORY_FINGERPRINT_H_

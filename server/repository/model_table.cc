@@ -1,0 +1,203 @@
+#include "gruve/repository/model_table.h"
+
+#include <mutex>
+#include <utility>
+
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+v1::ModelInfo WithProblem(v1::ModelInfo info, const std::string& problem) {
+  if (!problem.empty()) info.add_warnings(problem);
+  return info;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedModel> ModelTable::Lookup(const std::string& name, int64_t version) const {
+  const std::shared_lock lock(mutex_);
+  GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
+  return entry->model;
+}
+
+absl::StatusOr<std::shared_ptr<const ServedModel>> ModelTable::Find(const std::string& name,
+                                                                    int64_t version) const {
+  const std::shared_lock lock(mutex_);
+  GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
+  return entry->model.served;
+}
+
+absl::StatusOr<v1::ModelInfo> ModelTable::Describe(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = ListedEntry(name);
+  if (entry == nullptr) return UnknownModel(name);
+  return WithProblem(*entry->model.info, entry->problem);
+}
+
+std::vector<v1::ModelInfo> ModelTable::List() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<v1::ModelInfo> all;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.unloaded) all.push_back(WithProblem(*entry.model.info, entry.problem));
+  }
+  return all;
+}
+
+std::vector<ModelState> ModelTable::Index() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<ModelState> all;
+  for (const auto& [name, entry] : entries_) {
+    const auto& [served, info] = entry.model;
+    const std::string& reason = served != nullptr ? entry.problem : info->error();
+    all.push_back({name, info->version(), served != nullptr, entry.unloaded ? "unloaded" : reason});
+  }
+  return all;
+}
+
+std::vector<std::shared_ptr<const ServedModel>> ModelTable::InMemory() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<std::shared_ptr<const ServedModel>> all;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.model.served != nullptr) all.push_back(entry.model.served);
+  }
+  for (const Retired& retired : retired_) all.push_back(retired.served);
+  return all;
+}
+
+void ModelTable::FreeUnused() {
+  // A version that was loaded for one stored session is likely to be wanted for the next.
+  constexpr int kUnusedCallsToFree = 3;
+  // Declared first, so that they are freed after the lock.
+  std::vector<std::shared_ptr<const ServedModel>> unused;
+  const std::unique_lock lock(mutex_);
+  for (Retired& retired : retired_) {
+    retired.unused_calls = retired.served.use_count() == 1 ? retired.unused_calls + 1 : 0;
+    if (retired.unused_calls == kUnusedCallsToFree) unused.push_back(std::move(retired.served));
+  }
+  std::erase_if(retired_, [](const Retired& retired) { return retired.served == nullptr; });
+}
+
+std::shared_ptr<ModelCounters> ModelTable::CountersFor(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = ListedEntry(name);
+  if (entry != nullptr && entry->model.served != nullptr) return entry->model.served->counters;
+  for (const Retired& retired : retired_) {
+    if (retired.served->name == name) return retired.served->counters;
+  }
+  return std::make_shared<ModelCounters>();
+}
+
+std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
+    const std::string& name, const std::string& fingerprint) const {
+  const auto matches = [&](const std::shared_ptr<const ServedModel>& served) {
+    return served != nullptr && served->name == name && served->fingerprint == fingerprint;
+  };
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = ListedEntry(name);
+  if (entry != nullptr && matches(entry->model.served)) return entry->model.served;
+  for (const Retired& retired : retired_) {
+    if (matches(retired.served)) return retired.served;
+  }
+  return nullptr;
+}
+
+bool ModelTable::IsFromRpc(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = ListedEntry(name);
+  return entry != nullptr && entry->source == Source::kRpc;
+}
+
+absl::Status ModelTable::Publish(LoadedModel model, Source source) {
+  const std::string name = model.served->name;
+  const std::unique_lock lock(mutex_);
+  Entry& entry = entries_[name];
+  if (entry.model.served != nullptr && (source == Source::kRpc || entry.source == Source::kRpc)) {
+    return absl::AlreadyExistsError("model " + Quoted(name) +
+                                    " is already loaded; unload it first");
+  }
+  Retire(entry);
+  entry = {std::move(model), source};
+  return absl::OkStatus();
+}
+
+void ModelTable::SetProblem(const std::string& name, int64_t version, const std::string& problem) {
+  const std::unique_lock lock(mutex_);
+  Entry& entry = entries_[name];
+  if (entry.model.served == nullptr) {
+    const auto info = std::make_shared<v1::ModelInfo>();
+    info->set_name(name);
+    info->set_version(version);
+    info->set_error(problem);
+    entry = {.model = {.info = info}};
+  } else if (entry.source == Source::kFiles) {
+    entry.problem = problem.empty()
+                        ? ""
+                        : absl::StrCat("the files of version ", version,
+                                       " failed to load, and are not served: ", problem);
+  }
+}
+
+void ModelTable::Keep(std::shared_ptr<const ServedModel> served) {
+  const std::unique_lock lock(mutex_);
+  retired_.push_back({std::move(served)});
+}
+
+absl::Status ModelTable::Withdraw(const std::string& name, bool stays_listed) {
+  const std::unique_lock lock(mutex_);
+  if (ListedEntry(name) == nullptr) return UnknownModel(name);
+  Entry& entry = entries_[name];
+  Retire(entry);
+  entry = {.model = entry.model, .unloaded = true};
+  if (!stays_listed) entries_.erase(name);
+  return absl::OkStatus();
+}
+
+bool ModelTable::Forget(const std::string& name) {
+  const std::unique_lock lock(mutex_);
+  const auto found = entries_.find(name);
+  if (found == entries_.end() || found->second.source == Source::kRpc) return false;
+  const bool was_served = found->second.model.served != nullptr;
+  Retire(found->second);
+  entries_.erase(found);
+  return was_served;
+}
+
+const ModelTable::Entry* ModelTable::ListedEntry(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() || found->second.unloaded ? nullptr : &found->second;
+}
+
+absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(const std::string& name,
+                                                                 int64_t version) const {
+  const Entry* entry = ListedEntry(name);
+  if (entry == nullptr) return UnknownModel(name);
+  const auto& [served, info] = entry->model;
+  if (served == nullptr) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("model ", Quoted(name), " failed to load: ", info->error()));
+  }
+  if (version != 0 && version != served->version) {
+    return absl::NotFoundError(absl::StrCat("version ", version, " of model ", Quoted(name),
+                                            " is not served; version ", served->version, " is"));
+  }
+  return entry;
+}
+
+absl::Status ModelTable::UnknownModel(const std::string& name) const {
+  constexpr size_t kMostListed = 8;
+  std::string message = "there is no model " + Quoted(name);
+  const char* separator = "; the models are ";
+  for (auto entry = entries_.begin(); entry != entries_.end() && entries_.size() <= kMostListed;
+       ++entry) {
+    if (entry->second.unloaded) continue;
+    absl::StrAppend(&message, std::exchange(separator, ", "), Quoted(entry->first));
+  }
+  return absl::NotFoundError(message);
+}
+
+void ModelTable::Retire(Entry& entry) {
+  if (entry.model.served != nullptr) retired_.push_back({std::move(entry.model.served)});
+}
+
+}  // namespace gruve

@@ -1,0 +1,50 @@
+#include "gruve/repository/prepare.h"
+
+#include "gruve/describe/describe.h"
+#include "gruve/log/log.h"
+
+namespace gruve {
+namespace {
+
+// A model may have no answer for random input, which is no fault.
+void WarmUp(const Model& model) {
+  constexpr double kMostWork = 1e9;
+  const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(/*frames=*/1, /*seed=*/1);
+  if (!inputs.ok()) return;
+  if (const auto call = model.Prepare(*inputs); !call.ok() || call->work() > kMostWork) return;
+  Workspace workspace;
+  model.Infer(*inputs, workspace).IgnoreError();
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format) {
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(*served.model));
+  info.set_name(served.name);
+  info.set_version(served.version);
+  info.set_format(std::string(format));
+  info.set_fingerprint(served.fingerprint);
+  WarmUp(*served.model);
+  return LoadedModel{std::make_shared<const ServedModel>(std::move(served)),
+                     std::make_shared<const v1::ModelInfo>(std::move(info))};
+}
+
+void LogLoaded(const v1::ModelInfo& info) {
+  const std::string model = "model " + Quoted(info.name());
+  const LogField name = {"model", info.name()};
+  const LogField version = {"version", info.version()};
+  LogInfo(absl::StrCat("loaded ", model, ", version ", info.version(), ": ", info.parameter_count(),
+                       " parameters; ", info.streams() ? "streams" : "whole sequences only",
+                       "; fingerprint ", info.fingerprint()),
+          {name, version, {"fingerprint", info.fingerprint()}});
+  if (info.has_precision_error()) {
+    LogInfo(absl::StrCat(model, ": on a random sample, the error of ", info.precision(),
+                         " against f32 is ", info.precision_error(), " of the largest output"),
+            {name, version, {"precision_error", info.precision_error()}});
+  }
+  for (const std::string& warning : info.warnings()) {
+    LogWarning(absl::StrCat(model, ": ", warning), {name, version});
+  }
+}
+
+}  // namespace gruve

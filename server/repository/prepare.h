@@ -1,0 +1,18 @@
+#ifndef GRUVE_REPOSITORY_PREPARE_H_
+#define GRUVE_REPOSITORY_PREPARE_H_
+
+#include <string_view>
+
+#include "gruve/repository/model_table.h"
+
+namespace gruve {
+
+// Describes a model, and runs it once so that no request is the first to touch its weights.
+absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format);
+
+// With its error of precision, and its warnings.
+void LogLoaded(const v1::ModelInfo& info);
+
+}  // namespace gruve
+
+#endif  // GRUVE_REPOSITORY_PREPARE_H_
