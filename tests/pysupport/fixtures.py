@@ -1,6 +1,7 @@
 """Fixtures for every Python test. What they start is killed when its scope ends."""
 
 import contextlib
+import subprocess
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,10 +9,19 @@ import pytest
 
 from pysupport.cases import CASES, Case, digits_case
 from pysupport.certificates import Certificates
+from pysupport.paths import ROOT
 from pysupport.processes import Redis, Server
 
 # Takes the arguments of Server.
 StartServer = Callable[..., Server]
+
+
+def pytest_configure() -> None:
+    """Does for the Python client in the checkout what building its wheel would."""
+    source = ROOT / "proto/gruve/v1/gruve.proto"
+    descriptor = ROOT / "client/python/src/gruve/gruve.binpb"
+    if not descriptor.exists() or descriptor.stat().st_mtime < source.stat().st_mtime:
+        subprocess.run(["protoc", f"-I{ROOT / 'proto'}", f"-o{descriptor}", source], check=True)
 
 
 @pytest.fixture

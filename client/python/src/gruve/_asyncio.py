@@ -1,0 +1,145 @@
+"""The client for asyncio. Each method is described at its blocking twin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gruve._handles import ClientBase, GroupBase, SessionBase, yielding_to
+from gruve._info import ModelInfo, SessionInfo
+from gruve._sessions import raise_all, raise_first
+from gruve._tensors import Arrays, Inputs, State
+from gruve._transport import AsyncioTransport
+
+
+class AsyncSession(SessionBase):
+    """As Session, for asyncio."""
+
+    async def step(self, inputs: Inputs) -> Arrays:
+        return await self._sessions.step(self._cursor, inputs)
+
+    async def get_state(self) -> Arrays:
+        return await self._sessions.get_state(self._cursor)
+
+    async def set_state(self, state: State) -> None:
+        await self._sessions.set_state(self._cursor, state)
+
+    async def reset(self) -> None:
+        await self._sessions.restart(self._cursor, "ResetSession", {})
+
+    async def sync(self) -> None:
+        await self._sessions.sync(self._cursor)
+
+    async def fork(self, id: str = "", *, keep_open: bool = False) -> AsyncSession:
+        return AsyncSession(self._sessions, await self._sessions.fork(self._cursor, id, keep_open))
+
+    async def checkpoint(self) -> None:
+        raise_first(await self._sessions.checkpoint([self._cursor]))
+
+    async def export(self) -> bytes:
+        records, errors = await self._sessions.export([self._cursor])
+        raise_first(errors)
+        return records[0]
+
+    async def close(self) -> None:
+        raise_first(await self._sessions.close([self._cursor]))
+
+    async def __aenter__(self) -> AsyncSession:
+        return self
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        with yielding_to(failure):
+            raise_first(await self._sessions.leave([self._cursor]))
+
+
+class AsyncSessionGroup(GroupBase[AsyncSession]):
+    """As SessionGroup, for asyncio."""
+
+    async def step(self, inputs: Inputs) -> Arrays:
+        return await self._sessions.step_rows(self._cursors, inputs)
+
+    async def checkpoint(self) -> None:
+        raise_all(await self._sessions.checkpoint(self._cursors))
+
+    async def export(self) -> list[bytes]:
+        records, errors = await self._sessions.export(self._cursors)
+        raise_all(errors)
+        return records
+
+    async def close(self) -> None:
+        raise_all(await self._sessions.close(self._cursors))
+
+    async def __aenter__(self) -> AsyncSessionGroup:
+        return self
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        with yielding_to(failure):
+            raise_all(await self._sessions.leave(self._cursors))
+
+
+class AsyncClient(ClientBase):
+    """As Client, for asyncio. It belongs to the event loop that first uses it."""
+
+    _transport_type = AsyncioTransport
+
+    async def infer(self, model: str, inputs: Inputs) -> Arrays:
+        return (await self._models.infer(model, inputs, states=False))[0]
+
+    async def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        return await self._models.infer(model, inputs, states=True)
+
+    async def list_models(self) -> list[ModelInfo]:
+        return await self._models.list_all()
+
+    async def describe_model(self, model: str) -> ModelInfo:
+        return await self._models.describe(model)
+
+    async def load_model(
+        self, model: str, weights: State, *, reset_before: bool = False
+    ) -> ModelInfo:
+        return await self._models.load(model, weights, reset_before)
+
+    async def unload_model(self, model: str) -> None:
+        await self._models.unload(model)
+
+    async def open_session(
+        self,
+        model: str,
+        id: str = "",
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+    ) -> AsyncSession:
+        cursors = await self._sessions.open(model, [id], state, idle_timeout, keep_open)
+        return AsyncSession(self._sessions, cursors[0])
+
+    async def open_sessions(
+        self,
+        model: str,
+        ids: int | Sequence[str],
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+    ) -> AsyncSessionGroup:
+        cursors = await self._sessions.open(model, ids, state, idle_timeout, keep_open)
+        return AsyncSessionGroup(AsyncSession(self._sessions, cursor) for cursor in cursors)
+
+    async def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> AsyncSession:
+        return AsyncSession(self._sessions, await self._sessions.attach(model, id, keep_open))
+
+    async def list_sessions(self, model: str = "") -> list[SessionInfo]:
+        return await self._sessions.list_all(model)
+
+    async def import_sessions(self, records: Sequence[bytes]) -> None:
+        await self._sessions.import_records(records)
+
+    async def close(self) -> None:
+        await self._sessions.leave_all()
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        with yielding_to(failure):
+            await self.close()

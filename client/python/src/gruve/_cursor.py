@@ -1,0 +1,67 @@
+"""What the client knows of one session."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gruve._errors import quoted
+
+# Each input's name, type and shape, without the axis of rows. Steps that agree share a message.
+Layout = tuple[tuple[str, int, tuple[int, ...]], ...]
+
+# About what Python spends on a kept step, beyond its inputs.
+_OVERHEAD_BYTES = 256
+
+
+class Step(NamedTuple):
+    position: int
+    layout: Layout
+    # A copy of each input, since the caller may fill its arrays again.
+    data: tuple[bytes, ...]
+
+    def size(self) -> int:
+        return _OVERHEAD_BYTES + sum(map(len, self.data))
+
+
+class Cursor:
+    """Changed only by the operation that has set `busy`."""
+
+    def __init__(self, model: str, session_id: str, model_info: Any, keep_open: bool) -> None:
+        self.model = model
+        self.id = session_id
+        # The ModelInfo message, for the types of inputs and state.
+        self.model_info = model_info
+        self.keep_open = keep_open
+        # The server that last answered for it.
+        self.address: str | None = None
+        self.busy = False
+        self.closed = False
+        self.used_at = 0.0
+        self.restart(0, 0)
+
+    def restart(self, generation: int, position: int) -> None:
+        self.generation = generation
+        self.position = position
+        # The steps that are not yet durable, oldest first.
+        self.kept: collections.deque[Step] = collections.deque()
+        self.kept_bytes = 0
+        # The newest step of a stored session, durable or not. Repeating it brings a server up to
+        # date, and changes nothing on one that is.
+        self.last: Step | None = None
+
+    def keep(self, step: Step) -> None:
+        self.last = step
+        self.kept.append(step)
+        self.kept_bytes += step.size()
+
+    def forget_before(self, durable_position: int) -> None:
+        while self.kept and self.kept[0].position < durable_position:
+            self.kept_bytes -= self.kept.popleft().size()
+
+    def kept_between(self, start: int, end: int) -> Sequence[Step] | None:
+        """The steps that lead from one position to the other, or None if they are gone."""
+        steps = [step for step in self.kept if start <= step.position < end]
+        return steps if steps and steps[0].position == start else None
+
+    def __str__(self) -> str:
+        return f"session {quoted(self.id)} of model {quoted(self.model)}"

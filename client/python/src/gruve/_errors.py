@@ -1,0 +1,49 @@
+"""The exceptions of the package."""
+
+import json
+from typing import Any
+
+import grpc
+from numpy.typing import NDArray
+
+_CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
+
+
+class Error(Exception):
+    """A failure, with the name of its gRPC code, such as "NOT_FOUND", and the server's message."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class GroupError(Error):
+    """Some sessions of a group failed. The code and the message are those of the first.
+
+    `errors` maps their indexes to their errors. After a step, the others have advanced, and
+    `outputs` has their rows, with zeros in those that failed. It is empty if all failed.
+    """
+
+    def __init__(self, errors: dict[int, Error], outputs: dict[str, NDArray[Any]]) -> None:
+        first = errors[min(errors)]
+        others = f" (and {len(errors) - 1} more failed)" if len(errors) > 1 else ""
+        super().__init__(first.code, first.message + others)
+        self.args = (errors, outputs)  # For pickle.
+        self.errors = errors
+        self.outputs = outputs
+
+
+def from_row(row: Any) -> Error:
+    return Error(_CODE_NAMES.get(row.code, "UNKNOWN"), row.message)
+
+
+def invalid(message: str) -> Error:
+    return Error("INVALID_ARGUMENT", message)
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

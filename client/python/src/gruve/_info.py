@@ -1,0 +1,76 @@
+"""What a server says about its models and sessions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gruve._tensors import DTYPES
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    dtype: np.dtype[Any]
+    # None for an axis of free size, or for the whole shape if the file does not give its rank.
+    shape: tuple[int | None, ...] | None
+    time_axis: int | None
+    optional: bool
+    # Infer takes or gives it. In a session the server holds it, and steps do not carry it.
+    is_state: bool
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    version: int
+    # Why it failed to load, or empty.
+    error: str
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    # What a session holds.
+    state: dict[str, TensorInfo]
+    streams: bool
+    why_not_streaming: str
+    fingerprint: str
+    precision: str
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    model: str
+    id: str
+    position: int
+    # None if the server has no state store.
+    durable_position: int | None
+    idle_seconds: float
+
+
+def _read_tensor(info: Any) -> TensorInfo:
+    shape = tuple(axis.size if axis.size >= 0 else None for axis in info.axes)
+    return TensorInfo(
+        dtype=DTYPES.get(info.type, np.dtype("V")),
+        shape=None if info.unknown_rank else shape,
+        time_axis=info.time_axis if info.HasField("time_axis") else None,
+        optional=info.optional,
+        is_state=info.is_state,
+    )
+
+
+def read_model(info: Any) -> ModelInfo:
+    return ModelInfo(
+        name=info.name,
+        version=info.version,
+        error=info.error,
+        inputs={tensor.name: _read_tensor(tensor) for tensor in info.inputs},
+        outputs={tensor.name: _read_tensor(tensor) for tensor in info.outputs},
+        state={tensor.name: _read_tensor(tensor) for tensor in info.state},
+        streams=info.streams,
+        why_not_streaming=info.why_not_streaming,
+        fingerprint=info.fingerprint,
+        precision=info.precision,
+    )
+
+
+def read_session(info: Any) -> SessionInfo:
+    durable = info.durable_position if info.HasField("durable_position") else None
+    return SessionInfo(info.model, info.id, info.position, durable, info.idle_seconds)

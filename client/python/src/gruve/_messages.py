@@ -1,0 +1,28 @@
+"""The messages of gruve.proto.
+
+They are made at import from its descriptor, in a pool of their own. Unlike generated code, that
+works with any release of protobuf, and beside stubs that a program generated from the same file.
+"""
+
+from importlib import resources
+from typing import Any
+
+from google.protobuf import descriptor_pb2, message_factory
+
+_FILES = descriptor_pb2.FileDescriptorSet.FromString(
+    resources.files("gruve").joinpath("gruve.binpb").read_bytes()
+)
+_CLASSES = message_factory.GetMessages(_FILES.file)
+
+# Each method's classes of request and response.
+METHODS: dict[str, tuple[Any, Any]] = {
+    method.name: (_CLASSES[method.input_type[1:]], _CLASSES[method.output_type[1:]])
+    for method in _FILES.file[0].service[0].method
+}
+
+# The fields of a request, with a dict for each message inside it.
+Fields = dict[str, Any]
+
+
+def make_request(method: str, fields: Fields) -> Any:
+    return METHODS[method][0](**fields)

@@ -1,0 +1,54 @@
+"""The calls that name no session."""
+
+from typing import Any
+
+from gruve._errors import Error, quoted
+from gruve._info import ModelInfo, read_model
+from gruve._router import Router
+from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
+
+
+class Models:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._known: dict[str, Any] = {}
+
+    async def fetch(self, model: str) -> Any:
+        info = await self._router.ask_any("DescribeModel", {"model": model})
+        self._known[model] = info
+        return info
+
+    async def describe(self, model: str) -> ModelInfo:
+        return read_model(await self.fetch(model))
+
+    async def list_all(self) -> list[ModelInfo]:
+        return [read_model(info) for info in (await self._router.ask_any("ListModels", {})).models]
+
+    async def load(self, model: str, weights: State, reset_before: bool) -> ModelInfo:
+        tensors = encode(convert("weight", weights, ()))
+        fields = {"model": model, "weights": tensors, "reset_before": reset_before}
+        return read_model((await self._router.ask_all("LoadModel", fields))[0])
+
+    async def unload(self, model: str) -> None:
+        await self._router.ask_all("UnloadModel", {"model": model})
+
+    async def infer(self, model: str, inputs: Inputs, states: bool) -> tuple[Arrays, Arrays]:
+        known = self._known.get(model)
+        try:
+            return await self._infer(known or await self.fetch(model), inputs, states)
+        except Error as error:
+            if known is None or error.code != "INVALID_ARGUMENT":
+                raise
+            current = await self.fetch(model)
+            if current.inputs == known.inputs:
+                raise
+        return await self._infer(current, inputs, states)  # A new version has other inputs.
+
+    async def _infer(self, info: Any, inputs: Inputs, states: bool) -> tuple[Arrays, Arrays]:
+        if info.error:
+            self._known.pop(info.name, None)
+            raise Error("FAILED_PRECONDITION", f"model {quoted(info.name)}: {info.error}")
+        tensors = encode(convert("input", inputs, info.inputs))
+        fields = {"model": info.name, "inputs": tensors, "return_final_states": states}
+        response = await self._router.ask_any("Infer", fields)
+        return decode(response.outputs), decode(response.final_states)

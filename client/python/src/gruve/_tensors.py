@@ -1,0 +1,91 @@
+"""Arrays to and from the protocol's tensors. A value is converted only if it keeps its meaning."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gruve._errors import invalid, quoted
+from gruve._messages import Fields
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+State = Mapping[str, ArrayLike]
+# Arrays by name, or a model's only input.
+Inputs = Mapping[str, ArrayLike] | ArrayLike
+
+_FLOAT32: np.dtype[Any] = np.dtype("<f4")
+DTYPES: dict[int, np.dtype[Any]] = {
+    1: _FLOAT32,
+    2: np.dtype("<i8"),
+    3: np.dtype("<i4"),
+    4: np.dtype("?"),
+    5: np.dtype("<f8"),
+    6: np.dtype("<f2"),
+}
+TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+def _as_array(what: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    if np.ma.is_masked(value):
+        raise invalid(f"{what} has masked elements: fill them first")
+    if hasattr(value, "detach") and hasattr(value, "cpu"):  # A tensor of PyTorch's.
+        value = value.detach().cpu()
+        if str(value.dtype).endswith("bfloat16"):  # NumPy lacks it.
+            value = value.float()
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise invalid(f"{what} is not an array of numbers: {error}") from None
+
+
+def _convert(what: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
+    array = _as_array(what, value)
+    if dtype is None:
+        dtype = DTYPES[2] if array.dtype.kind in "iu" else _FLOAT32
+    if array.dtype == dtype:
+        return array
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise invalid(f"{what} has type {array.dtype}, expected numbers of type {dtype}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        # Rounding to a float is what its sender expects. Overflow, or a changed integer, is not.
+        lost = np.isinf(converted) & ~np.isinf(array) if dtype.kind == "f" else converted != array
+    if lost.any():
+        raise invalid(f"{what} holds {np.extract(lost, array)[0]}, which does not fit {dtype}")
+    return converted
+
+
+def convert(kind: str, values: Inputs, declared: Sequence[Any]) -> Arrays:
+    """Gives each value the type that its TensorInfo in `declared` has.
+
+    Names and shapes are left for the server to check.
+    """
+    if not isinstance(values, Mapping):
+        required = [info.name for info in declared if not info.optional and not info.is_state]
+        if len(required) != 1:
+            names = ", ".join(quoted(info.name) for info in declared) or "unknown"
+            raise invalid(f"expected a dict of arrays by name: the model's {kind}s are {names}")
+        values = {required[0]: values}
+    dtypes = {info.name: DTYPES.get(info.type) for info in declared}
+    return {
+        name: _convert(f"{kind} {quoted(name)}", value, dtypes.get(name))
+        for name, value in values.items()
+    }
+
+
+def encode(arrays: Arrays) -> list[Fields]:
+    return [
+        {"name": name, "type": TYPE_CODES[a.dtype], "dims": a.shape, "data": a.tobytes()}
+        for name, a in arrays.items()
+    ]
+
+
+def decode(tensors: Iterable[Any]) -> Arrays:
+    # The copy makes them writable.
+    return {
+        t.name: np.frombuffer(t.data, DTYPES[t.type]).reshape(tuple(t.dims)).copy() for t in tensors
+    }

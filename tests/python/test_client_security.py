@@ -1,0 +1,73 @@
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import gruve
+from pysupport.cases import Case
+from pysupport.certificates import Certificates
+from pysupport.fixtures import StartServer
+from python.support import Digits, refused
+
+
+def test_tls_checks_the_server(
+    start_server: StartServer, certificates: Certificates, digits: Case
+) -> None:
+    server = start_server(*certificates.server_flags())
+    for address in (server.address, f"dns:///localhost:{server.port}"):
+        with gruve.Client(address, tls_ca=certificates.ca) as client:
+            digits.check(client.infer("digits", digits.inputs))
+    wrong: list[dict[str, Any]] = [{}, {"tls": True}, {"tls_ca": certificates.stranger_cert}]
+    for options in wrong:
+        with gruve.Client(server.address, **options) as client, refused("UNAVAILABLE", "server"):
+            client.list_models()
+
+
+def test_mutual_tls_needs_the_clients_certificate(
+    start_server: StartServer, certificates: Certificates, digits: Case
+) -> None:
+    address = start_server(*certificates.server_flags(mutual=True)).address
+    ca = certificates.ca
+
+    async def infer(cert: Path | None, key: Path | None) -> None:
+        async with gruve.AsyncClient(address, tls_ca=ca, tls_cert=cert, tls_key=key) as client:
+            digits.check(await client.infer("digits", digits.inputs))
+
+    asyncio.run(infer(certificates.client_cert, certificates.client_key))
+    for pair in ((None, None), (certificates.stranger_cert, certificates.stranger_key)):
+        with pytest.raises(gruve.Error, match=r"^(UNAUTHENTICATED|UNAVAILABLE)"):
+            asyncio.run(infer(*pair))
+
+
+def test_a_session_belongs_to_its_token(
+    start_server: StartServer, digits: Case, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    (tmp_path / "all").write_text("first-0123456789\nsecond-0123456789\n")
+    (tmp_path / "mine").write_bytes(b"\xef\xbb\xbf# Mine.\r\n\r\n ann first-0123456789 \r\n")
+    address = start_server("--token-file", tmp_path / "all").address
+    monkeypatch.delenv("GRUVE_TOKEN", raising=False)
+    for token in (None, "third-0123456789"):
+        with gruve.Client(address, token=token) as client, refused("UNAUTHENTICATED", "token"):
+            client.list_models()
+
+    monkeypatch.setenv("GRUVE_TOKEN", "second-0123456789\n")
+    with gruve.Client(address, token_file=tmp_path / "mine") as one, gruve.Client(address) as two:
+        Digits(digits).step(one.open_session("digits", "mic"), 0, 8)
+        assert two.list_sessions() == []
+        with refused("NOT_FOUND", "mic"):
+            two.attach_session("digits", "mic")
+
+
+def test_bad_credentials_are_named(certificates: Certificates, tmp_path: Path) -> None:
+    (tmp_path / "two").write_text("first-0123456789\nsecond-0123456789\n")
+    wrong: dict[str, dict[str, Any]] = {
+        "tls_ca .*absent.*No such file": {"tls_ca": tmp_path / "absent"},
+        "tls_ca .* holds no certificate": {"tls_ca": certificates.client_key},
+        "go together": {"tls_cert": certificates.client_cert},
+        "holds 2 tokens": {"token_file": tmp_path / "two"},
+        "printable ASCII": {"token": "two words"},
+    }
+    for message, options in wrong.items():
+        with refused("INVALID_ARGUMENT", message):
+            gruve.Client("127.0.0.1:8001", **options)
