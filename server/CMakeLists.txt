@@ -4,6 +4,7 @@ add_subdirectory(session)
 add_subdirectory(access)
 add_subdirectory(rpc)
 add_subdirectory(repository)
+add_subdirectory(open_inference)
 add_subdirectory(service)
 add_subdirectory(main)
 

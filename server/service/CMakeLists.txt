@@ -1,1 +1,1 @@
-gruve_library(service PUBLIC gruve::server)
+gruve_library(service PUBLIC gruve::server PRIVATE gruve::open_inference)

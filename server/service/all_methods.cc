@@ -1,5 +1,6 @@
 #include "gruve/service/all_methods.h"
 
+#include "gruve/open_inference/methods.h"
 #include "gruve/server/handlers.h"
 
 namespace gruve {
@@ -11,6 +12,7 @@ std::vector<Method> AllMethods(Repository& models) {
   AddSessionMethods(models, methods);
   AddStepMethods(models, methods);
   AddHealthMethods(methods);
+  AddOpenInferenceMethods(models, methods);
   return methods;
 }
 

@@ -1,0 +1,130 @@
+#include "gruve/open_inference/exchange.h"
+
+#include <algorithm>
+
+#include "gruve/open_inference/tensors.h"
+#include "gruve/server/handlers.h"
+
+namespace gruve::open_inference {
+
+absl::Status Exchange::Read() {
+  constexpr size_t kMostIdBytes = 4096;
+  GRUVE_RETURN_IF_ERROR(call_.Parse(request_));
+  if (request_.id().size() > kMostIdBytes) {
+    return Invalid("the request's id has ", request_.id().size(), " bytes, above the limit of ",
+                   kMostIdBytes);
+  }
+  if (!request_.id().empty()) response_.set_id(request_.id());
+  if (std::max(request_.inputs_size(), request_.outputs_size()) > Model::kMaxPorts) {
+    return Invalid("the request names more than the limit of ", Model::kMaxPorts,
+                   " inputs or outputs");
+  }
+  GRUVE_ASSIGN_OR_RETURN(name_, ModelName::Parse(request_.model_name(), request_.model_version()));
+  GRUVE_ASSIGN_OR_RETURN(marks_, ReadParameters(request_));
+  if (name_.as_sequence && marks_.id.empty()) {
+    return Invalid("a request to ", Quoted(request_.model_name()),
+                   " needs a sequence_id other than 0 or empty; send a whole sequence to ",
+                   Quoted(name_.model));
+  }
+  GRUVE_ASSIGN_OR_RETURN(inputs_, BorrowInputs(request_));
+  return PlaceRequestedOutputs();
+}
+
+// Outputs come in the order in which they were asked for, whatever order they are made in.
+absl::Status Exchange::PlaceRequestedOutputs() {
+  for (int place = 0; place < request_.outputs_size(); ++place) {
+    const std::string& output = request_.outputs(place).name();
+    if (PlaceOf(output) != place) return Invalid("output ", Quoted(output), " is asked for twice");
+    response_.add_outputs();
+    response_.add_raw_output_contents();
+  }
+  return absl::OkStatus();
+}
+
+int Exchange::PlaceOf(const std::string& output) const {
+  for (int place = 0; place < request_.outputs_size(); ++place) {
+    if (request_.outputs(place).name() == output) return place;
+  }
+  return -1;
+}
+
+absl::Status Exchange::CheckOutputs(const Model& model) const {
+  for (const auto& requested : request_.outputs()) {
+    if (std::ranges::count(model.outputs(), requested.name(), &Port::name) > 0) continue;
+    std::string names;
+    for (const Port& port : model.outputs()) {
+      absl::StrAppend(&names, names.empty() ? "" : ", ", Quoted(port.name));
+    }
+    return Invalid("there is no output ", Quoted(requested.name()), "; the outputs are ", names);
+  }
+  return absl::OkStatus();
+}
+
+std::string& Exchange::DescribeOutput(const std::string& output, DataType type,
+                                      const Shape& shape) {
+  const int place = PlaceOf(output);
+  auto& entry = place < 0 ? *response_.add_outputs() : *response_.mutable_outputs(place);
+  entry.set_name(output);
+  entry.set_datatype(DatatypeName(type));
+  entry.mutable_shape()->Assign(shape.begin(), shape.end());
+  return place < 0 ? *response_.add_raw_output_contents()
+                   : *response_.mutable_raw_output_contents(place);
+}
+
+absl::StatusOr<Dims> Exchange::Reserve(const std::string& output, DataType type,
+                                       const Shape& shape) {
+  GRUVE_ASSIGN_OR_RETURN(Dims dims, Dims::Packed(shape));
+  GRUVE_RETURN_IF_ERROR(
+      ReserveOutput(output, dims.element_count() * ElementBytes(type), reply_bytes_, call_));
+  return dims;
+}
+
+absl::StatusOr<Tensor> Exchange::DropOutput(const std::string& output, DataType type,
+                                            const Shape& shape) {
+  GRUVE_RETURN_IF_ERROR(Reserve(output, type, shape).status());
+  return Tensor::Allocate(type, shape);
+}
+
+absl::StatusOr<Tensor> Exchange::AddOutput(const std::string& output, DataType type,
+                                           const Shape& shape) {
+  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Reserve(output, type, shape));
+  std::string& bytes = DescribeOutput(output, type, shape);
+  bytes.assign(dims.element_count() * ElementBytes(type), '\0');
+  return Tensor::Borrow(type, dims, bytes.data());
+}
+
+void Exchange::CopyOutput(const std::string& output, const Tensor& tensor) {
+  DescribeOutput(output, tensor.type(), tensor.shape()) = tensor.bytes();
+}
+
+void Exchange::Succeed(int64_t version) {
+  // A step without frames computes nothing.
+  for (int place = response_.outputs_size() - 1; place >= 0; --place) {
+    if (!response_.outputs(place).datatype().empty()) continue;
+    response_.mutable_outputs()->DeleteSubrange(place, 1);
+    response_.mutable_raw_output_contents()->DeleteSubrange(place, 1);
+  }
+  response_.set_model_name(request_.model_name());
+  response_.set_model_version(absl::StrCat(version));
+  if (route_ == Route::kUnary) return call_.Reply(response_);
+  ReplyOnStream();
+}
+
+void Exchange::Fail(const absl::Status& status) {
+  if (route_ != Route::kStream) return call_.Fail(status);
+  response_.clear_outputs();
+  response_.clear_raw_output_contents();
+  // Clients take an empty message for success.
+  envelope_.set_error_message(status.message().empty() ? absl::StatusCodeToString(status.code())
+                                                       : std::string(status.message()));
+  call_.CountAs(status.code());
+  ReplyOnStream();
+}
+
+void Exchange::ReplyOnStream() {
+  // Clients of Triton's models that answer many times wait for this.
+  (*response_.mutable_parameters())["triton_final_response"].set_bool_param(true);
+  call_.Reply(envelope_);
+}
+
+}  // namespace gruve::open_inference

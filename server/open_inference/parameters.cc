@@ -1,0 +1,84 @@
+#include "gruve/open_inference/parameters.h"
+
+#include <algorithm>
+#include <array>
+
+#include "gruve/tensor/status.h"
+
+namespace gruve::open_inference {
+namespace {
+
+using inference::InferParameter;
+
+// Hints to a scheduler, and what clients that also speak HTTP leave in their gRPC requests.
+constexpr std::array<std::string_view, 6> kHarmlessParameters = {
+    "priority",    "timeout",          "triton_enable_empty_final_response",
+    "binary_data", "binary_data_size", "binary_data_output"};
+
+absl::Status CheckHarmless(const std::string& name, const InferParameter& value) {
+  if (std::ranges::count(kHarmlessParameters, name) > 0) return absl::OkStatus();
+  const std::string parameter = "parameter " + Quoted(name) + " is not supported";
+  if (name.starts_with("shared_memory_")) {
+    return Unsupported(parameter, ": gruve uses no shared memory, so send tensors in the messages");
+  }
+  if (name == "classification") {
+    if (value.has_int64_param() && value.int64_param() == 0) return absl::OkStatus();
+    return Unsupported(parameter, ": ask for the output itself, and rank it in the client");
+  }
+  return Unsupported(parameter,
+                     "; a request takes sequence_id, sequence_start, sequence_end, priority and "
+                     "timeout");
+}
+
+template <typename Tensors>
+absl::Status CheckTensorParameters(const char* kind, const Tensors& tensors) {
+  for (const auto& tensor : tensors) {
+    for (const auto& [name, value] : tensor.parameters()) {
+      const absl::Status status = CheckHarmless(name, value);
+      if (!status.ok()) return Within(kind + Quoted(tensor.name()), status);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ReadSequenceId(const InferParameter& value) {
+  if (value.has_string_param()) return value.string_param();
+  if (!value.has_int64_param() && !value.has_uint64_param()) {
+    return Invalid("parameter \"sequence_id\" has another type than int64, uint64 or string");
+  }
+  // Triton's ids are unsigned, and its C++ client sends the upper half as negative numbers.
+  const uint64_t number =
+      value.has_int64_param() ? static_cast<uint64_t>(value.int64_param()) : value.uint64_param();
+  return number == 0 ? std::string() : absl::StrCat(number);
+}
+
+absl::StatusOr<bool> ReadFlag(const std::string& name, const InferParameter& value) {
+  if (value.has_bool_param()) return value.bool_param();
+  return Invalid("parameter ", Quoted(name), " has another type than bool");
+}
+
+}  // namespace
+
+absl::StatusOr<SequenceMarks> ReadParameters(const inference::ModelInferRequest& request) {
+  SequenceMarks marks;
+  for (const auto& [name, value] : request.parameters()) {
+    if (name == "sequence_id") {
+      GRUVE_ASSIGN_OR_RETURN(marks.id, ReadSequenceId(value));
+    } else if (name == "sequence_start") {
+      GRUVE_ASSIGN_OR_RETURN(marks.start, ReadFlag(name, value));
+    } else if (name == "sequence_end") {
+      GRUVE_ASSIGN_OR_RETURN(marks.end, ReadFlag(name, value));
+    } else {
+      GRUVE_RETURN_IF_ERROR(CheckHarmless(name, value));
+    }
+  }
+  if (marks.id.empty() && (marks.start || marks.end)) {
+    return Invalid("the request has ", marks.start ? "sequence_start" : "sequence_end",
+                   ", but no sequence_id other than 0 or empty");
+  }
+  GRUVE_RETURN_IF_ERROR(CheckTensorParameters("input ", request.inputs()));
+  GRUVE_RETURN_IF_ERROR(CheckTensorParameters("output ", request.outputs()));
+  return marks;
+}
+
+}  // namespace gruve::open_inference
