@@ -65,12 +65,12 @@ def time_served(case: Case, folder: Path, rounds: int) -> Figures:
 
 def measure(folder: Path, rounds: int) -> Report:
     cases = published_cases()
-    alone = [
+    alone: list[Figures] = [
         {"model": case.name, "call": call} | time_alone(case, inputs, folder, rounds)
         for case in cases
         for call, inputs in workloads(case).items()
     ]
-    served = [
+    served: list[Figures] = [
         {"model": case.name} | time_served(case, folder, rounds) for case in cases if case.time_axes
     ]
     peers = ("onnxruntime", "openvino")

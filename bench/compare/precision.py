@@ -25,10 +25,10 @@ def measure_engines() -> Report:
 
 def compare_case(case: Case, name: str, folder: Path, rounds: int) -> Figures:
     options = ("--stream",) if case.time_axes else ()
-    run = (case.model, case.inputs, folder, *options)
+    run = (case.model, case.inputs, folder)
     with (
-        runtimes.gruve(*run, cores=LAST_CORE) as exact,
-        runtimes.gruve(*run, "--precision", name, cores=LAST_CORE) as reduced,
+        runtimes.gruve(*run, *options, cores=LAST_CORE) as exact,
+        runtimes.gruve(*run, *options, "--precision", name, cores=LAST_CORE) as reduced,
     ):
         figures = medians(rounds, lambda: {"vs_f32": exact.microseconds() / reduced.microseconds()})
     output = next(iter(case.time_axes.keys() & exact.outputs.keys() or exact.outputs))

@@ -106,7 +106,7 @@ def measure_start(model: Path, repository: Path, rounds: int) -> Report:
 
     def measure_round() -> Figures:
         ours, theirs = footprint(start_gruve), footprint(lambda: triton.started(repository))
-        figures = {}
+        figures: Figures = {}
         for name, our, their in zip(("ready_ms", "idle_mib"), ours, theirs, strict=True):
             figures |= {name: our, f"triton_{name}": their, f"triton_vs_{name}": their / our}
         return figures
