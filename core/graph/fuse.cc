@@ -87,8 +87,21 @@ bool FuseBatchNorm(Graph& graph, const std::vector<int>& use_counts, Node& conv,
   return true;
 }
 
-bool FuseActivation(Node& producer, const Node& reader) {
-  const std::optional<Activation> activation = ActivationOf(reader);
+// A PRelu with one slope, unless that might add axes to the output of `producer`.
+std::optional<Activation> AsLeakyRelu(const Graph& graph, const Node& producer,
+                                      const Node& reader) {
+  if (reader.op != "PRelu" || FloatsOf(graph, reader.inputs[1]).size() != 1) return std::nullopt;
+  const Tensor* filter =
+      producer.op.starts_with("Conv") ? graph.ConstantOf(producer.input(1)) : nullptr;
+  if (graph.constants[reader.inputs[1]].rank() > (filter != nullptr ? filter->rank() : 0)) {
+    return std::nullopt;
+  }
+  return Activation{Activation::Kind::kLeakyRelu, FloatsOf(graph, reader.inputs[1])[0]};
+}
+
+bool FuseActivation(const Graph& graph, Node& producer, const Node& reader) {
+  std::optional<Activation> activation = ActivationOf(reader);
+  if (!activation) activation = AsLeakyRelu(graph, producer, reader);
   if (!activation || !FindOperator(producer.op)->fuses_activation) return false;
   producer.activation = *activation;
   return true;
@@ -106,7 +119,8 @@ void Fuse(Graph& graph) {
       Node& producer = graph.nodes[producers[value]];
       if (producer.activation != Activation()) continue;
       if (FuseBias(graph, producer, reader, operand) ||
-          FuseBatchNorm(graph, use_counts, producer, reader) || FuseActivation(producer, reader)) {
+          FuseBatchNorm(graph, use_counts, producer, reader) ||
+          FuseActivation(graph, producer, reader)) {
         producer.outputs[0] = reader.outputs[0];
         producers[reader.outputs[0]] = producers[value];
         reader.outputs.clear();

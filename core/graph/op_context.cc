@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gruve/graph/layout.h"
 #include "gruve/graph/planner.h"
 #include "gruve/tensor/copy.h"
 
@@ -33,6 +34,8 @@ OpContext::OpContext(Planner& planner, const Node& node, std::vector<Value> inpu
       outputs_(node.outputs.size()) {}
 
 PackedWeights& OpContext::weights() const { return planner_.weights(); }
+
+bool OpContext::only_traced() const { return !folding_ && planner_.is_tracing(); }
 
 absl::Status OpContext::ExpectType(int index, DataType type) const {
   const Value& value = input(index);
@@ -91,6 +94,28 @@ absl::StatusOr<Value> OpContext::NewOutput(int index, DataType type, const Shape
   return value;
 }
 
+absl::StatusOr<Value> OpContext::NewTemporaryLikeInputs(DataType type, const Shape& shape) {
+  GRUVE_ASSIGN_OR_RETURN(Value value, NewTemporary(type, shape));
+  const Value* lead = nullptr;
+  for (const Value& input : inputs_) {
+    if (input.is_constant() || input.rank() != value.rank()) continue;
+    if (lead == nullptr || input.element_count() > lead->element_count()) lead = &input;
+  }
+  if (lead == nullptr || !will_run() || value.element_count() == 0) return value;
+  const Shape order = MemoryOrder(lead->dims);
+  int64_t stride = 1;
+  for (int place = value.rank() - 1; place >= 0; --place) {
+    const auto axis = static_cast<int>(order[place]);
+    value.dims = value.dims.With(axis, shape[axis], stride);
+    stride *= shape[axis];
+  }
+  return value;
+}
+
+bool OpContext::CanOverwrite(int index) const {
+  return will_run() && input(index).dims.IsFullyPacked() && planner_.IsLastRead(input(index));
+}
+
 absl::Status OpContext::SetOutput(int index, const Value& value) {
   if (!value.is_present()) return Unsupported("its output has over ", Dims::kMaxRank, " axes");
   GRUVE_RETURN_IF_ERROR(planner_.CheckSize(value.type, value.shape()).status());
@@ -133,9 +158,8 @@ absl::Status OpContext::Emit(Kernel kernel, double work) {
 
 absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {
   if (to.element_count() == 0) return absl::OkStatus();
-  return Emit([from = WithRank(from, to.rank()), to](const Rows& rows) {
-    return Copy(rows[from], rows[to]);
-  });
+  if (only_traced()) return absl::OkStatus();
+  return Emit(CopyKernel(WithRank(from, to.rank()), to));
 }
 
 void OpContext::Use(const AxisUse& use) {

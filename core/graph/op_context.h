@@ -43,6 +43,12 @@ class OpContext {
   const Attributes& attributes() const { return node_.attributes; }
   const EngineOptions& engine_options() const { return weights().options(); }
 
+  // Whether the plan will run, rather than be folded now or only be traced. Only then is it worth
+  // choosing layouts and kernels for speed.
+  bool will_run() const { return !folding_ && !only_traced(); }
+  // Whether its kernels are thrown away.
+  bool only_traced() const;
+
   // Inputs
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
@@ -64,6 +70,11 @@ class OpContext {
   // Packed and uninitialised. A temporary can be used only by this node, unless it is an output.
   absl::StatusOr<Value> NewTemporary(DataType type, const Shape& shape);
   absl::StatusOr<Value> NewOutput(int index, DataType type, const Shape& shape);
+  // A temporary without gaps, whose axes lie in the order of the largest input of its rank that is
+  // not constant. Transposed by its MemoryOrder(), it is packed.
+  absl::StatusOr<Value> NewTemporaryLikeInputs(DataType type, const Shape& shape);
+  // Whether an input is packed, and nothing else will read its memory, so that it can be an output.
+  bool CanOverwrite(int index) const;
   // Any view of an input, a temporary or a constant.
   absl::Status SetOutput(int index, const Value& value);
   bool WantsOutput(int index) const;

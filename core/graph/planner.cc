@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/graph/layout.h"
 #include "gruve/graph/operator.h"
 #include "gruve/tensor/copy.h"
 
@@ -32,13 +33,17 @@ std::vector<Value> ValuesOfPorts(const std::vector<Port>& ports, const std::vect
   return chosen;
 }
 
-int64_t BestRowCount(int64_t row_bytes) {
+// Rows share each pass over the weights, but all their values must stay in cache.
+int64_t BestRowCount(int64_t row_bytes, int64_t weight_bytes) {
   constexpr int64_t kCacheBytes = 128 << 10;
-  constexpr int64_t kRowsToReuseWeights = 32;
+  constexpr int64_t kRowsToFillVectors = 16;
+  constexpr int64_t kRowsToReuseWeights = 64;
   constexpr int64_t kMostArenaBytes = 16 << 20;
   constexpr int64_t kMostRows = 256;
   const int64_t bytes = std::max<int64_t>(row_bytes, 1);
-  const int64_t rows = std::clamp(kCacheBytes / bytes / 16 * 16, kRowsToReuseWeights, kMostRows);
+  const int64_t for_weights = std::min(weight_bytes / bytes, kRowsToReuseWeights);
+  const int64_t wanted = std::max(kCacheBytes / bytes, for_weights) / kRowsToFillVectors;
+  const int64_t rows = std::clamp(wanted * kRowsToFillVectors, kRowsToFillVectors, kMostRows);
   return std::clamp<int64_t>(kMostArenaBytes / bytes, 1, rows);
 }
 
@@ -75,6 +80,14 @@ absl::Status Planner::AddGraph(const Graph& graph, std::vector<Value>& values,
     values[id] = Value::Constant(graph.constants[id]);
     values[id].is_weight = true;
   }
+  // Only the main graph's reads are counted. What a subgraph reads is an input of its node.
+  const bool counts_reads = ++depth_ == 1 && node_ == nullptr && !tracing_;
+  const std::vector<int> reads = counts_reads ? graph.UseCounts() : std::vector<int>();
+  for (size_t id = 0; id < reads.size(); ++id) {
+    ExpectReads(values[id], reads[id]);
+    if (values[id].is_weight && IsFloating(values[id].type))
+      weight_bytes_ += values[id].byte_count();
+  }
   for (const Node& node : graph.nodes) {
     std::vector<Value> inputs;
     inputs.reserve(node.inputs.size());
@@ -82,9 +95,16 @@ absl::Status Planner::AddGraph(const Graph& graph, std::vector<Value>& values,
     std::vector<AxisUse>* node_uses = uses != nullptr ? &uses->emplace_back() : nullptr;
     GRUVE_ASSIGN_OR_RETURN(auto outputs, AddNode(node, std::move(inputs), node_uses));
     for (size_t index = 0; index < outputs.size(); ++index) {
-      if (node.outputs[index] != kNoValue) values[node.outputs[index]] = std::move(outputs[index]);
+      const ValueId id = node.outputs[index];
+      if (id == kNoValue) continue;
+      values[id] = std::move(outputs[index]);
+      if (counts_reads) ExpectReads(values[id], reads[id]);
+    }
+    for (const ValueId id : node.inputs) {
+      if (counts_reads && id != kNoValue) ExpectReads(values[id], -1);
     }
   }
+  --depth_;
   return absl::OkStatus();
 }
 
@@ -131,7 +151,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> i
   plan_.outputs_ = std::move(outputs);
   plan_.slots_ = std::move(layout.slots);
   plan_.row_bytes_ = layout.bytes;
-  plan_.best_row_count_ = BestRowCount(layout.bytes);
+  plan_.best_row_count_ = BestRowCount(layout.bytes, weight_bytes_);
   // Touching memory is work too, even where nothing is computed.
   plan_.work_ += static_cast<double>(layout.bytes);
   plan_.held_bytes_ = folded_bytes_ + kBytesOfACall * (std::ssize(plan_.calls_) + 1);
@@ -154,6 +174,7 @@ absl::StatusOr<Value> Planner::NewBuffer(DataType type, const Shape& shape) {
   GRUVE_ASSIGN_OR_RETURN(const Dims dims, CheckSize(type, shape));
   Value value = {.type = type, .dims = dims, .buffer = static_cast<int>(buffers_.size())};
   buffers_.push_back({value.byte_count(), clock_, clock_});
+  reads_left_.push_back(0);
   return value;
 }
 
@@ -176,8 +197,7 @@ absl::StatusOr<Value> Planner::Packed(const Value& value, DataType type) {
     return copy;
   }
   GRUVE_ASSIGN_OR_RETURN(Value copy, NewBuffer(type, value.shape()));
-  GRUVE_RETURN_IF_ERROR(
-      AddKernel([value, copy](const Rows& rows) { return Copy(rows[value], rows[copy]); }, 0));
+  if (!tracing_) GRUVE_RETURN_IF_ERROR(AddKernel(CopyKernel(value, copy), 0));
   return copy;
 }
 
@@ -199,6 +219,14 @@ absl::Status Planner::RunNow(const Kernel& kernel, double work) {
     return TooLarge("computing the constants takes over ", kMaxFoldedWork, " operations");
   }
   return kernel(Rows(1, {}, nullptr, workspace_));
+}
+
+bool Planner::IsLastRead(const Value& value) const {
+  return depth_ == 1 && value.buffer >= 0 && reads_left_[value.buffer] == 1;
+}
+
+void Planner::ExpectReads(const Value& value, int count) {
+  if (value.buffer >= 0) reads_left_[value.buffer] += count;
 }
 
 void Planner::KeepAlive(const Value& value) {

@@ -42,6 +42,10 @@ class Planner {
   PackedWeights& weights() const { return weights_; }
   bool is_tracing() const { return tracing_; }
 
+  // Whether the node being planned has the only read of the buffer of `value` that is still to
+  // come.
+  bool IsLastRead(const Value& value) const;
+
   absl::StatusOr<Dims> CheckSize(DataType type, const Shape& shape) const;
   absl::StatusOr<Value> NewBuffer(DataType type, const Shape& shape);
   absl::StatusOr<Value> NewConstant(DataType type, const Shape& shape);
@@ -51,12 +55,20 @@ class Planner {
 
  private:
   void KeepAlive(const Value& value);
+  void ExpectReads(const Value& value, int count);
 
   PackedWeights& weights_;
   const bool tracing_;
   Plan plan_;
   std::vector<BufferLife> buffers_;
+  // By buffer, the reads of any view of it that nodes and outputs of the main graph have yet to
+  // make.
+  std::vector<int> reads_left_;
   const Node* node_ = nullptr;
+  // 1 in the main graph, and more in a subgraph.
+  int depth_ = 0;
+  // Of the weights that the nodes read.
+  int64_t weight_bytes_ = 0;
   // Counts steps, for the lives of buffers and for kMaxSteps.
   int clock_ = 0;
   int64_t folded_bytes_ = 0;

@@ -5,15 +5,14 @@
 #include <span>
 
 #include "gruve/graph/plan.h"
+#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 
-// Runs `plan` with a row for each item, as many at a time as suits it. `write(item, rows, row)`
-// fills a row's inputs and `read(item, rows, row)` takes its outputs. An item that fails gets its
-// `status` set instead, and does not fail the others.
+// RunRows on the calling thread, as many rows at a time as suits the plan.
 template <typename Item, typename Write, typename Read>
-void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
-             const Write& write, const Read& read) {
+void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
+                 const Write& write, const Read& read) {
   while (!items.empty()) {
     const auto batch = items.first(std::min<size_t>(items.size(), plan.best_row_count()));
     items = items.subspan(batch.size());
@@ -27,10 +26,39 @@ void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspac
       batch[0]->status = status;
     } else {
       // Halving finds the rows at fault.
-      RunRows(plan, batch.first(batch.size() / 2), workspace, write, read);
-      RunRows(plan, batch.subspan(batch.size() / 2), workspace, write, read);
+      RunRowsHere(plan, batch.first(batch.size() / 2), workspace, write, read);
+      RunRowsHere(plan, batch.subspan(batch.size() / 2), workspace, write, read);
     }
   }
+}
+
+// Runs `plan` with a row for each item. `write(item, rows, row)` fills a row's inputs and
+// `read(item, rows, row)` takes its outputs, on any thread of the workspace's team. An item that
+// fails gets its `status` set instead, and does not fail the others.
+template <typename Item, typename Write, typename Read>
+void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
+             const Write& write, const Read& read) {
+  const int64_t count = std::ssize(items);
+  const auto most = static_cast<int64_t>(std::min(plan.work() / Crew::kLeastWork, 1.0) *
+                                         static_cast<double>(count));
+  if (most < 2 || workspace.kernel.team() == nullptr || workspace.profile != nullptr) {
+    return RunRowsHere(plan, items, workspace, write, read);
+  }
+  Crew crew(workspace.kernel, most);
+  if (std::ssize(workspace.helpers) < crew.size() - 1) workspace.helpers.resize(crew.size() - 1);
+  // The same number of batches for each member.
+  const int64_t round = plan.best_row_count() * crew.size();
+  const int64_t parts = std::min((count + round - 1) / round * crew.size(), count);
+  crew.ForEach(parts,
+               [&](int64_t part, int member, Scratch& /*scratch*/) {
+                 Workspace& own = member == 0 ? workspace : workspace.helpers[member - 1];
+                 if (member > 0) own.kernel.set_team(workspace.kernel.team());
+                 const int64_t first = count * part / parts;
+                 RunRowsHere(plan, items.subspan(first, count * (part + 1) / parts - first), own,
+                             write, read);
+                 return absl::OkStatus();
+               })
+      .IgnoreError();
 }
 
 }  // namespace gruve

@@ -232,7 +232,7 @@ absl::StatusOr<Graph> ReadOnnx(const ModelFile& file) {
   if (standard->version() < 1 || standard->version() > kLatestOpset) {
     return Unsupported("its opset is ", standard->version(), ", expected at most ", kLatestOpset);
   }
-  DataFolder folder = {file.folder, file.data_files};
+  DataFolder folder = {.path = file.folder, .named = file.data_files};
   GRUVE_ASSIGN_OR_RETURN(
       Graph graph, OnnxReader(folder, static_cast<int>(standard->version())).Read(model.graph()));
   if (constexpr int kOldestOpset = 9; standard->version() < kOldestOpset) {

@@ -20,10 +20,10 @@ struct DataFolder {
   static constexpr uint64_t kMaxBytes = uint64_t{1} << 31;
 
   std::filesystem::path path;
-  // Gets each file inside it that is named, with its links unresolved, unless it is null.
-  std::vector<std::filesystem::path>* named = nullptr;
   uint64_t bytes_left = kMaxBytes;
   std::map<std::filesystem::path, uint64_t> bytes_read;
+  // Gets each file inside it that is named, with its links unresolved, unless it is null.
+  std::vector<std::filesystem::path>* named = nullptr;
 };
 
 // Data that the tensor keeps in another file is read only from inside `folder`.

@@ -1,8 +1,8 @@
 #include "gruve/graph/ops/activation.h"
 
 #include "absl/strings/match.h"
+#include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
-#include "gruve/tensor/copy.h"
 
 namespace gruve {
 namespace {
@@ -33,19 +33,7 @@ absl::Status PlanActivation(OpContext& context) {
                        " is unsupported");
   }
   GRUVE_RETURN_IF_ERROR(context.ExpectType(0, DataType::kFloat32));
-  const Value& x = context.input(0);
-  GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewOutput(0, x.type, x.shape()));
-  context.KeepAxes(0, 0, x.rank());
-  return context.Emit([x, y, activation = *activation](const Rows& rows) {
-    Tensor from = rows[x];
-    const Tensor to = rows[y];
-    if (!from.dims().IsFullyPacked()) {
-      GRUVE_RETURN_IF_ERROR(Copy(from, to));
-      from = to;
-    }
-    Activate(activation, from.values<const float>(), to.values<float>());
-    return absl::OkStatus();
-  });
+  return PlanActivationOfInput(context, *activation);
 }
 
 constexpr Operator kActivationTable[] = {
@@ -84,6 +72,13 @@ std::optional<Activation> ActivationOf(const Node& node) {
   if (approximate != "none") return std::nullopt;
   return Activation{named->defaults.kind, node.attributes.Float("alpha", named->defaults.alpha),
                     node.attributes.Float("beta", named->defaults.beta)};
+}
+
+absl::Status PlanActivationOfInput(OpContext& context, const Activation& activation) {
+  return PlanSpanFunction(context, context.input(0),
+                          [activation](std::span<const float> in, std::span<float> out) {
+                            Activate(activation, in, out);
+                          });
 }
 
 absl::Status EmitFusedActivation(OpContext& context, const Value& output) {

@@ -23,6 +23,9 @@ const NamedActivation* FindActivation(std::string_view name);
 // What `node` computes, if it is an activation of floats.
 std::optional<Activation> ActivationOf(const Node& node);
 
+// Sets the node's output to `activation` of its first input, which is float32.
+absl::Status PlanActivationOfInput(OpContext& context, const Activation& activation);
+
 // Applies the activation fused into the node, if any, to `output`, a new value of that node.
 absl::Status EmitFusedActivation(OpContext& context, const Value& output);
 

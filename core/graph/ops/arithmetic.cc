@@ -5,10 +5,8 @@
 namespace gruve {
 namespace {
 
-using Arithmetic = absl::Status (*)(const Tensor&, const Tensor&, const Tensor&);
-
 // Combines any number of inputs, from the left.
-absl::Status PlanFold(OpContext& context, Arithmetic apply) {
+absl::Status PlanFold(OpContext& context, TensorArithmetic apply) {
   const DataType type = context.input(0).type;
   GRUVE_RETURN_IF_ERROR(ExpectNumbers(context, 0));
   Shape shape;
@@ -22,15 +20,13 @@ absl::Status PlanFold(OpContext& context, Arithmetic apply) {
   }
   if (context.input_count() == 1) return context.SetOutput(0, context.input(0));
 
-  GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewOutput(0, type, shape));
+  GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewTemporaryLikeInputs(type, shape));
   for (int index = 1; index < context.input_count(); ++index) {
-    const Value a = index == 1 ? OpContext::WithRank(context.input(0), rank) : out;
-    const Value b = OpContext::WithRank(context.input(index), rank);
-    GRUVE_RETURN_IF_ERROR(context.Emit(
-        [apply, a, b, out](const Rows& rows) { return apply(rows[a], rows[b], rows[out]); },
-        index > 1 ? static_cast<double>(out.element_count()) : 0));
+    GRUVE_RETURN_IF_ERROR(EmitArithmetic(context, apply, index == 1 ? context.input(0) : out,
+                                         context.input(index), out,
+                                         index > 1 ? static_cast<double>(out.element_count()) : 0));
   }
-  return absl::OkStatus();
+  return context.SetOutput(0, out);
 }
 
 constexpr Operator kArithmeticTable[] = {

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "gruve/graph/ops/activation.h"
+#include "gruve/graph/ops/float_kernels.h"
 #include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/elementwise.h"
@@ -32,7 +34,25 @@ absl::Status PlanWidened(OpContext& context, DataType wide, const Emit& emit) {
   return context.SetOutput(0, y);
 }
 
+absl::Status PlanSquare(OpContext& context) {
+  const Value& x = context.input(0);
+  GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewTemporaryLikeInputs(x.type, x.shape()));
+  GRUVE_RETURN_IF_ERROR(EmitArithmetic(context, Multiply, x, x, y));
+  return context.SetOutput(0, y);
+}
+
 absl::Status PlanPow(OpContext& context) {
+  const Value& base = context.input(0);
+  const Value& exponent = context.input(1);
+  if (context.will_run() && base.type == DataType::kFloat32 && exponent.type == base.type) {
+    if (SoleFloat(exponent, base.rank()) == 2.0F) return PlanSquare(context);
+    const float known = SoleFloat(base, exponent.rank()).value_or(0);
+    if (known > 0 && known != 1 && std::isfinite(known)) {
+      return PlanSpanFunction(
+          context, exponent,
+          [known](std::span<const float> in, std::span<float> out) { PowersOf(known, in, out); });
+    }
+  }
   DataType wide = IsFloating(context.input(1).type) ? DataType::kFloat64 : DataType::kInt64;
   if (context.input(0).type == DataType::kFloat32) wide = DataType::kFloat32;
   return PlanWidened(context, wide, [&](const Value& y, const Value& a, const Value& b) {
@@ -82,6 +102,10 @@ absl::Status PlanMod(OpContext& context) {
 absl::Status PlanPRelu(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(context.ExpectType(0, DataType::kFloat32));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(1, DataType::kFloat32));
+  const std::optional<float> sole_slope = SoleFloat(context.input(1), context.input(0).rank());
+  if (sole_slope && context.will_run()) {
+    return PlanActivationOfInput(context, {Activation::Kind::kLeakyRelu, *sole_slope});
+  }
   GRUVE_ASSIGN_OR_RETURN(const Value y, NewBroadcastOutput(context, DataType::kFloat32));
   GRUVE_ASSIGN_OR_RETURN(const Value below, context.NewTemporary(y.type, y.shape()));
   GRUVE_RETURN_IF_ERROR(context.EmitCopy(context.input(0), y));

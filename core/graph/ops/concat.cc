@@ -23,7 +23,8 @@ absl::Status PlanConcat(OpContext& context) {
   }
 
   const bool alone = context.input_count() == 1;
-  GRUVE_ASSIGN_OR_RETURN(const Value out, alone ? first : context.NewTemporary(first.type, shape));
+  GRUVE_ASSIGN_OR_RETURN(const Value out,
+                         alone ? first : context.NewTemporaryLikeInputs(first.type, shape));
   int64_t start = 0;
   for (int index = 0; index < context.input_count(); ++index) {
     const Value& part = context.input(index);

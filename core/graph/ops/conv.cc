@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "gruve/graph/ops/activation.h"
+#include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
 #include "gruve/tensor/copy.h"
@@ -11,18 +12,12 @@
 namespace gruve {
 namespace {
 
-// One matrix [taps × inputs, outputs] for each group.
-using GroupMatrices = std::vector<PackedMatrix>;
-
 struct Convolution {
   Window window;
   Value input;   // [N,H,W,C]
   Value filter;  // [groups, taps down, taps across, inputs of a group, outputs of a group]
   Value bias;
   Value output;  // [N,H,W,M]
-  Activation activation;
-  // Null unless the filter and the bias are weights. Without it, the filter is packed row-major.
-  std::shared_ptr<const GroupMatrices> matrices;
 
   int64_t groups() const { return filter.size(0); }
   int64_t depth() const { return filter.dims.CountBetween(1, 4); }
@@ -44,7 +39,6 @@ struct Convolution {
 // Multiplies `patches` [places,depth] of one group and one row into `out` [places,outputs].
 absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t row, int64_t group,
                              const Tensor& patches, const Tensor& out) {
-  if (conv.matrices) return DotBuffered(patches, (*conv.matrices)[group], out, conv.activation);
   const int64_t width = out.size(1);
   const Tensor matrix = rows[conv.filter].At(row).At(group).View(Dims::Of(width).By(conv.depth()));
   GRUVE_RETURN_IF_ERROR(Dot(patches, matrix, out));
@@ -90,30 +84,9 @@ absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t gr
       });
       if (++held == capacity) flush(row);
     });
-    if (held > 0 && (!conv.matrices || row == rows.count() - 1)) flush(row);
+    if (held > 0) flush(row);
   }
   return status;
-}
-
-// Each channel has a filter of its own. `taps` is [taps down, taps across, channels].
-void ConvolveDepthwise(const Convolution& conv, const Value& taps, const Rows& rows) {
-  const int64_t channels = conv.groups();
-  auto* out = rows.Data<float>(conv.output, 0);
-  for (int64_t row = 0; row < rows.count(); ++row) {
-    const auto* first_tap = rows.Data<const float>(taps, row);
-    const float* bias = conv.bias.is_present() ? rows.Data<const float>(conv.bias, row) : nullptr;
-    ForEachPlace(rows, row, conv.input, conv.window, [&](const float* image, int64_t y, int64_t x) {
-      bias != nullptr ? std::copy_n(bias, channels, out) : std::fill_n(out, channels, 0);
-      const float* tap = first_tap;
-      conv.ForEachTap(image, y, x, [&](const float* in) {
-        if (in != nullptr) {
-          UpdateChannels(out, channels, [&](float sum, int64_t i) { return sum + in[i] * tap[i]; });
-        }
-        tap += channels;
-      });
-      out += channels;
-    });
-  }
 }
 
 // A view of the node's filter in the order of Convolution::filter.
@@ -135,59 +108,120 @@ absl::StatusOr<Value> ReadFilter(const OpContext& context, bool transposed) {
   return w.Transposed(transposed ? Shape{0, 3, 4, 1, 2} : Shape{0, 3, 4, 2, 1});
 }
 
-absl::StatusOr<GroupMatrices> PackGroups(const Convolution& conv) {
-  GRUVE_ASSIGN_OR_RETURN(const Tensor filter, CopyOf(conv.filter.constant()));
-  const int64_t width = filter.size(4);
-  GroupMatrices matrices;
-  for (int64_t group = 0; group < conv.groups(); ++group) {
-    const Tensor bias =
-        conv.bias.is_present() ? conv.bias.constant().Slice(0, group * width, width) : Tensor();
-    GRUVE_ASSIGN_OR_RETURN(
-        matrices.emplace_back(),
-        PackedMatrix::Pack(filter.At(group).View(Dims::Of(width).By(conv.depth())), bias));
-  }
-  return matrices;
-}
-
-absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double work) {
-  GRUVE_ASSIGN_OR_RETURN(const Value taps,
-                         context.Packed(conv.filter.At(0, 4).At(0, 3).Transposed({1, 2, 0})));
-  GRUVE_RETURN_IF_ERROR(context.Emit(
-      [conv, taps](const Rows& rows) {
-        ConvolveDepthwise(conv, taps, rows);
-        return absl::OkStatus();
-      },
-      work));
-  return EmitFusedActivation(context, conv.output);
-}
-
+// For a filter that cannot be packed in advance.
 absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv, double work) {
-  // A packed matrix is at least a vector wide, which very many narrow groups would waste.
-  constexpr int64_t kMostPackedGroups = 1024;
-  if (context.AreWeights({1, 2}) && conv.groups() <= kMostPackedGroups) {
-    GRUVE_ASSIGN_OR_RETURN(conv.matrices,
-                           context.PackOnce<GroupMatrices>([&] { return PackGroups(conv); }));
-  } else {
-    GRUVE_ASSIGN_OR_RETURN(conv.filter, context.Packed(conv.filter));
-  }
-  const bool pointwise =
-      conv.matrices && conv.groups() == 1 &&
-      std::ranges::all_of(conv.window, [](const WindowAxis& axis) {
-        return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.in == axis.out;
-      });
+  GRUVE_ASSIGN_OR_RETURN(conv.input, ChannelsLastInput(context));
+  GRUVE_ASSIGN_OR_RETURN(conv.filter, context.Packed(conv.filter));
   GRUVE_RETURN_IF_ERROR(context.Emit(
-      [conv, pointwise](const Rows& rows) {
-        if (pointwise) {
-          return DotBuffered(rows[conv.input], conv.matrices->front(), rows[conv.output],
-                             conv.activation);
-        }
+      [conv](const Rows& rows) {
         for (int64_t group = 0; group < conv.groups(); ++group) {
           GRUVE_RETURN_IF_ERROR(ConvolveGroup(conv, rows, group));
         }
         return absl::OkStatus();
       },
       work));
-  return conv.matrices ? absl::OkStatus() : EmitFusedActivation(context, conv.output);
+  return EmitFusedActivation(context, conv.output);
+}
+
+// The node's activation if the window kernel applies it, or else none.
+Activation ActivationInKernel(const OpContext& context) {
+  return WindowKernel::Applies(context.node().activation) ? context.node().activation
+                                                          : Activation();
+}
+
+absl::Status EmitActivationAfterKernel(OpContext& context, const Value& output) {
+  if (WindowKernel::Applies(context.node().activation)) return absl::OkStatus();
+  return EmitFusedActivation(context, output);
+}
+
+// Each channel has a filter of its own.
+absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double work) {
+  GRUVE_ASSIGN_OR_RETURN(const Value input, ChannelsLastInput(context));
+  GRUVE_ASSIGN_OR_RETURN(const Value taps,
+                         context.Packed(conv.filter.At(0, 4).At(0, 3).Transposed({1, 2, 0})));
+  if (context.only_traced()) return absl::OkStatus();
+  const bool shared = taps.is_constant() && (conv.bias.is_constant() || !conv.bias.is_present());
+  GRUVE_RETURN_IF_ERROR(context.Emit(
+      [slide = Slide(conv.window, input, conv.output, conv.groups()), taps, bias = conv.bias,
+       shared, activation = ActivationInKernel(context),
+       kernel = &BestWindowKernel()](const Rows& rows) {
+        const int64_t together = shared ? rows.count() : 1;
+        for (int64_t row = 0; row < rows.count(); row += together) {
+          const ChannelFilters filters = {
+              rows.Data<const float>(taps, row),
+              bias.is_present() ? rows.Data<const float>(bias, row) : nullptr, taps.size(2)};
+          GRUVE_RETURN_IF_ERROR(slide.Run(rows, row, together, [&](const Places& places) {
+            kernel->convolve_channels(places, filters, activation);
+          }));
+        }
+        return absl::OkStatus();
+      },
+      work));
+  return EmitActivationAfterKernel(context, conv.output);
+}
+
+struct PackedFilter {
+  const WindowKernel* kernel;
+  // [groups, vectors of a group, 1 + depth, lanes], as GroupFilter describes.
+  Tensor vectors;
+};
+
+absl::StatusOr<PackedFilter> PackFilter(const Convolution& conv) {
+  const WindowKernel& kernel = BestWindowKernel();
+  const int64_t outputs = conv.filter.size(4);
+  const int64_t count = (outputs + kernel.lanes - 1) / kernel.lanes;
+  GRUVE_ASSIGN_OR_RETURN(const Tensor filter, CopyOf(conv.filter.constant()));
+  GRUVE_ASSIGN_OR_RETURN(
+      const Tensor vectors,
+      Tensor::Allocate(DataType::kFloat32, {conv.groups(), count, 1 + conv.depth(), kernel.lanes}));
+  for (int64_t group = 0; group < conv.groups(); ++group) {
+    const Tensor matrix = filter.At(group).View(Dims::Of(outputs).By(conv.depth()));
+    for (int64_t first = 0; first < outputs; first += kernel.lanes) {
+      const int64_t width = std::min(kernel.lanes, outputs - first);
+      const Tensor to = vectors.At(group).At(first / kernel.lanes).Slice(1, 0, width);
+      GRUVE_RETURN_IF_ERROR(Copy(matrix.Slice(1, first, width), to.Slice(0, 1, conv.depth())));
+      if (!conv.bias.is_present()) continue;
+      GRUVE_RETURN_IF_ERROR(
+          Copy(conv.bias.constant().Slice(0, group * outputs + first, width), to.At(0)));
+    }
+  }
+  return PackedFilter{&kernel, vectors};
+}
+
+// Reads the input where it lies, in any layout.
+absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work) {
+  // Channels further apart than this would evict each other from the cache.
+  constexpr int64_t kFarthestChannels = 512;
+  if (context.only_traced()) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(const auto packed,
+                         context.PackOnce<PackedFilter>([&] { return PackFilter(conv); }));
+  const int64_t inputs = conv.filter.size(3);
+  const int64_t outputs = conv.filter.size(4);
+  Value input = InputAsImages(context);
+  if (inputs > 4 &&
+      (input.dims.stride(3) >= kFarthestChannels || input.dims.stride(3) % 128 == 0)) {
+    GRUVE_ASSIGN_OR_RETURN(input, ChannelsLastInput(context));
+  }
+  GRUVE_RETURN_IF_ERROR(context.Emit(
+      [=, slide = Slide(conv.window, input, conv.output, conv.groups() * inputs * outputs),
+       step = input.dims.stride(3), activation = ActivationInKernel(context)](const Rows& rows) {
+        const Dims& dims = packed->vectors.dims();
+        return slide.Run(rows, 0, rows.count(), [&](const Places& places) {
+          for (int64_t group = 0; group < dims.size(0); ++group) {
+            const GroupFilter filter = {
+                .vectors = packed->vectors.data<float>() + group * dims.stride(0),
+                .vector_step = dims.stride(1),
+                .inputs = inputs,
+                .outputs = outputs,
+                .input_step = step,
+                .input_offset = group * inputs * step,
+                .output_offset = group * outputs};
+            packed->kernel->convolve(places, filter, activation);
+          }
+        });
+      },
+      work));
+  return EmitActivationAfterKernel(context, conv.output);
 }
 
 absl::Status PlanConv(OpContext& context) {
@@ -200,22 +234,25 @@ absl::Status PlanConv(OpContext& context) {
   if (context.attributes().Ints("kernel_shape", taps) != taps) {
     return Malformed("its kernel_shape differs from that of its weights, ", ShapeToString(taps));
   }
-  Convolution conv = {.activation = context.node().activation};
+  Convolution conv;
   GRUVE_ASSIGN_OR_RETURN(conv.filter, ReadFilter(context, transposed));
   const int64_t channels = conv.groups() * conv.filter.size(4);
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, {channels}, "its bias"));
   GRUVE_ASSIGN_OR_RETURN(conv.bias, context.Packed(context.input(2)));
   GRUVE_ASSIGN_OR_RETURN(conv.window, ReadWindow(context, taps, transposed));
   DeclareWindowAxes(context, conv.window, 0.0F);
-  GRUVE_ASSIGN_OR_RETURN(conv.input, ChannelsLastInput(context));
   GRUVE_ASSIGN_OR_RETURN(conv.output, NewChannelsLastOutput(context, conv.window, channels));
   if (conv.output.element_count() == 0) return absl::OkStatus();
 
   const double work =
       static_cast<double>(conv.output.element_count()) * static_cast<double>(conv.depth());
-  const bool depthwise = conv.filter.size(3) == 1 && conv.filter.size(4) == 1;
-  return depthwise ? EmitDepthwise(context, conv, work)
-                   : EmitProductsOfPatches(context, conv, work);
+  if (conv.filter.size(3) == 1 && conv.filter.size(4) == 1)
+    return EmitDepthwise(context, conv, work);
+  // A packed filter is at least a vector wide, which very many narrow groups would waste.
+  constexpr int64_t kMostPackedGroups = 1024;
+  return context.AreWeights({1, 2}) && conv.groups() <= kMostPackedGroups
+             ? EmitDirect(context, conv, work)
+             : EmitProductsOfPatches(context, conv, work);
 }
 
 constexpr Operator kConvTable[] = {

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "gruve/graph/ops/index.h"
 #include "gruve/graph/ops/table.h"
@@ -19,9 +21,35 @@ absl::Status PlanGatherOne(OpContext& context, int axis, const Shape& shape) {
   return context.SetOutput(0, out);
 }
 
+// Indices that move by a fixed step along each of their axes take a view too, as those of a sliding
+// window do. `indices` is a packed int64 constant.
+std::optional<Value> EvenlySpacedView(const Value& data, int axis, const Value& indices) {
+  const Tensor tensor = indices.constant();
+  const std::span<const int64_t> list = tensor.values<const int64_t>();
+  const auto is_outside = [&](int64_t index) { return index < 0 || index >= data.size(axis); };
+  if (list.empty() || std::ranges::any_of(list, is_outside)) return std::nullopt;
+  Dims view = data.dims.Without(axis);
+  int64_t inner = 1;
+  for (int own = indices.rank() - 1; own >= 0; --own) {
+    const int64_t size = indices.size(own);
+    const int64_t step = size > 1 ? list[inner] - list[0] : 1;
+    for (int64_t place = inner; place < inner * size; ++place) {
+      if (list[place] != list[place - inner] + step) return std::nullopt;
+    }
+    view = view.Inserted(axis, size, step * data.dims.stride(axis));
+    inner *= size;
+  }
+  if (!view.IsDefined() || view.rank() > Dims::kMaxRank) return std::nullopt;
+  return data.View(view, list[0] * data.dims.stride(axis));
+}
+
 absl::Status PlanGatherMany(OpContext& context, int axis, const Shape& shape) {
-  GRUVE_ASSIGN_OR_RETURN(const Value data, context.Packed(context.input(0)));
   GRUVE_ASSIGN_OR_RETURN(const Value indices, context.Packed(context.input(1), DataType::kInt64));
+  if (indices.is_constant() && context.will_run()) {
+    const std::optional<Value> view = EvenlySpacedView(context.input(0), axis, indices);
+    if (view) return context.SetOutput(0, *view);
+  }
+  GRUVE_ASSIGN_OR_RETURN(const Value data, context.Packed(context.input(0)));
   GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewOutput(0, data.type, shape));
   const int64_t outer = data.dims.CountBetween(0, axis);
   const int64_t size = data.size(axis);

@@ -3,6 +3,7 @@
 #include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/gru_spec.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 namespace {
@@ -48,7 +49,7 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
   const auto chosen = [&](const Value& value) {
     return value.is_present() ? rows[value].Slice(0, first, count) : Tensor();
   };
-  for (int direction = 0; direction < std::ssize(layers); ++direction) {
+  const auto run_direction = [&](int64_t direction, int /*member*/, Scratch& scratch) {
     const auto of_direction = [&](const Value& value, int axis) {
       return value.is_present() ? chosen(value).At(direction, axis + 1) : Tensor();
     };
@@ -56,14 +57,25 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
                           .initial_state = of_direction(operands.initial_state, 0),
                           .lengths = chosen(operands.lengths),
                           .mask = chosen(operands.mask),
-                          .reverse = spec.RunsBackward(direction),
+                          .reverse = spec.RunsBackward(static_cast<int>(direction)),
                           .output = of_direction(operands.y, 2),
                           .final_state = of_direction(operands.final_state, 0)};
-    GRUVE_RETURN_IF_ERROR(layers[direction]->Run(pass, rows.scratch()));
+    GRUVE_RETURN_IF_ERROR(layers[direction]->Run(pass, scratch));
     if (spec.masked_output != MaskedOutput::kZero && pass.mask.IsDefined() &&
         pass.output.IsDefined()) {
       FillMaskedFrames(pass, spec.masked_output == MaskedOutput::kState);
     }
+    return absl::OkStatus();
+  };
+  const GruCell& cell = spec.cells[0];
+  const double work =
+      static_cast<double>(count * operands.x.dims.CountBetween(0, 2)) *
+      static_cast<double>(3 * cell.hidden_size * (cell.input_size + cell.hidden_size));
+  if (layers.size() == 2 && work >= Crew::kLeastWork) {
+    return Crew(rows.scratch(), 2).ForEach(2, run_direction);
+  }
+  for (int direction = 0; direction < std::ssize(layers); ++direction) {
+    GRUVE_RETURN_IF_ERROR(run_direction(direction, 0, rows.scratch()));
   }
   return absl::OkStatus();
 }

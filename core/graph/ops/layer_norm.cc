@@ -1,28 +1,13 @@
-#include <cmath>
+#include <algorithm>
+#include <tuple>
 
 #include "gruve/graph/op_context.h"
+#include "gruve/graph/ops/float_kernels.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/elementwise.h"
 
 namespace gruve {
 namespace {
-
-// Writes `in` less its mean, if `centred`, and over its deviation. Returns the mean and
-// 1/deviation.
-std::pair<float, float> Standardize(std::span<const float> in, float* out, double epsilon,
-                                    bool centred) {
-  const auto count = static_cast<double>(in.size());
-  double mean = 0;
-  if (centred) {
-    for (const float x : in) mean += x;
-    mean /= count;
-  }
-  double squares = 0;
-  for (const float x : in) squares += (x - mean) * (x - mean);
-  const double factor = 1 / std::sqrt(squares / count + epsilon);
-  for (const float x : in) *out++ = static_cast<float>((x - mean) * factor);
-  return {static_cast<float>(mean), static_cast<float>(factor)};
-}
 
 // Standardizes over the axes from `axis` on, then scales and shifts.
 absl::Status PlanNormalization(OpContext& context, int axis, const Value& scale,

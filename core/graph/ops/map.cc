@@ -1,5 +1,7 @@
 #include "gruve/graph/ops/map.h"
 
+#include "gruve/graph/layout.h"
+
 namespace gruve {
 
 absl::StatusOr<Value> AsType(OpContext& context, const Value& value, DataType type) {
@@ -23,6 +25,42 @@ absl::StatusOr<Value> NewBroadcastOutput(OpContext& context, DataType type) {
     context.KeepBroadcastAxes(index, static_cast<int>(shape.size()));
   }
   return context.NewOutput(0, type, shape);
+}
+
+absl::Status EmitArithmetic(OpContext& context, TensorArithmetic apply, const Value& a,
+                            const Value& b, const Value& out, double work) {
+  const Shape order = MemoryOrder(out.dims);
+  const auto ordered = [&](const Value& value) {
+    return OpContext::WithRank(value, out.rank()).Transposed(order);
+  };
+  return context.Emit([apply, a = ordered(a), b = ordered(b), out = ordered(out)](
+                          const Rows& rows) { return apply(rows[a], rows[b], rows[out]); },
+                      work);
+}
+
+absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction function) {
+  GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewTemporaryLikeInputs(x.type, x.shape()));
+  context.KeepAxes(0, 0, x.rank());
+  const bool laid_out_alike = x.Transposed(MemoryOrder(y.dims)).dims.IsFullyPacked();
+  if (!laid_out_alike) GRUVE_RETURN_IF_ERROR(context.EmitCopy(x, y));
+  GRUVE_RETURN_IF_ERROR(context.Emit([from = laid_out_alike ? x : y, y, count = y.element_count(),
+                                      function = std::move(function)](const Rows& rows) {
+    const bool adjacent = rows.RowBytes(from) == rows.RowBytes(y);
+    const auto length = static_cast<size_t>(adjacent ? count * rows.count() : count);
+    for (int64_t row = 0; row < (adjacent ? 1 : rows.count()); ++row) {
+      function({rows.Data<const float>(from, row), length}, {rows.Data<float>(y, row), length});
+    }
+    return absl::OkStatus();
+  }));
+  return context.SetOutput(0, y);
+}
+
+std::optional<float> SoleFloat(const Value& value, int rank) {
+  if (!value.is_constant() || value.type != DataType::kFloat32 || value.element_count() != 1 ||
+      value.rank() > rank) {
+    return std::nullopt;
+  }
+  return *value.constant().data<float>();
 }
 
 }  // namespace gruve

@@ -4,6 +4,9 @@
 #define GRUVE_GRAPH_OPS_MAP_H_
 
 #include <array>
+#include <functional>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include "gruve/graph/op_context.h"
@@ -20,6 +23,21 @@ absl::Status ExpectNumbers(const OpContext& context, int index);
 // The node's first output, with the shape that all its inputs broadcast to. It declares that each
 // element comes from the inputs' elements at that place.
 absl::StatusOr<Value> NewBroadcastOutput(OpContext& context, DataType type);
+
+// The operations of gruve/tensor/elementwise.h.
+using TensorArithmetic = absl::Status (*)(const Tensor&, const Tensor&, const Tensor&);
+
+// out = apply(a, b), walked in the order of `out`'s memory. `a` and `b` broadcast.
+absl::Status EmitArithmetic(OpContext& context, TensorArithmetic apply, const Value& a,
+                            const Value& b, const Value& out, double work = 0);
+
+// Sets the node's output to function(in, out) of `x`, which is float32. The function takes spans of
+// one size that are either the same or apart, and must treat each element alike.
+using SpanFunction = std::function<void(std::span<const float>, std::span<float>)>;
+absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction function);
+
+// The element of a float32 constant that has one, and no more axes than `rank`.
+std::optional<float> SoleFloat(const Value& value, int rank);
 
 namespace map_internal {
 

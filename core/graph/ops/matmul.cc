@@ -1,9 +1,12 @@
 #include "gruve/graph/ops/matmul.h"
 
+#include <algorithm>
+
 #include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/dot.h"
 #include "gruve/tensor/elementwise.h"
+#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 namespace {
@@ -15,6 +18,29 @@ absl::Status DotEach(const Tensor& a, const Tensor& b, const Tensor& out) {
     GRUVE_RETURN_IF_ERROR(DotEach(a.At(index), b.At(index), out.At(index)));
   }
   return absl::OkStatus();
+}
+
+// DotBuffered, with its longest outer axis shared among idle helpers if the product is large.
+absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor& y,
+                       const Activation& activation, Scratch& scratch) {
+  // Fewer would not pay for reading the weights once more.
+  constexpr int64_t kLeastVectors = 8;
+  if (scratch.team() == nullptr) return DotBuffered(x, matrix, y, activation);
+  int axis = 0;
+  for (int other = 1; other < y.rank() - 1; ++other) {
+    if (y.size(other) > y.size(axis)) axis = other;
+  }
+  const int64_t size = y.size(axis);
+  Crew crew(
+      scratch,
+      std::max<int64_t>(1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kLeastVectors,
+                                     y.element_count() * matrix.input_size() / Crew::kLeastWork})));
+  return crew.ForEach(crew.size(), [&](int64_t part, int /*member*/, Scratch& /*own*/) {
+    const int64_t first = size * part / crew.size();
+    const int64_t count = size * (part + 1) / crew.size() - first;
+    return DotBuffered(x.Slice(axis, first, count), matrix, y.Slice(axis, first, count),
+                       activation);
+  });
 }
 
 absl::Status PlanDense(OpContext& context, const Value& a, const Value& matrix, const Value& bias) {
@@ -143,7 +169,7 @@ absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value&
   GRUVE_ASSIGN_OR_RETURN(Value y, context.NewTemporary(DataType::kFloat32, shape));
   GRUVE_RETURN_IF_ERROR(context.Emit(
       [x, packed, y, activation = context.node().activation](const Rows& rows) {
-        return DotBuffered(rows[x], *packed, rows[y], activation);
+        return DotOnCrew(rows[x], *packed, rows[y], activation, rows.scratch());
       },
       static_cast<double>(y.element_count()) * static_cast<double>(matrix.size(0))));
   return y;

@@ -149,7 +149,7 @@ absl::Status PlanPad(OpContext& context) {
   }
   if (shape == kept.shape()) return context.SetOutput(0, kept);
 
-  GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewOutput(0, kept.type, shape));
+  GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewTemporaryLikeInputs(kept.type, shape));
   // The part of the output that is whole on the axes below `axis`, and unpadded on the others.
   const auto region = [&](int axis) {
     Value part = y;
@@ -161,7 +161,7 @@ absl::Status PlanPad(OpContext& context) {
     GRUVE_RETURN_IF_ERROR(
         EmitBorders(context, mode, fill, region(axis + 1), axis, starts[axis], kept.size(axis)));
   }
-  return absl::OkStatus();
+  return context.SetOutput(0, y);
 }
 
 constexpr Operator kPadTable[] = {{"Pad", PlanPad, 1, 4, "mode:s pads:I value:f", 0b1010}};

@@ -1,14 +1,12 @@
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
+#include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
 
 namespace gruve {
 namespace {
-
-constexpr float kPoolFloor = -std::numeric_limits<float>::infinity();
 
 // `count` indices of the input, from `first` on and a dilation apart.
 struct PoolTaps {
@@ -26,10 +24,9 @@ PoolTaps TapsWithin(const WindowAxis& axis, int64_t output, int64_t low, int64_t
   return {start + taps_below(low) * axis.dilation, taps_below(high) - taps_below(low)};
 }
 
-struct Pool {
+struct AveragePool {
   Window window;
   Value input;
-  bool average = false;
   bool counts_padding = false;
 
   void WritePlace(const float* image, int64_t y, int64_t x, float* out) const {
@@ -37,7 +34,7 @@ struct Pool {
     const int64_t channels = input.size(3);
     const PoolTaps down = TapsWithin(height, y, 0, height.in);
     const PoolTaps across = TapsWithin(width, x, 0, width.in);
-    std::fill_n(out, channels, average ? 0 : kPoolFloor);
+    std::fill_n(out, channels, 0);
     for (int64_t i = 0; i < down.count; ++i) {
       for (int64_t j = 0; j < across.count; ++j) {
         Include(image + (down.first + i * height.dilation) * input.dims.stride(1) +
@@ -45,7 +42,6 @@ struct Pool {
                 out);
       }
     }
-    if (!average) return;
     const auto padded = [](const WindowAxis& axis, int64_t output) {
       return TapsWithin(axis, output, -axis.before, axis.in + axis.after).count;
     };
@@ -55,29 +51,35 @@ struct Pool {
   }
 
   void Include(const float* in, float* out) const {
-    if (average) {
-      UpdateChannels(out, input.size(3), [in](float sum, int64_t i) { return sum + in[i]; });
-      return;
-    }
-    UpdateChannels(out, input.size(3), [in](float top, int64_t i) {
-      // std::max keeps a NaN that is its first argument.
-      const float larger = std::max(top, in[i]);
-      return std::isnan(in[i]) ? in[i] : larger;
-    });
+    UpdateChannels(out, input.size(3), [in](float sum, int64_t i) { return sum + in[i]; });
   }
 };
+
+absl::Status EmitMaxPool(OpContext& context, const Window& window, const Value& input,
+                         const Value& output, double work) {
+  // Reading an element from beyond the cache takes as long as this many multiply-adds.
+  constexpr int64_t kWorkOfARead = 8;
+  if (context.only_traced()) return absl::OkStatus();
+  return context.Emit(
+      [slide = Slide(window, input, output, kWorkOfARead * input.size(3)), channels = input.size(3),
+       kernel = &BestWindowKernel()](const Rows& rows) {
+        return slide.Run(rows, 0, rows.count(),
+                         [&](const Places& places) { kernel->find_largest(places, channels); });
+      },
+      work);
+}
 
 absl::Status PlanPool(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(ExpectImage(context));
   if (context.WantsOutput(1)) return Unsupported("its output of indices is unsupported");
-  Pool pool = {.average = context.node().op == "AveragePool",
-               .counts_padding = context.attributes().Int("count_include_pad", 0) != 0};
+  const bool average = context.node().op == "AveragePool";
+  AveragePool pool = {.counts_padding = context.attributes().Int("count_include_pad", 0) != 0};
   GRUVE_ASSIGN_OR_RETURN(pool.window, ReadWindow(context, context.attributes().Ints("kernel_shape"),
                                                  /*transposed=*/false));
   std::optional<float> fill;
   // Not infinity, since a stream's state must be finite.
-  if (!pool.average) fill = std::numeric_limits<float>::lowest();
-  if (pool.average && pool.counts_padding) fill = 0;
+  if (!average) fill = std::numeric_limits<float>::lowest();
+  if (average && pool.counts_padding) fill = 0;
   DeclareWindowAxes(context, pool.window, fill);
   context.KeepAxes(0, 1, 2);
 
@@ -89,6 +91,7 @@ absl::Status PlanPool(OpContext& context) {
   for (const WindowAxis& axis : pool.window) {
     work *= static_cast<double>(std::min(axis.taps, axis.in));
   }
+  if (!average) return EmitMaxPool(context, pool.window, pool.input, output, work);
   return context.Emit(
       [pool, output](const Rows& rows) {
         auto* out = rows.Data<float>(output, 0);

@@ -3,6 +3,8 @@
 #include <limits>
 #include <numeric>
 
+#include "gruve/graph/layout.h"
+#include "gruve/graph/ops/float_kernels.h"
 #include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
 
@@ -37,7 +39,8 @@ bool ReduceFloats(Reduction reduction, const Tensor& in, const Tensor& totals, i
   switch (reduction) {
     case Reduction::kSum:
     case Reduction::kMean:
-      fits = run(0, [](double total, double x) { return total + x; });
+      std::ranges::fill(totals.values<double>(), 0);
+      fits = AddToTotals(in, totals);
       break;
     case Reduction::kL1:
       return run(0, [](double total, double x) { return total + std::abs(x); });
@@ -115,9 +118,12 @@ absl::Status PlanReduction(OpContext& context, Reduction reduction, const Shape&
   for (const int64_t axis : axes) count *= std::exchange(shape[axis], 1);
   GRUVE_ASSIGN_OR_RETURN(
       const Value totals,
-      context.NewTemporary(floats ? DataType::kFloat64 : DataType::kInt64, shape));
+      context.NewTemporaryLikeInputs(floats ? DataType::kFloat64 : DataType::kInt64, shape));
+  // The totals have no gaps, so the kernels can treat them as one span in any order of their axes.
+  const Shape order = MemoryOrder(x.dims);
   GRUVE_RETURN_IF_ERROR(context.Emit(
-      [=, start = IntegerStart(reduction, type)](const Rows& rows) {
+      [=, x = x.Transposed(order), totals = totals.Transposed(order),
+       start = IntegerStart(reduction, type)](const Rows& rows) {
         const bool fits = floats ? ReduceFloats(reduction, rows[x], rows[totals], count)
                                  : ReduceIntegers(reduction, rows[x], rows[totals], start, count);
         return fits ? absl::OkStatus() : Invalid("its axes do not fit its input");

@@ -55,32 +55,62 @@ absl::StatusOr<IndexedBlocks> ReadIndexedBlocks(OpContext& context) {
   return blocks;
 }
 
+// How many elements of `value` at a time lie side by side, in order.
+int64_t AdjacentCount(const Value& value) {
+  int64_t count = 1;
+  for (int axis = value.rank() - 1; axis >= 0; --axis) {
+    if (value.size(axis) != 1 && value.dims.stride(axis) != count) break;
+    count *= value.size(axis);
+  }
+  return count;
+}
+
+// Where the element that is `index` in row-major order lies.
+int64_t OffsetOf(const Dims& dims, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = dims.rank() - 1; axis >= 0; index /= dims.size(axis--)) {
+    offset += index % dims.size(axis) * dims.stride(axis);
+  }
+  return offset;
+}
+
 // Exporters list every element of a slice that is assigned to. Neighbours become one copy.
-absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, const Value& updates,
-                              const Value& out) {
-  struct ByteRun {
+absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, const Value& out) {
+  constexpr int64_t kShortestRun = 16;
+  struct ElementRun {
     int64_t to;
+    int64_t from;
     int64_t count;
   };
-  std::vector<ByteRun> runs;
-  const int64_t bytes = ElementBytes(out.type);
-  const int64_t block_bytes = blocks.block_size() * bytes;
+  Value updates = context.input(2);
+  if (AdjacentCount(updates) < kShortestRun) {
+    GRUVE_ASSIGN_OR_RETURN(updates, context.Packed(updates));
+  }
+  const int64_t adjacent = AdjacentCount(updates);
+  const int64_t block_size = blocks.block_size();
+  // A trace has no limit on sizes, and needs only the indices checked.
+  const bool listed = !context.only_traced();
+  std::vector<ElementRun> runs;
   GRUVE_RETURN_IF_ERROR(
-      blocks.ForEach(blocks.indices.constant().data<int64_t>(), [&](int64_t to, int64_t /*from*/) {
-        if (runs.empty() || runs.back().to + runs.back().count != to * bytes) {
-          runs.push_back({to * bytes, 0});
+      blocks.ForEach(blocks.indices.constant().data<int64_t>(), [&](int64_t to, int64_t first) {
+        for (int64_t done = 0; listed && done < block_size;) {
+          const int64_t within = (first + done) % adjacent;
+          if (within == 0 || runs.back().to + runs.back().count != to + done) {
+            runs.push_back({to + done, OffsetOf(updates.dims, first + done), 0});
+          }
+          const int64_t count = std::min(block_size - done, adjacent - within);
+          runs.back().count += count;
+          done += count;
         }
-        runs.back().count += block_bytes;
         return absl::OkStatus();
       }));
   return context.Emit(
-      [runs = std::move(runs), updates, out](const Rows& rows) {
+      [runs = std::move(runs), updates, out, bytes = ElementBytes(out.type)](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {
           const std::byte* from = rows.Data(updates, row);
           std::byte* to = rows.Data(out, row);
-          for (const ByteRun& run : runs) {
-            std::memcpy(to + run.to, from, run.count);
-            from += run.count;
+          for (const ElementRun& run : runs) {
+            std::memcpy(to + run.to * bytes, from + run.from * bytes, run.count * bytes);
           }
         }
         return absl::OkStatus();
@@ -111,12 +141,17 @@ absl::Status PlanScatterNd(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const IndexedBlocks blocks, ReadIndexedBlocks(context));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(2, data.type));
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, blocks.shape, "its input of updates"));
-  GRUVE_ASSIGN_OR_RETURN(const Value updates, context.Packed(context.input(2)));
-  GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewOutput(0, data.type, data.shape()));
-  GRUVE_RETURN_IF_ERROR(context.EmitCopy(data, out));
-  if (blocks.indices.is_constant() && blocks.depth > 0 && combine == ReplaceBlock) {
-    return EmitKnownScatter(context, blocks, updates, out);
+  // A cache that nothing else reads is updated in place.
+  Value out = data;
+  if (!context.CanOverwrite(0)) {
+    GRUVE_ASSIGN_OR_RETURN(out, context.NewTemporary(data.type, data.shape()));
+    GRUVE_RETURN_IF_ERROR(context.EmitCopy(data, out));
   }
+  GRUVE_RETURN_IF_ERROR(context.SetOutput(0, out));
+  if (blocks.indices.is_constant() && blocks.depth > 0 && combine == ReplaceBlock) {
+    return EmitKnownScatter(context, blocks, out);
+  }
+  GRUVE_ASSIGN_OR_RETURN(const Value updates, context.Packed(context.input(2)));
   return context.Emit(
       [=, block = Dims::Of(blocks.block_size())](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {

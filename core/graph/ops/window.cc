@@ -144,10 +144,14 @@ void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<f
   }
 }
 
-absl::StatusOr<Value> ChannelsLastInput(OpContext& context) {
+Value InputAsImages(const OpContext& context) {
   Value x = context.input(0);
   if (x.rank() == 3) x.dims = x.dims.Inserted(2, 1, 0);
-  return context.WithUnitStride(x.Transposed({0, 2, 3, 1}));
+  return x.Transposed({0, 2, 3, 1});
+}
+
+absl::StatusOr<Value> ChannelsLastInput(OpContext& context) {
+  return context.WithUnitStride(InputAsImages(context));
 }
 
 absl::StatusOr<Value> NewChannelsLastOutput(OpContext& context, const Window& window,

@@ -44,7 +44,8 @@ absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, b
 // `fill` is the value that padding acts as, if there is one.
 void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill);
 
-// The first input as [N,H,W,C], with its channels adjacent.
+// The first input as [N,H,W,C]: with the strides that it has, or with its channels adjacent.
+Value InputAsImages(const OpContext& context);
 absl::StatusOr<Value> ChannelsLastInput(OpContext& context);
 // A packed [N,H,W,C] value, of which the node's output is a view.
 absl::StatusOr<Value> NewChannelsLastOutput(OpContext& context, const Window& window,

@@ -1,0 +1,188 @@
+#include "gruve/graph/ops/slide.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "gruve/tensor/thread_team.h"
+
+namespace gruve {
+namespace {
+
+// Places that share one sweep over the filter: whole tiles of every height.
+constexpr int64_t kSlidePlaces = 96;
+
+int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+}  // namespace
+
+// Places along four axes, outermost first: rows, images, down and across.
+struct Slide::Region {
+  struct Axis {
+    int64_t count;
+    int64_t input_step;
+    int64_t output_step;
+  };
+
+  int64_t count() const { return axes[0].count * axes[1].count * axes[2].count * axes[3].count; }
+
+  // Visits places [first, end).
+  void Cover(int64_t first, int64_t end, Visit visit) const {
+    std::array<int64_t, 4> index{};
+    for (int64_t axis = 3, rest = first; rest > 0; rest /= axes[axis--].count) {
+      index[axis] = rest % axes[axis].count;
+    }
+    std::array<const float*, kSlidePlaces + Places::kSpare> ins;
+    std::array<float*, kSlidePlaces + Places::kSpare> outs;
+    Places block = taps;
+    block.in = ins.data();
+    block.out = outs.data();
+    for (; first < end; first += block.count) {
+      block.count = std::min(kSlidePlaces, end - first);
+      for (int64_t held = 0; held < block.count;) {
+        int64_t from = 0;
+        int64_t to = 0;
+        for (int axis = 0; axis < 4; ++axis) {
+          from += index[axis] * axes[axis].input_step;
+          to += index[axis] * axes[axis].output_step;
+        }
+        const auto [length, input_step, output_step] = axes[3];
+        const int64_t run = std::min(block.count - held, length - index[3]);
+        for (int64_t i = 0; i < run; ++i, ++held) {
+          ins[held] = in + from + i * input_step;
+          outs[held] = out + to + i * output_step;
+        }
+        index[3] += run;
+        for (int axis = 3; axis > 0 && index[axis] == axes[axis].count; --axis) {
+          index[axis] = 0;
+          ++index[axis - 1];
+        }
+      }
+      std::fill_n(&ins[block.count], Places::kSpare, ins[block.count - 1]);
+      std::fill_n(&outs[block.count], Places::kSpare, outs[block.count - 1]);
+      visit(block);
+    }
+  }
+
+  const float* in;
+  float* out;
+  std::array<Axis, 4> axes;
+  // Without the places.
+  Places taps;
+};
+
+// Cuts `unbounded` wherever a tap enters or leaves the input, and drops the taps that are outside.
+void Slide::AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span>& spans) {
+  const TapSteps& taps = unbounded.taps;
+  const auto taps_inside = [&](int64_t output) {
+    const int64_t start = unbounded.first_input + output * unbounded.input_step;
+    // Taps that move backward see the input mirrored.
+    const int64_t position = taps.input > 0 ? start : input_size - 1 - start;
+    const auto taps_below = [&](int64_t bound) {
+      return std::clamp<int64_t>(DivideUp(bound - position, std::abs(taps.input)), 0, taps.count);
+    };
+    return std::pair(taps_below(0), taps_below(input_size));
+  };
+  for (int64_t first = 0; first < unbounded.count;) {
+    const auto inside = taps_inside(first);
+    // Both bounds move one way only, so outputs with the same taps are neighbours.
+    int64_t last = first;
+    for (int64_t beyond = unbounded.count; beyond - last > 1;) {
+      const int64_t middle = std::midpoint(last, beyond);
+      (taps_inside(middle) == inside ? last : beyond) = middle;
+    }
+    const auto [low, high] = inside;
+    Span span = unbounded;
+    span.count = last + 1 - first;
+    span.first_output += first * span.output_step;
+    span.first_input += first * span.input_step + low * taps.input;
+    span.first_tap += low * taps.filter;
+    span.taps.count = high - low;
+    if (low == high) span.first_input = span.input_step = span.first_tap = 0;
+    spans.push_back(span);
+    first = last + 1;
+  }
+}
+
+std::vector<Slide::Span> Slide::SpansOf(const WindowAxis& axis) {
+  std::vector<Span> spans;
+  if (!axis.transposed) {
+    AddSpans({axis.out, 0, 1, -axis.before, axis.stride, 0, {axis.taps, axis.dilation, 1}}, axis.in,
+             spans);
+    return spans;
+  }
+  // Outputs a stride apart read the same taps, which are `period` apart. Some may read none.
+  const int64_t common = std::gcd(axis.stride, axis.dilation);
+  const int64_t period = axis.stride / common;
+  std::vector<int64_t> first_taps(axis.stride, axis.taps);
+  for (int64_t tap = 0; tap < std::min(period, axis.taps); ++tap) {
+    first_taps[((tap * axis.dilation - axis.before) % axis.stride + axis.stride) % axis.stride] =
+        tap;
+  }
+  for (int64_t phase = 0; phase < std::min(axis.stride, axis.out); ++phase) {
+    const int64_t tap = first_taps[phase];
+    AddSpans({.count = DivideUp(axis.out - phase, axis.stride),
+              .first_output = phase,
+              .output_step = axis.stride,
+              .first_input = (phase + axis.before - tap * axis.dilation) / axis.stride,
+              .input_step = 1,
+              .first_tap = tap,
+              .taps = {DivideUp(axis.taps - tap, period), -axis.dilation / common, period}},
+             axis.in, spans);
+  }
+  return spans;
+}
+
+Slide::Slide(const Window& window, Value input, Value output, int64_t tap_work)
+    : spans_{SpansOf(window[0]), SpansOf(window[1])},
+      taps_across_(window[1].taps),
+      input_(std::move(input)),
+      output_(std::move(output)),
+      tap_work_(tap_work) {}
+
+absl::Status Slide::Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const {
+  constexpr int64_t kFloatBytes = sizeof(float);
+  const Dims& in = input_.dims;
+  const Dims& out = output_.dims;
+  for (const Span& y : spans_[0]) {
+    for (const Span& x : spans_[1]) {
+      Region region = {
+          .in = rows.Data<const float>(input_, first) + y.first_input * in.stride(1) +
+                x.first_input * in.stride(2),
+          .out = rows.Data<float>(output_, first) + y.first_output * out.stride(1) +
+                 x.first_output * out.stride(2),
+          .axes = {{{count, rows.RowBytes(input_) / kFloatBytes,
+                     rows.RowBytes(output_) / kFloatBytes},
+                    {in.size(0), in.stride(0), out.stride(0)},
+                    {y.count, y.input_step * in.stride(1), y.output_step * out.stride(1)},
+                    {x.count, x.input_step * in.stride(2), x.output_step * out.stride(2)}}},
+          .taps = {
+              .first_tap = y.first_tap * taps_across_ + x.first_tap,
+              .down = {y.taps.count, y.taps.input * in.stride(1), y.taps.filter * taps_across_},
+              .across = {x.taps.count, x.taps.input * in.stride(2), x.taps.filter}}};
+      // Listing places is quickest along a long innermost axis.
+      for (int turn = 0; turn < 3 && region.axes[3].count == 1; ++turn) {
+        std::rotate(region.axes.begin(), region.axes.end() - 1, region.axes.end());
+      }
+      const int64_t places = region.count();
+      const int64_t block_work =
+          kSlidePlaces * tap_work_ * std::max<int64_t>(y.taps.count * x.taps.count, 1);
+      const int64_t share = kSlidePlaces * DivideUp(Crew::kLeastWork, block_work);
+      if (places <= share || rows.scratch().team() == nullptr) {
+        region.Cover(0, places, visit);
+        continue;
+      }
+      const int64_t parts = DivideUp(places, share);
+      GRUVE_RETURN_IF_ERROR(
+          Crew(rows.scratch(), parts)
+              .ForEach(parts, [&](int64_t part, int /*member*/, Scratch& /*scratch*/) {
+                region.Cover(part * share, std::min(places, (part + 1) * share), visit);
+                return absl::OkStatus();
+              }));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gruve

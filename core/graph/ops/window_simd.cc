@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "gruve/graph/ops/window_kernel.h"
+
+// Only a fully unrolled loop keeps an array in registers.
+#define GRUVE_WHOLE_LOOP _Pragma("GCC unroll 8")
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gruve/graph/ops/window_simd.cc"
+#include "hwy/foreach_target.h"
+// These must follow foreach_target.h.
+#include "gruve/tensor/activation_inl.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gruve::HWY_NAMESPACE {
+namespace {
+
+// A tile's sums, a vector of weights for each of its columns and one input must fit the registers.
+constexpr int kWidestTile = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+template <typename D, typename V>
+HWY_INLINE V Activated(D d, Activation activation, V x) {
+  if (activation.kind == Activation::Kind::kIdentity) return x;
+  const V below =
+      activation.kind == Activation::Kind::kRelu ? hn::Zero(d) : x * hn::Set(d, activation.alpha);
+  return hn::IfThenElse(x < hn::Zero(d), below, x);
+}
+
+// A convolution's loops, with the innermost as long as the layout allows.
+struct Sweep {
+  Sweep(const Places& places, const GroupFilter& filter)
+      : down(places.down), across(places.across), depth(filter.inputs), step(filter.input_step) {
+    if (depth == 1) step = across.input;
+    if (across.filter == 1 && across.input == depth * step) {
+      depth *= across.count;
+      across.count = 1;
+    }
+    down.filter *= filter.inputs * kLanes;
+    across.filter *= filter.inputs * kLanes;
+    first_weight = (1 + places.first_tap * filter.inputs) * kLanes;
+  }
+
+  TapSteps down;
+  TapSteps across;
+  int64_t depth;
+  int64_t step;
+  int64_t first_weight;
+};
+
+// kPlaces places from `place` on, by kWidth vectors from `vector` on, summed in registers.
+template <int kPlaces, int kWidth>
+HWY_NOINLINE void ConvolveTile(const Places& places, const GroupFilter& filter, const Sweep& sweep,
+                               Activation activation, int64_t place, int64_t vector) {
+  const int64_t vector_step = filter.vector_step;
+  const float* const bias = filter.vectors + vector * vector_step;
+  std::array<const float*, kPlaces> in;
+  Vec sums[kPlaces][kWidth];  // GCC cannot construct a std::array of NEON vectors.
+  GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+    in[p] = places.in[place + p];
+    GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
+        hn::Load(kFloats, bias + v * vector_step);
+  }
+  const int64_t step = sweep.step;
+  for (int64_t i = 0; i < sweep.down.count; ++i) {
+    for (int64_t j = 0; j < sweep.across.count; ++j) {
+      int64_t index = filter.input_offset + i * sweep.down.input + j * sweep.across.input;
+      const float* weights =
+          bias + sweep.first_weight + i * sweep.down.filter + j * sweep.across.filter;
+      for (const float* const end = weights + sweep.depth * kLanes; weights != end;
+           weights += kLanes) {
+        Vec w[kWidth];
+        GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) w[v] =
+            hn::Load(kFloats, weights + v * vector_step);
+        GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+          const Vec x = Splat(in[p][index]);
+          GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
+              hn::MulAdd(x, w[v], sums[p][v]);
+        }
+        index += step;
+        // Hides the index from GCC, which would otherwise step a pointer for every place.
+        asm("" : "+r"(index));
+      }
+    }
+  }
+  const int64_t offset = filter.output_offset + vector * kLanes;
+  const int64_t channels = filter.outputs - vector * kLanes;
+  // A tile that ends inside a vector goes through this.
+  HWY_ALIGN float spare[kPlaces][kWidth * kLanes];
+  const bool whole = channels >= kWidth * kLanes;
+  GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+    float* out = whole ? places.out[place + p] + offset : spare[p];
+    GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) {
+      hn::StoreU(Activated(kFloats, activation, sums[p][v]), kFloats, out + v * kLanes);
+    }
+  }
+  for (int64_t channel = 0; !whole && channel < channels; ++channel) {
+    for (int p = 0; p < kPlaces; ++p) places.out[place + p][offset + channel] = spare[p][channel];
+  }
+}
+
+void Convolve(const Places& places, const GroupFilter& filter, const Activation& activation) {
+  const Sweep sweep(places, filter);
+  const int64_t vectors = (filter.outputs + kLanes - 1) / kLanes;
+  int64_t vector = 0;
+  const auto cover = [&](int tile_places, int width, auto tile) {
+    for (; vector + width <= vectors; vector += width) {
+      for (int64_t place = 0; place < places.count; place += tile_places) {
+        tile(places, filter, sweep, activation, place, vector);
+      }
+    }
+  };
+  // A lone frame takes many channels at once, whose sums hide the latency of an FMA.
+  if (places.count <= 2) {
+    cover(1, 8, ConvolveTile<1, 8>);
+    cover(1, 4, ConvolveTile<1, 4>);
+  }
+  cover(6, kWidestTile, ConvolveTile<6, kWidestTile>);
+  cover(6, 2, ConvolveTile<6, 2>);
+  cover(8, 1, ConvolveTile<8, 1>);
+}
+
+// Covers channels from `channel` on with whole vectors of `d`, and returns the first one left.
+template <bool kLargest, typename D>
+HWY_INLINE int64_t SweepChannels(D d, const Places& places, const ChannelFilters filters,
+                                 Activation activation, int64_t channel) {
+  constexpr int kPlaces = 4;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const int64_t end = channel + (filters.channels - channel) / lanes * lanes;
+  const TapSteps down = places.down;
+  const TapSteps across = places.across;
+  for (int64_t place = 0; place < places.count && channel < end; place += kPlaces) {
+    std::array<const float*, kPlaces> in;
+    GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) in[p] = places.in[place + p];
+    for (int64_t c = channel; c < end; c += lanes) {
+      auto start = hn::Set(d, kLargest ? -std::numeric_limits<float>::infinity() : 0);
+      if (filters.bias != nullptr) start = hn::LoadU(d, filters.bias + c);
+      hn::Vec<D> totals[kPlaces] = {start, start, start, start};
+      for (int64_t i = 0; i < down.count; ++i) {
+        for (int64_t j = 0; j < across.count; ++j) {
+          const int64_t index = c + i * down.input + j * across.input;
+          const int64_t tap = places.first_tap + i * down.filter + j * across.filter;
+          GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+            const auto x = hn::LoadU(d, in[p] + index);
+            if constexpr (kLargest) {
+              totals[p] = hn::IfThenElse(hn::Or(x > totals[p], hn::IsNaN(x)), x, totals[p]);
+            } else {
+              totals[p] =
+                  hn::MulAdd(x, hn::LoadU(d, filters.taps + tap * filters.channels + c), totals[p]);
+            }
+          }
+        }
+      }
+      GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+        hn::StoreU(Activated(d, activation, totals[p]), d, places.out[place + p] + c);
+      }
+    }
+  }
+  return end;
+}
+
+template <bool kLargest>
+void SweepAllChannels(const Places& places, const ChannelFilters& filters,
+                      const Activation& activation) {
+  int64_t done = SweepChannels<kLargest>(kFloats, places, filters, activation, 0);
+  done = SweepChannels<kLargest>(hn::CappedTag<float, 4>(), places, filters, activation, done);
+  SweepChannels<kLargest>(hn::CappedTag<float, 1>(), places, filters, activation, done);
+}
+
+void FindLargest(const Places& places, int64_t channels) {
+  SweepAllChannels<true>(places, {nullptr, nullptr, channels}, {});
+}
+
+const WindowKernel* TargetWindowKernel() {
+  static constexpr WindowKernel kKernel = {kLanes, Convolve, SweepAllChannels<false>, FindLargest};
+  return &kKernel;
+}
+
+}  // namespace
+}  // namespace gruve::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gruve {
+
+HWY_EXPORT(TargetWindowKernel);
+
+const WindowKernel& BestWindowKernel() { return *HWY_DYNAMIC_DISPATCH(TargetWindowKernel)(); }
+
+}  // namespace gruve
+#endif
