@@ -36,8 +36,9 @@ class Spectra:
         self.frame_shape = [size or 1 for axis, size in enumerate(shape) if axis != time_axis]
         sizes = [size for size in self.frame_shape if size != 1]
         if len(inputs) != 1 or len(outputs) != 1 or sizes[1:] != [2]:
+            shapes = [info.shape for info in inputs]
             sys.exit(
-                f'"{model.name}" takes {[info.shape for info in inputs]} and gives {list(outputs)}, '
+                f'"{model.name}" takes {shapes} and gives {list(outputs)}, '
                 "expected one spectrum each way, such as [1,bins,time,2]"
             )
         (self.output,) = outputs

@@ -17,7 +17,7 @@ import pytest
 from docs.pages import Block
 from pysupport.cases import digits_case
 from pysupport.certificates import Certificates
-from pysupport.paths import BIN, DIGITS, ROOT
+from pysupport.paths import BIN, DIGITS, ROOT, need_program
 from pysupport.processes import TIMEOUT_SECONDS, Redis, clean_environment, free_port
 
 _ADDRESS = re.compile(r"(127\.0\.0\.1|0\.0\.0\.0|localhost):([1-9]\d{3,4})\b")
@@ -84,6 +84,8 @@ class Sandbox:
             self._shell(block.code)
 
     def _localise(self, code: str) -> str:
+        if code.startswith("helm template"):  # It only prints, and reaches no host.
+            return code
         for host in _HOST.findall(code):
             assert host in ("127.0.0.1", "localhost"), f"{host} is not on this machine"
         if re.search(r"redis://\S*:6379", code) and "6379" not in self._ports:
@@ -94,6 +96,8 @@ class Sandbox:
         )
 
     def _shell(self, code: str) -> None:
+        for tool in re.findall(r"\b(?:grpcurl|helm|jq|perf_analyzer|promtool)(?= )", code):
+            need_program(tool)
         outside = _CHANGES_THE_MACHINE.search(code)
         assert not outside, f"{outside[1]} reaches outside the test: mark the block as not run"
         for name in re.findall(r"--input (?:\w+=)?([\w-]+\.(?:npy|npz|csv))", code):

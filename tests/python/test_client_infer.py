@@ -78,7 +78,7 @@ def test_an_input_in_another_form_gives_the_same(
         (np.zeros((1, 1, 8), "m8[s]"), "has type timedelta64"),
         ([[[1] * 8, [1] * 7]], "is not an array of numbers|has type object"),
         ([[[None] * 8]], "has type object"),
-        (np.ma.masked_all((1, 1, 8)), "has masked elements"),
+        (np.ma.MaskedArray(np.ones((1, 1, 8)), mask=True), "has masked elements"),
         (np.ones((1, 1, 7)), r"has shape \[1,1,7\]"),
     ],
 )

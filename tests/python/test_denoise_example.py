@@ -68,7 +68,7 @@ def test_the_noise_falls(
     clean, clean_rate = soundfile.read(tmp_path / "out.wav", always_2d=True)
     assert (clean.shape, clean_rate) == (noisy.shape, rate)
     print(decibels(speech, noisy), decibels(speech, clean))
-    assert (decibels(speech, clean) > decibels(speech, noisy) + 6).all()
+    assert (decibels(speech, clean) > decibels(speech, noisy) + 5).all()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+import re
+from typing import Any
+
+import kubernetes_validate
+import pytest
+import yaml
+
+import gruve
+from deploy.container import DOCKER, Container
+from pysupport.cases import Case
+from pysupport.paths import DIGITS
+
+RUNTIME, SERVICE = (
+    yaml.safe_load((DOCKER / "kserve" / name).read_text())
+    for name in ("runtime.yaml", "service.yaml")
+)
+
+
+def check(value: Any, kind: str) -> None:
+    """Compares a manifest with the classes that KServe generates from its API."""
+    models = pytest.importorskip("kserve.models")
+    if item := re.fullmatch(r"list\[(.*)\]", kind):
+        assert isinstance(value, list)
+        for each in value:
+            check(each, item[1])
+    elif kind in ("str", "bool", "int"):
+        assert type(value).__name__ == kind, value
+    elif kind.startswith(("V1alpha1", "V1beta1")):  # The others are Kubernetes' own.
+        model = getattr(models, kind)
+        types = {key: model.openapi_types[name] for name, key in model.attribute_map.items()}
+        for key, inner in value.items():
+            assert key in types, f"{kind} has no field {key}"
+            check(inner, types[key])
+
+
+def test_the_manifests_fit_kserves_api() -> None:
+    check(RUNTIME, "V1alpha1ServingRuntime")
+    check(SERVICE, "V1beta1InferenceService")
+    with pytest.raises(AssertionError, match="no field protocols"):
+        check({"spec": {"protocols": []}}, "V1alpha1ServingRuntime")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "gruve"}}
+    pod_spec = {"containers": RUNTIME["spec"]["containers"]}
+    kubernetes_validate.validate(pod | {"spec": pod_spec}, "1.34", strict=True)
+
+    model = SERVICE["spec"]["predictor"]["model"]
+    assert model["runtime"] == RUNTIME["metadata"]["name"]
+    assert model["protocolVersion"] in RUNTIME["spec"]["protocolVersions"]
+
+
+def test_the_runtime_serves_what_kserve_mounts(digits: Case) -> None:
+    (container,) = RUNTIME["spec"]["containers"]
+    with (
+        Container(container["args"], {}, {"/mnt/models": DIGITS / "models"}) as server,
+        gruve.Client(server.address) as client,
+    ):
+        digits.check(client.infer("digits", digits.inputs))
