@@ -1,6 +1,8 @@
+find_package(OpenSSL REQUIRED COMPONENTS SSL)
+
 gruve_library(client FOLDERS . internal
   PUBLIC gruve::proto
-  PRIVATE PkgConfig::grpcpp Threads::Threads)
+  PRIVATE PkgConfig::grpcpp OpenSSL::SSL Threads::Threads)
 
 add_subdirectory(load)
 add_subdirectory(command)

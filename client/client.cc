@@ -1,43 +1,109 @@
 #include "gruve/client/client.h"
 
 #include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <mutex>
 #include <utility>
 
-#include "grpc/health/v1/health.pb.h"
-#include "gruve/client/internal/pump.h"
+#include "gruve/client/internal/courier.h"
+#include "gruve/client/internal/session_calls.h"
+#include "gruve/client/internal/tour.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-using internal::Repeat;
+using google::protobuf::MessageLite;
+using internal::Attempt;
+using internal::Fleet;
+using internal::Replica;
+using internal::Tour;
 
-// Within the protocol's limit for one request.
-constexpr int kSessionsPerCall = 65536;
+// The protocol's limit.
+constexpr int kSessionsPerPage = 65536;
+
+// A replica that lacks the model may not have loaded it yet.
+absl::Status CallAny(Fleet& fleet, const std::string& method, const MessageLite& request,
+                     MessageLite& response) {
+  GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(fleet));
+  return tour.Call("", fleet.NextTurn(), /*search=*/true, method, request, response);
+}
+
+// Tries every replica, once. The error is that of the first that failed.
+absl::Status CallEach(Fleet& fleet, const std::string& method, const MessageLite& request,
+                      MessageLite& response) {
+  GRUVE_ASSIGN_OR_RETURN(const internal::Replicas members, fleet.Members());
+  absl::Status status;
+  for (const auto& replica : members) {
+    const Attempt attempt = replica->connection->Call(method, request, response);
+    const bool named = members.size() == 1 || attempt.fate != Attempt::Fate::kSettled;
+    status.Update(named ? attempt.status : Within(replica->connection->address(), attempt.status));
+  }
+  return status;
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> FindSession(Fleet& fleet, const std::string& model,
+                                                     const std::string& id, v1::SessionInfo& info) {
+  v1::GetSessionRequest request;
+  request.set_model(model);
+  request.set_id(id);
+  GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(fleet));
+  GRUVE_RETURN_IF_ERROR(tour.Call(model, id, /*search=*/true, "GetSession", request, info));
+  return tour.replica();
+}
+
+absl::Status AppendSessions(internal::Connection& connection, const std::string& model,
+                            std::vector<v1::SessionInfo>& sessions) {
+  v1::ListSessionsRequest request;
+  request.set_model(model);
+  request.set_page_size(kSessionsPerPage);
+  do {
+    v1::ListSessionsResponse page;
+    Attempt attempt = connection.Call("ListSessions", request, page);
+    if (attempt.fate == Attempt::Fate::kLost)
+      attempt = connection.Call("ListSessions", request, page);
+    GRUVE_RETURN_IF_ERROR(attempt.status);
+    for (v1::SessionInfo& info : *page.mutable_sessions()) sessions.push_back(std::move(info));
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return absl::OkStatus();
+}
+
+// A replica may still list a session that has moved on. Of one generation, the copy that is
+// furthest on is the live one, and otherwise that which was used last.
+std::vector<v1::SessionInfo> WithoutStaleCopies(std::vector<v1::SessionInfo> copies) {
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  std::vector<v1::SessionInfo> sessions;
+  for (v1::SessionInfo& copy : copies) {
+    const auto [place, is_new] = places.try_emplace({copy.model(), copy.id()}, sessions.size());
+    if (is_new) {
+      sessions.push_back(std::move(copy));
+    } else if (v1::SessionInfo& known = sessions[place->second];
+               copy.generation() == known.generation()
+                   ? copy.position() > known.position()
+                   : copy.idle_seconds() < known.idle_seconds()) {
+      known = std::move(copy);
+    }
+  }
+  return sessions;
+}
 
 }  // namespace
 
 Client::Client(std::string address, const ClientOptions& options)
     : core_(std::make_shared<internal::ClientCore>(std::move(address), options)) {}
 
-Client::Client(std::shared_ptr<internal::ClientCore> core) : core_(std::move(core)) {}
-
 absl::Status Client::CheckHealth() const {
-  using grpc::health::v1::HealthCheckResponse;
-  HealthCheckResponse response;
-  GRUVE_RETURN_IF_ERROR(core_->connection->Call("/grpc.health.v1.Health/Check",
-                                                grpc::health::v1::HealthCheckRequest(), response,
-                                                Repeat::kHarmless));
-  if (response.status() == HealthCheckResponse::SERVING) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("the server at ", core_->connection->address(), " is not serving"));
+  GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(core_->fleet()));
+  return tour.Run("", core_->fleet().NextTurn(), /*search=*/false,
+                  [](Replica& replica) { return replica.connection->CheckHealth(); });
 }
 
 absl::StatusOr<std::vector<v1::ModelInfo>> Client::ListModels() const {
   v1::ListModelsResponse response;
-  GRUVE_RETURN_IF_ERROR(
-      core_->connection->Call("ListModels", v1::ListModelsRequest(), response, Repeat::kHarmless));
+  GRUVE_RETURN_IF_ERROR(CallAny(core_->fleet(), "ListModels", v1::ListModelsRequest(), response));
   return std::vector<v1::ModelInfo>(response.models().begin(), response.models().end());
 }
 
@@ -45,7 +111,7 @@ absl::StatusOr<v1::ModelInfo> Client::DescribeModel(const std::string& model) co
   v1::DescribeModelRequest request;
   request.set_model(model);
   v1::ModelInfo info;
-  GRUVE_RETURN_IF_ERROR(core_->connection->Call("DescribeModel", request, info, Repeat::kHarmless));
+  GRUVE_RETURN_IF_ERROR(CallAny(core_->fleet(), "DescribeModel", request, info));
   return info;
 }
 
@@ -57,7 +123,7 @@ absl::StatusOr<v1::ModelInfo> Client::LoadModel(const std::string& model,
   request.set_reset_before(options.reset_before);
   GRUVE_RETURN_IF_ERROR(TensorsToProto(weights, *request.mutable_weights()));
   v1::ModelInfo info;
-  GRUVE_RETURN_IF_ERROR(core_->connection->Call("LoadModel", request, info));
+  GRUVE_RETURN_IF_ERROR(CallEach(core_->fleet(), "LoadModel", request, info));
   return info;
 }
 
@@ -65,7 +131,7 @@ absl::Status Client::UnloadModel(const std::string& model) const {
   v1::UnloadModelRequest request;
   request.set_model(model);
   v1::UnloadModelResponse response;
-  return core_->connection->Call("UnloadModel", request, response);
+  return CallEach(core_->fleet(), "UnloadModel", request, response);
 }
 
 absl::StatusOr<InferResult> Client::Infer(const std::string& model, const NamedTensors& inputs,
@@ -75,7 +141,7 @@ absl::StatusOr<InferResult> Client::Infer(const std::string& model, const NamedT
   request.set_return_final_states(options.return_final_states);
   GRUVE_RETURN_IF_ERROR(TensorsToProto(inputs, *request.mutable_inputs()));
   v1::InferResponse response;
-  GRUVE_RETURN_IF_ERROR(core_->connection->Call("Infer", request, response, Repeat::kHarmless));
+  GRUVE_RETURN_IF_ERROR(CallAny(core_->fleet(), "Infer", request, response));
   InferResult result;
   GRUVE_ASSIGN_OR_RETURN(result.outputs, TensorsFromProto(response.outputs()));
   GRUVE_ASSIGN_OR_RETURN(result.final_states, TensorsFromProto(response.final_states()));
@@ -91,82 +157,79 @@ absl::StatusOr<Session> Client::OpenSession(const std::string& model, const std:
 absl::StatusOr<std::vector<Session>> Client::OpenSessions(const std::string& model,
                                                           const std::vector<std::string>& ids,
                                                           const SessionOptions& options) const {
-  v1::OpenSessionsRequest request;
-  request.set_model(model);
-  request.mutable_ids()->Add(ids.begin(), ids.end());
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(options.state, *request.mutable_state()));
-  request.set_idle_timeout_seconds(std::chrono::duration<double>(options.idle_timeout).count());
-  request.set_close_with_stream(options.close_with_connection);
-
-  v1::OpenSessionsResponse response;
-  if (options.close_with_connection) {
-    GRUVE_ASSIGN_OR_RETURN(response, core_->pump->Open(request));
-  } else {
-    GRUVE_RETURN_IF_ERROR(core_->connection->Call("OpenSessions", request, response));
-  }
-  if (response.ids_size() != request.ids_size() ||
-      response.generations_size() != request.ids_size()) {
-    return absl::DataLossError("the server's answer does not have a session for each id");
-  }
+  GRUVE_ASSIGN_OR_RETURN(internal::Cursors cursors,
+                         internal::OpenSessions(*core_->courier, model, ids, options));
   std::vector<Session> sessions;
-  sessions.reserve(ids.size());
-  for (int i = 0; i < response.ids_size(); ++i) {
-    sessions.push_back(Session(core_, model, response.ids(i), response.generations(i), 0));
-  }
+  sessions.reserve(cursors.size());
+  for (auto& cursor : cursors) sessions.push_back(Session(core_, std::move(cursor)));
   return sessions;
 }
 
 absl::StatusOr<Session> Client::AttachSession(const std::string& model,
                                               const std::string& id) const {
-  GRUVE_ASSIGN_OR_RETURN(const v1::SessionInfo info, DescribeSession(model, id));
-  return Session(core_, model, id, info.generation(), info.position());
+  v1::SessionInfo info;
+  GRUVE_ASSIGN_OR_RETURN(const auto home, FindSession(core_->fleet(), model, id, info));
+  return Session(core_, internal::CursorAt(info, home));
 }
 
 absl::StatusOr<v1::SessionInfo> Client::DescribeSession(const std::string& model,
                                                         const std::string& id) const {
-  v1::GetSessionRequest request;
-  request.set_model(model);
-  request.set_id(id);
   v1::SessionInfo info;
-  GRUVE_RETURN_IF_ERROR(core_->connection->Call("GetSession", request, info, Repeat::kHarmless));
+  GRUVE_RETURN_IF_ERROR(FindSession(core_->fleet(), model, id, info).status());
   return info;
 }
 
 absl::StatusOr<std::vector<v1::SessionInfo>> Client::ListSessions(const std::string& model) const {
-  v1::ListSessionsRequest request;
-  request.set_model(model);
-  request.set_page_size(kSessionsPerCall);
+  GRUVE_ASSIGN_OR_RETURN(const internal::Replicas members, core_->fleet().Members());
   std::vector<v1::SessionInfo> sessions;
-  do {
-    v1::ListSessionsResponse page;
-    GRUVE_RETURN_IF_ERROR(
-        core_->connection->Call("ListSessions", request, page, Repeat::kHarmless));
-    for (v1::SessionInfo& info : *page.mutable_sessions()) sessions.push_back(std::move(info));
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return sessions;
+  for (const auto& replica : members) {
+    GRUVE_RETURN_IF_ERROR(AppendSessions(*replica->connection, model, sessions));
+  }
+  if (members.size() == 1) return sessions;
+  return WithoutStaleCopies(std::move(sessions));
 }
 
 absl::Status Client::CloseSessions(const std::string& model,
                                    const std::vector<std::string>& ids) const {
+  return internal::CloseSessions(core_->fleet(), model, ids);
+}
+
+absl::Status Client::CheckpointSessions(std::span<Session> sessions) {
+  std::mutex mutex;
+  std::condition_variable changed;
+  size_t left = sessions.size();
   absl::Status first_error;
-  for (auto first = ids.begin(); first != ids.end();) {
-    const auto last = first + std::min<ptrdiff_t>(kSessionsPerCall, ids.end() - first);
-    v1::CloseSessionsRequest request;
-    request.set_model(model);
-    request.mutable_ids()->Add(first, last);
-    v1::CloseSessionsResponse response;
-    GRUVE_RETURN_IF_ERROR(core_->connection->Call("CloseSessions", request, response));
-    for (const v1::RowError& error : response.errors()) {
-      first_error.Update(StatusFromProto(error.code(), error.message()));
-    }
-    first = last;
+  for (Session& session : sessions) {
+    session.core_->courier->StartCheckpoint(session.cursor_, [&](const absl::Status& status) {
+      const std::lock_guard lock(mutex);
+      first_error.Update(status);
+      if (--left == 0) changed.notify_one();
+    });
   }
+  std::unique_lock lock(mutex);
+  changed.wait(lock, [&] { return left == 0; });
   return first_error;
 }
 
+absl::StatusOr<std::vector<absl::StatusOr<SessionRecord>>> Client::ExportSessions(
+    const std::string& model, const std::vector<std::string>& ids) const {
+  return internal::ExportSessions(core_->fleet(), model, ids);
+}
+
+absl::StatusOr<std::vector<absl::Status>> Client::ImportSessions(
+    std::span<const SessionRecord> records) const {
+  return internal::ImportSessions(core_->fleet(), records);
+}
+
 absl::StatusOr<std::unique_ptr<StepStream>> Client::OpenStepStream() const {
-  return core_->connection->OpenStream();
+  GRUVE_ASSIGN_OR_RETURN(const internal::Replicas members, core_->fleet().Members());
+  const auto replica = internal::Place(members, "", core_->fleet().NextTurn());
+  GRUVE_ASSIGN_OR_RETURN(const auto channel, replica->connection->GetChannel());
+  return channel->OpenStream();
+}
+
+ClientCounters Client::counters() const {
+  return {core_->courier->failovers(), core_->courier->replayed_steps()};
 }
 
 }  // namespace gruve

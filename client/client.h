@@ -1,7 +1,9 @@
 #ifndef GRUVE_CLIENT_CLIENT_H_
 #define GRUVE_CLIENT_CLIENT_H_
 
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,22 +31,39 @@ struct LoadModelOptions {
   bool reset_before = false;
 };
 
-// One connection to a server. Any number of threads may use it at once, and its copies and Sessions
-// share it. gruve.proto describes the messages and the error codes.
+// A session as ExportSessions gives it. `bytes` has a format version and a checksum of its own.
+struct SessionRecord {
+  std::string model;
+  std::string id;
+  std::string bytes;
+};
+
+// What a Client and its Sessions have had to make up for.
+struct ClientCounters {
+  // Times that a session went on at another replica.
+  int64_t failovers = 0;
+  // Answered steps that were sent again, because a server had lost them.
+  int64_t replayed_steps = 0;
+};
+
+// A connection to a server, or to each of its replicas. Any number of threads may use it at once,
+// and its copies and Sessions share it. gruve.proto describes the messages and the error codes.
 //
 // It connects at the first call, and again whenever it needs to. Where no server listens, a call
 // fails at once with UNAVAILABLE.
 class Client {
  public:
-  // `address` is HOST:PORT. If it is not, every call says so.
+  // `address` is HOST:PORT, or dns:///NAME:PORT for every address of a name, or several of these
+  // with commas between. If it is not, or `options` are wrong, every call says so.
   explicit Client(std::string address = kDefaultAddress, const ClientOptions& options = {});
 
-  // OK if the server is serving.
+  // OK if any replica is serving.
   absl::Status CheckHealth() const;
 
   absl::StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
   absl::StatusOr<v1::ModelInfo> DescribeModel(const std::string& model) const;
-  // Serves a GRU from `weights`, named as LoadModelRequest describes.
+  // Serves a GRU from `weights`, named as LoadModelRequest describes. These two go to every
+  // replica.
   absl::StatusOr<v1::ModelInfo> LoadModel(const std::string& model, const NamedTensors& weights,
                                           const LoadModelOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model) const;
@@ -63,19 +82,27 @@ class Client {
   absl::StatusOr<Session> AttachSession(const std::string& model, const std::string& id) const;
   absl::StatusOr<v1::SessionInfo> DescribeSession(const std::string& model,
                                                   const std::string& id) const;
-  // Of one model, or of all if `model` is empty. They come in no useful order.
+  // Of one model, or of all if `model` is empty. They come in no useful order. Every replica must
+  // answer.
   absl::StatusOr<std::vector<v1::SessionInfo>> ListSessions(const std::string& model = "") const;
   // Closes every id that is open. If some are not, the error is that of the first.
   absl::Status CloseSessions(const std::string& model, const std::vector<std::string>& ids) const;
+  // Session::Checkpoint for many at once. The error is that of the first that failed.
+  static absl::Status CheckpointSessions(std::span<Session> sessions);
 
-  // A Stream call of the caller's own, for packing steps by hand.
+  // A record for each id, or the reason why there is none. The sessions stay open.
+  absl::StatusOr<std::vector<absl::StatusOr<SessionRecord>>> ExportSessions(
+      const std::string& model, const std::vector<std::string>& ids) const;
+  // Opens each session where it stood. The result says of each record whether it was taken.
+  absl::StatusOr<std::vector<absl::Status>> ImportSessions(
+      std::span<const SessionRecord> records) const;
+
+  // A Stream call of the caller's own, for packing steps by hand. It goes to one replica.
   absl::StatusOr<std::unique_ptr<StepStream>> OpenStepStream() const;
 
+  ClientCounters counters() const;
+
  private:
-  friend class Session;
-
-  explicit Client(std::shared_ptr<internal::ClientCore> core);
-
   std::shared_ptr<internal::ClientCore> core_;
 };
 

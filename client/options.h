@@ -2,18 +2,51 @@
 #define GRUVE_CLIENT_OPTIONS_H_
 
 #include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
 
+#include "absl/status/status.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
 
 inline constexpr char kDefaultAddress[] = "127.0.0.1:8001";
 
+// TLS is used if `enabled` is set, or any other field. The files are PEM, and are read for each new
+// connection, so they can be renewed in place.
+struct TlsOptions {
+  bool enabled = false;
+  // The authorities that the server's certificate must come from. Empty for the system's.
+  std::string ca_file{};
+  // The client's own certificate and its key, for mutual TLS.
+  std::string cert_file{};
+  std::string key_file{};
+  // The name that the server's certificate must have. Empty for the host in the address.
+  std::string server_name{};
+};
+
 struct ClientOptions {
-  // How long a call or a step may take before it fails with DEADLINE_EXCEEDED.
+  // How long a call or a step may go unanswered before it fails with DEADLINE_EXCEEDED.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
-  // How long steps wait for a broken connection to return before they fail with UNAVAILABLE.
+  // How long steps wait for a server to return before they fail with UNAVAILABLE.
   std::chrono::milliseconds resume_timeout = std::chrono::seconds(10);
+  // Among several replicas, one that answers nothing for this long, not even a health check, has
+  // failed.
+  std::chrono::milliseconds failover_timeout = std::chrono::seconds(3);
+
+  // How much a session keeps of steps that are not yet in the server's state store. A step counts
+  // as its inputs and 64 bytes. Once that is reached, the next step waits until they are stored.
+  int64_t replay_bytes = 1 << 20;
+  // Told, once a step, when that wait goes on because the store cannot take them. It runs as a
+  // step's callback does.
+  std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
+      on_replay_buffer_full{};
+
+  TlsOptions tls{};
+  // A bearer token, or else a file that holds one. The file is read for each new connection.
+  std::string token{};
+  std::string token_file{};
 };
 
 struct SessionOptions {
@@ -22,7 +55,7 @@ struct SessionOptions {
   // A session that is not used for this long expires. Zero takes the server's default.
   std::chrono::milliseconds idle_timeout{0};
   // The server closes the session when the Client and all its Sessions are gone, the process dies
-  // or the connection breaks. Such a session does not resume.
+  // or the connection breaks. Such a session does not resume, and is not stored.
   bool close_with_connection = false;
 };
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "gruve/tensor/tensor.h"
+#include "gruve/v1/gruve.pb.h"
 
 namespace gruve {
 
@@ -19,13 +21,16 @@ struct Cursor;
 using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
 
 // One live stream, whose state the server holds. A Client makes it, and it may outlive that Client.
-// Destroying it leaves the session open on the server, until it is closed or expires.
+// Destroying it leaves the session open on the server, until it is closed or expires: call
+// Checkpoint first, if it is to survive its server.
 //
 // Steps that the Sessions of one Client make at about the same time share messages. After a broken
-// connection they are sent again, and still happen exactly once.
+// connection they are sent again, and still happen exactly once. If the server has a state store,
+// steps are kept until they are in it, and replayed to a restarted server or another replica.
 //
 // Any thread may call any member, but a session does one thing at a time: while a step is
-// unanswered, another step, Sync, SetState, Reset or Close fails with FAILED_PRECONDITION.
+// unanswered, another step, Checkpoint, Sync, SetState, Reset or Close fails with
+// FAILED_PRECONDITION.
 class Session {
  public:
   Session(Session&&) = default;
@@ -36,6 +41,8 @@ class Session {
   const std::string& id() const;
   // The frames that it is known to have taken.
   uint64_t position() const;
+  // The frames that are known to be in the server's state store. Absent if it is not stored.
+  std::optional<uint64_t> durable_position() const;
 
   // Advances by the frames in `inputs`, which are the model's inputs other than state, and returns
   // its outputs other than state.
@@ -51,8 +58,15 @@ class Session {
   // them short. They may call StepAsync but not Step, and must not throw.
   absl::Status StepAsync(const NamedTensors& inputs, StepCallback done);
 
+  // Waits until every answered step is in the state store, for up to ClientOptions::timeout. It
+  // does nothing for a session that is not stored. A callback may not call it.
+  absl::Status Checkpoint();
+
   // Takes the position from the server, as is needed after another client has changed the session.
   absl::Status Sync();
+
+  // The version that it runs on, which may since have been replaced or unloaded.
+  absl::StatusOr<v1::ModelInfo> DescribeModel() const;
 
   // Named as in ModelInfo.state.
   absl::StatusOr<NamedTensors> GetState() const;
@@ -66,8 +80,7 @@ class Session {
  private:
   friend class Client;
 
-  Session(std::shared_ptr<internal::ClientCore> core, const std::string& model,
-          const std::string& id, uint64_t generation, uint64_t position);
+  Session(std::shared_ptr<internal::ClientCore> core, std::shared_ptr<internal::Cursor> cursor);
 
   std::shared_ptr<internal::ClientCore> core_;
   std::shared_ptr<internal::Cursor> cursor_;

@@ -1,6 +1,7 @@
 #include "gruve/client/command/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <iostream>
 #include <optional>
 
@@ -11,6 +12,7 @@
 namespace gruve::command {
 namespace {
 
+constexpr char kConnectionGroup[] = "Connection";
 constexpr char kFileFormats[] = "An .npz with an array for each input, an .npy, or a CSV";
 
 // An empty value is usually a shell variable that is not set, and must not pass for a default.
@@ -70,13 +72,26 @@ class Grammar {
   using Run = absl::Status (*)(const Arguments&);
 
   void AddConnection(CLI::App& app) {
-    AddText(app, "--server", arguments_.server, "HOST:PORT", "The server's address")
+    ClientOptions& client = arguments_.client;
+    const auto add = [&](const char* name, std::string& value, const char* kind, const char* help) {
+      return AddText(app, name, value, kind, help)->group(kConnectionGroup);
+    };
+    add("--server", arguments_.server, "HOST:PORT",
+        "The server; or replicas, as A,B,C or dns:///NAME:PORT. Also GRUVE_SERVER")
         ->capture_default_str();
-    AddAmount(app, "--timeout", "How long to wait for each answer", [this](double seconds) {
-      ClientOptions& client = arguments_.client;
-      client.timeout = FromSeconds(seconds);
-      client.resume_timeout = std::min(client.resume_timeout, client.timeout);
-    })->default_str(std::to_string(arguments_.client.timeout.count() / 1000));
+    AddAmount(app, "--timeout", "How long to wait for each answer",
+              [&client](double seconds) { client.timeout = FromSeconds(seconds); })
+        ->default_str(std::to_string(client.timeout.count() / 1000))
+        ->group(kConnectionGroup);
+    app.add_flag("--tls", client.tls.enabled, "Use TLS, as each --tls-... also does")
+        ->group(kConnectionGroup);
+    add("--tls-ca", client.tls.ca_file, "FILE", "Trust these CAs, and not the system's");
+    add("--tls-cert", client.tls.cert_file, "FILE", "The client's certificate, for mutual TLS");
+    add("--tls-key", client.tls.key_file, "FILE", "Its private key");
+    add("--tls-server-name", client.tls.server_name, "NAME",
+        "The name in the server's certificate, if it is not HOST");
+    add("--token-file", client.token_file, "FILE",
+        "Holds a bearer token. Otherwise GRUVE_TOKEN does");
   }
 
   CLI::App& Add(CLI::App& parent, const std::string& name, const std::string& help, Run run) {
@@ -124,6 +139,14 @@ class Grammar {
     AddCount(app, "--chunk", arguments_.chunk, "Frames in each step");
     AddText(app, "--session", arguments_.session, "ID",
             "Continue this session, or open it, and leave it open");
+    AddAmount(app, "--resume-timeout", "How long --session waits for a server to return",
+              [this](double seconds) {
+                arguments_.client.resume_timeout = FromSeconds(seconds);
+                arguments_.has_resume_timeout = true;
+              })
+        ->default_str(std::to_string(arguments_.client.resume_timeout.count() / 1000));
+    AddCount(app, "--replay-bytes", arguments_.client.replay_bytes,
+             "How much input to keep that the server has not yet stored");
     app.footer(
         "Examples:\n"
         "  gruve stream vad --input monday.npz --output speech.npz --session kitchen\n"
@@ -188,6 +211,16 @@ class Grammar {
         .add_option("ID", arguments_.sessions, "Their ids")
         ->type_name("")
         ->required();
+    DefineTransfer(app);
+  }
+
+  void DefineTransfer(CLI::App& sessions) {
+    CLI::App& out = Add(sessions, "export", "Copy sessions to a file", ExportSessions);
+    AddText(out, "MODEL", arguments_.model, "", "Only those of this model");
+    out.add_option("ID", arguments_.sessions, "Only these")->type_name("");
+    AddText(out, "--output", arguments_.output, "FILE", "The file to write")->required();
+    CLI::App& in = Add(sessions, "import", "Open the sessions of an exported file", ImportSessions);
+    AddText(in, "FILE,--input", arguments_.input, "FILE", "What export wrote")->required();
   }
 
   void DefineBench(CLI::App& parent) {
@@ -216,16 +249,34 @@ std::string ChosenCommand(const CLI::App& app) {
   return chosen.empty() ? app.get_name() : app.get_name() + " " + ChosenCommand(*chosen.front());
 }
 
+// Empty if it is not set.
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+void FillInDefaults(Arguments& arguments) {
+  ClientOptions& client = arguments.client;
+  if (client.token_file.empty()) client.token = Environment("GRUVE_TOKEN");
+  if (!arguments.has_resume_timeout) {
+    client.resume_timeout = std::min(client.resume_timeout, client.timeout);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   Arguments arguments;
+  if (std::string server = Environment("GRUVE_SERVER"); !server.empty()) {
+    arguments.server = std::move(server);
+  }
   Grammar grammar(arguments);
   CLI::App app("The client of gruve-server, which serves GRU networks.", "gruve");
   grammar.Define(app);
   std::string problem = "a subcommand is required";
   try {
     app.parse(argc, argv);
+    FillInDefaults(arguments);
     if (arguments.run != nullptr) return arguments;
   } catch (const CLI::Success& request) {
     app.exit(request, std::cout);

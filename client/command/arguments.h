@@ -18,6 +18,8 @@ struct Arguments {
 
   std::string server = kDefaultAddress;
   ClientOptions client;
+  // Whether the line gave client.resume_timeout, which otherwise is at most the timeout.
+  bool has_resume_timeout = false;
   std::string model;
   std::string input;
   std::string output;

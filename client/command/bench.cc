@@ -25,11 +25,15 @@ void PrintJson(const LoadOptions& options, const LoadResult& result) {
   Print(absl::StrFormat(
       R"({"steps_per_second": %.1f, "p50_us": %.1f, "p90_us": %.1f, "p99_us": %.1f, )"
       R"("max_us": %.1f, "errors": %d, "steps": %d, "missed": %d, "seconds": %.3f, )"
-      R"("sessions": %d, "per_message": %d, "connections": %d, "rate": %.9g})"
-      "\n",
+      R"("sessions": %d, "per_message": %d, "connections": %d, "rate": %.9g)",
       result.steps_per_second, result.p50_us, result.p90_us, result.p99_us, result.max_us,
       result.errors, result.steps, result.missed, result.seconds, options.sessions,
-      std::min(options.per_message, options.sessions), options.connections, options.rate));
+      std::min(options.per_message, options.sessions), result.connections, options.rate));
+  if (result.stored) {
+    Print(absl::StrFormat(R"(, "durable_lag_mean_frames": %.1f, "durable_lag_max_frames": %d)",
+                          result.durable_lag_mean, result.durable_lag_max));
+  }
+  Print("}\n");
 }
 
 void PrintSummary(const LoadOptions& options, const LoadResult& result) {
@@ -42,6 +46,11 @@ void PrintSummary(const LoadOptions& options, const LoadResult& result) {
   };
   if (options.rate > 0) {
     rows.push_back({"Missed", absl::StrCat(result.missed, " steps were due but not yet sent")});
+  }
+  if (result.stored) {
+    rows.push_back(
+        {"Durable lag", absl::StrFormat("mean %.1f frames, max %d frames", result.durable_lag_mean,
+                                        result.durable_lag_max)});
   }
   PrintColumns(rows);
 }

@@ -26,6 +26,8 @@ absl::Status SetSessionState(const Arguments& arguments);
 absl::Status ResetSession(const Arguments& arguments);
 absl::Status ForkSession(const Arguments& arguments);
 absl::Status CloseSessions(const Arguments& arguments);
+absl::Status ExportSessions(const Arguments& arguments);
+absl::Status ImportSessions(const Arguments& arguments);
 
 }  // namespace gruve::command
 

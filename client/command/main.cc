@@ -3,7 +3,7 @@
 #include "absl/synchronization/mutex.h"
 #include "gruve/client/command/arguments.h"
 #include "gruve/client/command/terminal.h"
-#include "gruve/client/internal/connection.h"
+#include "gruve/client/internal/channel.h"
 #include "gruve/tensor/status.h"
 
 namespace {

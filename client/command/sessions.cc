@@ -52,6 +52,8 @@ absl::Status ShowSession(const Arguments& arguments) {
       {"Model", info.model()},
       {"Id", info.id()},
       {"Position", absl::StrCat(info.position())},
+      {"Durable", info.has_durable_position() ? absl::StrCat("position ", info.durable_position())
+                                              : "not stored"},
       {"Generation", absl::StrCat(info.generation())},
       {"State", absl::StrCat(info.state_bytes(), " bytes")},
       {"Idle", absl::StrFormat("%.1f s, and expires at %g s", info.idle_seconds(),

@@ -14,11 +14,12 @@ namespace {
 // One run of `gruve stream`.
 class Streamer {
  public:
-  Streamer(const Arguments& arguments, const Client& client, const v1::ModelInfo& model)
+  Streamer(const Arguments& arguments, const Client& client, const v1::ModelInfo& model,
+           StreamSession& session)
       : arguments_(arguments),
         client_(client),
         model_(model),
-        session_(client, model, arguments.session),
+        session_(session),
         replies_(model.outputs()) {
     const bool timed = std::ranges::any_of(model.inputs(), &v1::TensorInfo::has_time_axis);
     chunk_ = timed ? arguments.chunk : 1;
@@ -29,7 +30,9 @@ class Streamer {
                            Output::Prepare(arguments_.output, model_.outputs()));
     const bool from_stdin = arguments_.input.empty() || arguments_.input == kStdin;
     absl::Status status = from_stdin ? StepStdin() : StepFile();
+    if (status.ok()) status = session_.End();
     const bool joins = !(from_stdin && arguments_.output.empty());
+    if (status.ok() && joins) status = AddStateOutputs();
     if (!status.ok() && joins) return KeepAnswers(output, session_.Explain(status));
     if (status.ok() && joins) status = WriteJoined(output);
     if (status.ok()) status = FlushOutput();
@@ -96,9 +99,13 @@ class Streamer {
     return {failure.code(), absl::StrCat(failure.message(), "; the outputs so far were written")};
   }
 
-  absl::Status WriteJoined(const Output& output) {
-    GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_.StateOutputs());
+  absl::Status AddStateOutputs() {
+    GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_.StateOutputs(model_));
     replies_.Add(state);
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteJoined(const Output& output) {
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, replies_.Join());
     return output.Write(outputs);
   }
@@ -106,7 +113,7 @@ class Streamer {
   const Arguments& arguments_;
   const Client& client_;
   const v1::ModelInfo& model_;
-  StreamSession session_;
+  StreamSession& session_;
   JoinedReplies replies_;
   int64_t chunk_;
 };
@@ -114,13 +121,20 @@ class Streamer {
 }  // namespace
 
 absl::Status Stream(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeServed(client, arguments.model));
+  ClientOptions options = arguments.client;
+  options.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
+                                     const absl::Status& cause) {
+    Tell(absl::StrCat("the replay buffer of session ", Quoted(id),
+                      " is full, so it waits for the state store: ", cause.message()));
+  };
+  const Client client(arguments.server, options);
+  StreamSession session(client, arguments.model, arguments.session);
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, session.Find());
   if (!model.streams()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "model ", Quoted(model.name()), " does not stream: ", model.why_not_streaming()));
   }
-  return Streamer(arguments, client, model).Run();
+  return Streamer(arguments, client, model, session).Run();
 }
 
 }  // namespace gruve::command

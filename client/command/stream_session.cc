@@ -1,15 +1,20 @@
 #include "gruve/client/command/stream_session.h"
 
 #include <algorithm>
+#include <future>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
+
+// A longer wait for the store gets a notice.
+constexpr auto kQuietWait = std::chrono::seconds(2);
 
 // `word` as it would be typed, or a placeholder if it would need quoting.
 std::string AsArgument(const std::string& word, const char* placeholder) {
@@ -20,49 +25,99 @@ std::string AsArgument(const std::string& word, const char* placeholder) {
 
 }  // namespace
 
-StreamSession::StreamSession(const Client& client, const v1::ModelInfo& model, std::string id)
-    : client_(client), model_(model), id_(std::move(id)) {}
+StreamSession::StreamSession(const Client& client, std::string model, std::string id)
+    : client_(client), model_(std::move(model)), id_(std::move(id)) {}
 
 StreamSession::~StreamSession() {
   // It would close with the connection too, but perhaps after the next command has looked.
   if (session_ && id_.empty() && !in_doubt_) session_->Close().IgnoreError();
 }
 
-absl::Status StreamSession::Start(const NamedTensors& state) {
-  if (!id_.empty()) {
-    absl::StatusOr<Session> existing = client_.AttachSession(model_.name(), id_);
-    if (existing.ok()) {
-      session_ = *std::move(existing);
-      for (const NamedTensor& piece : state) {
-        notices_.push_back(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
-                                        Quoted(id_), " continues from its own state"));
-      }
-      return absl::OkStatus();
-    }
-    if (absl::IsFailedPrecondition(existing.status())) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          existing.status().message(), "; to start it afresh, run: gruve sessions open ",
-          AsArgument(model_.name(), "MODEL"), " ", AsArgument(id_, "ID")));
-    }
-    if (!absl::IsNotFound(existing.status())) return existing.status();
-    notices_.push_back(absl::StrCat("opened a new session ", Quoted(id_)));
+absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
+  if (id_.empty()) return DescribeServed(client_, model_);
+  absl::StatusOr<Session> existing = client_.AttachSession(model_, id_);
+  if (existing.ok()) {
+    session_ = *std::move(existing);
+    absl::StatusOr<v1::ModelInfo> own = session_->DescribeModel();
+    if (!absl::IsUnimplemented(own.status())) return own;
+  } else if (absl::IsFailedPrecondition(existing.status())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(existing.status().message(), "; to start it afresh, run: gruve sessions open ",
+                     AsArgument(model_, "MODEL"), " ", AsArgument(id_, "ID")));
+  } else if (!absl::IsNotFound(existing.status())) {
+    return existing.status();
   }
-  const SessionOptions options = {.state = state, .close_with_connection = id_.empty()};
-  GRUVE_ASSIGN_OR_RETURN(session_, client_.OpenSession(model_.name(), id_, options));
+  return DescribeServed(client_, model_);
+}
+
+absl::Status StreamSession::Start(const NamedTensors& state) {
+  if (session_) {
+    for (const NamedTensor& piece : state) {
+      notices_.push_back(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
+                                      Quoted(id_), " continues from its own state"));
+    }
+  } else if (id_.empty()) {
+    GRUVE_ASSIGN_OR_RETURN(
+        session_, client_.OpenSession(model_, "", {.state = state, .close_with_connection = true}));
+  } else {
+    first_state_ = state;
+  }
+  return absl::OkStatus();
+}
+
+// A named session that was opened in vain could not be taken back: left open it would ignore the
+// next command's state, and closed it would refuse that command.
+absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
+  GRUVE_ASSIGN_OR_RETURN(
+      Session trial,
+      client_.OpenSession(model_, "", {.state = first_state_, .close_with_connection = true}));
+  const absl::Status status = trial.Step(inputs).status();
+  if (absl::IsDeadlineExceeded(status)) return status;
+  trial.Close().IgnoreError();
+  // Any other failure may be the trial's alone, which does not outlive its connection.
+  if (!absl::IsInvalidArgument(status) && !absl::IsResourceExhausted(status) &&
+      !absl::IsUnimplemented(status)) {
+    return absl::OkStatus();
+  }
+  return {status.code(),
+          absl::StrReplaceAll(status.message(), {{Quoted(trial.id()), Quoted(id_)}})};
+}
+
+absl::Status StreamSession::OpenNamed() {
+  GRUVE_ASSIGN_OR_RETURN(session_, client_.OpenSession(model_, id_, {.state = first_state_}));
+  notices_.push_back(absl::StrCat("opened a new session ", Quoted(id_)));
   return absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> StreamSession::Step(const NamedTensors& inputs) {
+  if (!session_) {
+    GRUVE_RETURN_IF_ERROR(TryFirstStep(inputs));
+    GRUVE_RETURN_IF_ERROR(OpenNamed());
+  }
   absl::StatusOr<NamedTensors> outputs = session_->Step(inputs);
   in_doubt_ = absl::IsUnavailable(outputs.status()) || absl::IsDeadlineExceeded(outputs.status());
   return outputs;
 }
 
-absl::StatusOr<NamedTensors> StreamSession::StateOutputs() const {
+absl::Status StreamSession::End() { return session_ ? AwaitDurable() : OpenNamed(); }
+
+absl::Status StreamSession::AwaitDurable() {
+  if (!session_->durable_position()) return absl::OkStatus();
+  std::future<absl::Status> checkpoint =
+      std::async(std::launch::async, [this] { return session_->Checkpoint(); });
+  if (checkpoint.wait_for(kQuietWait) != std::future_status::ready) {
+    Tell(absl::StrCat("waiting until session ", Quoted(id_), " is in the server's state store"));
+  }
+  absl::Status status = checkpoint.get();
+  in_doubt_ = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
+  return status;
+}
+
+absl::StatusOr<NamedTensors> StreamSession::StateOutputs(const v1::ModelInfo& model) const {
   NamedTensors result;
-  if (std::ranges::none_of(model_.outputs(), &v1::TensorInfo::is_state)) return result;
+  if (std::ranges::none_of(model.outputs(), &v1::TensorInfo::is_state)) return result;
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_->GetState());
-  for (const v1::TensorInfo& output : model_.outputs()) {
+  for (const v1::TensorInfo& output : model.outputs()) {
     if (!output.is_state()) continue;
     const Tensor* piece = FindTensor(state, output.fed_back_to());
     if (piece == nullptr) {
@@ -84,10 +139,14 @@ absl::Status StreamSession::Explain(const absl::Status& failure) {
   if (id_.empty()) {
     if (confirmed == 0) return failure;
     where = absl::StrCat("the stream stopped at position ", confirmed);
-  } else if (!in_doubt_ && session_->Sync().ok()) {
+  } else if (!in_doubt_ && session_->Sync().ok() && AwaitDurable().ok()) {
     where = absl::StrCat("session ", Quoted(id_), " stands at position ", session_->position());
   } else {
     where = absl::StrCat("session ", Quoted(id_), " was last confirmed at position ", confirmed);
+    if (const uint64_t durable = session_->durable_position().value_or(confirmed);
+        durable < confirmed) {
+      absl::StrAppend(&where, ", and is durable up to ", durable);
+    }
   }
   return {failure.code(), absl::StrCat(failure.message(), "; ", where)};
 }

@@ -10,20 +10,24 @@
 namespace gruve::command {
 
 // The session behind `gruve stream`: the one that --session names, or one for this command alone.
-// `client` and `model` must outlive it.
+// `client` must outlive it.
 class StreamSession {
  public:
-  StreamSession(const Client& client, const v1::ModelInfo& model, std::string id);
+  StreamSession(const Client& client, std::string model, std::string id);
   StreamSession(const StreamSession&) = delete;
   StreamSession& operator=(const StreamSession&) = delete;
   // Closes a session that has no name.
   ~StreamSession();
 
-  // Continues the session, or opens it with `state`. It comes before the next two.
+  // Looks for the session, and describes the model that it runs or will run on. It comes first.
+  absl::StatusOr<v1::ModelInfo> Find();
+  // Gives the state for a new session. It comes before the next two.
   absl::Status Start(const NamedTensors& state);
   absl::StatusOr<NamedTensors> Step(const NamedTensors& inputs);
+  // Leaves a named session open and durable. It comes after the last step.
+  absl::Status End();
   // The model's state outputs, as Infer would give them for the stream so far.
-  absl::StatusOr<NamedTensors> StateOutputs() const;
+  absl::StatusOr<NamedTensors> StateOutputs(const v1::ModelInfo& model) const;
 
   // Notices are held back, so that a failure has stderr's one line to itself.
   void TellNotices();
@@ -31,9 +35,14 @@ class StreamSession {
   absl::Status Explain(const absl::Status& failure);
 
  private:
+  absl::Status TryFirstStep(const NamedTensors& inputs) const;
+  absl::Status OpenNamed();
+  absl::Status AwaitDurable();
+
   const Client& client_;
-  const v1::ModelInfo& model_;
+  const std::string model_;
   const std::string id_;
+  NamedTensors first_state_;
   std::optional<Session> session_;
   std::vector<std::string> notices_;
   // The last step may have happened, though it was not answered.

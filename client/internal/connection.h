@@ -1,56 +1,67 @@
 #ifndef GRUVE_CLIENT_INTERNAL_CONNECTION_H_
 #define GRUVE_CLIENT_INTERNAL_CONNECTION_H_
 
-#include <chrono>
-#include <cstdint>
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "gruve/client/options.h"
-#include "gruve/client/step_stream.h"
-
-namespace grpc {
-class Channel;
-}
+#include "gruve/client/internal/channel.h"
 
 namespace gruve::internal {
 
-// Whether a call may be made twice, if the connection turns out to have broken.
-enum class Repeat : uint8_t { kNever, kHarmless };
-
-// The one place that knows gRPC. Safe from any thread.
+// The way to one replica: a channel that is replaced when it fails, and what is known of the
+// replica's health. Safe from any thread.
 class Connection {
  public:
-  Connection(std::string address, const ClientOptions& options);
+  // Silence is a failure only if `has_rivals`, since otherwise there is nothing better than to
+  // wait.
+  Connection(Endpoint endpoint, ClientOptions options, bool has_rivals);
 
-  const std::string& address() const { return address_; }
-  const ClientOptions& options() const { return options_; }
+  const std::string& address() const { return endpoint_.address; }
+  const Channel::Limits& limits() const { return limits_; }
 
-  // `method` is the name of one in gruve.v1.Gruve, or a full path that starts with '/'.
-  absl::Status Call(const std::string& method, const google::protobuf::MessageLite& request,
-                    google::protobuf::MessageLite& response, Repeat repeat = Repeat::kNever);
+  // One try, which counts towards the replica's health.
+  Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,
+               google::protobuf::MessageLite& response);
+  // OK if the replica is serving, which also counts.
+  Attempt CheckHealth();
 
-  absl::StatusOr<std::unique_ptr<StepStream>> OpenStream();
-
+  absl::StatusOr<std::shared_ptr<Channel>> GetChannel();
   // Makes later calls connect anew, for a peer that has gone silent. Calls under way go on.
   void Forget();
+  // Ends the calls under way.
+  void Stop() { stopped_ = true; }
+
+  // A replica is down after two failures with no answer between them, or one that is `certain`.
+  void NoteFailure(bool certain);
+  void NoteAnswer();
+  bool down() const { return failures_.load(std::memory_order_relaxed) >= kFailuresUntilDown; }
+  // When a replica that is down is next worth a try.
+  Clock::time_point retry_at() const;
 
  private:
-  absl::StatusOr<std::shared_ptr<grpc::Channel>> GetChannel();
+  static constexpr int kFailuresUntilDown = 2;
 
-  const std::string address_;
+  Attempt Try(const std::string& method, const google::protobuf::MessageLite& request,
+              google::protobuf::MessageLite& response);
+
+  const Endpoint endpoint_;
   const ClientOptions options_;
-  std::mutex mutex_;
-  std::shared_ptr<grpc::Channel> channel_;
+  std::atomic<bool> stopped_ = false;
+  const Channel::Limits limits_;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<Channel> channel_;
+  std::atomic<int> failures_ = 0;
+  Clock::time_point failing_since_;
+  Clock::time_point retry_at_;
 };
 
-// DEADLINE_EXCEEDED, in words.
-absl::Status NoAnswer(const std::string& address, std::chrono::milliseconds timeout);
-
-// Stops gRPC's own logging for the whole process, unless GRPC_VERBOSITY asks for it.
-void SilenceGrpcLog();
+// Pausing for about as long as the outage has lasted doubles each wait, up to a second.
+Clock::duration PauseAfter(Clock::duration outage);
 
 }  // namespace gruve::internal
 

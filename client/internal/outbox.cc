@@ -13,8 +13,6 @@ namespace {
 constexpr size_t kFullBytes = 1 << 20;
 // Nor once it is this old, since its rows share one deadline.
 constexpr auto kFillTime = std::chrono::milliseconds(100);
-// A step's inputs may follow others in a parcel, beside ids and names.
-constexpr int64_t kMaxStepBytes = kMaxMessageBytes - 2 * kFullBytes;
 
 absl::StatusOr<NamedTensors> CopyRow(const NamedTensors& outputs, int64_t row) {
   NamedTensors copies;
@@ -35,36 +33,7 @@ absl::StatusOr<NamedTensors> BorrowOutputs(const v1::StepResponse& step, int row
   return outputs;
 }
 
-void Complete(Parcel::Row& row, absl::StatusOr<NamedTensors> outputs) {
-  row.cursor->Release();
-  row.done(std::move(outputs));
-}
-
 }  // namespace
-
-absl::StatusOr<PackedStep> PackedStep::Of(const std::string& model, const NamedTensors& inputs) {
-  PackedStep step = {.kind = absl::StrCat(model.size(), ":", model)};
-  int64_t bytes = 0;
-  for (const auto& [name, tensor] : inputs) {
-    if (!tensor.IsDefined()) return Invalid("input ", Quoted(name), " is undefined");
-    if (TypeToProto(tensor.type()) == v1::DATA_TYPE_UNSPECIFIED) {
-      return Invalid("input ", Quoted(name), " has type ", TypeName(tensor.type()),
-                     ", which cannot be sent");
-    }
-    bytes += tensor.byte_count();
-    if (bytes > kMaxStepBytes) {
-      return TooLarge("the inputs take more than the limit of ", kMaxStepBytes,
-                      " bytes for a step");
-    }
-    GRUVE_ASSIGN_OR_RETURN(Tensor packed, Packed(tensor, tensor.type()));
-    step.inputs.push_back({name, std::move(packed)});
-    absl::StrAppend(&step.kind, " ", name.size(), ":", name, TypeName(tensor.type()));
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      absl::StrAppend(&step.kind, ",", tensor.size(axis));
-    }
-  }
-  return step;
-}
 
 void Parcel::Deliver(const v1::StreamResponse& response) {
   if (response.has_error()) {
@@ -77,19 +46,25 @@ void Parcel::Deliver(const v1::StreamResponse& response) {
   if (!outputs.ok()) return Fail(outputs.status());
   auto error = step.errors().begin();
   for (int i = 0; i < step.positions_size(); ++i) {
+    RowAnswer answer = {.position = step.positions(i)};
+    if (i < step.durable_positions_size()) answer.durable = step.durable_positions(i);
     if (error != step.errors().end() && std::cmp_equal(error->row(), i)) {
-      Complete(rows[i], StatusFromProto(error->code(), error->message()));
+      answer.status = StatusFromProto(error->code(), error->message());
+      answer.generation = error->generation();
+      answer.position = error->position();
       ++error;
+    } else if (absl::StatusOr<NamedTensors> copies = CopyRow(*outputs, i); copies.ok()) {
+      answer.outputs = *std::move(copies);
     } else {
-      rows[i].cursor->position.store(step.positions(i), std::memory_order_relaxed);
-      Complete(rows[i], CopyRow(*outputs, i));
+      answer.status = copies.status();
     }
+    rows[i].done(rows[i].cursor, std::move(answer));
   }
 }
 
-void Parcel::Fail(const absl::Status& status) {
+void Parcel::Fail(const absl::Status& status, bool lost) {
   if (opened) opened(status);
-  for (Row& row : rows) Complete(row, status);
+  for (Row& row : rows) row.done(row.cursor, {.status = status, .lost = lost});
 }
 
 Parcel& Outbox::AddParcel(const std::string& kind, Clock::time_point now) {
@@ -103,27 +78,31 @@ Parcel& Outbox::AddParcel(const std::string& kind, Clock::time_point now) {
 }
 
 void Outbox::AddStep(const PackedStep& step, Parcel::Row row, Clock::time_point now) {
-  Parcel*& filling = kinds_[step.kind].filling;
+  Parcel*& filling = kinds_[step.form->kind].filling;
   if (filling == nullptr || filling->deadline < now + timeout_) {
-    filling = &AddParcel(step.kind, now);
+    filling = &AddParcel(step.form->kind, now);
     filling->request.mutable_step()->set_model(row.cursor->model);
-    for (const auto& [name, tensor] : step.inputs) {
+    for (const StepForm::Input& form : step.form->inputs) {
       v1::Tensor& input = *filling->request.mutable_step()->add_inputs();
-      input.set_name(name);
-      input.set_type(TypeToProto(tensor.type()));
-      DimsToProto(tensor.dims().By(0), *input.mutable_dims());
+      input.set_name(form.name);
+      input.set_type(TypeToProto(form.type));
+      input.add_dims(0);
+      input.mutable_dims()->Add(form.sizes.begin(), form.sizes.end());
     }
   }
 
   v1::StepRequest& request = *filling->request.mutable_step();
   request.add_ids(row.cursor->id);
   request.add_generations(row.cursor->generation);
-  request.add_positions(row.cursor->position.load(std::memory_order_relaxed));
+  request.add_positions(step.start);
   size_t bytes = 0;
+  size_t offset = 0;
   for (int i = 0; i < request.inputs_size(); ++i) {
     v1::Tensor& input = *request.mutable_inputs(i);
     input.set_dims(0, request.ids_size());
-    bytes += input.mutable_data()->append(step.inputs[i].tensor.bytes()).size();
+    const size_t size = step.form->inputs[i].bytes;
+    bytes += input.mutable_data()->append(step.bytes, offset, size).size();
+    offset += size;
   }
   filling->rows.push_back(std::move(row));
   if (request.ids_size() == kMaxRows || bytes >= kFullBytes) filling = nullptr;
@@ -170,15 +149,6 @@ void Outbox::Flush(StepStream& stream) {
     stream.Send(parcel->request);
   }
   std::erase_if(unsent_, [](const Parcel* parcel) { return parcel->sent; });
-}
-
-void Outbox::Rewind() {
-  unsent_.clear();
-  for (auto& [tag, parcel] : parcels_) {
-    parcel.sent = false;
-    unsent_.push_back(&parcel);
-  }
-  for (auto& [name, kind] : kinds_) kind.sent = 0;
 }
 
 std::optional<Parcel> Outbox::Take(uint64_t tag) {

@@ -13,33 +13,34 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/client/internal/cursor.h"
-#include "gruve/client/session.h"
 #include "gruve/client/step_stream.h"
 
 namespace gruve::internal {
 
-using Clock = std::chrono::steady_clock;
 using OpenCallback = std::function<void(absl::StatusOr<v1::OpenSessionsResponse>)>;
 
-// A step's inputs, checked and fully packed.
-struct PackedStep {
-  static absl::StatusOr<PackedStep> Of(const std::string& model, const NamedTensors& inputs);
-
-  // Equal for steps that can be rows of one message.
-  std::string kind;
-  NamedTensors inputs;
+// What came of sending one session's step.
+struct RowAnswer {
+  absl::Status status;
+  // It is not the server's answer: the stream broke first, and another may fare better.
+  bool lost = false;
+  NamedTensors outputs;
+  // Where the server has the session. The generation is told only with an error.
+  uint64_t generation = 0;
+  uint64_t position = 0;
+  std::optional<uint64_t> durable;
 };
 
 // One message of the stream, and those who wait for its answer.
 struct Parcel {
   struct Row {
     std::shared_ptr<Cursor> cursor;
-    StepCallback done;
+    std::function<void(const std::shared_ptr<Cursor>&, RowAnswer)> done;
   };
 
-  // Each releases the cursors and calls every callback.
+  // Each calls every callback.
   void Deliver(const v1::StreamResponse& response);
-  void Fail(const absl::Status& status);
+  void Fail(const absl::Status& status, bool lost = false);
 
   v1::StreamRequest request;
   // A step has the first two, and an open the third.
@@ -70,8 +71,6 @@ class Outbox {
 
   // Sends what is not held back.
   void Flush(StepStream& stream);
-  // Counts every parcel as unsent, for a new stream.
-  void Rewind();
 
   std::optional<Parcel> Take(uint64_t tag);
   std::vector<Parcel> TakeIf(const std::function<bool(const Parcel&)>& wanted);

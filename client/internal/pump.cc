@@ -1,7 +1,6 @@
 #include "gruve/client/internal/pump.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "gruve/proto/convert.h"
@@ -9,16 +8,6 @@
 
 namespace gruve::internal {
 namespace {
-
-constexpr Clock::duration kLongestPause = std::chrono::seconds(1);
-
-// Pausing for about as long as the outage has lasted doubles each wait. Chance keeps clients apart.
-Clock::duration PauseAfter(Clock::duration outage) {
-  std::random_device random;
-  const Clock::duration longest = std::min(outage, kLongestPause);
-  return Clock::duration(
-      std::uniform_int_distribution<Clock::rep>(longest.count() / 2, longest.count())(random));
-}
 
 // Whether a new stream may fare better than one that ended with `status`.
 bool IsPassing(const absl::Status& status) {
@@ -30,84 +19,80 @@ bool Always(const Parcel& /*parcel*/) { return true; }
 
 }  // namespace
 
-Pump::Pump(std::shared_ptr<Connection> connection)
-    : connection_(std::move(connection)), outbox_(connection_->options().timeout) {}
+absl::Status ClientDestroyed() {
+  return absl::CancelledError("the client was destroyed before the answer came");
+}
 
-absl::StatusOr<NamedTensors> Pump::Step(const std::shared_ptr<Cursor>& cursor,
-                                        const NamedTensors& inputs) {
-  GRUVE_ASSIGN_OR_RETURN(const PackedStep step, PackedStep::Of(cursor->model, inputs));
+Pump::Pump(std::shared_ptr<Connection> connection)
+    : connection_(std::move(connection)), outbox_(connection_->limits().timeout) {}
+
+RowAnswer Pump::Step(const std::shared_ptr<Cursor>& cursor, const PackedStep& step) {
   struct {
     Waiter waiter;
-    absl::StatusOr<NamedTensors> outputs;
+    RowAnswer answer;
   } call;
-  const auto done = [this, &call](absl::StatusOr<NamedTensors> outputs) {
-    call.outputs = std::move(outputs);
+  const auto done = [this, &call](const std::shared_ptr<Cursor>& /*cursor*/, RowAnswer answer) {
+    call.answer = std::move(answer);
     Finish(call.waiter);
   };
   Lock lock(mutex_);
-  GRUVE_RETURN_IF_ERROR(CheckNotInCallback());
-  GRUVE_RETURN_IF_ERROR(cursor->Claim());
-  outbox_.AddStep(step, {cursor, done}, Clock::now());
+  outbox_.AddStep(step, {cursor, done}, Prepare());
   Flush();
   Await(lock, call.waiter);
-  return std::move(call.outputs);
+  return std::move(call.answer);
 }
 
-absl::Status Pump::StepAsync(const std::shared_ptr<Cursor>& cursor, const NamedTensors& inputs,
-                             StepCallback done) {
-  if (!done) return Invalid("the step has no callback");
-  GRUVE_ASSIGN_OR_RETURN(const PackedStep step, PackedStep::Of(cursor->model, inputs));
+bool Pump::StepAsync(const PackedStep& step, Parcel::Row row) {
   const Lock lock(mutex_);
-  GRUVE_RETURN_IF_ERROR(cursor->Claim());
-  outbox_.AddStep(step, {cursor, std::move(done)}, Clock::now());
+  if (stopping_) return false;
+  outbox_.AddStep(step, std::move(row), Prepare());
   Flush();
   if (!background_.joinable()) {
     background_ = std::thread([self = shared_from_this()] { self->WaitInBackground(); });
   }
   if (std::exchange(background_waiter_.done, false)) background_waiter_.wake.notify_one();
-  return absl::OkStatus();
+  return true;
 }
 
-absl::StatusOr<v1::OpenSessionsResponse> Pump::Open(const v1::OpenSessionsRequest& request) {
+Attempt Pump::Open(const v1::OpenSessionsRequest& request, v1::OpenSessionsResponse& response) {
   // The server would end the stream, and with it other sessions.
   if (const size_t bytes = request.ByteSizeLong(); bytes + 32 > kMaxMessageBytes) {
-    return TooLarge("the request takes ", bytes, " bytes, above the limit of ", kMaxMessageBytes);
+    return {TooLarge("the request takes ", bytes, " bytes, above the limit of ", kMaxMessageBytes)};
   }
   Waiter waiter;
-  absl::StatusOr<v1::OpenSessionsResponse> result;
-  const auto opened = [&](absl::StatusOr<v1::OpenSessionsResponse> response) {
-    result = std::move(response);
+  Attempt attempt;
+  const auto opened = [&](absl::StatusOr<v1::OpenSessionsResponse> result) {
+    attempt.status = result.status();
+    if (result.ok()) response = *std::move(result);
     Finish(waiter);
   };
   Lock lock(mutex_);
-  GRUVE_RETURN_IF_ERROR(CheckNotInCallback());
-  // A stream that broke while idle is noticed only by its next use, and took its sessions with it.
-  for (int tries = stream_ ? 2 : 1; tries > 0; --tries) {
-    waiter.done = false;
-    outbox_.AddOpen(request, opened, Clock::now());
-    Flush();
-    Await(lock, waiter);
-    if (!absl::IsUnavailable(result.status())) break;
+  outbox_.AddOpen(request, opened, Prepare());
+  Flush();
+  Await(lock, waiter);
+  // A broken stream takes its sessions with it, so nothing is left in doubt.
+  if (absl::IsUnavailable(attempt.status)) {
+    attempt.fate = connection_->down() ? Attempt::Fate::kUnsent : Attempt::Fate::kLost;
   }
-  return result;
+  return attempt;
 }
 
-void Pump::Stop() {
+void Pump::Stop(bool wait) {
   {
     const Lock lock(mutex_);
     stopping_ = true;
     if (stream_) stream_->Cancel();
-    stop_requested_.notify_one();
     background_waiter_.wake.notify_one();
   }
-  if (background_.get_id() == std::this_thread::get_id()) background_.detach();
-  if (background_.joinable()) background_.join();
+  if (!background_.joinable()) return;
+  if (wait && background_.get_id() != std::this_thread::get_id()) return background_.join();
+  background_.detach();
 }
 
-absl::Status Pump::CheckNotInCallback() const {
-  if (leader_ != std::this_thread::get_id()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "a step's callback cannot wait for an answer: use StepAsync");
+Clock::time_point Pump::Prepare() {
+  const Clock::time_point now = Clock::now();
+  if (outbox_.empty()) quiet_since_ = now;
+  return now;
 }
 
 void Pump::Flush() {
@@ -126,10 +111,7 @@ void Pump::Await(Lock& lock, Waiter& waiter) {
       leader_ = std::this_thread::get_id();
       Lead(lock);
       leader_ = {};
-      if (outbox_.empty()) {
-        broken_since_.reset();
-        background_waiter_.done = true;
-      }
+      if (outbox_.empty()) background_waiter_.done = true;
     } else {
       const auto place = followers_.insert(followers_.end(), &waiter);
       waiter.wake.wait(lock);
@@ -150,47 +132,50 @@ void Pump::WaitInBackground() {
 
 void Pump::Lead(Lock& lock) {
   if (stopping_) {
-    FailIf(lock, absl::CancelledError("the client was destroyed before the answer came"), Always);
+    FailIf(lock, ClientDestroyed(), /*lost=*/false, Always);
   } else if (Clock::now() >= outbox_.deadline()) {
     OnDeadline(lock);
   } else if (stream_) {
     Receive(lock);
-  } else if (broken_since_ && Clock::now() < retry_at_) {
-    stop_requested_.wait_until(lock, std::min(retry_at_, outbox_.deadline()));
   } else {
     Connect(lock);
   }
 }
 
 void Pump::Connect(Lock& lock) {
-  absl::StatusOr<std::unique_ptr<StepStream>> stream = connection_->OpenStream();
-  if (!stream.ok()) return OnBreak(lock, stream.status());
-  stream_ = *std::move(stream);
-  heard_at_ = Clock::now();
+  absl::StatusOr<std::shared_ptr<Channel>> channel = connection_->GetChannel();
+  if (!channel.ok()) return OnBreak(lock, channel.status());
+  channel_ = *std::move(channel);
+  stream_ = channel_->OpenStream();
+  quiet_since_ = heard_at_ = Clock::now();
   Flush();
 }
 
 void Pump::Receive(Lock& lock) {
   v1::StreamResponse response;
-  const Clock::time_point deadline = outbox_.deadline();
+  const Clock::duration quiet = connection_->limits().silence / Channel::kPartsOfSilence;
+  const bool watching = quiet.count() > 0 && quiet_since_ + quiet < outbox_.deadline();
+  const Clock::time_point deadline = watching ? quiet_since_ + quiet : outbox_.deadline();
   lock.unlock();
   const absl::StatusOr<bool> received = stream_->Receive(response, deadline);
   lock.lock();
   if (stopping_) return;
   if (!received.ok()) return OnBreak(lock, received.status());
-  if (!*received) return;
-  if (const v1::Error& error = response.error();
-      error.code() == static_cast<int>(absl::StatusCode::kUnavailable)) {
-    return OnBreak(lock, StatusFromProto(error.code(), error.message()));
+  if (!*received) return watching ? OnQuiet(lock) : void();
+  absl::Status refusal;
+  if (response.has_error()) {
+    refusal = StatusFromProto(response.error().code(), response.error().message());
   }
+  // The server is stopping.
+  if (absl::IsUnavailable(refusal)) return OnBreak(lock, refusal);
 
-  heard_at_ = Clock::now();
-  broken_since_.reset();
+  quiet_since_ = heard_at_ = Clock::now();
+  connection_->NoteAnswer();
   // Without a parcel, this is the late answer to one that was given up.
   std::optional<Parcel> parcel = outbox_.Take(response.tag());
   // Steps that each fit a reply may not fit one together. The refusal has changed nothing.
-  if (parcel && parcel->rows.size() > 1 &&
-      response.error().code() == static_cast<int>(absl::StatusCode::kResourceExhausted)) {
+  if (parcel && parcel->rows.size() > 1 && absl::IsResourceExhausted(refusal) &&
+      !IsOverload(refusal)) {
     outbox_.AddHalves(*std::move(parcel), heard_at_);
     return Flush();
   }
@@ -200,43 +185,43 @@ void Pump::Receive(Lock& lock) {
   });
 }
 
+void Pump::OnQuiet(Lock& lock) {
+  const Channel::Limits& limits = connection_->limits();
+  lock.unlock();
+  const bool silent = channel_->IsSilent(limits);
+  lock.lock();
+  quiet_since_ = Clock::now();
+  if (!silent) return;
+  OnBreak(lock, absl::UnavailableError(NoAnswer(connection_->address(), limits.silence).message()),
+          /*silent=*/true);
+}
+
 void Pump::OnDeadline(Lock& lock) {
   const Clock::time_point now = Clock::now();
-  const auto timeout = connection_->options().timeout;
+  const auto timeout = connection_->limits().timeout;
   const absl::Status status = NoAnswer(connection_->address(), timeout);
-  FailIf(lock, status, [&](const Parcel& parcel) { return parcel.deadline <= now; });
+  FailIf(lock, status, /*lost=*/false,
+         [&](const Parcel& parcel) { return parcel.deadline <= now; });
   // A peer that vanished without closing the connection shows only as silence.
   if (stream_ && now - heard_at_ >= timeout) {
-    connection_->Forget();
-    OnBreak(lock, absl::UnavailableError(status.message()));
+    OnBreak(lock, absl::UnavailableError(status.message()), /*silent=*/true);
   }
 }
 
-void Pump::OnBreak(Lock& lock, const absl::Status& cause) {
+void Pump::OnBreak(Lock& lock, const absl::Status& cause, bool silent) {
   stream_.reset();
-  outbox_.Rewind();
-  if (!IsPassing(cause)) return FailIf(lock, cause, Always);
-
-  const Clock::time_point now = Clock::now();
-  const Clock::time_point since = broken_since_.value_or(now);
-  const auto patience = connection_->options().resume_timeout;
-  broken_since_ = since;
-  retry_at_ = std::min(now + PauseAfter(now - since), since + patience);
-  FailIf(lock, cause, [](const Parcel& parcel) { return parcel.opened != nullptr; });
-  if (now - since < patience) return;
-  broken_since_.reset();
-  FailIf(lock,
-         absl::UnavailableError(absl::StrCat("the connection did not return within ",
-                                             std::chrono::duration<double>(patience).count(),
-                                             " s: ", cause.message())),
-         Always);
+  channel_.reset();
+  if (silent) connection_->Forget();
+  if (!IsPassing(cause)) return FailIf(lock, cause, /*lost=*/false, Always);
+  connection_->NoteFailure(/*certain=*/silent);
+  FailIf(lock, absl::UnavailableError(cause.message()), /*lost=*/true, Always);
 }
 
-void Pump::FailIf(Lock& lock, const absl::Status& status,
+void Pump::FailIf(Lock& lock, const absl::Status& status, bool lost,
                   const std::function<bool(const Parcel&)>& wanted) {
   std::vector<Parcel> parcels = outbox_.TakeIf(wanted);
   RunCallbacks(lock, [&] {
-    for (Parcel& parcel : parcels) parcel.Fail(status);
+    for (Parcel& parcel : parcels) parcel.Fail(status, lost);
     parcels.clear();
   });
 }

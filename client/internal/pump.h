@@ -13,8 +13,8 @@
 
 namespace gruve::internal {
 
-// Carries the steps of a Client's sessions over one stream, which it replaces when it breaks. Safe
-// from any thread.
+// Carries steps to one replica over one stream. When that breaks it hands them back, and the next
+// step starts another. Safe from any thread.
 //
 // Threads that wait for an answer take turns as the leader, which reads the stream for all. A lone
 // caller thus sends and receives on its own thread. Steps that nobody waits for have a background
@@ -23,15 +23,14 @@ class Pump : public std::enable_shared_from_this<Pump> {
  public:
   explicit Pump(std::shared_ptr<Connection> connection);
 
-  absl::StatusOr<NamedTensors> Step(const std::shared_ptr<Cursor>& cursor,
-                                    const NamedTensors& inputs);
-  absl::Status StepAsync(const std::shared_ptr<Cursor>& cursor, const NamedTensors& inputs,
-                         StepCallback done);
-  // Not sent again after a break, since the sessions that it opened have closed.
-  absl::StatusOr<v1::OpenSessionsResponse> Open(const v1::OpenSessionsRequest& request);
+  RowAnswer Step(const std::shared_ptr<Cursor>& cursor, const PackedStep& step);
+  // False, without a call of `row.done`, once it is stopped.
+  bool StepAsync(const PackedStep& step, Parcel::Row row);
+  Attempt Open(const v1::OpenSessionsRequest& request, v1::OpenSessionsResponse& response);
 
-  // Cancels unanswered steps, and ends the background thread. A callback may call it.
-  void Stop();
+  // Cancels unanswered steps, and ends the background thread. A callback may call it, but cannot
+  // `wait` for that end.
+  void Stop(bool wait);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -41,7 +40,8 @@ class Pump : public std::enable_shared_from_this<Pump> {
     std::condition_variable wake;
   };
 
-  absl::Status CheckNotInCallback() const;
+  // Notes that a parcel is coming, and returns the time.
+  Clock::time_point Prepare();
   void Flush();
   void Finish(Waiter& waiter);
   void Await(Lock& lock, Waiter& waiter);
@@ -51,9 +51,10 @@ class Pump : public std::enable_shared_from_this<Pump> {
   void Lead(Lock& lock);
   void Connect(Lock& lock);
   void Receive(Lock& lock);
+  void OnQuiet(Lock& lock);
   void OnDeadline(Lock& lock);
-  void OnBreak(Lock& lock, const absl::Status& cause);
-  void FailIf(Lock& lock, const absl::Status& status,
+  void OnBreak(Lock& lock, const absl::Status& cause, bool silent = false);
+  void FailIf(Lock& lock, const absl::Status& status, bool lost,
               const std::function<bool(const Parcel&)>& wanted);
   void RunCallbacks(Lock& lock, const std::function<void()>& callbacks);
 
@@ -63,11 +64,12 @@ class Pump : public std::enable_shared_from_this<Pump> {
   Outbox outbox_;
   // Only the leader replaces it. Null while there is no call.
   std::unique_ptr<StepStream> stream_;
+  // The one that the stream is on.
+  std::shared_ptr<Channel> channel_;
   // When the stream last answered, or began.
   Clock::time_point heard_at_;
-  // Set from a break until the next answer.
-  std::optional<Clock::time_point> broken_since_;
-  Clock::time_point retry_at_;
+  // When the replica last showed life, or was first waited for.
+  Clock::time_point quiet_since_;
 
   std::thread::id leader_;
   std::list<Waiter*> followers_;
@@ -78,21 +80,10 @@ class Pump : public std::enable_shared_from_this<Pump> {
   // Done while there is no call for the background thread.
   Waiter background_waiter_ = {.done = true};
   bool stopping_ = false;
-  std::condition_variable stop_requested_;
 };
 
-// What a Client's copies and Sessions own together.
-struct ClientCore {
-  ClientCore(std::string address, const ClientOptions& options)
-      : connection(std::make_shared<Connection>(std::move(address), options)),
-        pump(std::make_shared<Pump>(connection)) {}
-  ClientCore(const ClientCore&) = delete;
-  ClientCore& operator=(const ClientCore&) = delete;
-  ~ClientCore() { pump->Stop(); }
-
-  const std::shared_ptr<Connection> connection;
-  const std::shared_ptr<Pump> pump;
-};
+// What a step gets if its Client goes first.
+absl::Status ClientDestroyed();
 
 }  // namespace gruve::internal
 

@@ -1,8 +1,9 @@
 #include "gruve/load/lane.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "gruve/client/internal/connection.h"
+#include "gruve/client/internal/channel.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -12,6 +13,7 @@ namespace {
 
 // Bounds the memory that a million sessions take, yet never leaves the server short of work.
 constexpr size_t kMaxUnansweredBytes = 16 << 20;
+constexpr int64_t kSessionsPerOpen = 8192;
 
 // One frame for each row. Integers are 1, which is a valid token, a length of one frame and true.
 absl::Status MakeInputs(const v1::ModelInfo& model, int64_t rows, TensorMessages& messages) {
@@ -43,33 +45,55 @@ absl::Status FirstError(const v1::StreamResponse& response) {
 
 }  // namespace
 
-Lane::Lane(const LoadOptions& options)
-    : options_(options), client_(options.address, options.client) {}
+Lane::Lane(const LoadOptions& options, std::string address, const ClientOptions& client)
+    : options_(options), address_(std::move(address)), client_(address_, client) {}
+
+// Sessions that are already gone have shown up as errors of their steps.
+Lane::~Lane() {
+  if (silent_) return;
+  client_.CloseSessions(options_.model, {opened_.ids().begin(), opened_.ids().end()}).IgnoreError();
+}
+
+absl::Status Lane::Open(int64_t sessions) {
+  // Sessions that close with their stream leave nothing behind, but a store would not keep them.
+  GRUVE_ASSIGN_OR_RETURN(Session trial, client_.OpenSession(options_.model));
+  stored_ = trial.durable_position().has_value();
+  GRUVE_RETURN_IF_ERROR(trial.Close());
+
+  GRUVE_ASSIGN_OR_RETURN(stream_, client_.OpenStepStream());
+  for (int64_t left = sessions; left > 0; left -= kSessionsPerOpen) {
+    v1::StreamRequest request;
+    v1::OpenSessionsRequest& open = *request.mutable_open();
+    open.set_model(options_.model);
+    open.set_close_with_stream(!stored_);
+    for (int64_t i = 0; i < std::min(left, kSessionsPerOpen); ++i) open.add_ids();
+    v1::StreamResponse response;
+    stream_->Send(request);
+    GRUVE_RETURN_IF_ERROR(Exchange(response));
+    opened_.MergeFrom(response.open());
+  }
+  if (opened_.ids_size() == sessions && opened_.generations_size() == sessions) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("the server's answer does not have a session for each id");
+}
 
 absl::Status Lane::AddGroup(const v1::ModelInfo& model, int64_t sessions) {
-  if (!stream_) {
-    GRUVE_ASSIGN_OR_RETURN(stream_, client_.OpenStepStream());
-  }
   if (!inputs_.contains(sessions)) {
     GRUVE_RETURN_IF_ERROR(MakeInputs(model, sessions, inputs_[sessions]));
   }
-
-  v1::StreamRequest open;
-  open.mutable_open()->set_model(options_.model);
-  open.mutable_open()->set_close_with_stream(true);
-  for (int64_t i = 0; i < sessions; ++i) open.mutable_open()->add_ids();
-  v1::StreamResponse response;
-  stream_->Send(open);
-  GRUVE_RETURN_IF_ERROR(Exchange(response));
 
   Group& group = groups_.emplace_back();
   group.request.set_tag(groups_.size() - 1);
   v1::StepRequest& step = *group.request.mutable_step();
   step.set_model(options_.model);
-  step.mutable_ids()->Swap(response.mutable_open()->mutable_ids());
-  *step.mutable_generations() = response.open().generations();
+  for (int64_t i = 0; i < sessions; ++i, ++grouped_) {
+    step.add_ids(opened_.ids(grouped_));
+    step.add_generations(opened_.generations(grouped_));
+  }
   step.mutable_positions()->Resize(step.ids_size(), 0);
   Send(group);
+  v1::StreamResponse response;
   GRUVE_RETURN_IF_ERROR(Exchange(response));
   *step.mutable_positions() = response.step().positions();
 
@@ -84,8 +108,13 @@ absl::Status Lane::AddGroup(const v1::ModelInfo& model, int64_t sessions) {
 absl::Status Lane::Exchange(v1::StreamResponse& response) {
   GRUVE_ASSIGN_OR_RETURN(const bool received,
                          stream_->Receive(response, Clock::now() + options_.client.timeout));
-  if (!received) return internal::NoAnswer(options_.address, options_.client.timeout);
+  if (!received) return Silence();
   return FirstError(response);
+}
+
+absl::Status Lane::Silence() {
+  silent_ = true;
+  return internal::NoAnswer(address_, options_.client.timeout);
 }
 
 void Lane::Send(Group& group) {
@@ -127,7 +156,7 @@ absl::Status Lane::Serve() {
     if (received) GRUVE_RETURN_IF_ERROR(Record(response, now));
     if (received || unanswered_ == 0) heard = now;
     if (now >= heard + options_.client.timeout) {
-      return internal::NoAnswer(options_.address, options_.client.timeout);
+      return Silence();
     }
   }
 }
@@ -138,6 +167,7 @@ absl::Status Lane::Record(v1::StreamResponse& response, Clock::time_point now) {
   v1::StepRequest& step = *group.request.mutable_step();
   int64_t answered = 0;
   if (response.step().positions_size() == step.ids_size()) {
+    if (stored_) RecordLag(response.step());
     step.mutable_positions()->Swap(response.mutable_step()->mutable_positions());
     answered = step.ids_size() - response.step().errors_size();
   }
@@ -159,12 +189,16 @@ absl::Status Lane::Record(v1::StreamResponse& response, Clock::time_point now) {
   return absl::OkStatus();
 }
 
-absl::Status Lane::CloseSessions() {
-  std::vector<std::string> ids;
-  for (const Group& group : groups_) {
-    ids.insert(ids.end(), group.request.step().ids().begin(), group.request.step().ids().end());
+void Lane::RecordLag(const v1::StepResponse& step) {
+  if (step.durable_positions_size() != step.positions_size() || !step.errors().empty()) return;
+  int64_t sum = 0;
+  for (int row = 0; row < step.positions_size(); ++row) {
+    const auto lag = static_cast<int64_t>(step.positions(row) - step.durable_positions(row));
+    sum += lag;
+    tally_.lag_max = std::max(tally_.lag_max, lag);
   }
-  return client_.CloseSessions(options_.model, ids);
+  tally_.lag_sum += static_cast<double>(sum);
+  tally_.lag_rows += step.positions_size();
 }
 
 }  // namespace gruve

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "gruve/client/client.h"
@@ -36,11 +37,21 @@ class Lane {
     absl::Status first_error;
     LatencyHistogram latencies;
     Clock::time_point last_answer;
+    // Of the rows that had a durable position, in frames.
+    int64_t lag_rows = 0;
+    double lag_sum = 0;
+    int64_t lag_max = 0;
   };
 
-  explicit Lane(const LoadOptions& options);
+  Lane(const LoadOptions& options, std::string address, const ClientOptions& client);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  // Closes the sessions, unless the server has failed to answer.
+  ~Lane();
 
-  // Opens a group of sessions, and steps it once. Groups are numbered from 0.
+  // Opens all of the lane's sessions. It comes first.
+  absl::Status Open(int64_t sessions);
+  // Makes a group of some of them, and steps it once. Groups are numbered from 0.
   absl::Status AddGroup(const v1::ModelInfo& model, int64_t sessions);
   void Start(const Schedule& schedule) { schedule_ = schedule; }
   // Says that a step of `group` fell due at `due`.
@@ -49,9 +60,9 @@ class Lane {
   // in.
   absl::Status Serve();
   void Cancel() { stream_->Cancel(); }
-  absl::Status CloseSessions();
 
   int64_t steps() const { return steps_.load(std::memory_order_relaxed); }
+  bool stored() const { return stored_; }
   const Tally& tally() const { return tally_; }
 
  private:
@@ -64,12 +75,20 @@ class Lane {
   };
 
   absl::Status Exchange(v1::StreamResponse& response);
+  absl::Status Silence();
+  void RecordLag(const v1::StepResponse& step);
   void Send(Group& group);
   void SendReady(Clock::time_point now);
   absl::Status Record(v1::StreamResponse& response, Clock::time_point now);
 
   const LoadOptions& options_;
+  const std::string address_;
   const Client client_;
+  bool stored_ = false;
+  bool silent_ = false;
+  // Every session, and how many are in groups.
+  v1::OpenSessionsResponse opened_;
+  int grouped_ = 0;
   std::unique_ptr<StepStream> stream_;
   Schedule schedule_;
   std::atomic<int64_t> steps_ = 0;

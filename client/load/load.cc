@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <deque>
 #include <future>
+#include <optional>
 #include <thread>
 
+#include "gruve/client/internal/address.h"
+#include "gruve/client/internal/credentials.h"
 #include "gruve/load/lane.h"
 #include "gruve/tensor/status.h"
 
@@ -111,7 +114,7 @@ absl::Status Drive(const LoadOptions& options, std::deque<Lane>& lanes, Clock::t
     pacer.emplace(options, lanes, start, end);
   } else {
     for (int64_t group = 0; group < GroupCount(options); ++group) {
-      lanes[group % options.connections].Release(group / options.connections, Clock::now());
+      lanes[group % lanes.size()].Release(group / lanes.size(), Clock::now());
     }
   }
   for (const std::future<void>& lane : serving) {
@@ -126,7 +129,11 @@ absl::Status Drive(const LoadOptions& options, std::deque<Lane>& lanes, Clock::t
 
 LoadResult Summarise(const LoadOptions& options, const std::deque<Lane>& lanes,
                      Clock::time_point start) {
-  LoadResult result = {.seconds = options.seconds, .steps = CountSteps(lanes)};
+  LoadResult result = {.seconds = options.seconds,
+                       .steps = CountSteps(lanes),
+                       .connections = static_cast<int>(lanes.size())};
+  int64_t lag_rows = 0;
+  double lag_sum = 0;
   LatencyHistogram latencies;
   for (const Lane& lane : lanes) {
     const Lane::Tally& tally = lane.tally();
@@ -134,7 +141,12 @@ LoadResult Summarise(const LoadOptions& options, const std::deque<Lane>& lanes,
     result.errors += tally.errors;
     if (result.first_error.empty()) result.first_error = std::string(tally.first_error.message());
     latencies.Merge(tally.latencies);
+    result.stored = result.stored || lane.stored();
+    result.durable_lag_max = std::max(result.durable_lag_max, tally.lag_max);
+    lag_rows += tally.lag_rows;
+    lag_sum += tally.lag_sum;
   }
+  if (lag_rows > 0) result.durable_lag_mean = lag_sum / static_cast<double>(lag_rows);
   const auto due = static_cast<int64_t>(options.rate * options.seconds);
   result.missed = std::max<int64_t>(due - result.steps - result.errors, 0);
   result.steps_per_second = static_cast<double>(result.steps) / result.seconds;
@@ -143,6 +155,27 @@ LoadResult Summarise(const LoadOptions& options, const std::deque<Lane>& lanes,
   result.p99_us = latencies.QuantileMicros(0.99);
   result.max_us = latencies.QuantileMicros(1);
   return result;
+}
+
+absl::Status SetUpLanes(const LoadOptions& options, const v1::ModelInfo& model,
+                        std::deque<Lane>& lanes) {
+  GRUVE_ASSIGN_OR_RETURN(const auto replicas, internal::ResolveEndpoints(options.address));
+  const int64_t groups = GroupCount(options);
+  const int64_t count = std::clamp<int64_t>(std::ssize(replicas), options.connections, groups);
+  for (int64_t i = 0; i < count; ++i) {
+    const internal::Endpoint& replica = replicas[i % replicas.size()];
+    ClientOptions client = options.client;
+    if (internal::UsesTls(client.tls) && client.tls.server_name.empty()) {
+      client.tls.server_name = replica.name;
+    }
+    int64_t sessions = 0;
+    for (int64_t group = i; group < groups; group += count) sessions += GroupSize(options, group);
+    GRUVE_RETURN_IF_ERROR(lanes.emplace_back(options, replica.address, client).Open(sessions));
+  }
+  for (int64_t group = 0; group < groups; ++group) {
+    GRUVE_RETURN_IF_ERROR(lanes[group % count].AddGroup(model, GroupSize(options, group)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -155,19 +188,12 @@ absl::StatusOr<LoadResult> RunLoad(const LoadOptions& options) {
     return absl::FailedPreconditionError(
         absl::StrCat("model ", Quoted(options.model), " failed to load: ", model.error()));
   }
-  // After an error, the sessions close with their streams.
   std::deque<Lane> lanes;
-  for (int i = 0; i < options.connections; ++i) lanes.emplace_back(options);
-  for (int64_t group = 0; group < GroupCount(options); ++group) {
-    GRUVE_RETURN_IF_ERROR(
-        lanes[group % options.connections].AddGroup(model, GroupSize(options, group)));
-  }
+  GRUVE_RETURN_IF_ERROR(SetUpLanes(options, model, lanes));
 
   if (options.on_start) options.on_start();
   const Clock::time_point start = Clock::now();
   GRUVE_RETURN_IF_ERROR(Drive(options, lanes, start));
-  // Sessions that are already gone have shown up as errors of their steps.
-  for (Lane& lane : lanes) lane.CloseSessions().IgnoreError();
   return Summarise(options, lanes, start);
 }
 

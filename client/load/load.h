@@ -13,6 +13,7 @@
 namespace gruve {
 
 struct LoadOptions {
+  // As a Client takes it.
   std::string address = kDefaultAddress;
   ClientOptions client;
   std::string model;
@@ -20,7 +21,8 @@ struct LoadOptions {
   int64_t sessions = 1024;
   // The sessions form groups of this many, each stepped by one message. The last may be smaller.
   int64_t per_message = 256;
-  // The groups are dealt out to these. Each has a thread.
+  // The groups are dealt out to these. Each has a thread. They go to the replicas in turn, and
+  // there is at least one for each replica that can have a group.
   int connections = 1;
   double seconds = 5;
   // Steps a second over all sessions. With 0 the loop is closed: a session's next step is due when
@@ -48,6 +50,12 @@ struct LoadResult {
   double p90_us = 0;
   double p99_us = 0;
   double max_us = 0;
+  int connections = 0;
+  // Whether the server has a state store. If so, by how many frames the durable position in an
+  // answer was behind its session.
+  bool stored = false;
+  double durable_lag_mean = 0;
+  int64_t durable_lag_max = 0;
 };
 
 // Opens the sessions, steps each once untimed, steps them a frame at a time for `seconds`, and

@@ -109,6 +109,37 @@ TEST(Address, IsHostAndPort) {
   }
 }
 
+TEST(Address, IsAListOrAName) {
+  const auto listed = Must(internal::ResolveEndpoints("a:1, b:2 ,a:1,dns:///127.0.0.1:3"));
+  ASSERT_EQ(listed.size(), 3);
+  EXPECT_EQ(listed[1].address, "b:2");
+  EXPECT_EQ(listed[2].address, "127.0.0.1:3");
+  EXPECT_EQ(Must(internal::ResolveEndpoints("dns:///[::1]:4"))[0].address, "[::1]:4");
+  const auto named = Must(internal::ResolveEndpoints("dns:///localhost:5"));
+  EXPECT_EQ(named[0].name, "localhost");
+  EXPECT_TRUE(named[0].address == "127.0.0.1:5" || named[0].address == "[::1]:5");
+  for (const char* bad : {"a:1,", "a:1;b:2", "a:1 b:2", "dns:///a", "dns://a:1"}) {
+    EXPECT_ERROR(Client(bad).CheckHealth(), kInvalidArgument, "HOST:PORT") << bad;
+  }
+}
+
+// The scores are from a separate implementation, in Python.
+TEST(Address, HasTheScoresOfOtherClients) {
+  using internal::PlacementScore;
+  EXPECT_EQ(PlacementScore("127.0.0.1:8001", "vad", "kitchen"), 0x5a6f1e5e4f5e1276);
+  EXPECT_EQ(PlacementScore("127.0.0.1:8002", "vad", "kitchen"), 0x6a3f1a524ef7927f);
+  EXPECT_EQ(PlacementScore("[::1]:8001", "gru", ""), 0x381790b142b5e7d4);
+  EXPECT_EQ(PlacementScore("gruve-0.gruve:8001", "vad", "küche"), 0xb071296c67c8303a);
+}
+
+TEST(Address, CanBeGivenInEachWayThatProgramsDo) {
+  const std::chrono::seconds second(1);
+  for (const Client& client : {Client("x"), Client{"x"}, Client("x", {second, second}),
+                               Client(std::string("x"), {.resume_timeout = second})}) {
+    EXPECT_ERROR(client.CheckHealth(), kInvalidArgument, "\"x\"");
+  }
+}
+
 TEST(Address, KnowsLoopback) {
   for (const char* near : {"127.0.0.1:1", "127.8.9.1:1", "LocalHost:1", "[::1]:1", "0.0.0.0:1"}) {
     EXPECT_TRUE(internal::IsLoopback(near)) << near;

@@ -22,7 +22,8 @@ class OutboxTest : public testing::Test, public StepStream {
       auto cursor = std::make_shared<Cursor>();
       cursor->model = model;
       const Tensor x = Must(Create({frames}, std::vector<float>(frames, steps_++)));
-      outbox_.AddStep(Must(PackedStep::Of(model, {{"x", x}})), {cursor}, now_);
+      ASSERT_OK(cursor->step.Assign(model, {{"x", x}}));
+      outbox_.AddStep(cursor->step, {cursor}, now_);
       outbox_.Flush(*this);
     }
   }
@@ -77,16 +78,12 @@ TEST_F(OutboxTest, KeepsModelsAndShapesApart) {
   EXPECT_THAT(sent_[3].step().inputs(0).dims(), ElementsAre(1, 2));
 }
 
-TEST_F(OutboxTest, SendsOnlyTheUnansweredAgain) {
+TEST_F(OutboxTest, GivesUpAParcelOnce) {
   AddSteps(4);
   ASSERT_TRUE(outbox_.Take(sent_[0].tag()));
   EXPECT_FALSE(outbox_.Take(sent_[0].tag()));
-  const std::string second = sent_[1].SerializeAsString();
-  sent_.clear();
-  outbox_.Rewind();
-  outbox_.Flush(*this);
-  ASSERT_THAT(RowsSent(), ElementsAre(1, 2));
-  EXPECT_EQ(sent_[0].SerializeAsString(), second);
+  EXPECT_EQ(outbox_.TakeIf([](const Parcel&) { return true; }).size(), 2);
+  EXPECT_TRUE(outbox_.empty());
 }
 
 TEST_F(OutboxTest, GivesALateStepItsFullTime) {

@@ -65,6 +65,23 @@ TEST_F(StreamCommand, FindsFaultsBeforeItAdvancesASession) {
   EXPECT_EQ(Position("a"), 0);
 }
 
+TEST_F(StreamCommand, OpensNoSessionForAFirstStepThatFails) {
+  const std::string wide = Save("wide.npz", {{"x", Must(Zeros({4, 1, 4}))}});
+  EXPECT_TRUE(FailsWith(Gruve({"stream", "gru", "--session", "a", "--input", wide}), "[1,1,4]"));
+  EXPECT_TRUE(Must(client_.ListSessions()).empty());
+  const std::string good = Save("x.npz", {{"x", x_}, {"h0", expected_.hn}});
+  EXPECT_TRUE(IsClose(Named(Outputs({"stream", "gru", "--session", "a", "--input", good}), "y"),
+                      model.Expect(x_, expected_.hn).y));
+}
+
+TEST_F(StreamCommand, ContinuesASessionWhoseModelIsUnloaded) {
+  ASSERT_TRUE(Succeeds(Gruve({"stream", "gru", "--session", "a"}, CsvRows(x_.Slice(0, 0, 5)))));
+  ASSERT_OK(client_.UnloadModel("gru"));
+  const ProcessResult rest = Gruve({"stream", "gru", "--session", "a"}, CsvRows(x_.Slice(0, 5, 7)));
+  ASSERT_TRUE(Succeeds(rest));
+  EXPECT_TRUE(IsClose(FramesOfCsv(rest.out), expected_.y.Slice(0, 5, 7)));
+}
+
 TEST_F(StreamCommand, AnEmptySequenceChangesNothing) {
   ASSERT_TRUE(Succeeds(Gruve({"stream", "gru", "--session", "a"}, CsvRows(x_))));
   const std::string empty = Save("x.npz", {{"x", x_.Slice(0, 0, 0)}});

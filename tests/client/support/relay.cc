@@ -32,9 +32,8 @@ std::string BindToFreePort(int socket) {
 }  // namespace
 
 Relay::Relay(const std::string& target)
-    : target_port_(std::stoi(target.substr(target.rfind(':') + 1))),
-      listener_(NewSocket()),
-      address_(BindToFreePort(listener_)) {
+    : listener_(NewSocket()), address_(BindToFreePort(listener_)) {
+  SetTarget(target);
   if (listen(listener_, SOMAXCONN) != 0) throw std::runtime_error("cannot listen on " + address_);
   acceptor_ = std::thread(&Relay::Accept, this);
 }
@@ -46,6 +45,10 @@ Relay::~Relay() {
   for (std::thread& forwarder : forwarders_) forwarder.join();
   for (const int socket : sockets_) close(socket);
   close(listener_);
+}
+
+void Relay::SetTarget(const std::string& target) {
+  target_port_ = std::stoi(target.substr(target.rfind(':') + 1));
 }
 
 void Relay::Cut(Mode then) {

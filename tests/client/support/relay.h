@@ -31,6 +31,8 @@ class Relay {
   // How many it has passed on.
   int connections() const { return connections_; }
 
+  // For later connections.
+  void SetTarget(const std::string& target);
   void SetMode(Mode mode) { mode_ = mode; }
   // Breaks the open connections, and treats later ones as `then` says.
   void Cut(Mode then = Mode::kPass);
@@ -39,7 +41,7 @@ class Relay {
   void Accept();
   void Forward(int from, int to, bool answers) const;
 
-  const uint16_t target_port_;
+  std::atomic<uint16_t> target_port_ = 0;
   const int listener_;
   std::string address_;
   std::atomic<Mode> mode_ = Mode::kPass;

@@ -20,12 +20,6 @@ void Require(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }
 
-std::filesystem::path Save(const SmallGru& model, const TempDir& folder) {
-  std::filesystem::path path = folder.path() / "gru.npz";
-  Require(ToFile(path, model.weights()));
-  return path;
-}
-
 }  // namespace
 
 SmallGru::SmallGru(uint64_t seed) {
@@ -61,12 +55,18 @@ SmallGru::Outputs SmallGru::Expect(const Tensor& x, const Tensor& h0) const {
   return {pass.output.At(0), pass.final_state};
 }
 
+std::filesystem::path SmallGru::SaveIn(const TempDir& folder) const {
+  std::filesystem::path path = folder.path() / "gru.npz";
+  Require(ToFile(path, weights_));
+  return path;
+}
+
 Tensor SmallGru::Sequence(int64_t frames, uint64_t seed, int64_t batch) {
   return Must(Random({frames, batch, kInput}, seed, -1, 1));
 }
 
 SmallGruServer::SmallGruServer(const std::vector<std::string>& flags)
-    : server(Save(model, folder), flags) {}
+    : server(model.SaveIn(folder), flags) {}
 
 Tensor Named(const NamedTensors& tensors, const std::string& name) {
   const Tensor* tensor = FindTensor(tensors, name);

@@ -30,6 +30,9 @@ class SmallGru {
   // `x` is [time,batch,input]. `h0` is [1,batch,hidden], or undefined for zeros.
   Outputs Expect(const Tensor& x, const Tensor& h0 = {}) const;
 
+  // Writes it as the model "gru", and returns the file.
+  std::filesystem::path SaveIn(const TempDir& folder) const;
+
   // Random, [frames,batch,input].
   static Tensor Sequence(int64_t frames, uint64_t seed, int64_t batch = 1);
 

@@ -1,0 +1,79 @@
+#include "gruve/client/internal/kept_steps.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "gruve/proto/convert.h"
+#include "gruve/tensor/copy.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve::internal {
+namespace {
+
+// A step's inputs may follow a mebibyte of others in a message, beside ids and names.
+constexpr int64_t kMaxStepBytes = kMaxMessageBytes - (2 << 20);
+constexpr int64_t kBytesOfKeeping = 64;
+
+bool HasForm(const NamedTensor& given, const StepForm::Input& input) {
+  const Tensor& tensor = given.tensor;
+  return given.name == input.name && tensor.IsDefined() && tensor.type() == input.type &&
+         tensor.shape() == input.sizes;
+}
+
+absl::StatusOr<std::shared_ptr<const StepForm>> FormOf(const std::string& model,
+                                                       const NamedTensors& inputs) {
+  StepForm form = {.kind = absl::StrCat(model.size(), ":", model)};
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : inputs) {
+    if (!tensor.IsDefined()) return Invalid("input ", Quoted(name), " is undefined");
+    if (TypeToProto(tensor.type()) == v1::DATA_TYPE_UNSPECIFIED) {
+      return Invalid("input ", Quoted(name), " has type ", TypeName(tensor.type()),
+                     ", which cannot be sent");
+    }
+    bytes += tensor.byte_count();
+    if (bytes > kMaxStepBytes) {
+      return TooLarge("the inputs take more than the limit of ", kMaxStepBytes,
+                      " bytes for a step");
+    }
+    form.inputs.push_back({name, tensor.type(), tensor.shape(), tensor.byte_count()});
+    absl::StrAppend(&form.kind, " ", name.size(), ":", name, TypeName(tensor.type()));
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      absl::StrAppend(&form.kind, ",", tensor.size(axis));
+    }
+  }
+  return std::make_shared<const StepForm>(std::move(form));
+}
+
+}  // namespace
+
+absl::Status PackedStep::Assign(const std::string& model, const NamedTensors& inputs) {
+  if (!form || !std::ranges::equal(inputs, form->inputs, HasForm)) {
+    GRUVE_ASSIGN_OR_RETURN(form, FormOf(model, inputs));
+  }
+  bytes.clear();
+  for (const auto& [name, tensor] : inputs) {
+    GRUVE_ASSIGN_OR_RETURN(const Tensor packed, Packed(tensor, tensor.type()));
+    bytes.append(packed.bytes());
+  }
+  return absl::OkStatus();
+}
+
+void KeptSteps::Add(PackedStep step) {
+  bytes_ += std::ssize(step.bytes) + kBytesOfKeeping;
+  steps_.push_back(std::move(step));
+}
+
+void KeptSteps::DropUpTo(uint64_t durable) {
+  auto first = steps_.begin();
+  for (; first != steps_.end() && first->end <= durable; ++first) {
+    bytes_ -= std::ssize(first->bytes) + kBytesOfKeeping;
+  }
+  steps_.erase(steps_.begin(), first);
+}
+
+const PackedStep* KeptSteps::StartingAt(uint64_t position) const {
+  const auto found = std::ranges::lower_bound(steps_, position, {}, &PackedStep::start);
+  return found != steps_.end() && found->start == position ? &*found : nullptr;
+}
+
+}  // namespace gruve::internal
