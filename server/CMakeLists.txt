@@ -5,6 +5,7 @@ add_subdirectory(access)
 add_subdirectory(rpc)
 add_subdirectory(repository)
 add_subdirectory(open_inference)
+add_subdirectory(monitor)
 add_subdirectory(service)
 add_subdirectory(main)
 

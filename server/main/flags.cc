@@ -1,12 +1,22 @@
 #include "gruve/main/flags.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <set>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "gruve/main/cpu_quota.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
+
+using Seconds = std::chrono::duration<double>;
 
 // gRPC would take a missing port for 443, and a large one modulo 65536.
 std::string CheckListenAddress(const std::string& address) {
@@ -14,53 +24,223 @@ std::string CheckListenAddress(const std::string& address) {
   const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
   const bool valid = colon != 0 && !port.empty() && port.size() <= 5 &&
                      port.find_first_not_of("0123456789") == std::string::npos &&
-                     std::stoi(port) <= 65535;
+                     std::stoi(port) <= 65535 && !absl::StrContains(address, ',');
   return valid ? "" : Quoted(address) + " is not HOST:PORT";
+}
+
+// Adds flags under one heading of the help. Each also comes from its variable.
+class FlagGroup {
+ public:
+  FlagGroup(CLI::App& app, const char* title) : app_(app), title_(title) {}
+
+  CLI::Option* Text(const char* name, const char* form, std::string& value, const char* help) {
+    // A shell variable that is not set must not turn off TLS, tokens or the store.
+    const auto check = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
+    return Finish(app_.add_option(name, value, help), form, value)->check(check);
+  }
+
+  CLI::Option* Switch(const char* name, bool& value, const char* help) {
+    return Finish(app_.add_flag(name, value, help), "", "");
+  }
+
+  // The first of `words` is the default.
+  void Choice(const char* name, const std::vector<std::string>& words,
+              const std::function<void(const std::string&)>& set, const char* help) {
+    Finish(app_.add_option_function(name, set, help), "", words[0])->check(CLI::IsMember(words));
+  }
+
+  // The flag counts in `unit`s of `value`. A default of 0 is not shown.
+  template <typename Integer>
+  void Number(const char* name, Integer& value, int64_t least, int64_t most, const char* help,
+              int64_t unit = 1) {
+    const auto parse = [&value, least, most, unit](const std::string& text) {
+      int64_t number = 0;
+      if (!CLI::detail::lexical_cast(text, number) || number < least || number > most) {
+        return absl::StrCat("it is ", Quoted(text), ", expected a whole number from ", least,
+                            " to ", most);
+      }
+      value = static_cast<Integer>(number * unit);
+      return std::string();
+    };
+    Parsed(name, "N", value == 0 ? "" : std::to_string(value / unit), parse, help);
+  }
+
+  template <typename Duration>
+  CLI::Option* Time(const char* name, Duration& value, bool may_be_zero, const char* help) {
+    const auto parse = [&value, may_be_zero](const std::string& text) {
+      double seconds = 0;
+      if (!absl::SimpleAtod(text, &seconds) ||
+          !((seconds >= 1e-3 && seconds <= 1e9) || (may_be_zero && seconds == 0))) {
+        return absl::StrCat("it is ", Quoted(text), ", expected ", may_be_zero ? "0, or " : "",
+                            "0.001 to 1e9 seconds, without a unit");
+      }
+      value = std::chrono::ceil<Duration>(Seconds(seconds));
+      return std::string();
+    };
+    return Parsed(name, "SECONDS", absl::StrCat(Seconds(value).count()), parse, help);
+  }
+
+ private:
+  // `parse` stores the value, or returns what is wrong with it.
+  CLI::Option* Parsed(const char* name, const char* form, const std::string& shown,
+                      const std::function<std::string(const std::string&)>& parse,
+                      const char* help) {
+    const auto accept = [](const CLI::results_t&) { return true; };
+    return Finish(app_.add_option(name, CLI::callback_t(accept), help), form, shown)->check(parse);
+  }
+
+  CLI::Option* Finish(CLI::Option* option, const char* form, const std::string& shown) {
+    const std::string name = absl::StrReplaceAll(option->get_lnames()[0], {{"-", "_"}});
+    option->envname("GRUVE_" + absl::AsciiStrToUpper(name));
+    return option->group(title_)->type_name(form)->default_str(shown);
+  }
+
+  CLI::App& app_;
+  const char* title_;
+};
+
+// Shows a flag as it is typed, and its default after its meaning.
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const std::string form = absl::StrReplaceAll(option->get_type_name(),
+                                                 {{":{", ""}, {"{", ""}, {"}", ""}, {",", "|"}});
+    return option->get_expected_min() == 0 || form.empty() ? "" : " " + form;
+  }
+  std::string make_option_desc(const CLI::Option* option) const override {
+    const std::string shown = option->get_default_str();
+    return option->get_description() + (shown.empty() ? "" : " [" + shown + "]");
+  }
+  std::string make_usage(const CLI::App* /*app*/, std::string name) const override {
+    return "Usage: " + name + " --models PATH [OPTIONS]\n";
+  }
+};
+
+constexpr int64_t kMostCount = 1'000'000'000;
+constexpr int64_t kMebibyte = 1 << 20;
+constexpr bool kOrZero = true;
+constexpr bool kAboveZero = false;
+
+void AddModelFlags(FlagGroup add, Flags& flags) {
+  add.Text("--models", "PATH", flags.models,
+           "A model's file, or a folder of NAME.EXT,\nNAME/model.EXT or NAME/VERSION/model.EXT")
+      ->required();
+  add.Time("--reload-interval", flags.reload_interval, kOrZero,
+           "How often to look for changed models; 0 never does");
+  add.Choice(
+      "--engine", {"auto", "onednn", "fused"},
+      [&flags](const std::string& word) { flags.engine.engine = *ParseEngine(word); },
+      "What computes the GRUs");
+  add.Choice(
+      "--precision", {"f32", "bf16", "int8"},
+      [&flags](const std::string& word) { flags.engine.precision = *ParsePrecision(word); },
+      "How weights are held; state stays f32");
+}
+
+void AddServingFlags(FlagGroup add, Flags& flags) {
+  add.Text("--listen", "HOST:PORT", flags.rpc.address, "For gRPC; port 0 picks a free one")
+      ->check(CheckListenAddress);
+  add.Text("--http-listen", "HOST:PORT", flags.http_address,
+           "For /metrics, /livez and /readyz; off by default")
+      ->check(CheckListenAddress);
+  add.Number("--threads", flags.rpc.threads, 1, 1024, "Workers; by default, one a usable core");
+  add.Choice(
+      "--log-format", {"plain", "json"},
+      [&flags](const std::string& word) {
+        flags.log_format = word == "json" ? LogFormat::kJson : LogFormat::kPlain;
+      },
+      "The form of the log on stderr");
+  add.Time("--drain-delay", flags.drain_delay, kOrZero,
+           "How long to serve on, unready, after SIGTERM");
+}
+
+void AddAccessFlags(FlagGroup add, AccessOptions& access) {
+  add.Text("--tls-cert", "FILE", access.tls_cert, "The certificate chain, in PEM; turns on TLS");
+  add.Text("--tls-key", "FILE", access.tls_key, "Its private key");
+  add.Text("--tls-client-ca", "FILE", access.tls_client_ca,
+           "Require client certificates that these have signed");
+  add.Text("--token-file", "FILE", access.token_file, "Require one of these bearer tokens");
+  add.Text("--admin-token-file", "FILE", access.admin_token_file,
+           "The token that may load and unload models");
+  add.Switch("--allow-remote-load", access.allow_remote_load,
+             "Allow loading and unloading by RPC off loopback");
+}
+
+void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
+  add.Time("--idle-timeout", flags.sessions.idle_timeout, kAboveZero,
+           "When an unused session expires");
+  add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMostCount, "Sessions in memory");
+  add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMostCount,
+             "Their state; they take up to three times that", kMebibyte);
+  add.Number(
+      "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMostCount,
+      "Requests and replies under way; by default an\neighth of the memory limit, up to 2048",
+      kMebibyte);
+  add.Time("--max-queue-seconds", max_queue, kAboveZero, "Refuse work that would wait longer");
+  add.Number("--max-connections", flags.rpc.max_connections, 1, kMostCount, "Open connections");
+  add.Number("--max-streams", flags.rpc.max_streams, 1, kMostCount, "Open streaming calls");
+}
+
+std::vector<std::string> UnknownVariables(const CLI::App& app) {
+  // The first two are the command's.
+  std::set<std::string> known = {"GRUVE_SERVER", "GRUVE_TOKEN"};
+  for (const CLI::Option* option : app.get_options()) known.insert(option->get_envname());
+  std::vector<std::string> unknown;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string name(text.substr(0, text.find('=')));
+    // Kubernetes sets these for each service whose name starts with "gruve". No flag is so named.
+    if (absl::StrContains(name, "_PORT") || absl::StrContains(name, "_SERVICE_")) continue;
+    if (name.starts_with("GRUVE_") && !known.contains(name)) unknown.push_back(name);
+  }
+  return unknown;
+}
+
+// One line, which names the variable where that is at fault, and repeats no password.
+absl::Status UsageError(std::string message, const CLI::App& app) {
+  std::ranges::replace_if(
+      message, [](unsigned char c) { return c < ' '; }, ' ');
+  const size_t scheme = message.find("://");
+  if (const size_t at = message.rfind('@'); at != std::string::npos && scheme < at) {
+    message.replace(scheme + 3, at - scheme - 3, "...");
+  }
+  for (const CLI::Option* option : app.get_options()) {
+    const char* value = std::getenv(option->get_envname().c_str());
+    if (value != nullptr && option->results() == CLI::results_t{value} &&
+        (absl::StrContains(message, option->get_name() + ":") ||
+         absl::StrContains(message, option->get_name() + " "))) {
+      absl::StrAppend(&message, " (from ", option->get_envname(), ")");
+    }
+  }
+  return Invalid(message, "; see --help");
 }
 
 }  // namespace
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
-  Flags flags;
+  Flags flags = {.rpc = {.address = "127.0.0.1:8001", .threads = 0}};
+  Seconds max_queue(flags.work.max_queue_seconds);
   CLI::App app("Serves GRU networks over gRPC.", "gruve-server");
-  app.set_version_flag("--version", "gruve-server " GRUVE_VERSION);
-  app.add_option(
-         "--models", flags.models,
-         "A model's file, or a folder of NAME.EXT, NAME/model.EXT or NAME/VERSION/model.EXT")
-      ->type_name("PATH")
-      ->required();
-  app.option_defaults()->always_capture_default();
-  app.add_option("--listen", flags.listen, "The address to serve on; port 0 picks a free one")
-      ->type_name("HOST:PORT")
-      ->check(CheckListenAddress);
-  app.add_option("--threads", flags.threads, "Workers; by default, one for each usable core")
-      ->default_str("")
-      ->check(CLI::Range(1, 1024));
-  app.add_option("--engine", flags.engine, "What computes the GRUs")
-      ->check(CLI::IsMember({"auto", "onednn", "fused"}));
-  app.add_option("--precision", flags.precision, "How GRU weights are held")
-      ->check(CLI::IsMember({"f32", "bf16"}));
-  app.add_option("--idle-timeout", flags.idle_timeout_seconds,
-                 "Seconds after which an unused session expires");
-  app.add_option("--max-sessions", flags.max_sessions, "The most sessions open at once")
-      ->check(CLI::Range(0, 1'000'000'000));
-  app.add_option("--max-state-mib", flags.max_state_mib,
-                 "The most state, in MiB, of all sessions; they take up to three times that")
-      ->check(CLI::Range(0, 1'000'000'000));
+  app.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(33);
+  app.set_version_flag("--version", "gruve-server " GRUVE_VERSION, "Print the version and exit");
+  app.footer(
+      "Each flag can also be a variable: --http-listen is GRUVE_HTTP_LISTEN, and a switch is\n"
+      "true or false. A flag overrides its variable.");
+  AddModelFlags({app, "Models"}, flags);
+  AddServingFlags({app, "Serving"}, flags);
+  AddAccessFlags({app, "Access"}, flags.rpc.access);
+  AddLimitFlags({app, "Limits"}, flags, max_queue);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    std::string message = error.what();
-    std::ranges::replace_if(
-        message, [](unsigned char c) { return c < ' '; }, ' ');
-    return Invalid(message, "; see --help");
+    return UsageError(error.what(), app);
   }
-  if (!(flags.idle_timeout_seconds >= 1e-3 && flags.idle_timeout_seconds <= 1e9)) {
-    return Invalid("--idle-timeout is ", flags.idle_timeout_seconds, ", expected 0.001 to 1e9");
-  }
+  if (flags.rpc.threads == 0) flags.rpc.threads = UsableCores();
+  flags.work.max_queue_seconds = max_queue.count();
+  flags.unknown_variables = UnknownVariables(app);
   return flags;
 }
 

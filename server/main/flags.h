@@ -1,24 +1,36 @@
 #ifndef GRUVE_MAIN_FLAGS_H_
 #define GRUVE_MAIN_FLAGS_H_
 
-#include <cstdint>
+#include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/gru/engine.h"
+#include "gruve/log/log.h"
+#include "gruve/rpc/rpc_server.h"
 
 namespace gruve {
 
+// The command line and the GRUVE_ variables, as the options of each part.
 struct Flags {
   std::string models;
-  std::string listen = "127.0.0.1:8001";
-  // 0 for one a core.
-  int threads = 0;
-  std::string engine = "auto";
-  std::string precision = "f32";
-  double idle_timeout_seconds = 600;
-  int64_t max_sessions = 2'000'000;
-  int64_t max_state_mib = 4096;
+  // 0 for never.
+  std::chrono::nanoseconds reload_interval = std::chrono::seconds(1);
+  EngineOptions engine;
+
+  RpcServer::Options rpc;
+  WorkLimits work;
+  SessionLimits sessions;
+
+  // Empty for no HTTP.
+  std::string http_address;
+  LogFormat log_format = LogFormat::kPlain;
+  std::chrono::nanoseconds drain_delay{};
+
+  // The GRUVE_ variables that mean nothing to it, and so may be misspelt.
+  std::vector<std::string> unknown_variables;
 };
 
 // Empty after it has printed the help or the version.

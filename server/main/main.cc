@@ -1,57 +1,82 @@
 #include <malloc.h>
 
-#include <csignal>
+#include <chrono>
 #include <cstdio>
+#include <memory>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "gruve/log/log.h"
-#include "gruve/main/cpu_quota.h"
 #include "gruve/main/flags.h"
-#include "gruve/rpc/rpc_server.h"
+#include "gruve/main/stop_signals.h"
+#include "gruve/monitor/monitor.h"
+#include "gruve/repository/watcher.h"
 #include "gruve/service/all_methods.h"
 
 namespace gruve {
 namespace {
 
-// Call it before any thread starts, so that all inherit the mask and only sigtimedwait sees them.
-sigset_t BlockStopSignals() {
-  std::signal(SIGPIPE, SIG_IGN);
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 // By default, malloc gives the buffers of each large message back to the kernel, and then faults
-// them in again for the next.
+// them in again for the next. What loading left over is not needed again.
 void KeepFreedMemory() {
+  malloc_trim(0);
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
+void LogAddress(const char* words, const std::string& asked, int port) {
+  const std::string address = absl::StrCat(asked.substr(0, asked.rfind(':')), ":", port);
+  LogInfo(words + address, {{"address", address}});
+}
+
+// `last` is how it went before, so that an error is logged once.
+void RefreshTokens(RpcServer& server, absl::Status& last) {
+  const absl::StatusOr<bool> changed = server.RefreshTokens();
+  if (changed.value_or(false)) LogInfo("the tokens have changed");
+  if (std::exchange(last, changed.status()) != changed.status() && !changed.ok()) {
+    LogError(absl::StrCat(changed.status().message(), "; the tokens stay as they were"));
+  }
+}
+
+void Drain(const Flags& flags, RpcServer& server) {
+  server.BeginDrain();
+  LogInfo("shutting down");
+  // Load balancers take a while to hear that it is unready. A second signal cuts this short.
+  StopSignals::Wait(flags.drain_delay);
+  server.Stop();
+}
+
 absl::Status Serve(const Flags& flags) {
-  const sigset_t stop_signals = BlockStopSignals();
-  GRUVE_ASSIGN_OR_RETURN(const Engine engine, ParseEngine(flags.engine));
-  Repository models(
-      {engine, flags.precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32});
+  StopSignals signals;
+  for (const std::string& name : flags.unknown_variables) {
+    LogWarning("the variable " + Quoted(name) + " matches no flag, and is ignored");
+  }
+  Monitor monitor;
+  if (!flags.http_address.empty()) {
+    GRUVE_ASSIGN_OR_RETURN(const int port, monitor.Listen(flags.http_address));
+    LogAddress("http on ", flags.http_address, port);
+  }
+  Repository models(flags.engine);
   GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
   KeepFreedMemory();
+  const Watcher watcher(models, flags.reload_interval);
 
-  const int threads = flags.threads > 0 ? flags.threads : UsableCores();
-  SessionTable sessions({.max_sessions = flags.max_sessions,
-                         .max_state_bytes = flags.max_state_mib << 20,
-                         .idle_timeout = std::chrono::ceil<std::chrono::nanoseconds>(
-                             std::chrono::duration<double>(flags.idle_timeout_seconds))});
-  BulkPool bulk(sessions, threads);
-  GRUVE_ASSIGN_OR_RETURN(const auto server, RpcServer::Start({flags.listen, threads},
-                                                             AllMethods(models), sessions, bulk));
-  LogInfo(absl::StrCat("listening on ", flags.listen.substr(0, flags.listen.rfind(':')), ":",
-                       server->port()));
+  SessionTable sessions(flags.sessions);
+  BulkPool bulk(sessions, flags.rpc.threads, flags.work);
+  signals.Hold();
+  GRUVE_ASSIGN_OR_RETURN(const auto server,
+                         RpcServer::Start(flags.rpc, AllMethods(models), sessions, bulk));
+  monitor.SetSources({&models, &sessions, server.get()});
+  const absl::Cleanup stop_monitoring = [&monitor] { monitor.SetSources({}); };
+  for (const std::string& warning : server->Warnings()) LogWarning(warning);
+  LogAddress("listening on ", flags.rpc.address, server->port());
 
-  const timespec sweep_interval = {.tv_sec = 1};
-  while (sigtimedwait(&stop_signals, nullptr, &sweep_interval) < 0) sessions.Sweep();
-  LogInfo("shutting down");
+  for (absl::Status tokens; !StopSignals::Wait(std::chrono::seconds(1));) {
+    sessions.Sweep();
+    models.FreeUnused();
+    RefreshTokens(*server, tokens);
+  }
+  Drain(flags, *server);
   return absl::OkStatus();
 }
 
@@ -60,8 +85,16 @@ absl::Status Serve(const Flags& flags) {
 
 int main(int argc, char** argv) {
   const auto flags = gruve::ParseFlags(argc, argv);
-  const absl::Status status = flags.ok() && *flags ? gruve::Serve(**flags) : flags.status();
+  if (flags.ok() && !*flags) return 0;
+  const auto format = flags.ok() ? (*flags)->log_format : gruve::LogFormat::kPlain;
+  gruve::SetLogFormat(format);
+  const absl::Status status = flags.ok() ? gruve::Serve(**flags) : flags.status();
   if (status.ok()) return 0;
-  std::fprintf(stderr, "gruve-server: %s\n", std::string(status.message()).c_str());
+  const std::string message(status.message());
+  if (format == gruve::LogFormat::kJson) {
+    gruve::LogError(message);
+  } else {
+    std::fprintf(stderr, "gruve-server: %s\n", message.c_str());
+  }
   return flags.ok() ? 1 : 2;
 }

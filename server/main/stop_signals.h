@@ -1,0 +1,29 @@
+#ifndef GRUVE_MAIN_STOP_SIGNALS_H_
+#define GRUVE_MAIN_STOP_SIGNALS_H_
+
+#include <chrono>
+#include <thread>
+
+namespace gruve {
+
+// SIGTERM and SIGINT. Make it before any thread starts, so that all leave the signals to it.
+//
+// Until Hold, a signal ends the process at once, with 0: a load cannot be interrupted, and nothing
+// has been accepted that could be lost.
+class StopSignals {
+ public:
+  StopSignals();
+  ~StopSignals() { Hold(); }
+
+  // From here on, a signal waits to be asked for.
+  void Hold();
+  // After Hold. False if none came in that time.
+  static bool Wait(std::chrono::nanoseconds most);
+
+ private:
+  std::thread listener_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_MAIN_STOP_SIGNALS_H_

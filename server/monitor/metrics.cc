@@ -1,0 +1,143 @@
+#include "gruve/monitor/metrics.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <vector>
+
+#include "gruve/monitor/process_usage.h"
+#include "gruve/repository/repository.h"
+#include "gruve/rpc/rpc_server.h"
+#include "prometheus/metric_family.h"
+#include "prometheus/text_serializer.h"
+
+namespace gruve {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+// Gathers samples into families, by name.
+class Samples {
+ public:
+  void Count(const char* name, const char* help, double value, const Labels& labels = {}) {
+    Add(name, help, prometheus::MetricType::Counter, labels).counter.value = value;
+  }
+  void Gauge(const char* name, const char* help, double value, const Labels& labels = {}) {
+    Add(name, help, prometheus::MetricType::Gauge, labels).gauge.value = value;
+  }
+  // `per_unit` of what `from` counts make one of the metric's unit.
+  template <typename Buckets>
+  void Histogram(const char* name, const char* help, const Buckets& from, double per_unit,
+                 const Labels& labels) {
+    auto& to = Add(name, help, prometheus::MetricType::Histogram, labels).histogram;
+    for (int bucket = 0; bucket < Buckets::kBuckets; ++bucket) {
+      to.sample_count += from.count(bucket);
+      to.bucket.push_back({to.sample_count, Buckets::Bound(bucket) / per_unit});
+    }
+    to.bucket.back().upper_bound = std::numeric_limits<double>::infinity();
+    to.sample_sum = from.sum() / per_unit;
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  prometheus::ClientMetric& Add(const char* name, const char* help, prometheus::MetricType type,
+                                const Labels& labels) {
+    auto family = std::ranges::find(families_, name, &prometheus::MetricFamily::name);
+    if (family == families_.end()) family = families_.insert(family, {name, help, type});
+    return family->metric.emplace_back(prometheus::ClientMetric{.label = labels});
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void AddProcessSamples(Samples& out) {
+  const ProcessUsage usage = ReadProcessUsage();
+  out.Gauge("gruve_build_info", "Always 1.", 1, {{"version", GRUVE_VERSION}});
+  out.Count("process_cpu_seconds_total", "CPU time used.", usage.cpu_seconds);
+  out.Gauge("process_resident_memory_bytes", "Resident memory.", usage.resident_bytes);
+  out.Gauge("process_virtual_memory_bytes", "Virtual memory.", usage.virtual_bytes);
+  out.Gauge("process_start_time_seconds", "When it started, since 1970.", usage.start_seconds);
+}
+
+void AddRpcSamples(const RpcCounts& counts, Samples& out) {
+  for (const auto& [service, method, answers] : counts.methods) {
+    for (int code = 0; code < kStatusCodeCount; ++code) {
+      if (code != 0 && answers[code] == 0) continue;
+      out.Count("gruve_rpc_requests_total", "Calls, and messages of streams, that were answered.",
+                answers[code],
+                {{"service", service},
+                 {"method", method},
+                 {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
+    }
+  }
+  out.Gauge("gruve_connections", "Open connections.", counts.connections);
+  out.Count("gruve_refused_connections_total", "Connections refused at the limit.",
+            counts.refused_connections);
+  out.Gauge("gruve_streams", "Open streaming calls.", counts.streams);
+  out.Gauge("gruve_queued_bytes", "Requests and replies under way.", counts.queued_bytes);
+  out.Gauge("gruve_queued_limit_bytes", "The limit on gruve_queued_bytes.",
+            counts.max_queued_bytes);
+}
+
+void AddRequestSamples(const ModelCounters& counters, const Labels& model, Samples& out) {
+  out.Count("gruve_model_requests_total", "Whole-sequence requests, and messages of steps.",
+            counters.requests.value(), model);
+  out.Count("gruve_model_errors_total", "Requests that failed, or had a row that did.",
+            counters.errors.value(), model);
+  out.Histogram("gruve_model_queue_seconds", "How long a request waited for its batch.",
+                counters.queue, 1e9, model);
+  out.Histogram("gruve_model_compute_seconds", "How long a request's batch took.", counters.compute,
+                1e9, model);
+  out.Histogram("gruve_model_batch_rows", "Rows in a batch.", counters.batch_rows, 1, model);
+}
+
+void AddModelSamples(const Repository& models, Samples& out) {
+  for (const ModelState& state : models.Index()) {
+    const Labels model = {{"model", state.name}};
+    out.Gauge("gruve_model_ready", "1 if the model is served.", state.ready, model);
+    const absl::StatusOr<LoadedModel> loaded = models.Lookup(state.name);
+    if (!loaded.ok()) continue;
+    out.Gauge("gruve_model_stale", "1 if newer files of the model failed to load.",
+              !state.reason.empty(), model);
+    out.Gauge("gruve_model_info", "Always 1, for the version that is served.", 1,
+              {model[0],
+               {"version", std::to_string(loaded->served->version)},
+               {"fingerprint", loaded->served->fingerprint},
+               {"precision", loaded->info->precision()}});
+  }
+  std::map<std::string, std::vector<std::shared_ptr<ModelCounters>>> versions;
+  for (const auto& served : models.InMemory()) versions[served->name].push_back(served->counters);
+  for (const auto& [name, counters] : versions) {
+    out.Gauge("gruve_model_versions", "Versions in memory, with those that only sessions use.",
+              counters.size(), {{"model", name}});
+    AddRequestSamples(*counters[0], {{"model", name}}, out);
+  }
+  const Repository::Counters counters = models.counters();
+  out.Count("gruve_model_loads_total", "Versions loaded from files.", counters.loads);
+  out.Count("gruve_model_load_failures_total", "Versions whose files failed to load.",
+            counters.load_failures);
+}
+
+void AddSessionSamples(const SessionTable& sessions, Samples& out) {
+  out.Gauge("gruve_sessions", "Sessions in memory.", sessions.session_count());
+  out.Gauge("gruve_sessions_limit", "The limit on gruve_sessions.", sessions.limits().max_sessions);
+  out.Gauge("gruve_state_bytes", "The state of the sessions in memory.", sessions.state_bytes());
+  out.Gauge("gruve_state_limit_bytes", "The limit on gruve_state_bytes.",
+            sessions.limits().max_state_bytes);
+}
+
+}  // namespace
+
+std::string MetricsText(const MetricSources& sources) {
+  Samples out;
+  AddProcessSamples(out);
+  out.Gauge("gruve_ready", "1 once it listens, and until it drains.",
+            sources.rpc != nullptr && sources.rpc->ready());
+  if (sources.rpc != nullptr) AddRpcSamples(sources.rpc->Counts(), out);
+  if (sources.models != nullptr) AddModelSamples(*sources.models, out);
+  if (sources.sessions != nullptr) AddSessionSamples(*sources.sessions, out);
+  return out.Text();
+}
+
+}  // namespace gruve

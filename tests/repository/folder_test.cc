@@ -1,0 +1,266 @@
+
+#include "gmock/gmock.h"
+#include "google/protobuf/text_format.h"
+#include "gruve/client_testing/small_gru.h"
+#include "gruve/repository/fingerprint.h"
+#include "gruve/repository/model_folder.h"
+#include "gruve/repository/repository.h"
+#include "gruve/tensor/make.h"
+#include "gruve/tensor/npz.h"
+#include "gruve/testing/checks.h"
+#include "onnx/onnx_pb.h"
+
+namespace gruve {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+std::string Weights(uint64_t seed) { return Must(ToNpz(SmallGru(seed).weights())); }
+
+// y = x + w, with the one float of w in the file "data".
+std::string OnnxWithDataFile() {
+  onnx::ModelProto model;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      R"(opset_import { version: 17 } graph {
+           input { name: "x" type { tensor_type { elem_type: 1 shape { dim { dim_value: 1 } } } } }
+           initializer { name: "w" data_type: 1 dims: 1 data_location: EXTERNAL
+                         external_data { key: "location" value: "data" } }
+           node { op_type: "Add" input: ["x", "w"] output: "y" } output { name: "y" } })",
+      &model));
+  return model.SerializeAsString();
+}
+
+std::string FloatBytes(float value) { return std::string(Must(Create({1}, {value})).bytes()); }
+
+Tensor AnswerOf(const ServedModel& served, const Tensor& x) {
+  Workspace workspace;
+  return Must(served.model->Infer(NamedTensors{{"x", x}}, workspace))[0].tensor;
+}
+
+::testing::AssertionResult HasWeights(const ServedModel& served, uint64_t seed) {
+  const Tensor x = SmallGru::Sequence(3, 1);
+  return IsClose(AnswerOf(served, x), SmallGru(seed).Expect(x).y);
+}
+
+class Folder : public ::testing::Test {
+ protected:
+  void Start() { ASSERT_OK(models_.LoadFiles(folder_.path())); }
+  // One look sees a change, and the next finds it quiet.
+  void Look(int times = 2) {
+    for (int look = 0; look < times; ++look) models_.LookForChanges();
+  }
+  void LookLong() { Look(1 + ModelFolder::kLooksToBelieveALoss); }
+  std::shared_ptr<const ServedModel> Served() { return Must(models_.Find("m")); }
+  ::testing::AssertionResult Serves(uint64_t seed, int64_t version = 1) {
+    if (Served()->version == version) return HasWeights(*Served(), seed);
+    return ::testing::AssertionFailure() << "it serves version " << Served()->version;
+  }
+
+  const TempDir folder_;
+  Repository models_{EngineOptions()};
+};
+
+TEST_F(Folder, WaitsForAFileThatIsGrowing) {
+  folder_.Write("m/1/model.npz", Weights(1));
+  Start();
+  const std::string bytes = Weights(2);
+  for (int part = 1; part <= 4; ++part) {
+    folder_.Write("m/2/model.npz", bytes.substr(0, bytes.size() * part / 4));
+    Look(1);
+    EXPECT_TRUE(Serves(1));
+  }
+  Look(1);
+  EXPECT_TRUE(Serves(2, 2));
+  EXPECT_EQ(models_.counters().load_failures, 0);
+}
+
+TEST_F(Folder, KeepsTheOldModelAndSaysSoOnceIfTheNewIsBad) {
+  folder_.Write("m.npz", Weights(1));
+  Start();
+  folder_.Write("m.npz", Weights(2).substr(0, 500));
+  Look(40);
+  EXPECT_TRUE(Serves(1));
+  EXPECT_EQ(models_.counters().load_failures, 1);
+  EXPECT_THAT(Must(models_.Describe("m")).warnings(), ElementsAre(HasSubstr("truncated")));
+  EXPECT_ERROR(models_.Load("m"), kInvalidArgument, "truncated");
+  EXPECT_TRUE(Serves(1));
+
+  folder_.Write("m.npz", Weights(2));
+  Look();
+  EXPECT_TRUE(Serves(2));
+  EXPECT_EQ(models_.Index().at(0).reason, "");
+}
+
+TEST_F(Folder, StartsOnTheHighestVersionThatLoads) {
+  folder_.Write("m/1/model.npz", Weights(1));
+  folder_.Write("m/2/model.npz", Weights(2));
+  folder_.Write("m/3/model.npz", "junk");
+  Start();
+  EXPECT_TRUE(Serves(2, 2));
+  EXPECT_THAT(models_.Index().at(0).reason, HasSubstr("version 3"));
+  EXPECT_ERROR(models_.Lookup("m", 1), kNotFound, "version 2 is");
+  fs::remove_all(folder_.path() / "m/3");
+  Look();
+  EXPECT_EQ(models_.Index().at(0).reason, "");
+}
+
+TEST_F(Folder, FollowsNewModelsAndBelievesALossOnlyIfItLasts) {
+  Start();
+  folder_.Write("m/1/model.npz", Weights(1));
+  folder_.Write("m/2/model.npz", Weights(2));
+  Look();
+  EXPECT_TRUE(Serves(2, 2));
+  fs::remove_all(folder_.path() / "m/2");
+  Look();
+  EXPECT_TRUE(Serves(2, 2));
+  LookLong();
+  EXPECT_TRUE(Serves(1));
+  fs::remove_all(folder_.path() / "m");
+  Look();
+  EXPECT_TRUE(Serves(1));
+  LookLong();
+  EXPECT_ERROR(models_.Find("m"), kNotFound, "no model");
+  EXPECT_TRUE(models_.Index().empty());
+}
+
+TEST_F(Folder, KeepsALoneFilesModelWhileTheFileIsMissing) {
+  const fs::path file = folder_.Write("m.npz", Weights(1));
+  ASSERT_OK(models_.LoadFiles(file));
+  fs::remove(file);
+  LookLong();
+  EXPECT_TRUE(Serves(1));
+  folder_.Write("m.npz", Weights(2));
+  Look();
+  EXPECT_TRUE(Serves(2));
+}
+
+TEST_F(Folder, FollowsTheLinksOfAKubernetesVolume) {
+  const auto project = [&](const std::string& stamp, uint64_t seed) {
+    folder_.Write(stamp + "/m.npz", Weights(seed));
+    fs::last_write_time(folder_.path() / stamp / "m.npz", {});
+    fs::create_directory_symlink(stamp, folder_.path() / "..data_tmp");
+    fs::rename(folder_.path() / "..data_tmp", folder_.path() / "..data");
+  };
+  project("..first", 1);
+  fs::create_symlink("..data/m.npz", folder_.path() / "m.npz");
+  Start();
+  project("..second", 2);
+  Look();
+  EXPECT_TRUE(Serves(2));
+  project("..same", 2);
+  Look();
+  EXPECT_EQ(models_.counters().loads, 2);
+  EXPECT_EQ(models_.Index().size(), 1);
+}
+
+TEST_F(Folder, WaitsForADataFileAndWatchesIt) {
+  const Tensor x = Must(Create({1}, {1}));
+  const auto expect_sum = [&](float sum) {
+    EXPECT_TRUE(IsClose(AnswerOf(*Served(), x), Must(Create({1}, {sum}))));
+  };
+  folder_.Write("m/1/model.onnx", OnnxWithDataFile());
+  folder_.Write("m/1/data", FloatBytes(10));
+  Start();
+  folder_.Write("m/2/model.onnx", OnnxWithDataFile());
+  Look();
+  folder_.Write("m/2/data", "12");
+  Look();
+  expect_sum(11);
+  folder_.Write("m/2/data", FloatBytes(20));
+  Look();
+  expect_sum(21);
+  const std::string fingerprint = Served()->fingerprint;
+  folder_.Write("m/2/next", FloatBytes(30));
+  fs::rename(folder_.path() / "m/2/next", folder_.path() / "m/2/data");
+  Look();
+  expect_sum(31);
+  EXPECT_NE(Served()->fingerprint, fingerprint);
+}
+
+TEST_F(Folder, WaitsLongerForAModelJsonThatTheOldVersionHad) {
+  const std::string config = R"({"time_axis": {"x": 0}})";
+  folder_.Write("m/1/model.npz", Weights(1));
+  folder_.Write("m/1/model.json", config);
+  Start();
+  folder_.Write("m/2/model.npz", Weights(2));
+  Look(3);
+  folder_.Write("m/2/model.json", config.substr(0, 9));
+  Look();
+  EXPECT_TRUE(Serves(1));
+  folder_.Write("m/2/model.json", config);
+  Look();
+  EXPECT_TRUE(Serves(2, 2));
+}
+
+TEST_F(Folder, UndoesNoUnloadAndReplacesNoWeightsFromAnRpc) {
+  folder_.Write("m.npz", Weights(1));
+  Start();
+  ASSERT_OK(models_.Unload("m"));
+  folder_.Write("m.npz", Weights(2));
+  LookLong();
+  EXPECT_ERROR(models_.Find("m"), kNotFound, "no model");
+  EXPECT_TRUE(models_.List().empty());
+  EXPECT_EQ(models_.Index().at(0).reason, "unloaded");
+  ASSERT_OK(models_.Load("m"));
+  EXPECT_TRUE(Serves(2));
+  EXPECT_ERROR(models_.Load("../m"), kNotFound, "no file");
+
+  fs::remove(folder_.path() / "m.npz");
+  LookLong();
+  ASSERT_OK(models_.LoadWeights("m", SmallGru(3).weights(), ResetForm::kAfter));
+  folder_.Write("m.npz", Weights(4));
+  LookLong();
+  EXPECT_ERROR(models_.Load("m"), kAlreadyExists, "unload it first");
+  EXPECT_TRUE(Serves(3));
+}
+
+TEST_F(Folder, FindsAStoredSessionsVersionOnDisk) {
+  const std::string old = Must(FingerprintOfFiles(folder_.Write("m/1/model.npz", Weights(1)), {}));
+  folder_.Write("m/2/model.npz", Weights(2));
+  Start();
+  const auto found = Must(models_.FindStored("m", 1, old));
+  EXPECT_TRUE(HasWeights(*found, 1));
+  EXPECT_EQ(Must(models_.FindStored("m", 1, old)), found);
+  EXPECT_EQ(found->counters, Served()->counters);
+  EXPECT_TRUE(Serves(2, 2));
+  EXPECT_ERROR(models_.FindStored("m", 1, "0123"), kFailedPrecondition, "other weights");
+  EXPECT_ERROR(models_.FindStored("m", 7, "0123"), kFailedPrecondition, "no file");
+
+  // Another replica saw this one first.
+  const std::string next = Must(FingerprintOfFiles(folder_.Write("m/3/model.npz", Weights(3)), {}));
+  EXPECT_TRUE(HasWeights(*Must(models_.FindStored("m", 3, next)), 3));
+}
+
+TEST_F(Folder, FreesAReplacedModelItselfOnceNobodyUsesIt) {
+  folder_.Write("m.npz", Weights(1));
+  Start();
+  auto user = Served();
+  const std::weak_ptr<const Model> old = user->model;
+  ASSERT_OK(models_.Unload("m"));
+  for (int call = 0; call < 9; ++call) models_.FreeUnused();
+  EXPECT_EQ(Must(models_.FindStored("m", 1, user->fingerprint)), user);
+  user.reset();
+  EXPECT_FALSE(old.expired());
+  for (int call = 0; call < 9; ++call) models_.FreeUnused();
+  EXPECT_TRUE(old.expired());
+}
+
+// Stored sessions hold fingerprints, so these must never change. The expected values were computed
+// from the definition in docs/operations.md, with Python.
+TEST_F(Folder, HasTheFingerprintsOfTheFirstRelease) {
+  const fs::path file = folder_.Write("model.onnx", "graph");
+  EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
+  folder_.Write("model.json", "{ \"version\": 1 }\r\n");
+  EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
+  folder_.Write("model.json", R"({"time_axis": {"y": 1, "x": 0} /* why */, "layers": [1e-05]})");
+  EXPECT_EQ(Must(FingerprintOfFiles(file, {folder_.Write("b", "two"), folder_.Write("a", "one")})),
+            "1ccc8990ce397f5d");
+  EXPECT_EQ(
+      FingerprintOfWeights(NamedTensors{{"w", Must(Create({1, 2}, {1, 2}))}}, ResetForm::kAfter),
+      "4ac8589a1f1e78a6");
+}
+
+}  // namespace
+}  // namespace gruve
