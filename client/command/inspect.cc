@@ -1,8 +1,10 @@
 #include <filesystem>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/model_info.h"
+#include "gruve/client/command/profile.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
 #include "gruve/import/import.h"
@@ -32,12 +34,21 @@ std::vector<Cells> TensorRows(const TensorInfos& infos) {
   return rows;
 }
 
+std::string PrecisionText(const v1::ModelInfo& model) {
+  // A server that does not say has only f32.
+  if (model.precision().empty()) return "f32";
+  if (!model.has_precision_error()) return model.precision();
+  return absl::StrFormat("%s, within %.2g%% of f32 on a random sample", model.precision(),
+                         100 * model.precision_error());
+}
+
 void PrintModel(const v1::ModelInfo& model) {
   PrintColumns({
       {"Model", model.name()},
       {"Version", absl::StrCat(model.version())},
       {"Format", model.format()},
       {"Parameters", absl::StrCat(model.parameter_count())},
+      {"Precision", PrecisionText(model)},
       {"Streams", model.streams() ? "yes" : "no: " + model.why_not_streaming()},
   });
   PrintSection("Inputs", TensorRows(model.inputs()));
@@ -64,28 +75,41 @@ void PrintModel(const v1::ModelInfo& model) {
   PrintSection("Warnings", warnings);
 }
 
-absl::StatusOr<v1::ModelInfo> DescribeFileOrModel(const Arguments& arguments) {
-  const std::string& name = arguments.model;
+absl::Status InspectFile(const Arguments& arguments) {
+  const std::string& file = arguments.model;
   std::error_code ignored;
-  if (name.find('/') != std::string::npos || std::filesystem::is_regular_file(name, ignored)) {
-    if (std::filesystem::is_directory(name, ignored)) {
-      return Invalid(Quoted(name), " is a folder, expected the model's file in it");
-    }
-    GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(name));
-    return DescribeModelFile(*model, name);
+  if (std::filesystem::is_directory(file, ignored)) {
+    return Invalid(Quoted(file), " is a folder, expected the model's file in it");
   }
-  absl::StatusOr<v1::ModelInfo> served =
-      DescribeServed(Client(arguments.server, arguments.client), name);
-  if (!absl::IsUnavailable(served.status()) && !absl::IsNotFound(served.status())) return served;
-  return Within(absl::StrCat("there is no file ", Quoted(name), ", nor such a model"),
-                served.status());
+  EngineOptions options;
+  GRUVE_ASSIGN_OR_RETURN(options.engine, ParseEngine(arguments.engine));
+  GRUVE_ASSIGN_OR_RETURN(options.precision, ParsePrecision(arguments.precision));
+  GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(file, options));
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo info, DescribeModelFile(*model, file));
+  PrintModel(info);
+  return arguments.profile ? PrintProfiles(*model, info, arguments) : absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status Inspect(const Arguments& arguments) {
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeFileOrModel(arguments));
-  PrintModel(model);
+  const std::string& name = arguments.model;
+  std::error_code ignored;
+  if (name.find('/') != std::string::npos || std::filesystem::is_regular_file(name, ignored)) {
+    return InspectFile(arguments);
+  }
+  if (arguments.profile || arguments.engine != "auto" || arguments.precision != "f32") {
+    return Invalid("there is no file ", Quoted(name),
+                   "; --profile, --engine and --precision take a model's file, not a served model");
+  }
+  const absl::StatusOr<v1::ModelInfo> served =
+      DescribeServed(Client(arguments.server, arguments.client), name);
+  if (absl::IsUnavailable(served.status()) || absl::IsNotFound(served.status())) {
+    return Within(absl::StrCat("there is no file ", Quoted(name), ", nor such a model"),
+                  served.status());
+  }
+  GRUVE_RETURN_IF_ERROR(served.status());
+  PrintModel(*served);
   return absl::OkStatus();
 }
 
