@@ -1,4 +1,8 @@
+import functools
+import json
 import re
+import subprocess
+import sys
 from typing import Any
 
 import kubernetes_validate
@@ -16,9 +20,20 @@ RUNTIME, SERVICE = (
 )
 
 
+@functools.cache
+def kserve_types() -> Any:
+    """Each class's fields. KServe cannot be imported beside tritonclient, so a child reads them."""
+    program = """
+import json, kserve.models
+print(json.dumps({
+    name: {key: kind.openapi_types[field] for field, key in kind.attribute_map.items()}
+    for name, kind in vars(kserve.models).items() if hasattr(kind, "attribute_map")
+}))"""
+    return json.loads(subprocess.check_output([sys.executable, "-c", program]))
+
+
 def check(value: Any, kind: str) -> None:
     """Compares a manifest with the classes that KServe generates from its API."""
-    models = pytest.importorskip("kserve.models")
     if item := re.fullmatch(r"list\[(.*)\]", kind):
         assert isinstance(value, list)
         for each in value:
@@ -26,8 +41,7 @@ def check(value: Any, kind: str) -> None:
     elif kind in ("str", "bool", "int"):
         assert type(value).__name__ == kind, value
     elif kind.startswith(("V1alpha1", "V1beta1")):  # The others are Kubernetes' own.
-        model = getattr(models, kind)
-        types = {key: model.openapi_types[name] for name, key in model.attribute_map.items()}
+        types = kserve_types()[kind]
         for key, inner in value.items():
             assert key in types, f"{kind} has no field {key}"
             check(inner, types[key])

@@ -83,7 +83,7 @@ class Relay:
                     self._lose.clear()
                     self.lost += 1
                     break
-                near.sendall(head + frames.read(int.from_bytes(head[:3])))
+                near.sendall(head + frames.read(int.from_bytes(head[:3], "big")))
             near.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:

@@ -123,6 +123,8 @@ def test_sessions_open_all_or_none(client: gruve.Client) -> None:
         client.open_sessions("digits", [*map(str, range(4096)), "taken"])
     with refused("INVALID_ARGUMENT", "a list of ids"):
         client.open_sessions("digits", "abc")
+    with refused("INVALID_ARGUMENT", "id is 0, expected a str"):
+        client.open_sessions("digits", range(3))  # type: ignore[arg-type]
 
 
 def test_a_lost_reply_is_asked_for_again(start_server: StartServer, stream: Digits) -> None:

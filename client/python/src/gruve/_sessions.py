@@ -24,8 +24,10 @@ _ATTEMPTS = 3
 _RECORDS_A_MESSAGE = 256
 
 
-def _new_id() -> str:
-    return secrets.token_hex(16)
+def _or_random(session_id: object) -> str:
+    if not isinstance(session_id, str):
+        raise invalid(f"a session's id is {session_id!r}, expected a str")
+    return session_id or secrets.token_hex(16)
 
 
 def raise_first(errors: Errors) -> None:
@@ -78,7 +80,7 @@ class Sessions:
             "idle_timeout_seconds": idle_timeout or 0,
         }
         for _ in range(_ATTEMPTS):
-            cursors = [Cursor(model, name or _new_id(), info, keep_open) for name in wanted]
+            cursors = [Cursor(model, _or_random(name), info, keep_open) for name in wanted]
             errors = await self._open(cursors, fields)
             # A random id is in use only if an earlier attempt opened it, and its reply was lost.
             if not errors or any(
@@ -131,7 +133,7 @@ class Sessions:
         with self._claim([cursor]):
             for _ in range(_ATTEMPTS):
                 info = await self._router.ask("GetSession", cursor, {"return_state": True})
-                if (info.generation, info.position) == (cursor.generation, cursor.position):
+                if info.generation == cursor.generation and info.position >= cursor.position:
                     return decode(info.state)
                 raise_first(await self._stepper.catch_up([cursor]))
         raise _moved(cursor, info)
@@ -156,7 +158,7 @@ class Sessions:
         await self.restart(cursor, "GetSession", {})
 
     async def fork(self, cursor: Cursor, new_id: str, keep_open: bool) -> Cursor:
-        fork = Cursor(cursor.model, new_id or _new_id(), cursor.model_info, keep_open)
+        fork = Cursor(cursor.model, _or_random(new_id), cursor.model_info, keep_open)
         with self._claim([cursor]):
             raise_first(await self._stepper.checkpoint([cursor]))
             raise_first(await self._stepper.catch_up([cursor]))
