@@ -10,7 +10,7 @@ if [[ " $* " =~ \ (--help|--version)\  ]]; then exec "$DOCS_BIN/gruve-server" "$
 
 # An orphan that has ended can stay a zombie, which still takes signals.
 if [[ -f $record.pid ]] && kill "$(<"$record.pid")" 2>/dev/null; then
-  while grep -qs "^State:.[RSD]" "/proc/$(<"$record.pid")/status"; done
+  while grep -qs "^State:.[RSD]" "/proc/$(<"$record.pid")/status"; do sleep 0.01; done
 fi
 
 : >"$record.log"

@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import random
 import signal
 import socket
 import subprocess
@@ -174,6 +175,34 @@ def test_sessions_move_to_another_replica(
             replicas[0].restart()
         replicas[1].kill()
         stream.step(group, 5, 8)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_faults_at_any_moment_change_no_output(
+    start_server: StartServer, redis: Redis, stream: Digits, seed: int
+) -> None:
+    servers = [start_server("--state", redis.url, "--checkpoint-interval", "0.02") for _ in "abc"]
+    choose = random.Random(seed)
+    passes = threading.Semaphore(0)
+
+    def cause_faults() -> None:
+        for _ in range(8):
+            assert passes.acquire(timeout=TIMEOUT_SECONDS)
+            victim: Server | Redis = choose.choice([*servers, redis])
+            if isinstance(victim, Server) and choose.random() < 0.3:
+                assert victim.stop() == 0
+            victim.restart()
+
+    with gruve.Client(addresses(servers)) as client, ThreadPoolExecutor(1) as pool:
+        group = client.open_sessions("digits", 30)
+        faults = pool.submit(cause_faults)
+        while not faults.done():
+            stream.step(group, 0, 4)
+            passes.release()
+            stream.step(group, 4, 8)
+            for session in group:
+                session.reset()
+        faults.result()
 
 
 def test_asyncio_fails_over_too(replicas: list[Server], stream: Digits) -> None:
