@@ -1,5 +1,6 @@
 add_subdirectory(log)
 add_subdirectory(describe)
+add_subdirectory(store)
 add_subdirectory(session)
 add_subdirectory(access)
 add_subdirectory(rpc)
@@ -10,4 +11,4 @@ add_subdirectory(service)
 add_subdirectory(main)
 
 # The handlers of the native API.
-gruve_library(server PUBLIC gruve::rpc gruve::repository PRIVATE gruve::log)
+gruve_library(server PUBLIC gruve::rpc gruve::repository PRIVATE gruve::describe gruve::log)

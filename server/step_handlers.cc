@@ -1,32 +1,20 @@
-#include <array>
+#include <optional>
 
 #include "gruve/proto/convert.h"
 #include "gruve/server/handlers.h"
+#include "gruve/server/session_messages.h"
 #include "gruve/session/session_control.h"
 #include "gruve/session/step_job.h"
 
 namespace gruve {
 namespace {
 
-// A message whose parts come from one block. That spares a lone step a dozen allocations, and a
-// full message one for each id.
-template <typename Message>
-class ArenaMessage {
- public:
-  Message& operator*() const { return *message_; }
-  Message* operator->() const { return message_; }
-
- private:
-  alignas(8) std::array<char, 1024> block_;
-  google::protobuf::Arena arena_{block_.data(), block_.size()};
-  Message* const message_ = google::protobuf::Arena::CreateMessage<Message>(&arena_);
-};
-
 void ReplyWithStreamError(uint64_t tag, const absl::Status& status, Call& call) {
   v1::StreamResponse response;
   response.set_tag(tag);
   response.mutable_error()->set_code(static_cast<int>(status.code()));
   response.mutable_error()->set_message(std::string(status.message()));
+  call.CountAs(status.code());
   call.Reply(response);
 }
 
@@ -36,6 +24,7 @@ class StepCall final : public StepJob {
   static void Start(std::shared_ptr<const v1::StepRequest> request, std::optional<uint64_t> tag,
                     Call& call, Worker& worker) {
     const auto job = std::make_shared<StepCall>(std::move(request), tag, call);
+    job->has_store_ = worker.sessions().keeper() != nullptr;
     if (const absl::Status status = job->ReadRequest(); !status.ok()) return job->Finish(status);
     StepJob::Start(job, worker);
   }
@@ -54,6 +43,8 @@ class StepCall final : public StepJob {
     }
     GRUVE_ASSIGN_OR_RETURN(inputs_, BorrowTensors(request_->inputs()));
     model_name_ = request_->model();
+    owner_ = call_.owner();
+    requester_ = &call_;
     rows_.reserve(count);
     for (int row = 0; row < count; ++row) {
       rows_.push_back({request_->ids(row), request_->generations(row), request_->positions(row)});
@@ -71,10 +62,13 @@ class StepCall final : public StepJob {
     if (!status.ok()) return tag_ ? ReplyWithStreamError(*tag_, status, call_) : call_.Fail(status);
     v1::StepResponse& step = *response_->mutable_step();
     step.mutable_positions()->Reserve(static_cast<int>(rows_.size()));
+    if (has_store_) step.mutable_durable_positions()->Reserve(static_cast<int>(rows_.size()));
     for (int index = 0; index < std::ssize(rows_); ++index) {
       const Row& row = rows_[index];
       step.add_positions(row.position);
+      if (has_store_) step.add_durable_positions(row.durable_position);
       if (row.status.ok()) continue;
+      if (step.errors().empty()) call_.CountAs(row.status.code());
       v1::RowError& error = *step.add_errors();
       FillRowError(index, row.status, error);
       error.set_generation(row.generation);
@@ -89,8 +83,9 @@ class StepCall final : public StepJob {
   const std::shared_ptr<const v1::StepRequest> request_;
   const std::optional<uint64_t> tag_;
   Call& call_;
-  ArenaMessage<v1::StreamResponse> response_;
+  MessageInArena<v1::StreamResponse> response_;
   int64_t reply_bytes_ = 0;
+  bool has_store_ = false;
 };
 
 class StepConversation final : public Conversation {
@@ -98,24 +93,33 @@ class StepConversation final : public Conversation {
   explicit StepConversation(const Repository& models) : models_(models) {}
 
   void Handle(Call& call, Worker& worker) override {
-    const auto owner = std::make_shared<ArenaMessage<v1::StreamRequest>>();
-    const ArenaMessage<v1::StreamRequest>& request = *owner;
+    const auto owner = std::make_shared<MessageInArena<v1::StreamRequest>>();
+    const MessageInArena<v1::StreamRequest>& request = *owner;
     // Without its tag, the client could not tell which request an error is for.
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     if (request->has_step()) {
       return StepCall::Start({owner, &request->step()}, request->tag(), call, worker);
     }
-    absl::StatusOr<v1::OpenSessionsResponse> opened =
-        Invalid("the request is neither a step nor an open");
-    if (request->has_open()) {
-      if (tie_ == 0) tie_ = worker.sessions().NewGeneration();
-      opened = OpenSessionsFor(request->open(), tie_, models_, worker);
+    const uint64_t tag = request->tag();
+    if (!request->has_open()) {
+      return ReplyWithStreamError(tag, Invalid("the request is neither a step nor an open"), call);
     }
-    if (!opened.ok()) return ReplyWithStreamError(request->tag(), opened.status(), call);
-    v1::StreamResponse response;
-    response.set_tag(request->tag());
-    *response.mutable_open() = *std::move(opened);
-    call.Reply(response);
+    if (tie_ == 0) tie_ = worker.sessions().NewGeneration();
+    OpenRequestedSessions(request->open(), call.owner(), tie_, models_, worker,
+                          [tag, &call](absl::StatusOr<v1::OpenSessionsResponse> opened) {
+                            if (!opened.ok())
+                              return ReplyWithStreamError(tag, opened.status(), call);
+                            v1::StreamResponse response;
+                            response.set_tag(tag);
+                            *response.mutable_open() = *std::move(opened);
+                            call.Reply(response);
+                          });
+  }
+
+  void Refuse(Call& call, const absl::Status& why) override {
+    MessageInArena<v1::StreamRequest> request;
+    if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
+    ReplyWithStreamError(request->tag(), why, call);
   }
 
   void End(Worker& worker) override {

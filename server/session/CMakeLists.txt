@@ -1,1 +1,2 @@
-gruve_library(session PUBLIC gruve::graph absl::flat_hash_set Threads::Threads)
+gruve_library(session PUBLIC gruve::graph gruve::store absl::flat_hash_set Threads::Threads
+  PRIVATE gruve::log PkgConfig::xxhash)

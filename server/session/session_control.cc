@@ -1,131 +1,169 @@
 #include "gruve/session/session_control.h"
 
+#include "gruve/session/session_change.h"
+#include "gruve/tensor/status.h"
+
 namespace gruve {
 namespace {
 
-// Without pieces the bytes are undefined, which leaves the format open until the first step.
-absl::StatusOr<StreamState> StartingState(const ServedModel& served,
-                                          std::span<const NamedTensor> pieces) {
-  const Streamer* streamer = served.model->streamer();
-  if (streamer == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "model ", Quoted(served.name), " does not stream: ", served.model->timing().obstacle));
-  }
-  if (pieces.empty()) return StreamState{streamer->default_format()};
-  absl::StatusOr<StreamState> state = streamer->BuildState(pieces);
-  if (state.ok() && !state->format->IsFinite(state->bytes.data())) {
-    state = Invalid("the state holds NaN or infinity");
-  }
-  if (!state.ok()) return Within("model " + Quoted(served.name), state.status());
-  return state;
+// `use` gets the session, which may be vacant, and must release it.
+using SessionUse = std::function<void(absl::StatusOr<Session*>, Errands&)>;
+
+void InTurn(const SessionName& name, Errands& errands, const SessionUse& use) {
+  SessionTable& table = errands.worker().sessions();
+  const absl::StatusOr<Session*> found = table.Acquire(name, table.Now(), [&] {
+    return [use](Session& session, Worker& later) {
+      Errands later_errands(later);
+      use(&session, later_errands);
+    };
+  });
+  if (!found.ok() || *found != nullptr) use(found, errands);
 }
 
-std::unique_ptr<std::byte[]> OwnBytes(const StreamState& state) {
-  return state.bytes.IsDefined() ? CopyOfBytes(state.bytes.data(), state.format->bytes()) : nullptr;
+// Edits a session and commits that, as often as another server is found to have it.
+class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
+ public:
+  using Edit = std::function<absl::Status(Session&, SessionTable&)>;
+
+  SessionEditor(Edit edit, SessionChange::Then then, FactsDone done)
+      : edit_(std::move(edit)), then_(then), done_(std::move(done)) {}
+
+  void Start(const SessionName& name, Errands& errands) {
+    InTurn(name, errands,
+           [self = shared_from_this()](const absl::StatusOr<Session*>& session, Errands& own) {
+             if (!session.ok()) return self->done_(session.status());
+             self->session_ = *session;
+             self->Attempt(own);
+           });
+  }
+
+ private:
+  void Attempt(Errands& errands) {
+    if (!session_->vacant) return Apply(errands);
+    FetchSession(*session_, errands,
+                 [self = shared_from_this()](const absl::Status& status, Worker& worker) {
+                   const bool closes_a_record =
+                       self->then_ == SessionChange::Then::kCloses && self->session_->epoch != 0;
+                   if (!status.ok() && !closes_a_record) return self->Finish(status, worker);
+                   Errands own(worker);
+                   self->Apply(own);
+                 });
+  }
+
+  void Apply(Errands& errands) {
+    SessionTable& table = errands.worker().sessions();
+    auto change = std::make_shared<SessionChange>(*session_, table);
+    if (const absl::Status status = edit_(*session_, table); !status.ok()) {
+      change->Undo();
+      return Finish(status, errands.worker());
+    }
+    SessionChange::Commit(std::move(change), then_, errands,
+                          [self = shared_from_this()](const absl::Status& status, Worker& worker) {
+                            if (!absl::IsAborted(status)) return self->Finish(status, worker);
+                            if (++self->attempts_ > kMostTakeovers) {
+                              return self->Finish(SessionContestedError(self->session_->name()),
+                                                  worker);
+                            }
+                            Errands own(worker);
+                            self->Attempt(own);
+                          });
+  }
+
+  void Finish(const absl::Status& status, Worker& worker) {
+    const SessionTable::TimePoint now = worker.sessions().Now();
+    SessionFacts facts = session_->vacant ? SessionFacts() : FactsOf(*session_, now);
+    // A commit has counted as a use already. So must a failure, or an outage would expire sessions.
+    worker.Release(*session_, now, /*used=*/!status.ok());
+    if (!status.ok()) return done_(status);
+    done_(std::move(facts));
+  }
+
+  const Edit edit_;
+  const SessionChange::Then then_;
+  const FactsDone done_;
+  Session* session_ = nullptr;
+  int attempts_ = 0;
+};
+
+void EditSession(const SessionName& name, SessionEditor::Edit edit, SessionChange::Then then,
+                 Errands& errands, FactsDone done) {
+  std::make_shared<SessionEditor>(std::move(edit), then, std::move(done))->Start(name, errands);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<SessionFacts>> OpenSessions(
-    const std::shared_ptr<const ServedModel>& served, std::span<const std::string_view> ids,
-    const OpenOptions& options, Worker& worker) {
-  GRUVE_ASSIGN_OR_RETURN(const StreamState start, StartingState(*served, options.state));
-  SessionTable& table = worker.sessions();
-  const SessionTable::TimePoint now = table.Now();
-  std::vector<Session*> opened;
-  absl::Status status;
-  for (const std::string_view id : ids) {
-    const absl::StatusOr<Session*> session = table.Open(
-        std::make_unique<Session>(Session{.served = served,
-                                          .id = std::string(id),
-                                          .idle_timeout = options.idle_timeout.count() > 0
-                                                              ? options.idle_timeout
-                                                              : table.limits().idle_timeout,
-                                          .tie = options.tie,
-                                          .format = start.format}),
-        now);
-    status = session.status();
-    if (!status.ok()) break;
-    opened.push_back(*session);
-  }
-
-  std::vector<SessionFacts> facts;
-  for (Session* session : opened) {
-    if (status.ok()) {
-      session->state = OwnBytes(start);
-      facts.push_back(FactsOf(*session, now));
-    } else {
-      table.Close(*session, /*forget=*/true);
+void WithSession(const SessionName& name, Access access, Errands& errands, SessionAction action) {
+  const auto use = [access, action = std::move(action)](const absl::StatusOr<Session*>& found,
+                                                        Errands& own) {
+    if (!found.ok()) return action(found.status(), own.worker());
+    Session& session = **found;
+    const auto act = [&session, access, action](const absl::Status& status, Worker& worker) {
+      // While the store is down, a copy that may be stale is still the best answer.
+      action(session.vacant ? absl::StatusOr<const Session*>(status) : &session, worker);
+      worker.Release(session, worker.sessions().Now(), access == Access::kUse);
+    };
+    if (session.vacant || MayBeStale(session, own.worker().sessions())) {
+      return FetchSession(session, own, act);
     }
-    worker.Release(*session, now);
-  }
-  GRUVE_RETURN_IF_ERROR(status);
-  return facts;
-}
-
-void WithSession(std::string_view model, std::string_view id, Access access, SessionAction action,
-                 Worker& worker) {
-  const auto act = [access, action = std::move(action)](absl::StatusOr<Session*> found,
-                                                        Worker& runner) {
-    Session* session = found.value_or(nullptr);
-    if (session != nullptr && session->closed) {
-      found = SessionClosedError(session->served->name, session->id);
-    }
-    action(std::move(found), runner);
-    if (session != nullptr)
-      runner.Release(*session, runner.sessions().Now(), access == Access::kUse);
+    act(absl::OkStatus(), own.worker());
   };
-  const auto found = worker.sessions().Acquire(model, id, worker.sessions().Now(), [&] {
-    return [act](Session& session, Worker& later) { act(&session, later); };
-  });
-  if (!found.ok()) {
-    act(found.status(), worker);
-  } else if (found->session != nullptr) {
-    act(found->session, worker);
-  }
+  InTurn(name, errands, use);
 }
 
-SessionFacts FactsOf(const Session& session, SessionTable::TimePoint now) {
-  return {session.served->name,    session.id,
-          session.generation,      session.position,
-          session.format->bytes(), std::max(now - session.last_used, {}),
-          session.idle_timeout};
+void SetSessionState(const SessionName& name, NamedTensors state, Errands& errands,
+                     FactsDone done) {
+  const auto restart = [state = std::move(state)](Session& session, SessionTable& table) {
+    absl::StatusOr<SessionContents> contents = StartingContents(session.served, state);
+    if (!contents.ok()) return contents.status();
+    contents->idle_timeout = session.idle_timeout;
+    contents->tie = session.tie;
+    contents->generation = table.NewGeneration();
+    return table.Fill(session, *std::move(contents));
+  };
+  EditSession(name, restart, SessionChange::Then::kStaysOpen, errands, std::move(done));
 }
 
-absl::Status SetSessionState(Session& session, std::span<const NamedTensor> state,
-                             SessionTable& table) {
-  GRUVE_ASSIGN_OR_RETURN(const StreamState start, StartingState(*session.served, state));
-  GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, start.format));
-  session.state = OwnBytes(start);
-  session.generation = table.NewGeneration();
-  session.position = 0;
-  session.last_step = {};
-  return absl::OkStatus();
+void ForkSession(const SessionName& name, std::string_view new_id, Errands& errands,
+                 FactsDone done) {
+  const auto fork = [new_id, done = std::move(done)](const absl::StatusOr<const Session*>& session,
+                                                     Worker& worker) {
+    if (!session.ok()) return done(session.status());
+    SessionContents contents = (*session)->Copy();
+    contents.tie = contents.generation = 0;
+    contents.last_step = {};
+    Errands own(worker);
+    OpenSessionWith((*session)->owner, new_id, std::move(contents), own, done);
+  };
+  WithSession(name, Access::kUse, errands, fork);
 }
 
-absl::StatusOr<SessionFacts> ForkSession(const Session& session, std::string_view new_id,
-                                         Worker& worker) {
-  const SessionTable::TimePoint now = worker.sessions().Now();
-  auto copy = std::make_unique<Session>(Session{.served = session.served,
-                                                .id = std::string(new_id),
-                                                .idle_timeout = session.idle_timeout,
-                                                .position = session.position,
-                                                .format = session.format});
-  if (session.state) copy->state = CopyOfBytes(session.state.get(), session.format->bytes());
-  GRUVE_ASSIGN_OR_RETURN(Session* const fork, worker.sessions().Open(std::move(copy), now));
-  SessionFacts facts = FactsOf(*fork, now);
-  worker.Release(*fork, now);
-  return facts;
+void CheckpointSession(const SessionName& name, Errands& errands, FactsDone done) {
+  const auto check = [](const Session& session, const SessionTable& table) {
+    if (session.epoch != 0) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        DescribeSession(session.name()) + " is not stored: " +
+        (table.keeper() ? "it closes with its stream" : "the server has no state store"));
+  };
+  EditSession(name, check, SessionChange::Then::kStaysOpen, errands, std::move(done));
+}
+
+void CloseSession(const SessionName& name, Errands& errands, FactsDone done) {
+  EditSession(
+      name, [](Session&, SessionTable&) { return absl::OkStatus(); }, SessionChange::Then::kCloses,
+      errands, std::move(done));
 }
 
 void CloseTiedSessions(uint64_t tie, Worker& worker) {
-  const auto close = [tie](const absl::StatusOr<Session*>& session, Worker& runner) {
+  const auto close = [tie](const absl::StatusOr<Session*>& session, Errands& own) {
+    if (!session.ok()) return;
+    SessionTable& table = own.worker().sessions();
     // The id may have been closed and opened again since it was listed.
-    if (session.ok() && (*session)->tie == tie) runner.sessions().Close(**session);
+    if ((*session)->tie == tie) table.Vacate(**session, SessionTable::Ending::kClosed);
+    own.worker().Release(**session, table.Now(), /*used=*/false);
   };
-  for (const SessionFacts& tied : worker.sessions().TiedTo(tie)) {
-    WithSession(tied.model, tied.id, Access::kLook, close, worker);
-  }
+  Errands errands(worker);
+  for (const SessionFacts& tied : worker.sessions().TiedTo(tie))
+    InTurn(tied.name(), errands, close);
 }
 
 }  // namespace gruve

@@ -1,4 +1,8 @@
 // All that can be done to a session, other than a step.
+//
+// Each function calls back once: at once, or later on any thread. With a store, a change is durable
+// by then, and UNAVAILABLE means that it was not made. What the arguments borrow must last until
+// then.
 
 #ifndef GRUVE_SESSION_SESSION_CONTROL_H_
 #define GRUVE_SESSION_SESSION_CONTROL_H_
@@ -8,9 +12,11 @@
 #include <string>
 #include <vector>
 
-#include "gruve/session/scheduler.h"
+#include "gruve/session/keeper.h"
 
 namespace gruve {
+
+using FactsDone = std::function<void(absl::StatusOr<SessionFacts>)>;
 
 struct OpenOptions {
   // Pieces that are left out start as the model starts them.
@@ -18,28 +24,32 @@ struct OpenOptions {
   // 0 for the table's default.
   std::chrono::nanoseconds idle_timeout{};
   uint64_t tie = 0;
+  Owner owner = 0;
 };
 
 // Opens all or none. An empty id is replaced by a new one.
-absl::StatusOr<std::vector<SessionFacts>> OpenSessions(
-    const std::shared_ptr<const ServedModel>& served, std::span<const std::string_view> ids,
-    const OpenOptions& options, Worker& worker);
+void OpenSessions(const std::shared_ptr<const ServedModel>& served,
+                  std::span<const std::string_view> ids, const OpenOptions& options,
+                  Errands& errands,
+                  std::function<void(absl::StatusOr<std::vector<SessionFacts>>)> done);
+// Opens one session with these contents, in their generation if they have one.
+void OpenSessionWith(Owner owner, std::string_view id, SessionContents contents, Errands& errands,
+                     FactsDone done);
 
-// Calls `action` once the steps before it are done: at once on this thread, or later on another. It
-// gets the session, which it holds while it runs, or the reason that there is none.
-using SessionAction = std::function<void(absl::StatusOr<Session*>, Worker&)>;
+// Calls `action` once the steps before it are done. It gets the session, which it holds while it
+// runs and must not change, or the reason that there is none.
+using SessionAction = std::function<void(absl::StatusOr<const Session*>, Worker&)>;
 enum class Access : uint8_t { kLook, kUse };
-void WithSession(std::string_view model, std::string_view id, Access access, SessionAction action,
-                 Worker& worker);
+void WithSession(const SessionName& name, Access access, Errands& errands, SessionAction action);
 
-// These are for a session's holder.
-
-SessionFacts FactsOf(const Session& session, SessionTable::TimePoint now);
 // Starts a new generation at position 0. With no pieces, it is a reset.
-absl::Status SetSessionState(Session& session, std::span<const NamedTensor> state,
-                             SessionTable& table);
-absl::StatusOr<SessionFacts> ForkSession(const Session& session, std::string_view new_id,
-                                         Worker& worker);
+void SetSessionState(const SessionName& name, NamedTensors state, Errands& errands, FactsDone done);
+void ForkSession(const SessionName& name, std::string_view new_id, Errands& errands,
+                 FactsDone done);
+// FAILED_PRECONDITION for a session that is not stored.
+void CheckpointSession(const SessionName& name, Errands& errands, FactsDone done);
+// It also removes a record that cannot be used. The facts are empty.
+void CloseSession(const SessionName& name, Errands& errands, FactsDone done);
 
 void CloseTiedSessions(uint64_t tie, Worker& worker);
 

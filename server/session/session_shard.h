@@ -6,16 +6,16 @@
 #include <string_view>
 
 #include "gruve/session/session_table.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 
 struct SessionKey {
-  std::string_view model;
-  std::string_view id;
+  SessionName name;
   uint64_t hash;
 
-  static SessionKey Of(std::string_view model, std::string_view id) {
-    return {model, id, absl::HashOf(Piece(model), Piece(id))};
+  static SessionKey Of(const SessionName& name) {
+    return {name, absl::HashOf(name.owner, Piece(name.model), Piece(name.id))};
   }
 };
 
@@ -23,8 +23,6 @@ struct SessionKey {
 // `mutex`.
 class alignas(64) SessionTable::Shard {
  public:
-  enum class Ending : uint8_t { kClosed, kExpired };
-
   struct Hash {
     using is_transparent = void;
     size_t operator()(const SessionKey& key) const { return key.hash; }
@@ -34,7 +32,8 @@ class alignas(64) SessionTable::Shard {
     using is_transparent = void;
     bool operator()(const Session* a, const Session* b) const { return a == b; }
     bool operator()(const Session* session, const SessionKey& key) const {
-      return session->id == key.id && session->served->name == key.model;
+      return session->id == key.name.id && session->served->name == key.name.model &&
+             session->owner == key.name.owner;
     }
   };
 
@@ -57,21 +56,32 @@ class alignas(64) SessionTable::Shard {
   }
 
   // Why there is no session of that name.
-  absl::Status MissingError(const SessionKey& key) const {
+  absl::Status MissingError(const SessionKey& key, bool has_store) const {
     const auto found = endings_.find(key.hash);
     if (found == endings_.end()) {
-      return absl::NotFoundError(DescribeSession(key.model, key.id) +
-                                 " is unknown: it was not opened on this server");
+      return absl::NotFoundError(
+          DescribeSession(key.name) + " is unknown: " +
+          (has_store ? "the state store has no record of it" : "it was not opened on this server"));
     }
-    if (found->second.ending == Ending::kClosed) return SessionClosedError(key.model, key.id);
-    return absl::FailedPreconditionError(DescribeSession(key.model, key.id) +
-                                         " has expired: it was idle for too long");
+    return found->second.ending == Ending::kClosed ? SessionClosedError(key.name)
+                                                   : SessionExpiredError(key.name);
+  }
+
+  void NoteChanged(Session& session) {
+    if (session.changed || session.epoch == 0) return;
+    session.changed = true;
+    unsaved.insert(&session);
+  }
+  bool CanPark(Session& session) const {
+    return !session.held && session.epoch != 0 && !session.changed && !unsaved.contains(&session);
   }
 
   std::mutex mutex;
   // Owned.
   absl::flat_hash_set<Session*, Hash, Equal> sessions;
-  // No session expires before this.
+  // Those whose records are behind them. One that is not `changed` is being written.
+  absl::flat_hash_set<Session*> unsaved;
+  // No session expires or is parked before this.
   TimePoint next_expiry = TimePoint::max();
 
  private:

@@ -1,8 +1,11 @@
 #include "gruve/session/session_step.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "gruve/session/record.h"
 #include "gruve/tensor/elementwise.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
@@ -27,30 +30,34 @@ int64_t OutputBytes(const StepRow& row) {
 
 template <typename... Parts>
 absl::Status StepError(absl::StatusCode code, const Session& session, const Parts&... parts) {
-  return {code, absl::StrCat(DescribeSession(session.served->name, session.id), parts...)};
+  return {code, absl::StrCat(DescribeSession(session.name()), parts...)};
 }
 
-// Hashes the inputs, which must be finite.
+// Hashes the inputs, and checks that they are finite. Records hold the hash, so it must not change.
 absl::Status ReadStepInputs(SessionStep& step) {
   const StepTensors& tensors = *step.row.tensors;
   absl::Status status;
   ForEachRowOf(tensors.inputs, step.row.row, [&](size_t index, std::span<std::byte> bytes) {
     const auto* floats = reinterpret_cast<const float*>(bytes.data());
-    if (tensors.inputs[index].type() == DataType::kFloat32 &&
+    if (!step.allows_non_finite && tensors.inputs[index].type() == DataType::kFloat32 &&
         !AllFinite({floats, bytes.size() / sizeof(float)})) {
       status.Update(StepError(absl::StatusCode::kInvalidArgument, *step.session, ": input ",
                               Quoted(step.session->served->model->inputs()[index].name),
                               " holds NaN or infinity"));
     }
-    step.input_hash = absl::HashOf(
-        step.input_hash, absl::string_view(reinterpret_cast<const char*>(floats), bytes.size()));
+    if (step.takes_next) return;
+    step.input_hash = std::rotl(step.input_hash, 17) * 5 +
+                      StableHash({reinterpret_cast<const char*>(floats), bytes.size()});
   });
   return status;
 }
 
 absl::Status CheckStep(const StreamLayout& layout, SessionStep& step) {
   const Session& session = *step.session;
-  if (session.closed) return SessionClosedError(session.served->name, session.id);
+  if (step.takes_next) {
+    step.generation = session.generation;
+    step.position = session.position;
+  }
   if (step.generation != session.generation) {
     return StepError(absl::StatusCode::kAborted, session, " is in generation ", session.generation,
                      ", not ", step.generation, ": it was reset, given a state or opened again");
@@ -102,9 +109,13 @@ bool BeginStep(const StreamLayout& layout, SessionStep& step) {
 // times its state.
 void RememberStep(const SessionStep& step, int64_t state_bytes) {
   LastStep& last = step.session->last_step;
+  if (step.takes_next) {
+    last = {};
+    return;
+  }
   const int64_t output_bytes = OutputBytes(step.row);
   last.input_hash = step.input_hash;
-  last.frames = step.row.tensors->frames;
+  last.frames = static_cast<int32_t>(step.row.tensors->frames);
   last.kept_outputs = output_bytes <= 2 * state_bytes;
   const auto bytes = static_cast<int32_t>(last.kept_outputs ? output_bytes : state_bytes);
   if (!last.kept || last.kept_bytes != bytes) {
@@ -124,18 +135,17 @@ void RememberStep(const SessionStep& step, int64_t state_bytes) {
 absl::Status CommitStep(const StreamLayout& layout, const SessionStep& step, SessionTable& table) {
   Session& session = *step.session;
   if (!step.row.status.ok()) {
-    return Within(DescribeSession(session.served->name, session.id), step.row.status);
+    return Within(DescribeSession(session.name()), step.row.status);
   }
   if (step.is_repeat) return absl::OkStatus();
   const StateFormat& format = *layout.state_format();
-  if (!format.IsFinite(step.row.next_state)) {
+  if (!step.allows_non_finite && !format.IsFinite(step.row.next_state)) {
     return StepError(absl::StatusCode::kInvalidArgument, session,
                      ": the step would put NaN or infinity into its state");
   }
-  if (!session.state) {
-    GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, layout.state_format()));
-    session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
-  }
+  if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, layout.state_format()));
+  const auto lock = table.LockContents(session);
+  if (!session.state) session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
   RememberStep(step, format.bytes());
   std::copy_n(step.row.next_state, format.bytes(), session.state.get());
   session.position += step.row.tensors->frames;
@@ -148,8 +158,8 @@ void RunSomeSteps(const StreamLayout& layout, std::span<SessionStep> steps, int6
   std::vector<StepRow*> computed;
   computed.reserve(steps.size());
   for (SessionStep& step : steps) {
-    step.row.status = next_states.status();
-    if (!next_states.ok() || !BeginStep(layout, step)) continue;
+    step.row.status.Update(next_states.status());
+    if (!step.row.status.ok() || !BeginStep(layout, step)) continue;
     step.row.next_state = next_states->data() + std::ssize(computed) * state_stride;
     computed.push_back(&step.row);
   }
@@ -158,14 +168,16 @@ void RunSomeSteps(const StreamLayout& layout, std::span<SessionStep> steps, int6
   for (SessionStep& step : steps) {
     if (step.row.next_state == nullptr) continue;
     step.row.status = CommitStep(layout, step, worker.sessions());
-    if (step.row.status.ok()) continue;
-    ForEachRowOf(step.row.tensors->outputs, step.row.row, [](size_t, std::span<std::byte> bytes) {
-      std::ranges::fill(bytes, std::byte{0});
-    });
+    if (!step.row.status.ok()) ClearStepOutputs(step.row);
   }
 }
 
 }  // namespace
+
+void ClearStepOutputs(const StepRow& row) {
+  ForEachRowOf(row.tensors->outputs, row.row,
+               [](size_t, std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); });
+}
 
 void RunSessionSteps(const StreamLayout& layout, std::span<SessionStep> steps, Worker& worker) {
   constexpr int64_t kMostStateBytes = 16 << 20;

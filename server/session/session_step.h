@@ -15,7 +15,10 @@ struct SessionStep {
   // As the request names them.
   uint64_t generation = 0;
   uint64_t position = 0;
-  // The caller sets its tensors and row, and reads its status.
+  // It is the session's next step, whatever those two are, and cannot be repeated.
+  bool takes_next = false;
+  bool allows_non_finite = false;
+  // The caller sets its tensors and row, and reads its status. With an error, it is passed over.
   StepRow row;
 
   uint64_t input_hash = 0;
@@ -25,6 +28,8 @@ struct SessionStep {
 // Checks each step against its session, runs them as one batch, and commits those that succeed.
 // The outputs of those that fail are zero.
 void RunSessionSteps(const StreamLayout& layout, std::span<SessionStep> steps, Worker& worker);
+
+void ClearStepOutputs(const StepRow& row);
 
 }  // namespace gruve
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,18 +14,24 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "gruve/session/model_pins.h"
 #include "gruve/session/session.h"
 
 namespace gruve {
 
+class Keeper;
+
 struct SessionLimits {
+  // With a store, these two limit what is in memory, and the rest is parked.
   int64_t max_sessions = 2'000'000;
   int64_t max_state_bytes = int64_t{4} << 30;
   std::chrono::nanoseconds idle_timeout = std::chrono::minutes(10);
+  // A stored session that is idle for this long leaves memory. 0 leaves that to the limits.
+  std::chrono::nanoseconds park_after{};
 };
 
-// Owns the open sessions, and lends each to one holder at a time, in order of asking. A session
-// that is held never expires. Thread-safe.
+// Owns the sessions that are in memory, and lends each to one holder at a time, in order of asking.
+// A session that is held never expires, and is never parked. Thread-safe.
 //
 // Nobody may keep one session while waiting for another, which is why there is no deadlock.
 class SessionTable {
@@ -32,6 +39,7 @@ class SessionTable {
   using TimePoint = std::chrono::steady_clock::time_point;
   using Clock = std::function<TimePoint()>;
   static constexpr size_t kMaxIdBytes = 128;
+  enum class Ending : uint8_t { kClosed, kExpired };
 
   explicit SessionTable(const SessionLimits& limits = {},
                         Clock clock = std::chrono::steady_clock::now);
@@ -44,30 +52,40 @@ class SessionTable {
   int64_t state_bytes() const { return state_bytes_; }
   // Never 0, and unlike any other of this table or, in all likelihood, of any other.
   uint64_t NewGeneration() { return ++last_generation_; }
+  // Null without a store.
+  Keeper* keeper() const { return keeper_; }
+  ModelPins& pins() { return pins_; }
 
-  // Adds a session whose model, format, time-out and, optionally, id, tie, position and state are
-  // set. The caller then holds it.
-  absl::StatusOr<Session*> Open(std::unique_ptr<Session> session, TimePoint now);
-
-  struct Found {
-    // Null if the waiter was queued instead.
-    Session* session;
-    std::shared_ptr<const ServedModel> served_if_queued;
-  };
-  // Takes hold of a session, or else queues what `make_waiter` returns. The error tells apart one
-  // that is unknown, has expired or was closed.
-  absl::StatusOr<Found> Acquire(std::string_view model, std::string_view id, TimePoint now,
-                                absl::FunctionRef<SessionWaiter()> make_waiter);
+  // Takes hold of a session, or else returns null and queues what `make_waiter` gives, if anything.
+  // A name that is not in memory gives a vacant session if it may be in the store, or is to be
+  // opened on `opening`. Otherwise it gives MissingError.
+  absl::StatusOr<Session*> Acquire(const SessionName& name, TimePoint now,
+                                   absl::FunctionRef<SessionWaiter()> make_waiter,
+                                   const std::shared_ptr<const ServedModel>& opening = nullptr);
+  // Tells apart a session that is unknown, has expired or was closed.
+  absl::Status MissingError(const SessionName& name) const;
 
   // These are for the holder.
 
   // If a waiter is returned, it now holds the session, and the caller must see that it runs.
   // Looking at a session is not a use, and does not put off its expiry.
   [[nodiscard]] SessionWaiter Release(Session& session, TimePoint now, bool used = true);
-  // Takes it out of the table. It must still be released. `forget` leaves no trace of the id.
-  void Close(Session& session, bool forget = false);
+  // Replaces its contents, unless they do not fit the limits.
+  absl::Status Fill(Session& session, SessionContents contents);
+  // Drops its contents from memory.
+  void Vacate(Session& session, std::optional<Ending> ending = std::nullopt);
   // An error if a larger state does not fit the limit. The state itself is left to the caller.
   absl::Status ChangeFormat(Session& session, const std::shared_ptr<const StateFormat>& format);
+  // To be held while a step is committed, so that a checkpoint sees all of it or none.
+  [[nodiscard]] std::unique_lock<std::mutex> LockContents(const Session& session) const;
+
+  // Checkpoints pass over a session from here until its change is ended or undone.
+  void BeginChange(Session& session);
+  // Its contents are those of its record under `epoch`, or it has no record and that is 0.
+  void EndChange(Session& session, uint64_t epoch, TimePoint last_used);
+  void UndoChange(Session& session, SessionContents before);
+  // Its record may be missing or wrong, so the next checkpoint writes it.
+  void NoteUnsaved(Session& session);
 
   // The names of the sessions that were opened with `tie`.
   std::vector<SessionFacts> TiedTo(uint64_t tie) const;
@@ -77,28 +95,45 @@ class SessionTable {
     // 0 after the last page.
     uint64_t next_cursor = 0;
   };
-  // Of one model, or of all if `model` is empty. The first cursor is 0.
-  Page List(std::string_view model, uint64_t cursor, size_t page_size) const;
+  // Those without a record, of one model, or of all if `model` is empty. The first cursor is 0.
+  Page List(Owner owner, std::string_view model, uint64_t cursor, size_t page_size) const;
+  // Brings the facts of a record up to date, if this server has the session under `epoch`.
+  void Freshen(SessionFacts& facts, uint64_t epoch) const;
 
-  // Frees the sessions that have expired. Without it they are freed only when next named.
+  // Frees the sessions that have expired, and parks the idle. Without it, one that has expired is
+  // freed only when it is next named.
   void Sweep();
 
  private:
+  friend class CheckpointPass;
+  friend class Keeper;
   class Shard;
   static constexpr int kShardBits = 8;
 
   Shard& ShardOf(uint64_t hash) const;
-  absl::Status Reserve(int64_t sessions, int64_t bytes);
+  bool IsOverLimits() const;
+  absl::Status Reserve(int64_t sessions, int64_t bytes, bool is_stored);
+  void ParkExcess();
+  // How long it may be idle before it leaves memory, one way or the other.
+  std::chrono::nanoseconds StayOf(const Session& session) const;
+
   // With its shard locked.
-  void Forget(const Session& session);
+  void Replace(Session& session, SessionContents& contents);
+  void Empty(Shard& shard, Session& session);
+  void Remove(Shard& shard, Session& session);
   void Expire(Shard& shard, Session& session);
+  void Park(Shard& shard, Session& session);
 
   const SessionLimits limits_;
   const Clock clock_;
   const std::unique_ptr<Shard[]> shards_;
+  std::atomic<Keeper*> keeper_ = nullptr;
   std::atomic<int64_t> session_count_ = 0;
   std::atomic<int64_t> state_bytes_ = 0;
   std::atomic<uint64_t> last_generation_;
+  std::atomic<uint64_t> next_to_park_ = 0;
+  std::atomic<int64_t> parked_count_ = 0;
+  ModelPins pins_;
 
   // Locked after a shard, if at all.
   mutable std::mutex ties_mutex_;

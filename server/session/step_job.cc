@@ -2,91 +2,117 @@
 
 #include <algorithm>
 
-#include "gruve/session/session_step.h"
+#include "gruve/session/session_change.h"
+#include "gruve/session/step_work.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
+namespace {
 
-// Rows of one job and one version of the model, whose sessions are held.
-class StepWork final : public Work {
- public:
-  StepWork(std::shared_ptr<StepJob> job, const PreparedSteps& steps,
-           std::vector<StepJob::HeldRow> rows, int64_t weight)
-      : Work(steps.layout.get(), weight),
-        job_(std::move(job)),
-        steps_(steps),
-        rows_(std::move(rows)) {}
+// A step that repeats the last one is at neither position, but gives no reason for doubt.
+bool Disagrees(const StepJob::Row& row, const Session& session) {
+  return !row.takes_next && (row.generation != session.generation ||
+                             (row.position != session.position &&
+                              row.position != session.position - session.last_step.frames));
+}
 
-  void RunBatch(const Batch& batch, Worker& worker) override {
-    std::vector<SessionStep> steps;
-    steps.reserve(std::max<size_t>(rows_.size(), batch.size()));
-    for (const auto& work : batch) {
-      const auto& each = static_cast<StepWork&>(*work);
-      for (const auto [row, session] : each.rows_) {
-        steps.push_back({.session = session,
-                         .generation = row->generation,
-                         .position = row->position,
-                         .row = {&each.steps_.tensors, row - each.job_->rows_.data()}});
-      }
-    }
-    RunSessionSteps(*steps_.layout, steps, worker);
-
-    const SessionTable::TimePoint now = worker.sessions().Now();
-    auto step = steps.begin();
-    for (const auto& work : batch) {
-      const auto& each = static_cast<StepWork&>(*work);
-      for (const auto [row, session] : each.rows_) {
-        Settle(*row, *session, std::move(step++->row.status));
-        worker.Release(*session, now);
-      }
-      each.job_->FinishRows(std::ssize(each.rows_));
-    }
-  }
-
-  static void Settle(StepJob::Row& row, const Session& session, absl::Status status) {
-    row.generation = session.closed ? 0 : session.generation;
-    row.position = session.closed ? 0 : session.position;
-    row.status = std::move(status);
-  }
-
- private:
-  const std::shared_ptr<StepJob> job_;
-  const PreparedSteps& steps_;
-  const std::vector<StepJob::HeldRow> rows_;
-};
+}  // namespace
 
 void StepJob::Start(const std::shared_ptr<StepJob>& job, Worker& worker) {
   SessionTable& table = worker.sessions();
   const SessionTable::TimePoint now = table.Now();
   // By binding.
-  std::vector<std::pair<const Binding*, std::vector<HeldRow>>> held;
+  std::vector<std::pair<const Binding*, std::vector<HeldRow>>> ready;
+  std::vector<HeldRow> unready;
   // The extra one keeps the job from finishing before this function does.
   job->rows_left_ = std::ssize(job->rows_) + 1;
   int64_t finished = 1;
 
-  std::unique_lock lock(job->starting_);
+  const std::shared_ptr<const ServedModel> none;
+  std::unique_lock lock(job->binding_);
   for (Row& row : job->rows_) {
-    const auto found = table.Acquire(job->model_name_, row.id, now, [&] {
+    const auto make_waiter = [&] {
       return [job, &row](Session& session, Worker& later) {
-        std::unique_lock wait(job->starting_);
-        const Binding& binding = job->BindingFor(session.served);
-        wait.unlock();
-        Schedule(job, binding, {{&row, &session}}, later);
+        Errands errands(later);
+        Admit(job, {&row, &session}, errands);
       };
-    });
+    };
+    const auto found = table.Acquire({job->owner_, job->model_name_, row.id}, now, make_waiter,
+                                     row.starts ? job->start_model_ : none);
     if (!found.ok()) {
-      row = {.id = row.id, .status = found.status()};
+      row.generation = row.position = 0;
+      row.status = found.status();
       ++finished;
-    } else if (Session* session = found->session) {
-      const Binding* binding = &job->BindingFor(session->served);
-      if (held.empty() || held.back().first != binding) held.emplace_back().first = binding;
-      held.back().second.push_back({&row, session});
-    } else {
-      job->BindingFor(found->served_if_queued);
+      continue;
     }
+    const HeldRow held = {&row, *found};
+    if (held.session == nullptr) continue;
+    if (!IsReady(held, table, now)) {
+      unready.push_back(held);
+      continue;
+    }
+    const Binding* binding =
+        &job->BindingFor(row.starts ? job->start_model_ : held.session->served);
+    if (ready.empty() || ready.back().first != binding) {
+      ready.emplace_back().first = binding;
+      if (ready.size() == 1) ready[0].second.reserve(job->rows_.size());
+    }
+    ready.back().second.push_back(held);
   }
   lock.unlock();
-  for (auto& [binding, rows] : held) Schedule(job, *binding, std::move(rows), worker);
+  for (auto& [binding, rows] : ready) Schedule(job, *binding, std::move(rows), worker);
+  Errands errands(worker);
+  for (const HeldRow& held : unready) Admit(job, held, errands);
   job->FinishRows(finished);
+}
+
+bool StepJob::IsReady(const HeldRow& held, const SessionTable& table, SessionTable::TimePoint now) {
+  // A client that has been to another server and back has left this one idle, as has a pause.
+  constexpr std::chrono::seconds kTrustedFor(2);
+  const Session& session = *held.session;
+  if (session.vacant) return held.row->starts && table.keeper() == nullptr;
+  if (session.epoch == 0 || held.row->starts || !MayBeStale(session, table)) return true;
+  const Keeper& keeper = *table.keeper();
+  return !Disagrees(*held.row, session) &&
+         (now - session.last_used < kTrustedFor || !keeper.is_up() || keeper.durable_steps());
+}
+
+void StepJob::Admit(const std::shared_ptr<StepJob>& job, const HeldRow& held, Errands& errands) {
+  const SessionTable& table = errands.worker().sessions();
+  if (IsReady(held, table, table.Now())) return ScheduleOne(job, held, errands.worker());
+  FetchSession(*held.session, errands, [job, held](const absl::Status& status, Worker& worker) {
+    const Session& session = *held.session;
+    const bool can_run =
+        status.ok() || (session.vacant ? held.row->starts && !absl::IsUnavailable(status)
+                                       : !Disagrees(*held.row, session));
+    if (can_run) return ScheduleOne(job, held, worker);
+    Settle(held, status, worker.sessions().Now(), worker);
+    job->FinishRows(1);
+  });
+}
+
+void StepJob::ScheduleOne(const std::shared_ptr<StepJob>& job, const HeldRow& held,
+                          Worker& worker) {
+  std::unique_lock lock(job->binding_);
+  const Binding& binding =
+      job->BindingFor(held.row->starts ? job->start_model_ : held.session->served);
+  lock.unlock();
+  Schedule(job, binding, {held}, worker);
+}
+
+void StepJob::Settle(const HeldRow& held, absl::Status status, SessionTable::TimePoint now,
+                     Worker& worker, bool used) {
+  Row& row = *held.row;
+  Session& session = *held.session;
+  // A row that has closed its session keeps what the step left.
+  if (!session.vacant || !status.ok()) {
+    row.generation = session.generation;
+    row.position = session.position;
+    row.version = session.vacant ? 0 : session.served->version;
+  }
+  row.durable_position = session.durable_position.load(std::memory_order_relaxed);
+  row.status = std::move(status);
+  worker.Release(session, now, used);
 }
 
 StepJob::Binding& StepJob::BindingFor(const std::shared_ptr<const ServedModel>& served) {
@@ -94,6 +120,8 @@ StepJob::Binding& StepJob::BindingFor(const std::shared_ptr<const ServedModel>& 
     if (binding.served == served) return binding;
   }
   const Model& model = *served->model;
+  absl::Status refusal = model.streamer() ? Accept(served) : StartingContents(served, {}).status();
+  if (!refusal.ok()) return bindings_.emplace_back(Binding{served, std::move(refusal)});
   absl::StatusOr<PreparedSteps> steps = model.streamer()->Prepare(inputs_, std::ssize(rows_));
   absl::Status status = steps.ok() ? BindOutputs(model, *steps) : steps.status();
   if (!status.ok()) steps = Within("model " + Quoted(served->name), status);
@@ -127,10 +155,7 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
                        std::vector<HeldRow> rows, Worker& worker) {
   if (!binding.steps.ok()) {
     const SessionTable::TimePoint now = worker.sessions().Now();
-    for (const auto [row, session] : rows) {
-      StepWork::Settle(*row, *session, binding.steps.status());
-      worker.Release(*session, now);
-    }
+    for (const HeldRow& held : rows) Settle(held, binding.steps.status(), now, worker);
     job->FinishRows(std::ssize(rows));
     return;
   }
@@ -145,7 +170,9 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
   constexpr double kWorkOfARow = 2e8 / WorkQueue::kFullBatchRows;
   const auto weight =
       std::max(std::ssize(rows), static_cast<int64_t>(std::min(work, 1e12) / kWorkOfARow));
-  worker.Schedule(std::make_unique<StepWork>(job, *binding.steps, std::move(rows), weight),
+  const Demand demand = {job->requester_, binding.served->counters.get(), std::ssize(rows), frames,
+                         work};
+  worker.Schedule(std::make_unique<StepWork>(job, *binding.steps, std::move(rows), weight, demand),
                   is_long);
 }
 
@@ -154,6 +181,10 @@ void StepJob::FinishRows(int64_t count) {
   // If no version of the model takes the inputs, the fault is the request's and not a row's.
   const bool none_ran =
       std::ranges::none_of(bindings_, [](const Binding& binding) { return binding.steps.ok(); });
+  if (!bindings_.empty()) {
+    bindings_[0].served->counters->CountRequest(
+        std::ranges::all_of(rows_, [](const Row& row) { return row.status.ok(); }));
+  }
   Finish(none_ran && !bindings_.empty() ? bindings_[0].steps.status() : absl::OkStatus());
 }
 

@@ -13,6 +13,8 @@
 
 namespace gruve {
 
+class Errands;
+
 // One message's steps: a row for each of several sessions of a model. A protocol's handler derives
 // from it, fills in the request, and calls Start.
 //
@@ -26,6 +28,17 @@ class StepJob {
     uint64_t generation = 0;
     uint64_t position = 0;
     absl::Status status;
+
+    // It names no generation or position, and is its session's next step in order of arrival.
+    bool takes_next = false;
+    // Before the step, its session is opened on `start_model_`, or starts again if it is open.
+    bool starts = false;
+    // After the step, its session is closed.
+    bool ends = false;
+
+    // Afterwards: its session's position in the store, and the version of its model.
+    uint64_t durable_position = 0;
+    int64_t version = 0;
   };
 
   virtual ~StepJob() = default;
@@ -39,11 +52,25 @@ class StepJob {
                                                 const Shape& shape) = 0;
   // Called once, on any thread. After an error no row has run; otherwise each has its own status.
   virtual void Finish(const absl::Status& status) = 0;
+  // Called before the first row runs on each version of the model, and can fail those rows.
+  virtual absl::Status Accept(const std::shared_ptr<const ServedModel>& /*served*/) {
+    return absl::OkStatus();
+  }
+  // Called after a row's step, with its session held. The row can yet fail, or be run again.
+  virtual void Stepped(const Row& /*row*/, const Session& /*session*/) {}
 
   // What these borrow must last as long as the job.
   std::string_view model_name_;
   std::vector<Row> rows_;
   NamedTensors inputs_;
+  Owner owner_ = 0;
+  // With one, rows are dropped if it goes, and refused past the limits on work.
+  const Requester* requester_ = nullptr;
+  // NaN and infinity are computed, and stay in the session's state.
+  bool allows_non_finite_ = false;
+  // For the rows that start.
+  std::shared_ptr<const ServedModel> start_model_;
+  NamedTensors start_state_;
 
  private:
   friend class StepWork;
@@ -56,7 +83,17 @@ class StepJob {
   struct HeldRow {
     Row* row;
     Session* session;
+    // How often another server has been found to have the session.
+    int takeovers = 0;
   };
+
+  // Whether the row can run on the session as it is, without a look in the store.
+  static bool IsReady(const HeldRow& held, const SessionTable& table, SessionTable::TimePoint now);
+  static void Admit(const std::shared_ptr<StepJob>& job, const HeldRow& held, Errands& errands);
+  static void ScheduleOne(const std::shared_ptr<StepJob>& job, const HeldRow& held, Worker& worker);
+  // Gives the row its result, and releases its session.
+  static void Settle(const HeldRow& held, absl::Status status, SessionTable::TimePoint now,
+                     Worker& worker, bool used = true);
 
   Binding& BindingFor(const std::shared_ptr<const ServedModel>& served);
   absl::Status BindOutputs(const Model& model, PreparedSteps& steps);
@@ -64,8 +101,8 @@ class StepJob {
                        std::vector<HeldRow> rows, Worker& worker);
   void FinishRows(int64_t count);
 
-  // Held during Start, which a row that was queued must wait out.
-  std::mutex starting_;
+  // Guards the next two, while rows are left.
+  std::mutex binding_;
   std::deque<Binding> bindings_;
   NamedTensors outputs_;
   std::atomic<int64_t> rows_left_ = 0;

@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <future>
+#include <thread>
 
 #include "gruve/model_testing/models.h"
 #include "gruve/session/session_control.h"
+#include "gruve/session/session_listing.h"
 #include "gruve/session/step_job.h"
 #include "gruve/tensor/make.h"
 
@@ -18,10 +20,20 @@ class TestSteps final : public StepJob {
   // `x` is [rows,time,batch,input].
   TestSteps(const std::vector<SessionFacts>& sessions, const Tensor& x) : sessions_(sessions) {
     model_name_ = sessions_[0].model;
+    owner_ = sessions_[0].owner;
     inputs_ = {{"x", x}};
     for (const SessionFacts& session : sessions_) {
       rows_.push_back({session.id, session.generation, session.position});
     }
+  }
+
+  // Makes its rows those of a client that knows no positions.
+  void Unposition(std::shared_ptr<const ServedModel> start_on, bool ends) {
+    for (Row& row : rows_) {
+      row = {.id = row.id, .takes_next = true, .starts = start_on != nullptr, .ends = ends};
+    }
+    start_model_ = std::move(start_on);
+    allows_non_finite_ = true;
   }
 
   bool is_finished() const {
@@ -57,14 +69,17 @@ struct SessionHarness {
   static constexpr int64_t kStateBytes = kHidden * sizeof(float);
 
   explicit SessionHarness(const SessionLimits& limits = {})
-      : table(limits, [this] { return SessionTable::TimePoint(std::chrono::seconds(seconds)); }) {}
+      : table(limits, [this] { return SessionTable::TimePoint(std::chrono::seconds(seconds)); }) {
+    worker.mailbox()->Listen([] {});
+  }
 
   // x [time,batch,4] to y [time,batch,6].
   static std::shared_ptr<const ServedModel> MakeModel(const std::string& name, int variant = 0) {
     GraphBuilder builder;
     for (int skipped = 0; skipped < variant; ++skipped) builder.Weights({1});
     builder.Output("y", builder.Gru(builder.Input("x", {-1, -1, kInput}), kInput, kHidden).y);
-    return std::make_shared<const ServedModel>(ServedModel{name, builder.Compile()});
+    return std::make_shared<const ServedModel>(
+        ServedModel{name, builder.Compile(), 1 + variant, absl::StrCat("f", variant)});
   }
 
   // [1,frames,1,input]
@@ -76,9 +91,32 @@ struct SessionHarness {
     return RunWhole(*served->model, {{"x", x.At(0)}})[0].tensor;
   }
 
+  // Runs the worker until what other threads do for it has made `is_done`.
+  void RunUntil(const std::function<bool()>& is_done) {
+    for (worker.RunAll(); !is_done(); worker.RunAll()) {
+      std::this_thread::yield();
+      worker.mailbox()->Deliver(worker);
+    }
+  }
+  // Calls `start(errands, done)`, and returns what `done` is given.
+  template <typename Result = SessionFacts, typename Start>
+  absl::StatusOr<Result> Await(const Start& start) {
+    const auto promise = std::make_shared<std::promise<absl::StatusOr<Result>>>();
+    auto result = promise->get_future();
+    {
+      Errands errands(worker);
+      start(errands, [promise](absl::StatusOr<Result> given) { promise->set_value(given); });
+    }
+    RunUntil([&] { return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+    return result.get();
+  }
+  SessionName NameOf(std::string_view id) const { return {owner, served->name, id}; }
+
   absl::StatusOr<std::vector<SessionFacts>> TryOpen(const std::vector<std::string_view>& ids,
-                                                    const OpenOptions& options = {}) {
-    return OpenSessions(served, ids, options, worker);
+                                                    OpenOptions options = {}) {
+    options.owner = owner;
+    return Await<std::vector<SessionFacts>>(
+        [&](Errands& errands, auto done) { OpenSessions(served, ids, options, errands, done); });
   }
   SessionFacts Open(std::string_view id, const OpenOptions& options = {}) {
     return Must(TryOpen({id}, options))[0];
@@ -94,30 +132,55 @@ struct SessionHarness {
     session.position = position;
     auto job = Send({session}, x);
     worker.RunAll();
+    if (table.keeper()) RunUntil([&] { return job->is_finished(); });
+    return job;
+  }
+  enum Mark { kNext = 0, kStart = 1, kEnd = 2 };
+  // Queues a step that names no position.
+  std::shared_ptr<TestSteps> SendNext(const std::string& id, int marks, const Tensor& x) {
+    auto job = std::make_shared<TestSteps>(
+        std::vector<SessionFacts>{{.model = served->name, .id = id, .owner = owner}}, x);
+    job->Unposition((marks & kStart) != 0 ? served : nullptr, (marks & kEnd) != 0);
+    StepJob::Start(job, worker);
+    return job;
+  }
+  std::shared_ptr<TestSteps> StepNext(const std::string& id, int marks, const Tensor& x) {
+    auto job = SendNext(id, marks, x);
+    RunUntil([&] { return job->is_finished(); });
     return job;
   }
 
-  // Runs `action` on a session that is not busy, or gives the reason that there is none.
-  absl::Status With(std::string_view id, const std::function<absl::Status(Session&)>& action,
-                    Access access = Access::kUse) {
-    absl::Status status = absl::InternalError("the session is busy");
-    const auto act = [&](const absl::StatusOr<Session*>& session, Worker&) {
-      status = session.ok() ? action(**session) : session.status();
-    };
-    WithSession(served->name, id, access, act, worker);
-    return status;
-  }
-  absl::Status Look(std::string_view id) {
-    return With(
-        id, [](Session&) { return absl::OkStatus(); }, Access::kLook);
-  }
-  absl::Status Close(std::string_view id) {
-    return With(id, [&](Session& session) {
-      table.Close(session);
-      return absl::OkStatus();
+  absl::StatusOr<SessionFacts> Look(std::string_view id) {
+    return Await([&](Errands& errands, auto done) {
+      WithSession(NameOf(id), Access::kLook, errands,
+                  [this, done](const absl::StatusOr<const Session*>& session, Worker&) {
+                    if (!session.ok()) return done(session.status());
+                    done(FactsOf(**session, table.Now()));
+                  });
     });
   }
+  absl::StatusOr<SessionFacts> Reset(std::string_view id) {
+    return Await(
+        [&](Errands& errands, auto done) { SetSessionState(NameOf(id), {}, errands, done); });
+  }
+  absl::StatusOr<SessionFacts> Fork(std::string_view id, std::string_view new_id) {
+    return Await(
+        [&](Errands& errands, auto done) { ForkSession(NameOf(id), new_id, errands, done); });
+  }
+  absl::StatusOr<SessionFacts> Save(std::string_view id) {
+    return Await(
+        [&](Errands& errands, auto done) { CheckpointSession(NameOf(id), errands, done); });
+  }
+  absl::StatusOr<SessionFacts> Close(std::string_view id) {
+    return Await([&](Errands& errands, auto done) { CloseSession(NameOf(id), errands, done); });
+  }
+  absl::StatusOr<SessionListing> List(const std::string& model = "", const std::string& token = "",
+                                      size_t page_size = 1000) {
+    return Await<SessionListing>(
+        [&](Errands&, auto done) { ListSessions(owner, model, token, page_size, worker, done); });
+  }
 
+  Owner owner = 0;
   std::atomic<int64_t> seconds = 0;
   std::shared_ptr<const ServedModel> served = MakeModel("gru");
   SessionTable table;

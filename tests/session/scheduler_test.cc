@@ -92,15 +92,14 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
   const auto meddle = [&] {
     Worker worker(harness.table, harness.bulk);
     for (int round = 0; round < 200; ++round) {
-      const auto fork = [](absl::StatusOr<Session*> session, Worker& runner) {
-        EXPECT_OK(ForkSession(**session, "", runner));
-      };
-      WithSession("gru", sessions[round % kSessions].id, Access::kUse, fork, worker);
-      EXPECT_OK(
-          OpenSessions(harness.served, std::array<std::string_view, 2>(), {.tie = 1}, worker));
+      const auto expect_ok = [](const auto& result) { EXPECT_OK(result); };
+      Errands errands(worker);
+      ForkSession(sessions[round % kSessions].name(), "", errands, expect_ok);
+      OpenSessions(harness.served, std::array<std::string_view, 2>(), {.tie = 1}, errands,
+                   expect_ok);
       CloseTiedSessions(1, worker);
       worker.RunAll();
-      EXPECT_GE(harness.table.List("", 0, 1000).sessions.size(), kSessions);
+      EXPECT_GE(harness.table.List(0, "", 0, 1000).sessions.size(), kSessions);
       harness.table.Sweep();
     }
   };
@@ -112,7 +111,7 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
 
   EXPECT_GE(answered, kSessions * kRounds);
   EXPECT_EQ(harness.table.session_count(), kSessions + 200);
-  for (const SessionFacts& session : harness.table.List("", 0, 1000).sessions) {
+  for (const SessionFacts& session : harness.table.List(0, "", 0, 1000).sessions) {
     if (std::ranges::count(sessions, session.id, &SessionFacts::id) == 0) continue;
     EXPECT_EQ(session.position, kRounds * kFrames);
   }

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 
 #include "harness.h"
@@ -149,12 +150,7 @@ TEST_F(Steps, SessionsKeepTheVersionThatTheyOpenedOn) {
 
 TEST_F(Steps, AResetStartsANewGenerationAndRefusesTheOld) {
   ASSERT_TRUE(Continues(a_, 0, 4));
-  SessionFacts reset;
-  ASSERT_OK(With("a", [&](Session& session) {
-    absl::Status status = SetSessionState(session, {}, table);
-    reset = FactsOf(session, table.Now());
-    return status;
-  }));
+  const SessionFacts reset = Must(Reset("a"));
   const auto stale = Step(a_, 0, Part(0, 4));
   EXPECT_ERROR(stale->row().status, kAborted, "generation");
   EXPECT_EQ(stale->row().generation, reset.generation);
@@ -163,11 +159,7 @@ TEST_F(Steps, AResetStartsANewGenerationAndRefusesTheOld) {
 
 TEST_F(Steps, AForkAndAGivenStateContinueTheStream) {
   ASSERT_TRUE(Continues(a_, 0, 4));
-  SessionFacts fork;
-  ASSERT_OK(With("a", [&](Session& session) {
-    fork = Must(ForkSession(session, "", worker));
-    return absl::OkStatus();
-  }));
+  const SessionFacts fork = Must(Fork("a", ""));
   ASSERT_OK(Step(a_, 4, Frames(3, 9))->row().status);
   EXPECT_TRUE(Continues(fork, 4, 5));
 
@@ -185,13 +177,39 @@ TEST_F(Steps, AnIdThatIsOpenedAgainStartsAfresh) {
 
 TEST_F(Steps, ACloseWaitsForTheStepBeforeItAndFailsTheOneAfter) {
   const auto before = Send({a_}, Part(0, 1));
-  WithSession(
-      "gru", "a", Access::kLook, [&](auto session, Worker&) { table.Close(**session); }, worker);
+  Errands errands(worker);
+  CloseSession(a_.name(), errands, [](const auto& closed) { EXPECT_OK(closed); });
   const auto after = Send({a_}, Part(0, 1));
   worker.RunAll();
   EXPECT_OK(before->row().status);
   EXPECT_ERROR(after->row().status, kFailedPrecondition, "was closed");
   EXPECT_EQ(table.session_count(), 0);
+}
+
+TEST_F(Steps, SequencesThatOverlapStartAndEndInOrderOfArrival) {
+  const std::vector<std::pair<int, int>> marks_and_frames = {
+      {kStart, 0}, {kNext, 1}, {kStart, 0}, {kNext, 1}, {kEnd, 2}, {kStart | kEnd, 0}};
+  std::vector<std::shared_ptr<TestSteps>> jobs;
+  for (const auto& [marks, frame] : marks_and_frames) {
+    jobs.push_back(SendNext("s", marks, Part(frame, 1)));
+  }
+  const auto late = SendNext("s", kNext, Part(1, 1));
+  worker.RunAll();
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    EXPECT_OK(jobs[index]->row().status);
+    EXPECT_TRUE(IsClose(jobs[index]->y(), y_.Slice(0, marks_and_frames[index].second, 1)));
+  }
+  EXPECT_ERROR(late->row().status, kFailedPrecondition, "was closed");
+  EXPECT_ERROR(StepNext("never", kNext, Part(0, 1))->row().status, kNotFound, "unknown");
+  EXPECT_EQ(table.session_count(), 1);
+}
+
+TEST_F(Steps, ASequenceMayComputeNotANumberUntilItStartsAgain) {
+  const Tensor spoilt = Frames(1, 3);
+  spoilt.data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
+  ASSERT_OK(StepNext("s", kStart, spoilt)->row().status);
+  EXPECT_TRUE(std::isnan(StepNext("s", kNext, Part(0, 1))->y().data<float>()[0]));
+  EXPECT_TRUE(IsClose(StepNext("s", kStart, Part(0, 1))->y(), y_.Slice(0, 0, 1)));
 }
 
 }  // namespace

@@ -94,8 +94,19 @@ TEST(SessionTable, KeepsOneIdOfTwoModelsApart) {
   harness.served = SessionHarness::MakeModel("other");
   EXPECT_ERROR(harness.Look("a"), kNotFound, "unknown");
   harness.Open("a");
-  EXPECT_EQ(harness.table.List("other", 0, 10).sessions.size(), 1);
-  EXPECT_EQ(harness.table.List("", 0, 10).sessions.size(), 2);
+  EXPECT_EQ(harness.table.List(0, "other", 0, 10).sessions.size(), 1);
+  EXPECT_EQ(harness.table.List(0, "", 0, 10).sessions.size(), 2);
+}
+
+TEST(SessionTable, KeepsOneIdOfTwoOwnersApart) {
+  SessionHarness harness;
+  SessionFacts first = harness.Open("a");
+  first.owner = harness.owner = 7;
+  EXPECT_ERROR(harness.Step(first, 0, SessionHarness::Frames(1, 1))->row().status, kNotFound, "");
+  EXPECT_ERROR(harness.Close("a"), kNotFound, "unknown");
+  EXPECT_TRUE(Must(harness.List()).sessions.empty());
+  const SessionFacts second = harness.Open("a");
+  EXPECT_EQ(Must(harness.List()).sessions.at(0).generation, second.generation);
 }
 
 TEST(SessionTable, ListsEachLastingSessionOnceWhileOthersComeAndGo) {
@@ -105,7 +116,7 @@ TEST(SessionTable, ListsEachLastingSessionOnceWhileOthersComeAndGo) {
   std::multiset<std::string> listed;
   uint64_t cursor = 0;
   do {
-    const SessionTable::Page page = harness.table.List("", cursor, 7);
+    const SessionTable::Page page = harness.table.List(0, "", cursor, 7);
     for (const SessionFacts& session : page.sessions) {
       if (lasting.contains(session.id)) listed.insert(session.id);
     }

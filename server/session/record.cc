@@ -1,0 +1,224 @@
+#include "gruve/session/record.h"
+
+#include <xxhash.h>
+
+#include <bit>
+#include <cstring>
+
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kRecordMagic = "GRVS";
+constexpr uint32_t kRecordVersion = 1;
+
+// What a record keeps of the last step.
+enum class Kept : uint8_t {
+  kNothing = 0,
+  kOutputs = 1,
+  kPreviousState = 2,
+  // A GRU's output for one frame is its state, and need not be stored twice.
+  kOutputsEndAPiece = 3,
+};
+
+template <typename Number>
+void PutNumber(std::string& bytes, Number number) {
+  bytes.append(reinterpret_cast<const char*>(&number), sizeof(number));
+}
+
+void PutBytes(std::string& bytes, std::string_view text) {
+  PutNumber<uint32_t>(bytes, text.size());
+  bytes.append(text);
+}
+
+std::string_view BytesOfPiece(const StateFormat::Piece& piece, const std::byte* state) {
+  return {reinterpret_cast<const char*>(state + piece.offset), static_cast<size_t>(piece.bytes)};
+}
+
+void PutLastStep(std::string& bytes, const SessionContents& contents) {
+  const LastStep& last = contents.last_step;
+  if (last.frames == 0) return PutNumber(bytes, Kept::kNothing);
+  const auto begin = [&](Kept kept) {
+    PutNumber(bytes, kept);
+    PutNumber<uint32_t>(bytes, last.frames);
+    PutNumber(bytes, last.input_hash);
+  };
+  const auto& pieces = contents.format->pieces();
+  if (!last.kept_outputs) {
+    begin(Kept::kPreviousState);
+    for (const auto& piece : pieces) PutBytes(bytes, BytesOfPiece(piece, last.kept.get()));
+    return;
+  }
+  const std::string_view outputs(reinterpret_cast<const char*>(last.kept.get()), last.kept_bytes);
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    if (!BytesOfPiece(pieces[index], contents.state.get()).ends_with(outputs)) continue;
+    begin(Kept::kOutputsEndAPiece);
+    PutNumber<uint32_t>(bytes, index);
+    return PutNumber<uint32_t>(bytes, outputs.size());
+  }
+  begin(Kept::kOutputs);
+  PutBytes(bytes, outputs);
+}
+
+// Past the end it gives zeros and nothing, and remembers.
+class RecordReader {
+ public:
+  explicit RecordReader(std::string_view bytes) : rest_(bytes) {}
+
+  bool ran_out() const { return ran_out_; }
+  bool is_at_end() const { return rest_.empty() && !ran_out_; }
+
+  std::string_view Next(size_t count) {
+    ran_out_ = ran_out_ || count > rest_.size();
+    if (ran_out_) return {};
+    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+  }
+  template <typename Type>
+  Type Number() {
+    Type number{};
+    const std::string_view bytes = Next(sizeof(Type));
+    if (!bytes.empty()) std::memcpy(&number, bytes.data(), sizeof(Type));
+    return number;
+  }
+  std::string_view Bytes() { return Next(Number<uint32_t>()); }
+
+ private:
+  std::string_view rest_;
+  bool ran_out_ = false;
+};
+
+absl::Status DamagedRecord(absl::string_view how) {
+  return absl::DataLossError(absl::StrCat("its record is damaged: ", how));
+}
+
+absl::StatusOr<RecordHead> ReadHead(RecordReader& reader) {
+  if (reader.Next(kRecordMagic.size()) != kRecordMagic) {
+    return DamagedRecord("it does not start as a record does");
+  }
+  if (const auto version = reader.Number<uint32_t>(); version != kRecordVersion) {
+    return Unsupported("its record has format version ", version, ", expected ", kRecordVersion);
+  }
+  const RecordHead head = {reader.Number<uint64_t>(), reader.Number<uint64_t>(),
+                           std::chrono::nanoseconds(reader.Number<int64_t>()),
+                           reader.Number<int64_t>(), reader.Number<int64_t>()};
+  if (reader.ran_out() || head.generation == 0 || head.position > uint64_t{1} << 62 ||
+      head.idle_timeout.count() <= 0 || head.idle_timeout > std::chrono::seconds(1'000'000'000)) {
+    return DamagedRecord("its generation, position or time-out is impossible");
+  }
+  return head;
+}
+
+absl::Status ReadPieces(RecordReader& reader, Record& record) {
+  constexpr uint32_t kMostPieces = 1 << 20;
+  constexpr int kMostAxes = 8;
+  record.has_state = reader.Number<uint8_t>() != 0;
+  const uint32_t count = record.has_state ? reader.Number<uint32_t>() : 0;
+  if (count > kMostPieces) return DamagedRecord("its state has too many pieces");
+  while (record.pieces.size() < count && !reader.ran_out()) {
+    Record::Piece& piece = record.pieces.emplace_back();
+    piece.name = reader.Bytes();
+    piece.type = reader.Bytes();
+    const int rank = reader.Number<uint8_t>();
+    if (rank > kMostAxes) return DamagedRecord("its state has too many axes");
+    for (int axis = 0; axis < rank; ++axis) piece.shape.push_back(reader.Number<int64_t>());
+    piece.data = reader.Bytes();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadLastStep(RecordReader& reader, Record& record) {
+  const auto kept = reader.Number<Kept>();
+  if (kept == Kept::kNothing) return absl::OkStatus();
+  record.last_frames = reader.Number<int32_t>();
+  record.last_input_hash = reader.Number<uint64_t>();
+  record.kept_outputs = kept != Kept::kPreviousState;
+  bool is_sound = record.has_state && record.last_frames > 0 &&
+                  static_cast<uint64_t>(record.last_frames) <= record.head.position;
+  if (kept == Kept::kOutputs) {
+    record.last_outputs = reader.Bytes();
+  } else if (kept == Kept::kPreviousState) {
+    for (Record::Piece& piece : record.pieces) {
+      piece.previous = reader.Bytes();
+      is_sound = is_sound && piece.previous.size() == piece.data.size();
+    }
+  } else {
+    const auto index = reader.Number<uint32_t>();
+    const auto count = reader.Number<uint32_t>();
+    is_sound = is_sound && kept == Kept::kOutputsEndAPiece && index < record.pieces.size() &&
+               count <= record.pieces[index].data.size();
+    if (is_sound) {
+      const std::string_view data = record.pieces[index].data;
+      record.last_outputs = data.substr(data.size() - count);
+    }
+  }
+  return is_sound ? absl::OkStatus() : DamagedRecord("its last step is impossible");
+}
+
+}  // namespace
+
+uint64_t StableHash(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+void SealRecord(std::string& bytes) { PutNumber(bytes, StableHash(bytes)); }
+
+std::string EncodeRecord(std::string_view id, const SessionContents& contents) {
+  const ServedModel& served = *contents.served;
+  const StateFormat& format = *contents.format;
+  std::string bytes;
+  bytes.reserve(160 + served.name.size() + id.size() + 80 * format.pieces().size() +
+                (contents.state ? format.bytes() + contents.last_step.kept_bytes : 0));
+  bytes.append(kRecordMagic);
+  PutNumber(bytes, kRecordVersion);
+  PutNumber(bytes, contents.generation);
+  PutNumber(bytes, contents.position);
+  PutNumber<int64_t>(bytes, contents.idle_timeout.count());
+  PutNumber(bytes, served.version);
+  PutNumber(bytes, format.bytes());
+  PutBytes(bytes, served.name);
+  PutBytes(bytes, id);
+  PutBytes(bytes, served.fingerprint);
+  PutNumber<uint8_t>(bytes, contents.state != nullptr);
+  if (contents.state) {
+    PutNumber<uint32_t>(bytes, format.pieces().size());
+    for (const StateFormat::Piece& piece : format.pieces()) {
+      PutBytes(bytes, piece.name);
+      PutBytes(bytes, TypeName(piece.type));
+      PutNumber<uint8_t>(bytes, piece.dims.rank());
+      for (int axis = 0; axis < piece.dims.rank(); ++axis) {
+        PutNumber<int64_t>(bytes, piece.dims.size(axis));
+      }
+      PutBytes(bytes, BytesOfPiece(piece, contents.state.get()));
+    }
+  }
+  PutLastStep(bytes, contents);
+  SealRecord(bytes);
+  return bytes;
+}
+
+absl::StatusOr<RecordHead> DecodeRecordHead(std::string_view start) {
+  RecordReader reader(start);
+  return ReadHead(reader);
+}
+
+absl::StatusOr<Record> DecodeRecord(std::string_view bytes) {
+  if (bytes.size() < sizeof(uint64_t)) return DamagedRecord("it is cut short");
+  const std::string_view body = bytes.substr(0, bytes.size() - sizeof(uint64_t));
+  if (RecordReader(bytes.substr(body.size())).Number<uint64_t>() != StableHash(body)) {
+    return DamagedRecord("its checksum is wrong");
+  }
+  RecordReader reader(body);
+  Record record;
+  GRUVE_ASSIGN_OR_RETURN(record.head, ReadHead(reader));
+  record.model = reader.Bytes();
+  record.id = reader.Bytes();
+  record.fingerprint = reader.Bytes();
+  GRUVE_RETURN_IF_ERROR(ReadPieces(reader, record));
+  GRUVE_RETURN_IF_ERROR(ReadLastStep(reader, record));
+  if (!reader.is_at_end()) return DamagedRecord("its parts do not add up to its length");
+  if (record.id.empty()) return DamagedRecord("it has no id");
+  return record;
+}
+
+}  // namespace gruve

@@ -1,0 +1,69 @@
+// A session as bytes, for the store and for export. docs/reliability.md has the format.
+
+#ifndef GRUVE_SESSION_RECORD_H_
+#define GRUVE_SESSION_RECORD_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gruve/session/session.h"
+
+namespace gruve {
+
+// The start of a record, which is all that a listing needs.
+struct RecordHead {
+  uint64_t generation = 0;
+  uint64_t position = 0;
+  std::chrono::nanoseconds idle_timeout{};
+  int64_t model_version = 0;
+  int64_t state_bytes = 0;
+};
+
+// It borrows from the bytes that it was read from.
+struct Record {
+  struct Piece {
+    std::string_view name;
+    std::string_view type;
+    Shape shape;
+    std::string_view data;
+    // Before the last step, if that is what is kept of it.
+    std::string_view previous;
+  };
+
+  RecordHead head;
+  std::string_view model;
+  std::string_view id;
+  std::string_view fingerprint;
+  bool has_state = false;
+  std::vector<Piece> pieces;
+  int32_t last_frames = 0;
+  uint64_t last_input_hash = 0;
+  bool kept_outputs = false;
+  std::string_view last_outputs;
+};
+
+std::string EncodeRecord(std::string_view id, const SessionContents& contents);
+// Appends the checksum, with which a record ends.
+void SealRecord(std::string& bytes);
+
+// These take any bytes. An error is DATA_LOSS, or UNIMPLEMENTED for a later format.
+absl::StatusOr<Record> DecodeRecord(std::string_view bytes);
+// It cannot check the checksum.
+absl::StatusOr<RecordHead> DecodeRecordHead(std::string_view start);
+
+// FAILED_PRECONDITION unless the record is of these weights.
+absl::StatusOr<SessionContents> RestoreRecord(const Record& record,
+                                              std::shared_ptr<const ServedModel> served);
+// The same, with the model that `find_model` gives.
+absl::StatusOr<SessionContents> RestoreRecord(const Record& record, const ModelFinder& find_model);
+// Decodes and restores. `id` receives the session's.
+absl::StatusOr<SessionContents> OpenRecord(std::string_view bytes, const ModelFinder& find_model,
+                                           std::string& id);
+
+// The same in every process and release, since records hold such hashes.
+uint64_t StableHash(std::string_view bytes);
+
+}  // namespace gruve
+
+#endif  // GRUVE_SESSION_RECORD_H_

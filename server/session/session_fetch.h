@@ -1,0 +1,23 @@
+#ifndef GRUVE_SESSION_SESSION_FETCH_H_
+#define GRUVE_SESSION_SESSION_FETCH_H_
+
+#include <functional>
+
+#include "gruve/session/keeper.h"
+
+namespace gruve {
+
+// It is called once, at once or later, and still holds the session.
+using SessionDone = std::function<void(const absl::Status&, Worker&)>;
+
+// Whether another server may have taken a session that this one holds a copy of.
+bool MayBeStale(const Session& session, const SessionTable& table);
+
+// Brings a held session up to date with the store, taking it from any other server that has it.
+// After UNAVAILABLE it is as it was. After another error it is vacant, and has an epoch if it has a
+// record that cannot be used. Without a store, the session must be vacant, and the error says why.
+void FetchSession(Session& session, Errands& errands, SessionDone done);
+
+}  // namespace gruve
+
+#endif  // GRUVE_SESSION_SESSION_FETCH_H_

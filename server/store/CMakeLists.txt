@@ -1,0 +1,1 @@
+gruve_library(store PUBLIC gruve::tensor PRIVATE gruve::log PkgConfig::hiredis PkgConfig::sqlite)

@@ -1,0 +1,23 @@
+#ifndef GRUVE_STORE_OPEN_STORE_H_
+#define GRUVE_STORE_OPEN_STORE_H_
+
+#include <memory>
+#include <string>
+
+#include "gruve/store/state_store.h"
+
+namespace gruve {
+
+struct StoreOptions {
+  // A folder, or redis://[[USER]:PASSWORD@]HOST[:PORT][/DB].
+  std::string address;
+  // Holds Redis's password, if the address does not.
+  std::string password_file;
+};
+
+// No error or log line holds the password.
+absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& options);
+
+}  // namespace gruve
+
+#endif  // GRUVE_STORE_OPEN_STORE_H_

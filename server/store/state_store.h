@@ -1,0 +1,104 @@
+// Where sessions outlive a server. A store holds entries by key, and knows nothing of their
+// records.
+//
+// An entry is a record, or a tombstone that says how its session ended. It has the epoch of its
+// owner, and vanishes when its lifetime is over. An epoch is a number that nobody has used before,
+// so an owner that was replaced cannot be mistaken for a later one.
+
+#ifndef GRUVE_STORE_STATE_STORE_H_
+#define GRUVE_STORE_STATE_STORE_H_
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace gruve {
+
+// Each has the same effect when it is applied twice.
+struct StoreOperation {
+  enum class Kind : uint8_t {
+    // These write `record`, or a tombstone, unless the key has an entry of another epoch.
+    kPut,
+    kClose,
+    kExpire,
+    // kPut, which also replaces another epoch's tombstone.
+    kCreate,
+    // Removes the entry, unless it has another epoch.
+    kErase,
+    // Gives a record to `epoch`, and reads it. An entry of `held_epoch` is left as it is.
+    kTake,
+    // Is refused if the key has a record, and changes nothing.
+    kLook,
+  };
+  enum class Outcome : uint8_t {
+    kDone,
+    kRefused,
+    // The rest are from kTake.
+    kHeld,
+    kMissing,
+    kClosed,
+    kExpired,
+  };
+
+  bool writes() const { return kind <= Kind::kCreate; }
+
+  Kind kind = Kind::kPut;
+  std::string key;
+  uint64_t epoch = 0;
+  uint64_t held_epoch = 0;
+  // Grows with each write of an epoch. A write that was given up on may yet arrive, and is then
+  // dropped if it has been overtaken.
+  uint64_t serial = 0;
+  // For a write, and from kTake: the time that the entry has left, and its record.
+  std::chrono::milliseconds lifetime{};
+  std::string record;
+
+  Outcome outcome = Outcome::kDone;
+};
+
+// To be used by one thread at a time. Calls block, for at most a few seconds each.
+class StateStore {
+ public:
+  static constexpr int kHeadBytes = 64;
+
+  struct Listed {
+    std::string key;
+    uint64_t epoch = 0;
+    std::chrono::milliseconds lifetime{};
+    // The record's first kHeadBytes.
+    std::string head;
+  };
+  struct Page {
+    std::vector<Listed> records;
+    // What to list after, or empty at the end.
+    std::string last_key;
+  };
+
+  virtual ~StateStore() = default;
+
+  // Whether other servers may be using it. Safe from any thread.
+  virtual bool is_shared() const = 0;
+  // In order, and durably. After an error, any of them may have been applied, or may still be.
+  virtual absl::Status Apply(std::span<StoreOperation> operations) = 0;
+  // Up to `count` records in order of key, whose keys start with `prefix` and follow `after`.
+  // `prefix` ends with a colon.
+  virtual absl::StatusOr<Page> List(const std::string& prefix, const std::string& after,
+                                    int count) = 0;
+  // Clears away some of what has outlived its lifetime, and returns about how many records are
+  // left.
+  virtual absl::StatusOr<int64_t> Tidy() = 0;
+};
+
+// The first key after all that start with `prefix`, which ends with a colon.
+inline std::string EndOfPrefix(std::string prefix) {
+  ++prefix.back();
+  return prefix;
+}
+
+}  // namespace gruve
+
+#endif  // GRUVE_STORE_STATE_STORE_H_
