@@ -1,5 +1,5 @@
 gruve_program(gruve-server FOLDERS .
-  LINK gruve::service gruve::monitor gruve::log absl::cleanup CLI11::CLI11)
+  LINK gruve::service gruve::monitor gruve::store gruve::log absl::cleanup CLI11::CLI11)
 gruve_expose_headers(gruve-server main)
 target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimise, and runs once.

@@ -154,6 +154,19 @@ void AddServingFlags(FlagGroup add, Flags& flags) {
            "How long to serve on, unready, after SIGTERM");
 }
 
+void AddStoreFlags(FlagGroup add, Flags& flags) {
+  CLI::Option* state = add.Text("--state", "DIR|URL", flags.store.address,
+                                "Keep sessions in a folder, or share them through\n"
+                                "redis://[[USER]:PASSWORD@]HOST:PORT[/DB]");
+  add.Text("--state-password-file", "FILE", flags.store.password_file, "Holds Redis's password")
+      ->needs(state);
+  add.Time("--checkpoint-interval", flags.keeper.checkpoint_interval, kAboveZero,
+           "How often steps are written to the store");
+  add.Switch("--durable-steps", flags.keeper.durable_steps, "Store each step before answering it");
+  add.Time("--park-after", flags.sessions.park_after, kOrZero,
+           "When an idle session leaves memory for the store;\n0 is only at the limits");
+}
+
 void AddAccessFlags(FlagGroup add, AccessOptions& access) {
   add.Text("--tls-cert", "FILE", access.tls_cert, "The certificate chain, in PEM; turns on TLS");
   add.Text("--tls-key", "FILE", access.tls_key, "Its private key");
@@ -228,6 +241,7 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
       "true or false. A flag overrides its variable.");
   AddModelFlags({app, "Models"}, flags);
   AddServingFlags({app, "Serving"}, flags);
+  AddStoreFlags({app, "State store"}, flags);
   AddAccessFlags({app, "Access"}, flags.rpc.access);
   AddLimitFlags({app, "Limits"}, flags, max_queue);
   try {
@@ -237,6 +251,11 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     return UsageError(error.what(), app);
+  }
+  const bool parks = flags.sessions.park_after.count() > 0;
+  if (flags.store.address.empty() && (parks || flags.keeper.durable_steps)) {
+    return UsageError(absl::StrCat(parks ? "--park-after" : "--durable-steps", " requires --state"),
+                      app);
   }
   if (flags.rpc.threads == 0) flags.rpc.threads = UsableCores();
   flags.work.max_queue_seconds = max_queue.count();

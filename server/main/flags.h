@@ -10,6 +10,8 @@
 #include "gruve/gru/engine.h"
 #include "gruve/log/log.h"
 #include "gruve/rpc/rpc_server.h"
+#include "gruve/session/keeper.h"
+#include "gruve/store/open_store.h"
 
 namespace gruve {
 
@@ -23,6 +25,9 @@ struct Flags {
   RpcServer::Options rpc;
   WorkLimits work;
   SessionLimits sessions;
+  // Without an address there is no store.
+  StoreOptions store;
+  KeeperOptions keeper;
 
   // Empty for no HTTP.
   std::string http_address;

@@ -29,6 +29,19 @@ void LogAddress(const char* words, const std::string& asked, int port) {
   LogInfo(words + address, {{"address", address}});
 }
 
+// Null without a store.
+absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, const Repository& models,
+                                                    SessionTable& sessions) {
+  if (flags.store.address.empty()) return nullptr;
+  GRUVE_ASSIGN_OR_RETURN(auto store, OpenStore(flags.store));
+  KeeperOptions options = flags.keeper;
+  options.find_model = [&models](const std::string& name, int64_t version,
+                                 const std::string& fingerprint) {
+    return models.FindStored(name, version, fingerprint);
+  };
+  return std::make_unique<Keeper>(std::move(options), std::move(store), sessions);
+}
+
 // `last` is how it went before, so that an error is logged once.
 void RefreshTokens(RpcServer& server, absl::Status& last) {
   const absl::StatusOr<bool> changed = server.RefreshTokens();
@@ -38,12 +51,31 @@ void RefreshTokens(RpcServer& server, absl::Status& last) {
   }
 }
 
-void Drain(const Flags& flags, RpcServer& server) {
+// A failure breaks no promise, since those steps were never called durable. So it is only logged.
+void WriteLastCheckpoint(Keeper& keeper) {
+  constexpr auto kPatience = std::chrono::seconds(5);
+  constexpr auto kPause = std::chrono::milliseconds(250);
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  absl::Status status = keeper.Checkpoint();
+  while (!status.ok() && std::chrono::steady_clock::now() < deadline &&
+         !StopSignals::Wait(kPause)) {
+    status = keeper.Checkpoint();
+  }
+  if (status.ok()) return;
+  const int64_t unsaved = keeper.counters().unsaved_sessions;
+  LogError(absl::StrCat("the last checkpoint failed, so ", unsaved,
+                        " sessions go back to their durable positions: ", status.message()),
+           {{"unsaved_sessions", unsaved}});
+}
+
+void Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
   server.BeginDrain();
   LogInfo("shutting down");
   // Load balancers take a while to hear that it is unready. A second signal cuts this short.
   StopSignals::Wait(flags.drain_delay);
+  if (keeper != nullptr) keeper->BeginDrain();
   server.Stop();
+  if (keeper != nullptr) WriteLastCheckpoint(*keeper);
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -63,10 +95,11 @@ absl::Status Serve(const Flags& flags) {
 
   SessionTable sessions(flags.sessions);
   BulkPool bulk(sessions, flags.rpc.threads, flags.work);
+  GRUVE_ASSIGN_OR_RETURN(const auto keeper, StartKeeper(flags, models, sessions));
   signals.Hold();
   GRUVE_ASSIGN_OR_RETURN(const auto server,
                          RpcServer::Start(flags.rpc, AllMethods(models), sessions, bulk));
-  monitor.SetSources({&models, &sessions, server.get()});
+  monitor.SetSources({&models, &sessions, server.get(), keeper.get()});
   const absl::Cleanup stop_monitoring = [&monitor] { monitor.SetSources({}); };
   for (const std::string& warning : server->Warnings()) LogWarning(warning);
   LogAddress("listening on ", flags.rpc.address, server->port());
@@ -76,7 +109,7 @@ absl::Status Serve(const Flags& flags) {
     models.FreeUnused();
     RefreshTokens(*server, tokens);
   }
-  Drain(flags, *server);
+  Drain(flags, *server, keeper.get());
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include "gruve/monitor/process_usage.h"
 #include "gruve/repository/repository.h"
 #include "gruve/rpc/rpc_server.h"
+#include "gruve/session/keeper.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
 
@@ -127,6 +128,30 @@ void AddSessionSamples(const SessionTable& sessions, Samples& out) {
             sessions.limits().max_state_bytes);
 }
 
+void AddStoreSamples(const StoreCounters& store, Samples& out) {
+  out.Gauge("gruve_store_up", "0 while the state store is down or takes no writes.", store.up);
+  out.Count("gruve_store_failures_total", "Failed operations of the store.", store.failures);
+  out.Count("gruve_store_writes_total", "Records written.", store.writes);
+  out.Count("gruve_store_written_bytes_total", "Bytes of records written.", store.written_bytes);
+  out.Count("gruve_store_loads_total", "Sessions taken from the store.", store.loads);
+  out.Count("gruve_store_fenced_writes_total",
+            "Writes refused, as another replica had the session.", store.fenced_writes);
+  out.Count("gruve_store_refused_records_total", "Records that were damaged, or of other weights.",
+            store.refused_records);
+  out.Count("gruve_store_parked_sessions_total", "Sessions that left memory for the store.",
+            store.parked);
+  out.Gauge("gruve_store_sessions", "Sessions in the store.", store.stored_sessions);
+  out.Gauge("gruve_store_unsaved_sessions", "Sessions with steps that are not yet durable.",
+            store.unsaved_sessions);
+  out.Gauge("gruve_store_durable_lag_seconds",
+            "The age of the oldest step that is not yet durable.", store.durable_lag_seconds);
+  out.Gauge("gruve_store_checkpoint_lag_seconds",
+            "The longest that a step had waited, in the last checkpoint.",
+            store.checkpoint_lag_seconds);
+  out.Gauge("gruve_store_checkpoint_seconds", "How long the last checkpoint took.",
+            store.checkpoint_seconds);
+}
+
 }  // namespace
 
 std::string MetricsText(const MetricSources& sources) {
@@ -137,6 +162,7 @@ std::string MetricsText(const MetricSources& sources) {
   if (sources.rpc != nullptr) AddRpcSamples(sources.rpc->Counts(), out);
   if (sources.models != nullptr) AddModelSamples(*sources.models, out);
   if (sources.sessions != nullptr) AddSessionSamples(*sources.sessions, out);
+  if (sources.keeper != nullptr) AddStoreSamples(sources.keeper->counters(), out);
   return out.Text();
 }
 
