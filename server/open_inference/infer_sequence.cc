@@ -1,6 +1,116 @@
+// A Triton sequence is a session whose steps name no position.
+
+#include <algorithm>
+
 #include "gruve/open_inference/infer.h"
+#include "gruve/session/step_job.h"
 
 namespace gruve::open_inference {
+namespace {
+
+bool IsStateOf(const Model& model, const std::string& input) {
+  return std::ranges::any_of(model.timing().state, [&](const StatePair& pair) {
+    return model.inputs()[pair.input].name == input;
+  });
+}
+
+class SequenceStep final : public StepJob {
+ public:
+  SequenceStep(const Repository& models, std::shared_ptr<Exchange> exchange)
+      : models_(models), exchange_(std::move(exchange)) {}
+
+  absl::Status ReadRequest() {
+    const SequenceMarks& marks = exchange_->marks();
+    owner_ = exchange_->call().owner();
+    requester_ = &exchange_->call();
+    allows_non_finite_ = true;
+    model_name_ = exchange_->name().model;
+    Row& row = rows_.emplace_back();
+    row.id = marks.id;
+    row.takes_next = true;
+    row.starts = marks.start;
+    row.ends = marks.end;
+    inputs_ = std::move(exchange_->inputs());
+    if (marks.start) GRUVE_RETURN_IF_ERROR(ReadStart());
+    for (auto& [name, tensor] : inputs_) {
+      Shape shape = tensor.shape();
+      shape.insert(shape.begin(), 1);
+      GRUVE_ASSIGN_OR_RETURN(const Dims one_row, Dims::Packed(shape));
+      tensor = tensor.View(one_row);
+    }
+    return absl::OkStatus();
+  }
+
+  void Finish(const absl::Status& status) override {
+    if (!status.ok()) return exchange_->Fail(status);
+    const Row& row = rows_[0];
+    if (row.status.ok()) return exchange_->Succeed(row.version);
+    const bool is_missing = absl::IsNotFound(row.status) || absl::IsFailedPrecondition(row.status);
+    exchange_->Fail(is_missing && !row.starts ? NotStartedError(row.status) : row.status);
+  }
+
+ private:
+  // Only a start looks the model up: later steps stay on the version that their session has.
+  absl::Status ReadStart() {
+    GRUVE_ASSIGN_OR_RETURN(start_model_,
+                           models_.Find(std::string(model_name_), exchange_->name().version));
+    const Model& model = *start_model_->model;
+    GRUVE_RETURN_IF_ERROR(CheckStreams(*start_model_));
+    const auto state = std::ranges::stable_partition(
+        inputs_, [&](const NamedTensor& input) { return !IsStateOf(model, input.name); });
+    start_state_.assign(state.begin(), state.end());
+    inputs_.erase(state.begin(), state.end());
+    return absl::OkStatus();
+  }
+
+  absl::Status Accept(const std::shared_ptr<const ServedModel>& served) override {
+    const Model& model = *served->model;
+    const int64_t version = exchange_->name().version;
+    if (version != 0 && version != served->version) {
+      return Invalid("sequence ", Quoted(rows_[0].id), " started on version ", served->version,
+                     ", not ", version);
+    }
+    for (const auto& [name, tensor] : inputs_) {
+      if (!IsStateOf(model, name)) continue;
+      return Invalid("input ", Quoted(name),
+                     " is state, which a sequence holds: give it only with sequence_start, or "
+                     "leave out sequence_id to carry it yourself");
+    }
+    return exchange_->CheckOutputs(model);
+  }
+
+  absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
+                                        const Shape& shape) override {
+    if (!exchange_->wants_all_outputs() && !exchange_->NamesOutput(name)) {
+      return exchange_->DropOutput(name, type, shape);
+    }
+    GRUVE_ASSIGN_OR_RETURN(const Dims one_row, Dims::Packed(shape));
+    GRUVE_ASSIGN_OR_RETURN(const Tensor output,
+                           exchange_->AddOutput(name, type, one_row.Next().Sizes()));
+    return output.View(one_row);
+  }
+
+  // As in Triton, state comes back only if it is asked for by name.
+  void Stepped(const Row& /*row*/, const Session& session) override {
+    const Model& model = *session.served->model;
+    for (const auto [input, output] : model.timing().state) {
+      const std::string& name = model.outputs()[output].name;
+      if (!exchange_->NamesOutput(name) || model.timing().IsStepOutput(output)) continue;
+      const NamedTensors state = session.format->Views(session.current_state());
+      exchange_->CopyOutput(name, *FindTensor(state, model.inputs()[input].name));
+    }
+  }
+
+  absl::Status NotStartedError(const absl::Status& why) const {
+    GRUVE_RETURN_IF_ERROR(models_.Find(std::string(model_name_)).status());
+    return Invalid("a sequence's first request must have sequence_start; ", why.message());
+  }
+
+  const Repository& models_;
+  const std::shared_ptr<Exchange> exchange_;
+};
+
+}  // namespace
 
 absl::Status CheckStreams(const ServedModel& served) {
   if (served.model->streamer() != nullptr) return absl::OkStatus();
@@ -8,9 +118,10 @@ absl::Status CheckStreams(const ServedModel& served) {
                  " has no sequences, since it does not stream: ", served.model->timing().obstacle);
 }
 
-void StepSequence(const Repository& /*models*/, std::shared_ptr<Exchange> exchange,
-                  Worker& /*worker*/) {
-  exchange->Fail(Unsupported("parameter \"sequence_id\" is not supported"));
+void StepSequence(const Repository& models, std::shared_ptr<Exchange> exchange, Worker& worker) {
+  const auto step = std::make_shared<SequenceStep>(models, std::move(exchange));
+  if (const absl::Status status = step->ReadRequest(); !status.ok()) return step->Finish(status);
+  StepJob::Start(step, worker);
 }
 
 }  // namespace gruve::open_inference

@@ -1,0 +1,1 @@
+"""Other projects' clients, unchanged, against a real server."""
