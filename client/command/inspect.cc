@@ -38,7 +38,7 @@ std::string PrecisionText(const v1::ModelInfo& model) {
   // A server that does not say has only f32.
   if (model.precision().empty()) return "f32";
   if (!model.has_precision_error()) return model.precision();
-  return absl::StrFormat("%s, within %.2g%% of f32 on a random sample", model.precision(),
+  return absl::StrFormat("%s, with an error of %.3g%% on a random sample", model.precision(),
                          100 * model.precision_error());
 }
 

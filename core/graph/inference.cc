@@ -6,8 +6,10 @@
 
 namespace gruve {
 
-Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs) {
+Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
+                           int64_t frames) {
   Inference inference;
+  inference.tensors_.frames = frames;
   inference.plan_ = std::move(plan);
   inference.tensors_.inputs = std::move(inputs);
   return inference;

@@ -15,7 +15,8 @@ namespace gruve {
 class Inference {
  public:
   // `inputs` are packed and in the model's order.
-  static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs);
+  static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
+                         int64_t frames);
   // The same through the model's streaming side, from the state inputs that are given.
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const Timing& timing,
                                            std::vector<Tensor> inputs);
@@ -26,6 +27,8 @@ class Inference {
   // Where to write an output: a packed tensor of that type and shape. The others are dropped.
   void SetDestination(int output, Tensor tensor);
 
+  // The longest time axis among its inputs, or 0 if they have none.
+  int64_t frames() const { return tensors_.frames; }
   // About how many multiply-adds it takes.
   double work() const;
   // Equal for those that can share a batch.

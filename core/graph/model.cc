@@ -8,6 +8,7 @@
 #include "gruve/graph/planner.h"
 #include "gruve/graph/ports.h"
 #include "gruve/graph/precision_error.h"
+#include "gruve/graph/release_weights.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/graph/stream/chunk_check.h"
 #include "gruve/graph/stream/probe.h"
@@ -44,11 +45,18 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   // Whether a model streams is found in float32, where rounding cannot be mistaken for a fault.
   EngineOptions exact_options = options;
   exact_options.precision = Precision::kFloat32;
-  std::shared_ptr<Model> exact(new Model(std::move(graph), exact_options));
-  GRUVE_RETURN_IF_ERROR(exact->Analyze(hints));
-  if (options.precision == Precision::kFloat32) return exact;
-  std::shared_ptr<Model> model(new Model(exact->graph_, options));
-  GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
+  std::shared_ptr<Model> model(new Model(std::move(graph), exact_options));
+  GRUVE_RETURN_IF_ERROR(model->Analyze(hints));
+  if (options.precision != Precision::kFloat32) {
+    const std::shared_ptr<const Model> exact = model;
+    model = std::shared_ptr<Model>(new Model(exact->graph_, options));
+    GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
+  }
+  // A streamer has its own copy of the graph, which holds on to the constants.
+  if (ReleasePackedWeights(model->graph_, model->weights_) && model->streamer_ != nullptr) {
+    GRUVE_ASSIGN_OR_RETURN(model->streamer_,
+                           Streamer::Make(model->graph_, model->timing_, model->weights_));
+  }
   return model;
 }
 
@@ -94,6 +102,7 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
   GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(graph_.inputs, inputs));
   const bool frame_by_frame = timing_.one_frame && streamer_ != nullptr;
   bool has_more_frames = false;
+  int64_t frames = 0;
   for (size_t index = 0; index < matched.size(); ++index) {
     if (!matched[index].IsDefined()) continue;
     const Shape shape = matched[index].shape();
@@ -102,10 +111,11 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
         frame_by_frame && axis != kNoTimeAxis && axis < std::ssize(shape) && shape[axis] > 1;
     GRUVE_RETURN_IF_ERROR(CheckShape(graph_.inputs[index], shape, is_longer ? axis : kNoTimeAxis));
     has_more_frames |= is_longer;
+    if (axis != kNoTimeAxis && axis < std::ssize(shape)) frames = std::max(frames, shape[axis]);
   }
   if (has_more_frames) return Inference::InSteps(*streamer_, timing_, std::move(matched));
   GRUVE_ASSIGN_OR_RETURN(auto plan, PlanFor(matched));
-  return Inference::Whole(std::move(plan), std::move(matched));
+  return Inference::Whole(std::move(plan), std::move(matched), frames);
 }
 
 absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, Workspace& workspace,
@@ -117,6 +127,8 @@ absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, W
 absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
     const std::vector<Tensor>& inputs) const {
   constexpr int64_t kMostShapeBytes = 1 << 20;
+  // A small plan is made in microseconds, so keeping thousands would only hold memory.
+  constexpr int64_t kMostPlans = 256;
   InputShapes shapes(inputs.size());
   std::string values;
   for (size_t index = 0; index < inputs.size(); ++index) {
@@ -135,7 +147,10 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
   absl::Status first_error;
   for (const InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, timing_.input_axes)) {
     const auto plan = MakePlanFor(inputs, guess);
-    if (plan.ok()) return plans_.Insert(key, *plan, (*plan)->held_bytes() + 3 * std::ssize(key));
+    if (plan.ok()) {
+      const int64_t bytes = (*plan)->held_bytes() + 3 * std::ssize(key);
+      return plans_.Insert(key, *plan, std::max(bytes, kPlanCacheBytes / kMostPlans));
+    }
     first_error.Update(plan.status());
   }
   return first_error;

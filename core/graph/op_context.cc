@@ -162,6 +162,12 @@ absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {
   return Emit(CopyKernel(WithRank(from, to.rank()), to));
 }
 
+void OpContext::OfferKernel(const Value& source, std::any recipe) {
+  if (will_run()) planner_.OfferKernel(source, outputs_[0], std::move(recipe));
+}
+
+std::any OpContext::TakeOverKernel(int index) { return planner_.TakeOverKernel(input(index)); }
+
 void OpContext::Use(const AxisUse& use) {
   if (planner_.is_tracing()) uses_.push_back(use);
 }

@@ -1,6 +1,7 @@
 #ifndef GRUVE_GRAPH_OP_CONTEXT_H_
 #define GRUVE_GRAPH_OP_CONTEXT_H_
 
+#include <any>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -92,6 +93,13 @@ class OpContext {
   // `work` is about the number of multiply-adds for one row, where that outweighs the output.
   absl::Status Emit(Kernel kernel, double work = 0);
   absl::Status EmitCopy(const Value& from, const Value& to);
+
+  // Lets a node that alone reads the first output compute it piece by piece, in place of the kernel
+  // just emitted, which reads only `source`. `recipe` tells it how.
+  void OfferKernel(const Value& source, std::any recipe);
+  // The recipe for an input, if one is on offer. The input then has no memory, and the next kernel
+  // that is emitted must do the work of both.
+  std::any TakeOverKernel(int index);
 
   // The result of `pack`, which returns a StatusOr<T>. It is made once for all the model's plans,
   // so it must depend only on the node and on inputs that AreWeights. One such result a node.

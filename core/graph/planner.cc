@@ -136,7 +136,7 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
 
 absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> inputs,
                                                             std::vector<Value> outputs) {
-  constexpr int64_t kBytesOfACall = 1024;
+  constexpr int64_t kBytesOfACall = 1536;
   ++clock_;
   for (Value& output : outputs) {
     KeepAlive(output);
@@ -203,14 +203,32 @@ absl::StatusOr<Value> Planner::Packed(const Value& value, DataType type) {
 
 absl::Status Planner::AddKernel(Kernel kernel, double work) {
   if (tracing_) return absl::OkStatus();
-  if (node_ != nullptr) {
+  if (offer_ && offer_->taken) {
+    plan_.calls_.back().kernel = std::move(kernel);
+  } else if (node_ != nullptr) {
     plan_.calls_.push_back(
         {std::move(kernel), FindOperator(node_->op)->name, node_->name, node_->id});
   } else {
     plan_.calls_.push_back({.kernel = std::move(kernel), .node_id = -1});
   }
+  offer_.reset();
   plan_.work_ += work;
   return absl::OkStatus();
+}
+
+void Planner::OfferKernel(const Value& source, const Value& result, std::any recipe) {
+  offer_ = {source, result, std::move(recipe)};
+}
+
+std::any Planner::TakeOverKernel(const Value& result) {
+  if (!offer_ || !IsLastRead(result) || offer_->result.buffer != result.buffer ||
+      offer_->result.dims != result.dims || offer_->result.offset != result.offset) {
+    return {};
+  }
+  offer_->taken = true;
+  KeepAlive(offer_->source);
+  buffers_[result.buffer].bytes = 0;
+  return std::move(offer_->recipe);
 }
 
 absl::Status Planner::RunNow(const Kernel& kernel, double work) {

@@ -1,7 +1,9 @@
 #ifndef GRUVE_GRAPH_PLANNER_H_
 #define GRUVE_GRAPH_PLANNER_H_
 
+#include <any>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -52,8 +54,18 @@ class Planner {
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::Status AddKernel(Kernel kernel, double work);
   absl::Status RunNow(const Kernel& kernel, double work);
+  void OfferKernel(const Value& source, const Value& result, std::any recipe);
+  std::any TakeOverKernel(const Value& result);
 
  private:
+  // Of the last kernel.
+  struct Offer {
+    Value source;
+    Value result;
+    std::any recipe;
+    bool taken = false;
+  };
+
   void KeepAlive(const Value& value);
   void ExpectReads(const Value& value, int count);
 
@@ -64,6 +76,7 @@ class Planner {
   // By buffer, the reads of any view of it that nodes and outputs of the main graph have yet to
   // make.
   std::vector<int> reads_left_;
+  std::optional<Offer> offer_;
   const Node* node_ = nullptr;
   // 1 in the main graph, and more in a subgraph.
   int depth_ = 0;

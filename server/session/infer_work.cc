@@ -43,7 +43,10 @@ void ScheduleInference(Inference inference, std::function<void(const absl::Statu
   constexpr double kWorkOfARow = kLongInference / 32;
   const double work = inference.work();
   const auto weight = static_cast<int64_t>(std::clamp(work / kWorkOfARow, 1.0, 32.0));
-  const Demand demand = {.requester = requester, .counters = counters, .multiply_adds = work};
+  const Demand demand = {.requester = requester,
+                         .counters = counters,
+                         .frames = inference.frames(),
+                         .multiply_adds = work};
   worker.Schedule(
       std::make_unique<InferWork>(std::move(inference), std::move(done), weight, demand),
       work > kLongInference);

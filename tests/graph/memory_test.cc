@@ -2,7 +2,9 @@
 
 #include "gruve/graph/arena_layout.h"
 #include "gruve/graph/lru_cache.h"
-#include "gtest/gtest.h"
+#include "gruve/graph/release_weights.h"
+#include "gruve/model_testing/rows.h"
+#include "gruve/tensor/elementwise.h"
 
 namespace gruve {
 namespace {
@@ -45,6 +47,39 @@ TEST(LruCache, DropsTheLeastRecentlyUsedAndLeavesItValid) {
   EXPECT_EQ(cache.Find("b"), nullptr);
   EXPECT_EQ(*held, 2);
   EXPECT_EQ(*cache.Insert("a", std::make_shared<int>(9), 1), 1);
+}
+
+TEST(Weights, StillServeEveryReaderOnceThePackedOnesAreReleased) {
+  for (const bool read_again : {false, true}) {
+    GraphBuilder builder;
+    const ValueId w = builder.Weights({200, 200});
+    const ValueId product = builder.Op("MatMul", {builder.Input("x", {-1, 1, 200}), w});
+    builder.Output("y", product);
+    builder.Output("h", builder.Gru(product, 200, 64).y);
+    if (read_again) builder.Output("sum", builder.Op("Add", {product, w}));
+    const Tensor matrix = builder.graph.constants[w];
+    const auto model = builder.Compile();
+    const NamedTensors inputs = Must(model->RandomInputs(3, 1));
+    const NamedTensors outputs = RunWhole(*model, inputs);
+
+    const Tensor expected = Tabulate({3, 1, 200}, [&](const Shape& at) {
+      double sum = 0;
+      for (int64_t k = 0; k < 200; ++k)
+        sum += ElementAt(inputs[0].tensor, {at[0], 0, k}) * ElementAt(matrix, {k, at[2]});
+      return sum;
+    });
+    EXPECT_TRUE(IsClose(outputs[0].tensor, expected, 1e-4));
+    for (const NamedTensor& output : outputs)
+      EXPECT_TRUE(AllFinite(output.tensor.values<const float>()));
+    EXPECT_TRUE(StreamsLikeWhole(*model, inputs));
+
+    Graph graph = builder.graph;
+    PackedWeights packed;
+    EXPECT_FALSE(ReleasePackedWeights(graph, packed));
+    ASSERT_OK(MakeTrace(graph, AsPlanInputs(DeclaredShapes(graph, 1)), packed));
+    EXPECT_TRUE(ReleasePackedWeights(graph, packed));
+    EXPECT_EQ(graph.constants[w].data() == matrix.data(), read_again);
+  }
 }
 
 }  // namespace

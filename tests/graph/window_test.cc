@@ -4,8 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "gruve/graph/profile/profile.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/make.h"
+#include "gruve/tensor/thread_team.h"
 #include "gruve/testing/instruction_sets.h"
 
 namespace gruve {
@@ -172,6 +174,50 @@ TEST(Windows, FindTheLargestAndPassOnNan) {
       EXPECT_TRUE(
           IsClose(RunTogether(*builder.Compile(), requests, workspace)[1][0].tensor, expected, 0));
     });
+  }
+}
+
+TEST(Windows, FindTheLargestInAVeryWideWindow) {
+  GraphBuilder builder;
+  builder.Output("y", builder.Op("MaxPool", {builder.Input("x", {1, 1, 3})},
+                                 {{"kernel_shape", Shape{100}}, {"pads", Shape{99, 0}}}));
+  const Tensor got =
+      RunWhole(*builder.Compile(), {{"x", Must(Create({1, 1, 3}, {-2, 5, 1}))}})[0].tensor;
+  EXPECT_TRUE(IsClose(got, Must(Create({1, 1, 3}, {-2, 5, 5})), 0));
+}
+
+// The tests above hold each of the two to its definition.
+TEST(Windows, PoolALargeConvolutionInBandsLikeOneThatIsKept) {
+  ThreadTeam team(2);
+  for (int seed = 0; seed < 30 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    GraphBuilder builder;
+    const ScrambledInput x(builder, "x", {Pick(random, 1, 2), 2, Pick(random, 110, 150), 90},
+                           random);
+    const bool transposed = seed % 3 == 0;
+    Attributes attributes = WindowCase(random, transposed).ToAttributes();
+    attributes.Set("strides", Shape{transposed ? 2 : 1, 1});
+    if (transposed) attributes.Set("output_padding", Shape{0, 0});
+    const Shape taps = attributes.Ints("kernel_shape");
+    const ValueId w = builder.Weights({transposed ? 2 : 11, transposed ? 11 : 2, taps[0], taps[1]});
+    const ValueId image =
+        builder.Op("LeakyRelu",
+                   {builder.Op(transposed ? "ConvTranspose" : "Conv", {x.value(), w}, attributes)});
+    builder.Output("y", builder.Op("MaxPool", {image}, WindowCase(random, false).ToAttributes()));
+    const auto in_bands = builder.Compile();
+    builder.Output("image", image);
+
+    const std::vector<NamedTensors> requests = {{x.Sample(1)}, {x.Sample(2)}};
+    Workspace workspace;
+    const std::vector<NamedTensors> expected = RunTogether(*builder.Compile(), requests, workspace);
+    Profile profile;
+    workspace.profile = &profile;
+    workspace.kernel.set_team(&team);
+    const std::vector<NamedTensors> got = RunTogether(*in_bands, requests, workspace);
+    for (const int row : {0, 1})
+      EXPECT_TRUE(got[row][0].tensor.bytes() == expected[row][0].tensor.bytes());
+    EXPECT_EQ(std::ranges::count(profile.ByNode(), "MaxPool", &Profile::Entry::op), 0);
   }
 }
 

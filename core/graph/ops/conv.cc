@@ -202,25 +202,26 @@ absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work
       (input.dims.stride(3) >= kFarthestChannels || input.dims.stride(3) % 128 == 0)) {
     GRUVE_ASSIGN_OR_RETURN(input, ChannelsLastInput(context));
   }
+  const auto visit = [packed, inputs, outputs, step = input.dims.stride(3),
+                      activation = ActivationInKernel(context)](const Places& places) {
+    const Dims& dims = packed->vectors.dims();
+    for (int64_t group = 0; group < dims.size(0); ++group) {
+      const GroupFilter filter = {.vectors = packed->vectors.data<float>() + group * dims.stride(0),
+                                  .vector_step = dims.stride(1),
+                                  .inputs = inputs,
+                                  .outputs = outputs,
+                                  .input_step = step,
+                                  .input_offset = group * inputs * step,
+                                  .output_offset = group * outputs};
+      packed->kernel->convolve(places, filter, activation);
+    }
+  };
+  Slide slide(conv.window, input, conv.output, conv.groups() * inputs * outputs);
   GRUVE_RETURN_IF_ERROR(context.Emit(
-      [=, slide = Slide(conv.window, input, conv.output, conv.groups() * inputs * outputs),
-       step = input.dims.stride(3), activation = ActivationInKernel(context)](const Rows& rows) {
-        const Dims& dims = packed->vectors.dims();
-        return slide.Run(rows, 0, rows.count(), [&](const Places& places) {
-          for (int64_t group = 0; group < dims.size(0); ++group) {
-            const GroupFilter filter = {
-                .vectors = packed->vectors.data<float>() + group * dims.stride(0),
-                .vector_step = dims.stride(1),
-                .inputs = inputs,
-                .outputs = outputs,
-                .input_step = step,
-                .input_offset = group * inputs * step,
-                .output_offset = group * outputs};
-            packed->kernel->convolve(places, filter, activation);
-          }
-        });
-      },
-      work));
+      [slide, visit](const Rows& rows) { return slide.Run(rows, 0, rows.count(), visit); }, work));
+  if (conv.output.size(1) > 1 && conv.output.At(0).byte_count() > SlideRecipe::kCachedBytes) {
+    context.OfferKernel(input, SlideRecipe{std::move(slide), visit});
+  }
   return EmitActivationAfterKernel(context, conv.output);
 }
 

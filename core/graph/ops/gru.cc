@@ -71,7 +71,8 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
   const double work =
       static_cast<double>(count * operands.x.dims.CountBetween(0, 2)) *
       static_cast<double>(3 * cell.hidden_size * (cell.input_size + cell.hidden_size));
-  if (layers.size() == 2 && work >= Crew::kLeastWork) {
+  // Frames wait for each other, so a multiply-add takes longer here than in a dense layer.
+  if (layers.size() == 2 && work >= Crew::kLeastWork / 2.0) {
     return Crew(rows.scratch(), 2).ForEach(2, run_direction);
   }
   for (int direction = 0; direction < std::ssize(layers); ++direction) {

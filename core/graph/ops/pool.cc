@@ -1,6 +1,10 @@
 #include <algorithm>
+#include <any>
+#include <cmath>
 #include <limits>
+#include <utility>
 
+#include "gruve/graph/ops/share.h"
 #include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
@@ -24,9 +28,11 @@ PoolTaps TapsWithin(const WindowAxis& axis, int64_t output, int64_t low, int64_t
   return {start + taps_below(low) * axis.dilation, taps_below(high) - taps_below(low)};
 }
 
-struct AveragePool {
+// Works a place at a time.
+struct Pool {
   Window window;
   Value input;
+  bool average = false;
   bool counts_padding = false;
 
   void WritePlace(const float* image, int64_t y, int64_t x, float* out) const {
@@ -34,7 +40,7 @@ struct AveragePool {
     const int64_t channels = input.size(3);
     const PoolTaps down = TapsWithin(height, y, 0, height.in);
     const PoolTaps across = TapsWithin(width, x, 0, width.in);
-    std::fill_n(out, channels, 0);
+    std::fill_n(out, channels, average ? 0 : -std::numeric_limits<float>::infinity());
     for (int64_t i = 0; i < down.count; ++i) {
       for (int64_t j = 0; j < across.count; ++j) {
         Include(image + (down.first + i * height.dilation) * input.dims.stride(1) +
@@ -42,6 +48,7 @@ struct AveragePool {
                 out);
       }
     }
+    if (!average) return;
     const auto padded = [](const WindowAxis& axis, int64_t output) {
       return TapsWithin(axis, output, -axis.before, axis.in + axis.after).count;
     };
@@ -51,20 +58,67 @@ struct AveragePool {
   }
 
   void Include(const float* in, float* out) const {
-    UpdateChannels(out, input.size(3), [in](float sum, int64_t i) { return sum + in[i]; });
+    if (average) {
+      UpdateChannels(out, input.size(3), [in](float sum, int64_t i) { return sum + in[i]; });
+      return;
+    }
+    UpdateChannels(out, input.size(3), [in](float top, int64_t i) {
+      // std::max keeps a NaN that is its first argument.
+      const float larger = std::max(top, in[i]);
+      return std::isnan(in[i]) ? in[i] : larger;
+    });
   }
 };
+
+// Pools a convolution's output a band of lines at a time, so that it never leaves the cache.
+absl::Status PoolInBands(const SlideRecipe& conv, const SlideRecipe& pool, const WindowAxis& down,
+                         const Rows& rows) {
+  const Value& source = conv.slide.input();
+  const Value& output = pool.slide.output();
+  const int64_t line_bytes = conv.slide.output().dims.stride(1) * int64_t{sizeof(float)};
+  // Enough lines that those which two bands both compute are a small part.
+  const int64_t height =
+      std::max(SlideRecipe::kCachedBytes / line_bytes / down.stride,
+               1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);
+  const int64_t bands = (down.out + height - 1) / height;
+  const int64_t parts = rows.count() * output.size(0) * bands;
+  Crew crew(rows.scratch(), parts);
+  return ShareInStretches(crew, parts, [&](int64_t part, Scratch& scratch) -> absl::Status {
+    const int64_t row = part / bands / output.size(0);
+    const int64_t image = part / bands % output.size(0);
+    const int64_t first = part % bands * height;
+    const int64_t end = std::min(first + height, down.out);
+    const int64_t top = std::clamp<int64_t>(first * down.stride - down.before, 0, down.in);
+    const int64_t bottom =
+        std::clamp((end - 1) * down.stride - down.before + down.reach() + 1, top, down.in);
+    GRUVE_ASSIGN_OR_RETURN(const auto memory, scratch.Reserve((bottom - top + 1) * line_bytes));
+    auto* const band = reinterpret_cast<float*>(memory.data());
+    conv.slide.RunLines(rows.Data<const float>(source, row) + image * source.dims.stride(0), 0,
+                        band, top, bottom, conv.visit);
+    float* const out = rows.Data<float>(output, row) + image * output.dims.stride(0) +
+                       first * output.dims.stride(1);
+    pool.slide.RunLines(band, top, out, first, end, pool.visit);
+    return absl::OkStatus();
+  });
+}
 
 absl::Status EmitMaxPool(OpContext& context, const Window& window, const Value& input,
                          const Value& output, double work) {
   // Reading an element from beyond the cache takes as long as this many multiply-adds.
   constexpr int64_t kWorkOfARead = 8;
   if (context.only_traced()) return absl::OkStatus();
+  SlideRecipe pool = {Slide(window, input, output, kWorkOfARead * input.size(3)),
+                      [channels = input.size(3), kernel = &BestWindowKernel()](
+                          const Places& places) { kernel->find_largest(places, channels); }};
+  if (std::any offered = context.TakeOverKernel(0); offered.has_value()) {
+    return context.Emit(
+        [conv = std::any_cast<SlideRecipe>(std::move(offered)), pool = std::move(pool),
+         down = window[0]](const Rows& rows) { return PoolInBands(conv, pool, down, rows); },
+        work);
+  }
   return context.Emit(
-      [slide = Slide(window, input, output, kWorkOfARead * input.size(3)), channels = input.size(3),
-       kernel = &BestWindowKernel()](const Rows& rows) {
-        return slide.Run(rows, 0, rows.count(),
-                         [&](const Places& places) { kernel->find_largest(places, channels); });
+      [pool = std::move(pool)](const Rows& rows) {
+        return pool.slide.Run(rows, 0, rows.count(), pool.visit);
       },
       work);
 }
@@ -73,7 +127,8 @@ absl::Status PlanPool(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(ExpectImage(context));
   if (context.WantsOutput(1)) return Unsupported("its output of indices is unsupported");
   const bool average = context.node().op == "AveragePool";
-  AveragePool pool = {.counts_padding = context.attributes().Int("count_include_pad", 0) != 0};
+  Pool pool = {.average = average,
+               .counts_padding = context.attributes().Int("count_include_pad", 0) != 0};
   GRUVE_ASSIGN_OR_RETURN(pool.window, ReadWindow(context, context.attributes().Ints("kernel_shape"),
                                                  /*transposed=*/false));
   std::optional<float> fill;
@@ -91,7 +146,11 @@ absl::Status PlanPool(OpContext& context) {
   for (const WindowAxis& axis : pool.window) {
     work *= static_cast<double>(std::min(axis.taps, axis.in));
   }
-  if (!average) return EmitMaxPool(context, pool.window, pool.input, output, work);
+  // A slide lists a region for each tap that can fall in the padding.
+  constexpr int64_t kMostSlidTaps = 64;
+  if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMostSlidTaps) {
+    return EmitMaxPool(context, pool.window, pool.input, output, work);
+  }
   return context.Emit(
       [pool, output](const Rows& rows) {
         auto* out = rows.Data<float>(output, 0);

@@ -5,13 +5,14 @@
 #include <numeric>
 #include <utility>
 
-#include "gruve/tensor/thread_team.h"
+#include "gruve/graph/ops/share.h"
 
 namespace gruve {
 namespace {
 
-// Places that share one sweep over the filter: whole tiles of every height.
-constexpr int64_t kSlidePlaces = 96;
+// Places that make whole tiles of every height, and that share one sweep over the filter.
+constexpr int64_t kWholeTiles = 24;
+constexpr int64_t kSlidePlaces = 4 * kWholeTiles;
 
 int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
@@ -63,6 +64,27 @@ struct Slide::Region {
       std::fill_n(&outs[block.count], Places::kSpare, outs[block.count - 1]);
       visit(block);
     }
+  }
+
+  // Visits all the places, with any idle helpers if they are worth waking.
+  absl::Status Share(int64_t place_work, Scratch& scratch, Visit visit) const {
+    // More parts than members, so that none waits long for the last.
+    constexpr int64_t kPartsOfAMember = 16;
+    const int64_t places = count();
+    const int64_t worth =
+        scratch.team() == nullptr ? 1 : places / DivideUp(Crew::kLeastWork / 2, place_work);
+    if (worth < 2) {
+      Cover(0, places, visit);
+      return absl::OkStatus();
+    }
+    Crew crew(scratch, worth);
+    const int64_t wanted =
+        crew.size() * std::clamp<int64_t>(places / crew.size() / kSlidePlaces, 1, kPartsOfAMember);
+    const int64_t share = kWholeTiles * DivideUp(places, wanted * kWholeTiles);
+    return ShareInStretches(crew, DivideUp(places, share), [&](int64_t part, Scratch& /*own*/) {
+      Cover(part * share, std::min(places, (part + 1) * share), visit);
+      return absl::OkStatus();
+    });
   }
 
   const float* in;
@@ -141,48 +163,57 @@ Slide::Slide(const Window& window, Value input, Value output, int64_t tap_work)
       output_(std::move(output)),
       tap_work_(tap_work) {}
 
+Slide::Region Slide::RegionOf(const Span& y, const Span& x, const float* in, float* out) const {
+  const Dims& from = input_.dims;
+  const Dims& to = output_.dims;
+  return {
+      .in = in + y.first_input * from.stride(1) + x.first_input * from.stride(2),
+      .out = out + y.first_output * to.stride(1) + x.first_output * to.stride(2),
+      .axes = {{{1, 0, 0},
+                {1, 0, 0},
+                {y.count, y.input_step * from.stride(1), y.output_step * to.stride(1)},
+                {x.count, x.input_step * from.stride(2), x.output_step * to.stride(2)}}},
+      .taps = {.first_tap = y.first_tap * taps_across_ + x.first_tap,
+               .down = {y.taps.count, y.taps.input * from.stride(1), y.taps.filter * taps_across_},
+               .across = {x.taps.count, x.taps.input * from.stride(2), x.taps.filter}}};
+}
+
 absl::Status Slide::Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const {
   constexpr int64_t kFloatBytes = sizeof(float);
-  const Dims& in = input_.dims;
-  const Dims& out = output_.dims;
   for (const Span& y : spans_[0]) {
     for (const Span& x : spans_[1]) {
-      Region region = {
-          .in = rows.Data<const float>(input_, first) + y.first_input * in.stride(1) +
-                x.first_input * in.stride(2),
-          .out = rows.Data<float>(output_, first) + y.first_output * out.stride(1) +
-                 x.first_output * out.stride(2),
-          .axes = {{{count, rows.RowBytes(input_) / kFloatBytes,
-                     rows.RowBytes(output_) / kFloatBytes},
-                    {in.size(0), in.stride(0), out.stride(0)},
-                    {y.count, y.input_step * in.stride(1), y.output_step * out.stride(1)},
-                    {x.count, x.input_step * in.stride(2), x.output_step * out.stride(2)}}},
-          .taps = {
-              .first_tap = y.first_tap * taps_across_ + x.first_tap,
-              .down = {y.taps.count, y.taps.input * in.stride(1), y.taps.filter * taps_across_},
-              .across = {x.taps.count, x.taps.input * in.stride(2), x.taps.filter}}};
+      Region region =
+          RegionOf(y, x, rows.Data<const float>(input_, first), rows.Data<float>(output_, first));
+      region.axes[0] = {count, rows.RowBytes(input_) / kFloatBytes,
+                        rows.RowBytes(output_) / kFloatBytes};
+      region.axes[1] = {input_.size(0), input_.dims.stride(0), output_.dims.stride(0)};
       // Listing places is quickest along a long innermost axis.
       for (int turn = 0; turn < 3 && region.axes[3].count == 1; ++turn) {
         std::rotate(region.axes.begin(), region.axes.end() - 1, region.axes.end());
       }
-      const int64_t places = region.count();
-      const int64_t block_work =
-          kSlidePlaces * tap_work_ * std::max<int64_t>(y.taps.count * x.taps.count, 1);
-      const int64_t share = kSlidePlaces * DivideUp(Crew::kLeastWork, block_work);
-      if (places <= share || rows.scratch().team() == nullptr) {
-        region.Cover(0, places, visit);
-        continue;
-      }
-      const int64_t parts = DivideUp(places, share);
-      GRUVE_RETURN_IF_ERROR(
-          Crew(rows.scratch(), parts)
-              .ForEach(parts, [&](int64_t part, int /*member*/, Scratch& /*scratch*/) {
-                region.Cover(part * share, std::min(places, (part + 1) * share), visit);
-                return absl::OkStatus();
-              }));
+      const int64_t place_work = tap_work_ * std::max<int64_t>(y.taps.count * x.taps.count, 1);
+      GRUVE_RETURN_IF_ERROR(region.Share(place_work, rows.scratch(), visit));
     }
   }
   return absl::OkStatus();
+}
+
+void Slide::RunLines(const float* in, int64_t first_input, float* out, int64_t first, int64_t end,
+                     Visit visit) const {
+  for (Span y : spans_[0]) {
+    const auto outputs_below = [&](int64_t line) {
+      return std::clamp<int64_t>(DivideUp(line - y.first_output, y.output_step), 0, y.count);
+    };
+    const int64_t skipped = outputs_below(first);
+    y.count = outputs_below(end) - skipped;
+    if (y.count == 0) continue;
+    y.first_output += skipped * y.output_step - first;
+    if (y.taps.count > 0) y.first_input += skipped * y.input_step - first_input;
+    for (const Span& x : spans_[1]) {
+      const Region region = RegionOf(y, x, in, out);
+      region.Cover(0, region.count(), visit);
+    }
+  }
 }
 
 }  // namespace gruve

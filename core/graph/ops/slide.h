@@ -2,6 +2,7 @@
 #define GRUVE_GRAPH_OPS_SLIDE_H_
 
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -24,6 +25,14 @@ class Slide {
   // shared with idle helpers, so `visit` may run on several threads at once.
   absl::Status Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const;
 
+  // Covers lines [first, end) of one image on this thread. `in` is line `first_input` of the input,
+  // and `out` is line `first` of the output.
+  void RunLines(const float* in, int64_t first_input, float* out, int64_t first, int64_t end,
+                Visit visit) const;
+
+  const Value& input() const { return input_; }
+  const Value& output() const { return output_; }
+
  private:
   // Evenly spaced outputs along one axis. All in indices of that axis.
   struct Span {
@@ -38,6 +47,8 @@ class Slide {
   };
   struct Region;
 
+  // For one image, whose input and output start at line 0 of `y`.
+  Region RegionOf(const Span& y, const Span& x, const float* in, float* out) const;
   static void AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span>& spans);
   static std::vector<Span> SpansOf(const WindowAxis& axis);
 
@@ -46,6 +57,15 @@ class Slide {
   Value input_;
   Value output_;
   int64_t tap_work_;
+};
+
+// What a convolution offers to the pool that reads it: see OpContext::OfferKernel.
+struct SlideRecipe {
+  // A larger image is worth computing in bands of this size, which stay in cache for the pool.
+  static constexpr int64_t kCachedBytes = 192 << 10;
+
+  Slide slide;
+  std::function<void(const Places&)> visit;
 };
 
 }  // namespace gruve

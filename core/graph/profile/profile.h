@@ -29,7 +29,7 @@ class Profile {
   std::vector<Entry> ByOperator() const;
 
  private:
-  // Nodes of different subgraphs can share an id.
+  // By id and operator, since the nodes that planning adds have no id.
   std::map<std::pair<int, std::string_view>, Entry> entries_;
 };
 
