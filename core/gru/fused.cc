@@ -33,7 +33,10 @@ class FusedLayer final : public GruLayer {
     const FlushDenormals flush;
     const int64_t threads = scratch.team() != nullptr ? ThreadsWorthWaking(pass, count) : 1;
     if (threads == 1 && count <= kGroupRows) {
-      return RunFusedGroup(fused_, pass, {0, count, count >= least_matmul_rows_}, scratch);
+      const bool matmuls = count >= least_matmul_rows_;
+      if (count * pass.input.size(1) == 1 && !matmuls && RunLoneFrame(fused_, pass))
+        return absl::OkStatus();
+      return RunFusedGroup(fused_, pass, {0, count, matmuls}, scratch);
     }
     return RunInParts(pass, count, threads, scratch);
   }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "gruve/gru/rounded_weights.h"
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -11,6 +12,8 @@ namespace {
 
 // A whole step reads one panel again for every few rows, so it must stay in the second cache.
 constexpr int64_t kMostStepPanelFloats = int64_t{64} << 10;
+// The hidden weights of a smaller layer stay in the first cache.
+constexpr int64_t kLeastSplitUnits = 56;
 
 // Calls visit(matrix, its gates' weights, their biases) for each matrix that the cell has.
 template <typename Visit>
@@ -23,6 +26,23 @@ absl::Status ForEachMatrix(FusedCell& fused, const GruWeights& weights, const Vi
   return visit(fused.candidate, hidden.last(1), biases.last(1));
 }
 
+// Copies of the hidden matrices, with each block's upper rows in the order of a split panel.
+absl::Status ReverseUpperRows(int64_t lanes, GruWeights& weights) {
+  for (Tensor& matrix : weights.hidden) {
+    GRUVE_ASSIGN_OR_RETURN(matrix, CopyOf(matrix));
+    const int64_t units = matrix.size(0);
+    const int64_t block = kBlockPanels * lanes;
+    for (int64_t first = 0; first + block < units; first += block) {
+      float* columns = matrix.data<float>() + first;
+      for (int64_t low = first + block, high = units - 1; low < high; ++low, --high) {
+        std::swap_ranges(columns + low * units, columns + low * units + block,
+                         columns + high * units);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights& weights,
@@ -32,8 +52,17 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
     GRUVE_ASSIGN_OR_RETURN(const GruWeights rounded, RoundedTo(precision, weights));
     return Pack(cell, rounded, Precision::kFloat32);
   }
+  const int64_t lanes = BestDotKernel().lanes;
+  const bool steps =
+      precision == Precision::kFloat32 && cell.reset == ResetForm::kAfter &&
+      HasStandardGates(cell) &&
+      (cell.input_size + cell.hidden_size) * kPanelVectors * lanes <= kMostStepPanelFloats;
+  const bool split = steps && cell.hidden_size >= kLeastSplitUnits;
+  GruWeights ordered = weights;
+  if (split) GRUVE_RETURN_IF_ERROR(ReverseUpperRows(lanes, ordered));
+
   FusedCell fused = {.cell = cell, .gates = BestGateKernel(cell)};
-  GRUVE_RETURN_IF_ERROR(ForEachMatrix(fused, weights,
+  GRUVE_RETURN_IF_ERROR(ForEachMatrix(fused, ordered,
                                       [&](FusedMatrix& matrix, std::span<const Tensor> gates,
                                           std::span<const Tensor> biases) -> absl::Status {
                                         matrix.gates = std::ssize(gates);
@@ -42,13 +71,11 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
                                         return absl::OkStatus();
                                       }));
   fused.width = fused.input.panels.width() / kGateCount;
-  const int64_t panel_floats =
-      (cell.input_size + cell.hidden_size) * kPanelVectors * fused.input.panels.lanes();
-  if (precision == Precision::kFloat32 && cell.reset == ResetForm::kAfter &&
-      HasStandardGates(cell) && panel_floats <= kMostStepPanelFloats) {
+  if (steps) {
     fused.step = BestStepKernel();
     fused.tiny_step = BestTinyStepKernel(cell);
-    fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view()};
+    fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split};
+    fused.lone_step = BestLoneStepKernel();
   }
   return fused;
 }

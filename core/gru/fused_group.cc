@@ -9,6 +9,14 @@
 namespace gruve {
 namespace {
 
+// Each step reads the weights in the opposite order to the last, so that it starts with those still
+// in cache. A stream's steps are separate calls, so the order is kept with the thread, whose cache
+// it is. It has no effect on results.
+bool TurnAround() {
+  static thread_local bool backward = false;
+  return backward = !backward;
+}
+
 // With this many rows, a step reuses the input's weights well enough by itself.
 constexpr int64_t kLeastRowsUnprojected = 16;
 
@@ -54,7 +62,9 @@ class GroupRun {
     const int64_t projected =
         group_.use_matmuls ? kGroupRows : std::min(count * sequences_.frames(), kGroupRows);
     const int64_t gated = Steps() ? 0 : group_.use_matmuls ? kGroupRows : count;
-    const int64_t rows = 2 * count + (projects ? kGateCount * projected : 0) + 5 * gated;
+    const bool carries =
+        Steps() && projects && count == 1 && group_.crew == nullptr && fused_.step_panels.split;
+    const int64_t rows = 2 * count + 5 * gated + kGateCount * (projects ? projected + 1 : 0);
     const int64_t width = fused_.width;
     const int64_t matmul_bytes = group_.use_matmuls ? fused_.matmul_bytes : 0;
     GRUVE_ASSIGN_OR_RETURN(const std::span memory,
@@ -65,6 +75,7 @@ class GroupRun {
     const int64_t each = gated * width;
     buffers_ = {gates, gates + 2 * each, gates + 3 * each, gates + 4 * each};
     from_input_ = projects ? gates + 5 * each : nullptr;
+    carry_ = carries ? from_input_ + kGateCount * projected * width : nullptr;
     return absl::OkStatus();
   }
 
@@ -109,12 +120,8 @@ class GroupRun {
     return done;
   }
 
-  // Each step reads the weights in the opposite order to the last, so that it starts with those
-  // still in cache. A stream's steps are separate calls, so the order is kept with the thread,
-  // whose cache it is. It has no effect on results.
   absl::Status RunWave(int64_t first, int64_t count) {
-    static thread_local bool last_backward = false;
-    const bool backward = last_backward = !last_backward;
+    const bool backward = TurnAround();
     const int64_t width = fused_.width;
     const Wave wave = {
         .cell = &fused_.cell,
@@ -127,6 +134,7 @@ class GroupRun {
         .states = &states_before_[first],
         .next_states = &states_after_[first],
         .outputs = &outputs_[first]};
+    if (carry_ != nullptr) return StepAlone(wave, backward);
     if (Steps()) {
       return BySlices(wave, [&](const Wave& slice) { return Step(slice, backward); });
     }
@@ -138,8 +146,9 @@ class GroupRun {
   template <typename Phase>
   absl::Status BySlices(const Wave& wave, const Phase& phase) const {
     if (group_.crew == nullptr) return phase(wave);
-    // A slice starts with a cache line, and with a panel of every matrix.
-    const int64_t grain = kMaxLanes * (fused_.cell.reset == ResetForm::kAfter ? 1 : kPanelVectors);
+    // A slice starts with a cache line, and with a block or a panel of every matrix.
+    const int64_t grain =
+        kMaxLanes * (fused_.cell.reset == ResetForm::kAfter ? kBlockPanels : kPanelVectors);
     const int64_t grains = (wave.width + grain - 1) / grain;
     const int64_t parts = std::min<int64_t>(group_.crew->size(), grains);
     return group_.crew->ForEach(parts, [&](int64_t part, int /*member*/, Scratch& /*scratch*/) {
@@ -148,6 +157,15 @@ class GroupRun {
       slice.end = std::min(grains * (part + 1) / parts * grain, wave.width);
       return phase(slice);
     });
+  }
+
+  absl::Status StepAlone(const Wave& wave, bool backward) {
+    GRUVE_RETURN_IF_ERROR(Project(wave, backward));
+    if (!std::exchange(carrying_, true)) {
+      fused_.lone_step.start(wave, fused_.step_panels, backward, carry_);
+    }
+    fused_.lone_step.step(wave, fused_.step_panels, backward, carry_);
+    return absl::OkStatus();
   }
 
   absl::Status Step(const Wave& wave, bool backward) const {
@@ -203,6 +221,8 @@ class GroupRun {
   std::byte* matmul_scratch_;
   float* states_;      // [2,count,width]
   float* from_input_;  // Null if each step multiplies its own inputs.
+  float* carry_;       // Null unless the steps are those of LoneStepKernel.
+  bool carrying_ = false;
   GateBuffers buffers_;
   std::array<Member, kGroupRows> members_;
 
@@ -217,6 +237,21 @@ class GroupRun {
 };
 
 }  // namespace
+
+bool RunLoneFrame(const FusedCell& cell, const GruPass& pass) {
+  const float* input = pass.input.data<float>();
+  const float* state = pass.initial_state.data<float>();
+  auto* next = pass.final_state.data<float>();
+  float* output = pass.output.IsDefined() ? pass.output.data<float>() : nullptr;
+  if (cell.step == nullptr || cell.width != cell.cell.hidden_size ||
+      !pass.initial_state.IsDefined() || state == next || pass.lengths.IsDefined() ||
+      pass.mask.IsDefined()) {
+    return false;
+  }
+  cell.step({&cell.cell, cell.width, 1, 0, cell.width, &input, nullptr, &state, &next, &output},
+            cell.step_panels, TurnAround());
+  return true;
+}
 
 // Flattened, since calls would be a good part of a small layer's frame.
 [[gnu::flatten]] absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass,

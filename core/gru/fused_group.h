@@ -28,6 +28,10 @@ struct FusedGroup {
 absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass, const FusedGroup& group,
                            Scratch& scratch);
 
+// The same for a pass of one frame of one sequence, as a live stream's step is, in less time.
+// False, with nothing done, if the pass needs scratch or may skip its frame.
+bool RunLoneFrame(const FusedCell& cell, const GruPass& pass);
+
 }  // namespace gruve
 
 #endif  // GRUVE_GRU_FUSED_GROUP_H_

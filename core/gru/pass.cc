@@ -15,9 +15,11 @@ namespace {
 }
 
 template <size_t kRank>
-bool FitsPass(const Tensor& tensor, DataType type, const std::array<int64_t, kRank>& sizes) {
+[[gnu::always_inline]] inline bool FitsPass(const Tensor& tensor, DataType type,
+                                            const std::array<int64_t, kRank>& sizes) {
   bool fits = tensor.rank() == kRank && tensor.type() == type;
-  for (size_t axis = 0; axis < kRank; ++axis) fits &= tensor.size(axis) == sizes[axis];
+#pragma GCC unroll 4
+  for (size_t axis = 0; axis < kRank; ++axis) fits = fits && tensor.size(axis) == sizes[axis];
   return fits && (type != DataType::kFloat32 || tensor.dims().stride(kRank - 1) == 1 ||
                   sizes.back() == 1 || tensor.element_count() == 0);
 }

@@ -70,6 +70,10 @@ struct Sums {
   HWY_INLINE void Add(Pairs a, Pairs b) {
     if constexpr (!kVnni) {
       sum = hn::ReorderWidenMulAccumulate(kInts, a, b, sum, more);
+#if HWY_TARGET <= HWY_AVX2
+      // Hides the sum from GCC, which would reorder the additions until it ran out of registers.
+      asm("" : "+v"(sum.raw));
+#endif
     } else {
 #if HWY_TARGET <= HWY_AVX3
       asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));

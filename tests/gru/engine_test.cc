@@ -35,6 +35,13 @@ void ExpectMatchesReference(const EngineOptions& options, int cases) {
   }
 }
 
+GruPass RowOf(const GruPass& dense, int64_t row) {
+  return {.input = dense.input.Slice(0, row, 1),
+          .initial_state = dense.initial_state.Slice(0, row, 1),
+          .output = dense.output.Slice(0, row, 1),
+          .final_state = dense.final_state.Slice(0, row, 1)};
+}
+
 // An engine's results for the other sequences, when one has NaN and infinity.
 void ExpectNanStaysInItsSequence(Engine engine) {
   for (const ResetForm reset : kResetForms) {
@@ -70,16 +77,31 @@ TEST(FusedEngineTest, TinyCellsMatchTheReferenceAndTheirOwnLoneRows) {
       const GruPass pass = gru.AnyPass(random.Int(2, 40), random.Int(1, 7), random.Int(1, 3));
       ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), gru.Run({Engine::kReference}, pass)))
           << "seed " << seed;
-      const GruPass all = gru.Run(*layer, gru.DensePass(19, 3, 1));
-      const auto one = [&](const Tensor& tensor) { return tensor.Slice(0, seed % 19, 1); };
-      const GruPass alone = {.input = one(all.input),
-                             .initial_state = one(all.initial_state),
-                             .output = one(all.output),
-                             .final_state = one(all.final_state)};
+      const GruPass alone = RowOf(gru.Run(*layer, gru.DensePass(19, 3, 1)), seed % 19);
       ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, alone), alone, 0)) << "seed " << seed;
       ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
     }
   });
+}
+
+// One sequence carries half of each step's sums over from the step before.
+TEST(FusedEngineTest, ALoneSequenceMatchesTheReferenceAndItsRowOfABatch) {
+  for (int seed = 0; seed < 16; ++seed) {
+    RandomViews random(seed);
+    const RandomGru gru(random,
+                        {random.Int(1, 9), seed < 4 ? 64 + 16 * seed : random.Int(50, 130)});
+    const GruPass any = gru.AnyPass(1, random.Int(2, 70), 1);
+    const GruPass expected = gru.Run({Engine::kReference}, any);
+    OnEachInstructionSet([&] {
+      const auto layer = gru.Pack({Engine::kFused});
+      EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, any), expected)) << "seed " << seed;
+      for (const int64_t frames : {1, 4, 5}) {
+        const GruPass alone = RowOf(gru.Run(*layer, gru.DensePass(2 + seed, frames, 1)), 1);
+        EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, alone), alone, 0)) << "seed " << seed;
+      }
+    });
+    ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
+  }
 }
 
 // With whole vectors of units, the engine works in the caller's states.

@@ -1,0 +1,130 @@
+// The register tile of the kernels in whole_step.h.
+
+// Highway includes this once for each instruction set.
+#if defined(GRUVE_GRU_STEP_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRUVE_GRU_STEP_TILE_INL_H_
+#undef GRUVE_GRU_STEP_TILE_INL_H_
+#else
+#define GRUVE_GRU_STEP_TILE_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gruve/gru/gates_inl.h"
+#include "gruve/gru/whole_step.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gruve::HWY_NAMESPACE {
+
+static_assert(kPanelVectors == kGateCount);
+inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+
+// The first unit of the block that `panel` is in, and the unit after its last.
+HWY_INLINE int64_t BlockStart(int64_t panel) { return (panel & -kBlockPanels) * kLanes; }
+HWY_INLINE int64_t BlockEnd(const PanelView& hidden, int64_t panel) {
+  return std::min(BlockStart(panel) + kBlockPanels * kLanes, hidden.depth);
+}
+
+// The sums of kRows rows and kPanels adjacent panels. `panel` is always the first of them.
+template <int kRows, int kPanels>
+struct StepSums {
+  static constexpr int kCount = kRows * kPanels;
+
+  // Calls visit(sum, its row, its column within the tile).
+  template <typename Visit>
+  HWY_INLINE void ForEach(const Visit& visit) {
+    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      GRUVE_UNROLLED for (int g = 0; g < kGateCount; ++g) {
+        visit(sums[i][g], i / kPanels, i % kPanels * kPanelWidth + g * kLanes);
+      }
+    }
+  }
+
+  HWY_INLINE void Clear() {
+    ForEach([](Vec& sum, int /*row*/, int64_t /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
+  }
+  // `from` has whole rows, `stride` apart.
+  HWY_INLINE void Load(const float* from, int64_t panel, int64_t stride = 0) {
+    ForEach([=](Vec& sum, int row, int64_t column) HWY_ATTR {
+      sum = hn::Load(kFloats, from + row * stride + panel * kPanelWidth + column);
+    });
+  }
+  HWY_INLINE void StoreRow(int wanted, float* to, int64_t panel) {
+    ForEach([=](Vec& sum, int row, int64_t column) HWY_ATTR {
+      if (row == wanted) hn::Store(sum, kFloats, to + panel * kPanelWidth + column);
+    });
+  }
+  // The first rows of `other`.
+  template <int kMore>
+  HWY_INLINE void Copy(const StepSums<kMore, kPanels>& other) {
+    ForEach([&](Vec& sum, int row, int64_t column) HWY_ATTR { sum = other.At(row, column); });
+  }
+  HWY_INLINE void Add(const StepSums& other) {
+    ForEach([&](Vec& sum, int row, int64_t column) HWY_ATTR { sum += other.At(row, column); });
+  }
+  HWY_INLINE Vec At(int row, int64_t column) const {
+    return sums[row * kPanels + column / kPanelWidth][column % kPanelWidth / kLanes];
+  }
+  // Sends a copy to memory now, or GCC would spill the sums of the next loop in its place.
+  HWY_INLINE void SetAside(const StepSums& other) {
+    Copy(other);
+    if constexpr (kCount > 1) asm("" : "+m"(sums));
+  }
+
+  // Adds the terms of the panels' rows [first, end). With kDown, those go with the values of `rows`
+  // from the last down.
+  template <bool kDown = false>
+  HWY_INLINE void AddTerms(const float* const* rows, const PanelView& panels, int64_t panel,
+                           int64_t first, int64_t end) {
+    const int64_t stride = panels.depth * kPanelWidth;
+    const float* weights = panels.weights + panel * stride + first * kPanelWidth;
+    const float* in[kRows];
+    GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) in[r] =
+        rows[r] + (kDown ? panels.depth - 1 : first);
+    constexpr int64_t kStep = kDown ? -1 : 1;
+#ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
+#pragma GCC unroll 2
+#endif
+    for (int64_t k = 0; k != (end - first) * kStep; k += kStep, weights += kPanelWidth) {
+      // Whichever are fewer stay in registers: the weights of one panel, or the inputs.
+      constexpr int kVectors = kPanels * kGateCount;
+      GRUVE_UNROLLED for (int outer = 0; outer < (kPanels == 1 ? kRows : kVectors); ++outer) {
+        GRUVE_UNROLLED for (int inner = 0; inner < (kPanels == 1 ? kVectors : kRows); ++inner) {
+          const int row = kPanels == 1 ? outer : inner;
+          const int v = kPanels == 1 ? inner : outer;
+          const Vec w =
+              hn::Load(kFloats, weights + v / kGateCount * stride + v % kGateCount * kLanes);
+          Vec& sum = sums[row * kPanels + v / kGateCount][v % kGateCount];
+          sum = hn::MulAdd(Splat(in[row][k]), w, sum);
+        }
+      }
+    }
+  }
+
+  // These being the products of the states, writes the next states and the outputs.
+  HWY_INLINE void Advance(const StepSums& from_input, const Wave& wave, int64_t units, int64_t row,
+                          int64_t panel) const {
+    Vec states[kCount];
+    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      states[i] =
+          hn::LoadU(kFloats, wave.states[row + i / kPanels] + (panel + i % kPanels) * kLanes);
+    }
+    AdvanceVectors(from_input.sums, sums, states);
+    GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      float* const next = wave.next_states[row + r];
+      float* const output = wave.outputs[row + r];
+      GRUVE_UNROLLED for (int p = 0; p < kPanels; ++p) {
+        StoreUnits(kFloats, states[r * kPanels + p], (panel + p) * kLanes, units, next, output);
+      }
+    }
+  }
+
+  Vec sums[kCount][kGateCount];
+};
+
+}  // namespace gruve::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // GRUVE_GRU_STEP_TILE_INL_H_
