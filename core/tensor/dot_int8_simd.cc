@@ -27,7 +27,6 @@ constexpr float kInputLimit = 32767;
 static_assert(kBlockDepth * 127 * 32768 <= INT32_MAX);
 constexpr int64_t kBlockRows = 36;
 constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 ? 6 : 3;
-constexpr int64_t kPrefetchFloats = 256;
 
 using Ints = hn::Vec<decltype(kInts)>;
 
@@ -37,24 +36,27 @@ using Pairs = std::array<int16_t, 2>;
 
 HWY_INLINE Pairs WidenPairs(const float* weights, int half) {
   const auto* bytes = reinterpret_cast<const unsigned char*>(weights);
-  return {static_cast<int8_t>(bytes[half]), static_cast<int8_t>(bytes[half + 2])};
+  return {static_cast<int8_t>(bytes[2 * half]), static_cast<int8_t>(bytes[2 * half + 1])};
 }
 HWY_INLINE Pairs SplatPair(const int16_t* pair) { return {pair[0], pair[1]}; }
 
 template <bool kVnni>
 struct Sums {
+  HWY_INLINE void Clear() { sum = 0; }
   HWY_INLINE void Add(Pairs a, Pairs b) { sum += a[0] * b[0] + a[1] * b[1]; }
   HWY_INLINE Ints Total() const { return hn::Set(kInts, sum); }
 
-  int32_t sum = 0;
+  int32_t sum;
 };
 #else
-constexpr hn::Repartition<int16_t, Floats> kShorts;
-using Pairs = hn::Vec<decltype(kShorts)>;
+using Shorts = hn::Repartition<int16_t, Floats>;
+using Pairs = hn::Vec<Shorts>;
+constexpr Shorts kShorts;
 
 HWY_INLINE Pairs WidenPairs(const float* weights, int half) {
-  const Pairs bytes = hn::BitCast(kShorts, hn::Load(kFloats, weights));
-  return hn::ShiftRight<8>(half == 0 ? hn::ShiftLeft<8>(bytes) : bytes);
+  const hn::Rebind<int8_t, Shorts> bytes;
+  return hn::PromoteTo(
+      kShorts, hn::Load(bytes, reinterpret_cast<const int8_t*>(weights) + 2 * half * kLanes));
 }
 HWY_INLINE Pairs SplatPair(const int16_t* pair) {
   int32_t both = 0;
@@ -64,23 +66,27 @@ HWY_INLINE Pairs SplatPair(const int16_t* pair) {
 
 template <bool kVnni>
 struct Sums {
-  HWY_INLINE Sums() : sum(hn::Zero(kInts)), more(hn::Zero(kInts)) {}
+  HWY_INLINE void Clear() { sum = more = hn::Zero(kInts); }
 
-  // Highway 1.0 has no target for VNNI alone, so the one instruction is written out.
+  // x86's instructions are written out. Highway 1.0 has no target for VNNI alone, and without it
+  // GCC puts off the additions until it runs out of registers.
   HWY_INLINE void Add(Pairs a, Pairs b) {
-    if constexpr (!kVnni) {
-      sum = hn::ReorderWidenMulAccumulate(kInts, a, b, sum, more);
 #if HWY_TARGET <= HWY_AVX2
-      // Hides the sum from GCC, which would reorder the additions until it ran out of registers.
-      asm("" : "+v"(sum.raw));
-#endif
+    if constexpr (!kVnni) {
+      decltype(sum.raw) products;
+      asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+          : "+v"(sum.raw), "=&v"(products)
+          : "v"(a.raw), "v"(b.raw));
     } else {
 #if HWY_TARGET <= HWY_AVX3
       asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#elif HWY_TARGET == HWY_AVX2
+#else
       asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
 #endif
     }
+#else
+    sum = hn::ReorderWidenMulAccumulate(kInts, a, b, sum, more);
+#endif
   }
   HWY_INLINE Ints Total() const { return hn::RearrangeToOddPlusEven(sum, more); }
 
@@ -126,6 +132,7 @@ void RoundRow(const float* from, int64_t step, int64_t row, RoundedRows& rounded
 struct Int8Columns {
   const float* weights;
   int64_t step;
+  int64_t panel_stride;
   const float* scales;
   const float* start;  // What the results start from.
   int64_t start_stride;
@@ -135,33 +142,30 @@ struct Int8Columns {
 
 template <bool kVnni, int kRows, int kWidth>
 HWY_NOINLINE void RunInt8Tile(const RoundedRows& rows, const Int8Columns& columns, int64_t row) {
-  // A lone row has too few sums to hide the latency of VNNI, unless each half has its own.
-  constexpr int kChains = kRows == 1 ? 2 : 1;
-  Sums<kVnni> sums[kRows * kChains][kWidth];
+  Sums<kVnni> sums[kRows][kWidth];
+  GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
+    GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) sums[r][v].Clear();
+  }
   const float* weights = columns.weights;
   const int16_t* in = &rows.values[row * kBlockDepth];
   for (const int16_t* end = in + rows.depth; in < end; in += 4, weights += columns.step) {
-    if constexpr (kRows == 1) {
-      __builtin_prefetch(weights + kPrefetchFloats);
-      __builtin_prefetch(weights + kPrefetchFloats + kWidth * kLanes / 2);
-    }
     GRUVE_UNROLLED for (int half = 0; half < 2; ++half) {
       Pairs w[kWidth];
-      GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) w[v] = WidenPairs(weights + v * kLanes, half);
+      GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) {
+        w[v] = WidenPairs(
+            weights + v / kPanelVectors * columns.panel_stride + v % kPanelVectors * kLanes, half);
+      }
       GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
         const Pairs x = SplatPair(in + r * kBlockDepth + 2 * half);
-        GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) sums[r + half % kChains][v].Add(x, w[v]);
+        GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) sums[r][v].Add(x, w[v]);
       }
-      // Loading the weights again takes no registers, where keeping them would.
-      if constexpr (kRows > 1) asm("" : "+r"(weights));
     }
   }
   GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
     const float* start = columns.start + (row + r) * columns.start_stride;
     float* out = columns.out + (row + r) * columns.out_stride;
     GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) {
-      Ints total = sums[r][v].Total();
-      if constexpr (kChains == 2) total += sums[1][v].Total();
+      const Ints total = sums[r][v].Total();
       const Vec scale =
           hn::LoadU(kFloats, columns.scales + v * kLanes) * Splat(rows.scales[row + r]);
       hn::StoreU(
@@ -185,28 +189,37 @@ HWY_INLINE void RunInt8Columns(const RoundedRows& rows, const Int8Columns& colum
 template <bool kVnni>
 void RunInt8Block(const RoundedRows& rows, const PanelView& panels, int64_t first, float* out,
                   int64_t out_stride, bool backward) {
-  const int64_t count = (panels.vectors + kPanelVectors - 1) / kPanelVectors;
+  // A lone row takes two panels at once, for enough sums to keep the CPU busy.
+  constexpr int kTwoPanels = 2 * kPanelVectors;
+  const int64_t group = rows.count == 1 ? kTwoPanels : kPanelVectors;
+  const int64_t count = (panels.vectors + group - 1) / group;
+  const int64_t vector_stride = (panels.depth + 3) / 4 * kLanes;
   const bool fresh = first == 0 && panels.bias != nullptr;
+  const auto columns = [&](int64_t vector) -> Int8Columns {
+    const int64_t panel_start = vector / kPanelVectors * kPanelVectors;
+    const int64_t step = std::min<int64_t>(kPanelVectors, panels.vectors - panel_start) * kLanes;
+    const int64_t column = vector * kLanes;
+    return {.weights = panels.weights + panel_start * vector_stride + first / 4 * step +
+                       (vector - panel_start) * kLanes,
+            .step = step,
+            .panel_stride = kPanelVectors * vector_stride,
+            .scales = panels.scales + column,
+            .start = (fresh ? panels.bias : out) + column,
+            .start_stride = fresh ? 0 : out_stride,
+            .out = out + column,
+            .out_stride = out_stride};
+  };
   for (int64_t done = 0; done < count; ++done) {
-    const int64_t vector = (backward ? count - 1 - done : done) * kPanelVectors;
-    const int64_t width = std::min<int64_t>(kPanelVectors, panels.vectors - vector);
-    const float* weights =
-        panels.weights + (vector * ((panels.depth + 3) / 4) + first / 4 * width) * kLanes;
-    const auto columns = [&](int64_t skipped) -> Int8Columns {
-      const int64_t column = (vector + skipped) * kLanes;
-      return {.weights = weights + skipped * kLanes,
-              .step = width * kLanes,
-              .scales = panels.scales + column,
-              .start = (fresh ? panels.bias : out) + column,
-              .start_stride = fresh ? 0 : out_stride,
-              .out = out + column,
-              .out_stride = out_stride};
-    };
-    if (width == kPanelVectors) {
-      RunInt8Columns<kVnni, kPanelVectors>(rows, columns(0));
-    } else {
-      for (int64_t i = 0; i < width; ++i) RunInt8Columns<kVnni, 1>(rows, columns(i));
+    int64_t vector = (backward ? count - 1 - done : done) * group;
+    const int64_t end = std::min(vector + group, panels.vectors);
+    if (end - vector == kTwoPanels) {
+      RunInt8Tile<kVnni, 1, kTwoPanels>(rows, columns(vector), 0);
+      continue;
     }
+    for (; vector + kPanelVectors <= end; vector += kPanelVectors) {
+      RunInt8Columns<kVnni, kPanelVectors>(rows, columns(vector));
+    }
+    for (; vector < end; ++vector) RunInt8Columns<kVnni, 1>(rows, columns(vector));
   }
 }
 
@@ -226,7 +239,7 @@ void MultiplyInt8(const ProductRows& rows, const PanelView& panels, bool backwar
   }
 }
 
-#if defined(__x86_64__) && HWY_TARGET <= HWY_AVX2
+#if HWY_TARGET <= HWY_AVX2
 bool HasVnni() {
   constexpr bool kWide = HWY_TARGET <= HWY_AVX3;
   unsigned a = 0, b = 0, c = 0, d = 0;
@@ -237,7 +250,7 @@ bool HasVnni() {
 // Both forms sum the same integers, so every tile must give the same bits.
 bool VnniAgrees() {
   constexpr int64_t kDepth = 8;
-  constexpr int64_t kColumns = (kPanelVectors + 1) * kLanes;
+  constexpr int64_t kColumns = (3 * kPanelVectors + 1) * kLanes;
   constexpr int64_t kRows = kTileRows + 2;
   HWY_ALIGN std::array<float, kDepth / 4 * kColumns> weights;
   std::array<float, kColumns> ramp;

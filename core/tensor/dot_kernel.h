@@ -2,11 +2,11 @@
 //
 // It reads a matrix as panels: three vectors of columns side by side, then the same of the next
 // matrix row, and so on. The last panel may be one or two vectors wide. In bfloat16, a lane holds
-// two matrix rows, the even one in its lower half. In int8, its bytes are rows 0, 2, 1 and 3 of
-// four.
+// two matrix rows, the even one in its lower half. In int8, a vector holds four rows: a pair of
+// bytes for each column from the first two, then the same from the others.
 //
-// Every sum starts from the bias and adds its terms in order, so the way that rows and columns are
-// grouped never changes a result.
+// Every sum starts from the bias and adds its terms in order (in int8, a block at a time), so the
+// way that rows and columns are grouped never changes a result.
 
 #ifndef GRUVE_TENSOR_DOT_KERNEL_H_
 #define GRUVE_TENSOR_DOT_KERNEL_H_

@@ -1,7 +1,6 @@
 #include "gruve/tensor/dot_panels.h"
 
 #include <algorithm>
-#include <array>
 
 #include "gruve/tensor/quantize.h"
 #include "gruve/tensor/status.h"
@@ -10,16 +9,16 @@ namespace gruve {
 namespace {
 
 // `count` columns from `column` on, as one vector every `step` floats of zeroed memory.
-void PackInt8(const Tensor& matrix, int64_t column, int64_t count, float* to, int64_t step,
-              float* scales) {
-  constexpr std::array kByteOfRow = {0, 2, 1, 3};
+void PackInt8(const Tensor& matrix, int64_t column, int64_t count, int64_t lanes, float* to,
+              int64_t step, float* scales) {
   const Dims& dims = matrix.dims();
   for (int64_t lane = 0; lane < count; ++lane) {
     scales[lane] = Int8Scale(matrix, column + lane);
     const float* from = matrix.data<float>() + (column + lane) * dims.stride(1);
     for (int64_t row = 0; row < dims.size(0); ++row) {
-      auto* bytes = reinterpret_cast<unsigned char*>(to + row / 4 * step + lane);
-      bytes[kByteOfRow[row % 4]] = ToInt8(from[row * dims.stride(0)], scales[lane]);
+      auto* bytes = reinterpret_cast<unsigned char*>(to + row / 4 * step);
+      bytes[(row & 2) * lanes + 2 * lane + row % 2] =
+          ToInt8(from[row * dims.stride(0)], scales[lane]);
     }
   }
 }
@@ -66,7 +65,7 @@ absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
     float* to = weights + (panel_start * panels.stored_rows_ + vector - panel_start) * lanes;
     const int64_t step = std::min<int64_t>(kPanelVectors, vectors - panel_start) * lanes;
     if (quarter) {
-      PackInt8(matrix, column, count, to, step, scales + vector * lanes);
+      PackInt8(matrix, column, count, lanes, to, step, scales + vector * lanes);
     } else {
       format.pack({matrix.data<float>() + column * dims.stride(1), dims.stride(0), dims.stride(1),
                    depth, count},

@@ -24,13 +24,11 @@ constexpr int kSumRegisters = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ?
 constexpr int TileRows(int width) { return std::min(8, kSumRegisters / width); }
 // Few rows take several panels at once: a dozen independent sums hide the latency of an FMA.
 constexpr int kFewRows = 2;
-constexpr int GroupPanels(bool half, int64_t rows) {
-  if (half) return rows == 1 ? 3 : 1;  // Widening takes registers of its own.
-  return rows == 1 ? 4 : rows == 2 ? 2 : 1;
-}
+constexpr int GroupPanels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 // Many rows take this much of each panel at a time, which then stays in cache for all of them.
 constexpr int64_t kDepthBlock = 256;
-constexpr int64_t kPrefetchFloats = 192;
+
+enum class LanePart : uint8_t { kWhole, kEven, kOdd };
 
 HWY_INLINE Vec EvenHalf(Vec pairs) {
   return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pairs)));
@@ -74,22 +72,18 @@ struct Tile {
     }
   }
 
-  // Adds the terms of kTerms matrix rows, which share their lanes. The inputs stay in registers.
-  template <bool kHalf, int kTerms>
-  HWY_INLINE void AddToFewRows(int64_t index, int64_t step, const float* weights,
-                               int64_t panel_stride) {
-    Vec x[kRows * kTerms];
-    GRUVE_UNROLLED for (int i = 0; i < kRows * kTerms; ++i) x[i] =
-        Splat(in[i % kRows][index + i / kRows * step]);
+  // The same for several panels, of whose lanes it takes kPart. The inputs stay in registers.
+  template <LanePart kPart>
+  HWY_INLINE void AddToFewRows(int64_t index, const float* weights, int64_t panel_stride) {
+    // Loading a lane again for its second half takes no registers, where keeping it would.
+    if constexpr (kPart == LanePart::kOdd) asm("" : "+r"(weights));
+    Vec x[kRows];
+    GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) x[r] = Splat(in[r][index]);
     GRUVE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const float* from = weights + v / kWidth * panel_stride + v % kWidth * kLanes;
-      // Widening fills the CPU's window, so that it would ask for the next weights too late.
-      if (kHalf && v % kWidth * kLanes % 16 == 0) __builtin_prefetch(from + kPrefetchFloats);
-      const Vec raw = hn::Load(kFloats, from);
-      GRUVE_UNROLLED for (int i = 0; i < kRows * kTerms; ++i) {
-        const Vec w = !kHalf ? raw : i < kRows ? EvenHalf(raw) : OddHalf(raw);
-        sums[i % kRows][v] = hn::MulAdd(x[i], w, sums[i % kRows][v]);
-      }
+      Vec w = hn::Load(kFloats, weights + v / kWidth * panel_stride + v % kWidth * kLanes);
+      if constexpr (kPart == LanePart::kEven) w = EvenHalf(w);
+      if constexpr (kPart == LanePart::kOdd) w = OddHalf(w);
+      GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(x[r], w, sums[r][v]);
     }
   }
 
@@ -112,16 +106,20 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
   for (const float* weights = block.weights; weights != last; weights += kWidth * kLanes) {
     if constexpr (kRows > kFewRows) {
       tile.AddToManyRows(index, weights);
+    } else if constexpr (kHalf) {
+      tile.template AddToFewRows<LanePart::kEven>(index, weights, block.panel_stride);
+      tile.template AddToFewRows<LanePart::kOdd>(index + step, weights, block.panel_stride);
     } else {
-      tile.template AddToFewRows<kHalf, kTerms>(index, step, weights, block.panel_stride);
+      tile.template AddToFewRows<LanePart::kWhole>(index, weights, block.panel_stride);
     }
     index += kTerms * step;
     // Hides the index from GCC, which would otherwise step a pointer for every row.
     asm("" : "+r"(index));
   }
   if constexpr (kHalf) {
-    if (block.depth % 2 != 0)
-      tile.template AddToFewRows<true, 1>(index, step, last, block.panel_stride);
+    if (block.depth % 2 != 0) {
+      tile.template AddToFewRows<LanePart::kEven>(index, last, block.panel_stride);
+    }
   }
   const int64_t out_stride = rows.out_stride;
   float* out = rows.out + row * out_stride + block.column;
@@ -153,10 +151,8 @@ HWY_INLINE void RunGroup(const ProductRows& rows, const Block& block, int64_t ve
   if (vectors == 3) return RunPanel<kHalf, 3>(rows, block);
   if (vectors == 2) return RunPanel<kHalf, 2>(rows, block);
   if (vectors == 1) return RunPanel<kHalf, 1>(rows, block);
-  if constexpr (!kHalf) {
-    if (vectors == 12) return RunTile<false, 1, 3, 4>(rows, block, 0);
-    if (rows.count == 2) return RunTile<false, 2, 3, 2>(rows, block, 0);
-  }
+  if (vectors == 12) return RunTile<kHalf, 1, 3, 4>(rows, block, 0);
+  if (rows.count == 2) return RunTile<kHalf, 2, 3, 2>(rows, block, 0);
   if (vectors == 9) return RunTile<kHalf, 1, 3, 3>(rows, block, 0);
   RunTile<kHalf, 1, 3, 2>(rows, block, 0);
 }
@@ -201,7 +197,7 @@ void Multiply(const ProductRows& rows, const PanelView& panels, bool backward) {
   if (rows.count == 0) return;
   const int64_t whole = panels.vectors / kPanelVectors;
   const int64_t narrow = panels.vectors % kPanelVectors;
-  const int64_t group = GroupPanels(kHalf, rows.count);
+  const int64_t group = GroupPanels(rows.count);
   const int64_t depth_block = rows.count > kFewRows ? kDepthBlock : panels.depth;
   int64_t first = 0;
   do {
