@@ -141,3 +141,4 @@ def test_the_python_client_outlives_a_replica(fleet: Fleet, digits: Case) -> Non
         Digits(digits).step(group, 0, 4)
         max(fleet.replicas, key=lambda replica: replica.metric("gruve_sessions")).kill()
         Digits(digits).step(group, 4, 8)
+    fleet.proxy.wait_for_log("is DOWN.* 1 active")

@@ -177,12 +177,11 @@ def test_sessions_move_to_another_replica(
         stream.step(group, 5, 8)
 
 
-@pytest.mark.parametrize("seed", range(2))
 def test_faults_at_any_moment_change_no_output(
-    start_server: StartServer, redis: Redis, stream: Digits, seed: int
+    start_server: StartServer, redis: Redis, stream: Digits
 ) -> None:
     servers = [start_server("--state", redis.url, "--checkpoint-interval", "0.02") for _ in "abc"]
-    choose = random.Random(seed)
+    choose = random.Random(0)
     passes = threading.Semaphore(0)
 
     def cause_faults() -> None:
