@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "google/protobuf/arena.h"
+#include "gruve/repository/repository.h"
 #include "gruve/rpc/call.h"
-#include "gruve/server/repository.h"
 #include "gruve/session/scheduler.h"
 
 namespace gruve {

@@ -10,10 +10,15 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-HealthCheckResponse HealthOf(const std::string& service) {
-  const bool known = service.empty() || service == GruveMethod("Infer")->service()->full_name();
+HealthCheckResponse HealthOf(const std::string& service, const Call& call) {
   HealthCheckResponse response;
-  response.set_status(known ? HealthCheckResponse::SERVING : HealthCheckResponse::SERVICE_UNKNOWN);
+  if (!service.empty() && service != "gruve.v1.Gruve" &&
+      service != "inference.GRPCInferenceService") {
+    response.set_status(HealthCheckResponse::SERVICE_UNKNOWN);
+  } else {
+    response.set_status(call.server_is_ready() ? HealthCheckResponse::SERVING
+                                               : HealthCheckResponse::NOT_SERVING);
+  }
   return response;
 }
 
@@ -24,7 +29,7 @@ class HealthWatch final : public Conversation {
   void Handle(Call& call, Worker& /*worker*/) override {
     HealthCheckRequest request;
     if (const absl::Status status = call.Parse(request); !status.ok()) return call.Fail(status);
-    call.Reply(HealthOf(request.service()));
+    call.Reply(HealthOf(request.service(), call));
   }
   bool OutlastsRequests() const override { return true; }
   const google::protobuf::Message* Farewell() override { return &farewell_; }
@@ -37,15 +42,17 @@ class HealthWatch final : public Conversation {
 
 void AddHealthMethods(std::vector<Method>& methods) {
   const auto* health = HealthCheckRequest::descriptor()->file()->FindServiceByName("Health");
-  methods.push_back(SimpleMethod<HealthCheckRequest>(
-      health->FindMethodByName("Check"), Lane::kWorker,
-      [](const auto& request, Worker&) -> absl::StatusOr<HealthCheckResponse> {
-        HealthCheckResponse response = HealthOf(request.service());
-        if (response.status() == HealthCheckResponse::SERVING) return response;
-        return absl::NotFoundError("there is no service " + Quoted(request.service()));
-      }));
+  const auto check = [](const auto& request, Call& call, Worker& /*worker*/) {
+    const HealthCheckResponse response = HealthOf(request->service(), call);
+    if (response.status() != HealthCheckResponse::SERVICE_UNKNOWN) return call.Reply(response);
+    call.Fail(absl::NotFoundError("there is no service " + Quoted(request->service())));
+  };
+  methods.push_back(OpenTo(
+      Audience::kAnyone,
+      UnaryMethod<HealthCheckRequest>(health->FindMethodByName("Check"), Lane::kWorker, check)));
   methods.push_back({.descriptor = health->FindMethodByName("Watch"),
-                     .converse = [] { return std::make_unique<HealthWatch>(); }});
+                     .converse = [] { return std::make_unique<HealthWatch>(); },
+                     .audience = Audience::kAnyone});
 }
 
 }  // namespace gruve

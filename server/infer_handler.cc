@@ -32,13 +32,15 @@ void HandleInfer(const Repository& models, const std::shared_ptr<v1::InferReques
   if (!served.ok()) return call.Fail(served.status());
   const auto response = std::make_shared<v1::InferResponse>();
   auto done = [served = *served, request, response, &call](const absl::Status& status) {
+    served->counters->CountRequest(status.ok());
     if (!status.ok()) return call.Fail(Within("model " + Quoted(served->name), status));
     call.Reply(*response);
   };
   absl::StatusOr<Inference> inference =
       PrepareInference(*(*served)->model, *request, *response, call);
   if (!inference.ok()) return done(inference.status());
-  ScheduleInference(*std::move(inference), std::move(done), worker, &call);
+  ScheduleInference(*std::move(inference), std::move(done), worker, &call,
+                    (*served)->counters.get());
 }
 
 // A tensor without elements can claim any other sizes, and planning for those can take long.

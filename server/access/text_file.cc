@@ -5,8 +5,10 @@
 #include "gruve/tensor/status.h"
 
 namespace gruve {
+namespace {
 
-std::string PlainText(std::string_view bytes) {
+// In UTF-16, whatever is not ASCII becomes the byte 0xff.
+std::string DecodeSavedText(std::string_view bytes) {
   std::string text;
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
     const size_t low = bytes[0] == '\xff' ? 0 : 1;
@@ -22,11 +24,13 @@ std::string PlainText(std::string_view bytes) {
       text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}});
 }
 
+}  // namespace
+
 absl::StatusOr<std::string> ReadFlagFile(std::string_view flag, const std::string& path) {
   constexpr int64_t kMostBytes = 16 << 20;
   const absl::StatusOr<std::string> bytes = ReadFile(path, kMostBytes);
   if (!bytes.ok()) return Within(flag, bytes.status());
-  return PlainText(*bytes);
+  return DecodeSavedText(*bytes);
 }
 
 std::string DescribeFlagFile(std::string_view flag, const std::string& path) {

@@ -8,11 +8,8 @@
 
 namespace gruve {
 
-// Text as editors and shells save it, in UTF-8 or UTF-16 and with any line ends, as plain bytes
-// with "\n". In UTF-16, whatever is not ASCII becomes the byte 0xff.
-std::string PlainText(std::string_view bytes);
-
-// The same of a small file. An error names the flag that gave the path.
+// A small file as editors and shells save it, in UTF-8 or UTF-16 and with any line ends, as plain
+// bytes with "\n". An error names the flag that gave the path.
 absl::StatusOr<std::string> ReadFlagFile(std::string_view flag, const std::string& path);
 
 // Such as `--tls-key "server.key"`.

@@ -1,5 +1,11 @@
-# Nothing names a symbol of the reflection library: it registers itself when it is loaded.
+# gRPC's own reflection service would bypass the checks on callers, so only its messages are used.
+set(reflection ${PROJECT_BINARY_DIR}/generated/grpc/reflection/v1alpha/reflection.pb)
+add_custom_command(OUTPUT ${reflection}.cc ${reflection}.h
+  COMMAND protobuf::protoc -I ${GRPC_PROTO_DIR} --cpp_out ${PROJECT_BINARY_DIR}/generated
+          grpc/reflection/v1alpha/reflection.proto)
+add_library(gruve_reflection_messages STATIC ${reflection}.cc)
+target_link_libraries(gruve_reflection_messages PUBLIC gruve_messages)
+
 gruve_library(rpc
   PUBLIC gruve::access gruve::session protobuf::libprotobuf
-  PRIVATE gruve::proto PkgConfig::grpcpp absl::synchronization
-          -Wl,--push-state,--no-as-needed ${GRPC_REFLECTION_LIBRARY} -Wl,--pop-state)
+  PRIVATE gruve::proto gruve_reflection_messages PkgConfig::grpcpp absl::synchronization)

@@ -13,22 +13,11 @@ int RawService::Add(const Method& method) {
   const int index = static_cast<int>(paths_.size());
   const auto path = paths_.insert(
       absl::StrCat("/", method.descriptor->service()->full_name(), "/", method.descriptor->name()));
-  // On the wire, a stream of responses is a two-way stream with one request.
-  AddMethod(new grpc::internal::RpcServiceMethod(
-      path.first->c_str(), method.handle ? RpcMethod::NORMAL_RPC : RpcMethod::BIDI_STREAMING,
-      nullptr));
+  // On the wire, every kind of call is a two-way stream.
+  AddMethod(new grpc::internal::RpcServiceMethod(path.first->c_str(), RpcMethod::BIDI_STREAMING,
+                                                 nullptr));
   MarkMethodRaw(index);
   return index;
-}
-
-absl::Status Reservation::Add(int64_t bytes) {
-  if ((registry_.queued_bytes += bytes) > registry_.max_queued_bytes) {
-    registry_.queued_bytes -= bytes;
-    return TooLarge("the server is at its limit of ", registry_.max_queued_bytes,
-                    " bytes of requests and replies under way; try again");
-  }
-  bytes_ += bytes;
-  return absl::OkStatus();
 }
 
 absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
@@ -37,7 +26,7 @@ absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& me
     grpc::ProtoBufferReader reader(&bytes);
     GRUVE_RETURN_IF_ERROR(CheckFieldCount(reader, *message.GetDescriptor()));
   }
-  bool parsed = false;
+  bool parsed = !bytes.Valid();
   if (bytes.Valid()) {
     grpc::ProtoBufferReader reader(&bytes);
     parsed = reader.status().ok() && message.ParseFromZeroCopyStream(&reader);

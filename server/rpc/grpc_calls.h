@@ -3,16 +3,24 @@
 #ifndef GRUVE_RPC_GRPC_CALLS_H_
 #define GRUVE_RPC_GRPC_CALLS_H_
 
+#include <array>
 #include <atomic>
-#include <mutex>
+#include <chrono>
+#include <list>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "grpcpp/completion_queue.h"
 #include "grpcpp/impl/service_type.h"
+#include "grpcpp/server_context.h"
+#include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "gruve/access/guard.h"
+#include "gruve/rpc/byte_budget.h"
 #include "gruve/rpc/call.h"
+#include "gruve/rpc/counts.h"
+#include "gruve/rpc/doorway.h"
+#include "gruve/session/counters.h"
 
 namespace gruve {
 
@@ -25,6 +33,20 @@ class Completion {
   ~Completion() = default;
 };
 
+// A completion that calls a member function.
+template <typename Object>
+class MemberCompletion final : public Completion {
+ public:
+  MemberCompletion(Object* object, void (Object::*handle)(bool, Worker&))
+      : object_(object), handle_(handle) {}
+  Completion* tag() { return this; }
+  void Complete(bool ok, Worker& worker) override { (object_->*handle_)(ok, worker); }
+
+ private:
+  Object* const object_;
+  void (Object::*const handle_)(bool, Worker&);
+};
+
 // The methods of one protobuf service, taking and giving bytes, as generated code registers them.
 // Bytes let a large message be parsed away from the worker.
 class RawService final : public grpc::Service {
@@ -33,63 +55,109 @@ class RawService final : public grpc::Service {
   int Add(const Method& method);
 
   using grpc::Service::RequestAsyncBidiStreaming;
-  using grpc::Service::RequestAsyncUnary;
 
  private:
   // gRPC keeps pointers into these.
   std::set<std::string> paths_;
 };
 
-class StreamCall;
-
 // What the calls of one server share. Thread-safe.
 struct CallRegistry {
-  explicit CallRegistry(int64_t max_bytes) : max_queued_bytes(max_bytes) {}
+  const Guard& guard;
+  Doorway& doorway;
+  ByteBudget& budget;
+  const int max_streams;
 
-  const int64_t max_queued_bytes;
-  std::atomic<int64_t> queued_bytes = 0;
-
-  // Locked before a stream's own mutex.
-  std::mutex mutex;
-  std::set<StreamCall*> streams;
-  bool draining = false;
+  // Those of users, and those of others.
+  std::atomic<int> streams = 0;
+  std::atomic<int> anonymous_streams = 0;
+  std::atomic<bool> ready = true;
+  std::atomic<bool> stopping = false;
 };
 
-// A share of CallRegistry::queued_bytes, given back when this is destroyed.
-class Reservation {
- public:
-  // What a request takes apart from its message, so that even an empty one counts.
-  static constexpr int64_t kBytesOfACall = 1024;
-
-  explicit Reservation(CallRegistry& registry) : registry_(registry) {}
-  Reservation(const Reservation&) = delete;
-  Reservation& operator=(const Reservation&) = delete;
-  ~Reservation() { registry_.queued_bytes -= bytes_; }
-
-  absl::Status Add(int64_t bytes);
-  int64_t bytes() const { return bytes_; }
-
- private:
-  CallRegistry& registry_;
-  int64_t bytes_ = 0;
-};
+class OpenCall;
+using AnswerCounters = std::array<Counter, kStatusCodeCount>;
 
 // One method on one completion queue.
 struct Endpoint {
   const Method* method;
   RawService* service;
   int index;
-  grpc::ServerCompletionQueue* queue;
+  AnswerCounters* answers;
   CallRegistry* registry;
+  grpc::ServerCompletionQueue* queue;
+  // All of that queue's, including those that listen. Only its thread uses them.
+  std::list<OpenCall*>* calls;
 };
 
-// Each waits for one call, and then for the next, until the server shuts down.
-void ListenForUnaryCall(const Endpoint& endpoint);
-void ListenForStreamCall(const Endpoint& endpoint);
+// What unary calls and streams have in common: who calls, and whether that is allowed. It owns
+// itself, from listening until gRPC has nothing of it under way, when its queue's thread deletes
+// it.
+class OpenCall {
+ public:
+  using Clock = std::chrono::steady_clock;
 
-// Ends every stream, now and later, once it has answered what it has read.
-void DrainStreams(CallRegistry& registry);
+  // Waits for one call, and then for the next, until the server shuts down.
+  static void Listen(const Endpoint& endpoint);
+  virtual ~OpenCall();
 
+  // These are for the queue's thread.
+
+  // The registry's `ready` or `stopping` has changed.
+  virtual void NoteDrain() {}
+  // Cancels it if its client has long been leaving a reply unread.
+  void CancelIfStalled(Clock::time_point now);
+
+ protected:
+  explicit OpenCall(const Endpoint& endpoint);
+
+  // The call has come. Unless `admitted` is OK, it must end with that, unread.
+  virtual void Begin(const absl::Status& admitted, Worker& worker) = 0;
+  // It has been finished or cancelled, and `is_done()`.
+  virtual void NoteDone(Worker& worker) = 0;
+
+  // An error if the caller's token has been taken away since the call began.
+  absl::Status CheckCallerAgain();
+  // Whether a request of that size may be handled, given the load.
+  static absl::Status AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker);
+
+  // These are safe from any thread.
+  bool is_done() const { return is_done_; }
+  absl::Status CheckCallWanted() const;
+  std::string_view FindHeader(std::string_view name) const;
+  void CountAnswer(absl::StatusCode code) const;
+  void NoteWriteStarted(int64_t bytes);
+  void NoteWriteEnded() { stalled_at_ = Clock::time_point::max(); }
+
+  const Endpoint endpoint_;
+  CallRegistry& registry_;
+  grpc::ServerContext context_;
+  grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
+  // These two are constant from Begin on. A caller who is no user is never read from.
+  uint64_t owner_ = 0;
+  bool is_anonymous_ = false;
+
+ private:
+  void OnStarted(bool ok, Worker& worker);
+  void OnDone(bool ok, Worker& worker);
+  absl::StatusOr<Identity> Identify();
+  absl::Status Admit();
+
+  MemberCompletion<OpenCall> started_{this, &OpenCall::OnStarted};
+  MemberCompletion<OpenCall> done_{this, &OpenCall::OnDone};
+  const std::list<OpenCall*>::iterator place_;
+  std::atomic<int>* counted_in_ = nullptr;
+  uint64_t token_edition_ = 0;
+  bool has_begun_ = false;
+  std::chrono::system_clock::time_point deadline_;
+  std::atomic<bool> is_done_ = false;
+  std::atomic<Clock::time_point> stalled_at_ = Clock::time_point::max();
+};
+
+OpenCall* NewUnaryCall(const Endpoint& endpoint);
+OpenCall* NewStreamCall(const Endpoint& endpoint);
+
+// No bytes at all are an empty message.
 absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
 grpc::Status ToGrpcStatus(const absl::Status& status);

@@ -20,11 +20,11 @@ class RpcServer {
   struct Options {
     std::string address;
     int threads = 1;
-    // The requests and replies that may be under way at once. 0 takes an eighth of the container's
+    // The requests and replies that may be under way at once. 0 takes a quarter of the container's
     // memory limit, and at most 2 GiB.
     int64_t max_queued_bytes = 0;
     int max_connections = 10'000;
-    // Open at once, over all connections.
+    // Streams and unary calls that are open at once, over all connections.
     int max_streams = 20'000;
     AccessOptions access;
   };

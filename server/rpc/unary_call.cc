@@ -1,30 +1,19 @@
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/async_unary_call.h"
 #include "gruve/rpc/grpc_calls.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-// Owns itself, from listening until its answer has been sent.
-class UnaryCall final : public Call, public Completion {
+// It is taken as a stream of one message, since gRPC would otherwise read all of the request before
+// the caller could be refused.
+class UnaryCall final : public OpenCall, public Call {
  public:
-  explicit UnaryCall(const Endpoint& endpoint)
-      : endpoint_(endpoint), reserved_(*endpoint.registry) {
-    endpoint.service->RequestAsyncUnary(endpoint.index, &context_, &request_, &writer_,
-                                        endpoint.queue, endpoint.queue, tag());
-  }
+  explicit UnaryCall(const Endpoint& endpoint) : OpenCall(endpoint), reserved_(registry_.budget) {}
 
-  void Complete(bool ok, Worker& worker) override {
-    if (!ok || std::exchange(started_, true)) {
-      delete this;
-      return;
-    }
-    ListenForUnaryCall(endpoint_);
-    const absl::Status admitted = Reserve(request_bytes() + Reservation::kBytesOfACall);
-    if (!admitted.ok()) return Fail(admitted);
-    endpoint_.method->handle(*this, worker);
-  }
-
+  uint64_t owner() const override { return owner_; }
+  std::string_view Header(std::string_view name) const override { return FindHeader(name); }
+  bool server_is_ready() const override { return registry_.ready; }
+  absl::Status CheckWanted() const override { return CheckCallWanted(); }
   int64_t request_bytes() const override { return static_cast<int64_t>(request_.Length()); }
 
   absl::Status Parse(google::protobuf::Message& request) override {
@@ -32,31 +21,62 @@ class UnaryCall final : public Call, public Completion {
   }
 
   absl::Status Reserve(int64_t bytes) override { return reserved_.Add(bytes); }
+  void CountAs(absl::StatusCode code) override { code_ = code; }
 
   void Reply(const google::protobuf::Message& response) override {
     grpc::ByteBuffer bytes;
     if (const absl::Status status = SerializeMessage(response, bytes); !status.ok())
       return Fail(status);
-    writer_.Finish(bytes, grpc::Status::OK, tag());
+    CountAnswer(code_);
+    reserved_.Settle(static_cast<int64_t>(bytes.Length()));
+    NoteWriteStarted(reserved_.bytes());
+    stream_.WriteAndFinish(bytes, {}, grpc::Status::OK, finish_.tag());
   }
 
   void Fail(const absl::Status& status) override {
-    writer_.FinishWithError(ToGrpcStatus(status), tag());
+    CountAnswer(status.code());
+    request_.Clear();
+    stream_.Finish(ToGrpcStatus(status), finish_.tag());
   }
 
  private:
-  Completion* tag() { return this; }
+  void Begin(const absl::Status& admitted, Worker& worker) override {
+    if (!admitted.ok()) return Fail(admitted);
+    if (is_anonymous_) return endpoint_.method->handle(*this, worker);
+    stream_.Read(&request_, read_.tag());
+  }
 
-  const Endpoint endpoint_;
+  void OnRead(bool ok, Worker& worker) {
+    if (!ok) {
+      const absl::Status wanted = CheckWanted();
+      return Fail(wanted.ok() ? Invalid("the call ended without a request") : wanted);
+    }
+    if (endpoint_.method->audience != Audience::kAnyone) {
+      const absl::Status admitted = AdmitRequest(request_bytes(), reserved_, worker);
+      if (!admitted.ok()) return Fail(admitted);
+    }
+    endpoint_.method->handle(*this, worker);
+  }
+
+  void OnFinished(bool /*ok*/, Worker& worker) {
+    finished_ = true;
+    NoteDone(worker);
+  }
+
+  void NoteDone(Worker& /*worker*/) override {
+    if (finished_ && is_done()) delete this;
+  }
+
+  MemberCompletion<UnaryCall> read_{this, &UnaryCall::OnRead};
+  MemberCompletion<UnaryCall> finish_{this, &UnaryCall::OnFinished};
   Reservation reserved_;
-  grpc::ServerContext context_;
   grpc::ByteBuffer request_;
-  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer_{&context_};
-  bool started_ = false;
+  absl::StatusCode code_ = absl::StatusCode::kOk;
+  bool finished_ = false;
 };
 
 }  // namespace
 
-void ListenForUnaryCall(const Endpoint& endpoint) { new UnaryCall(endpoint); }
+OpenCall* NewUnaryCall(const Endpoint& endpoint) { return new UnaryCall(endpoint); }
 
 }  // namespace gruve

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 namespace {
@@ -141,14 +142,19 @@ Worker::Pace Worker::Run(Batch batch) {
   batch_started_ = sessions_.Now();
   batch[0]->RunBatch(batch, *this);
   pace.taken = sessions_.Now() - batch_started_;
-  for (Scratch* scratch : {&workspace_.arena, &workspace_.kernel, &next_states_}) {
-    scratch->Trim(kBytesKept);
-  }
+  workspace_.Trim(kBytesKept);
+  next_states_.Trim(kBytesKept);
   return pace;
 }
 
 BulkPool::BulkPool(SessionTable& sessions, int thread_count, const WorkLimits& limits)
-    : sessions_(sessions), limits_(limits), thread_count_(thread_count) {
+    : sessions_(sessions),
+      limits_(limits),
+      thread_count_(thread_count),
+      team_(std::make_unique<ThreadTeam>(thread_count - 1, [] {
+        pthread_setname_np(pthread_self(), "gruve-helper");
+        LowerThreadPriority();
+      })) {
   for (int index = 0; index < thread_count; ++index) threads_.emplace_back([this] { Serve(); });
 }
 
@@ -182,17 +188,21 @@ void BulkPool::Serve() {
   pthread_setname_np(pthread_self(), "gruve-bulk");
   LowerThreadPriority();
   Worker worker(sessions_, *this);
-  Worker::Pace pace;
+  std::unique_lock lock(mutex_);
   while (true) {
-    std::unique_lock lock(mutex_);
-    // The threads share the queue, so it empties that many times as fast.
-    queue_.NotePace(pace.cost, pace.taken / thread_count_);
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     Batch batch = queue_.Take();
-    lock.unlock();
     if (batch.empty()) return;
-    pace = worker.Run(std::move(batch));
+    // Splitting a run pays only while other cores have nothing to do.
+    const bool has_idle_cores = ++running_ < thread_count_ && queue_.empty();
+    lock.unlock();
+    worker.workspace().kernel.set_team(has_idle_cores ? team_.get() : nullptr);
+    const Worker::Pace pace = worker.Run(std::move(batch));
     worker.RunAll();
+    lock.lock();
+    --running_;
+    // The threads share the queue, so it empties that many times as fast.
+    queue_.NotePace(pace.cost, pace.taken / thread_count_);
   }
 }
 

@@ -27,6 +27,7 @@ struct WorkLimits {
 };
 
 class BulkPool;
+class ThreadTeam;
 
 // The way to a worker from other threads. Thread-safe. It may outlive the worker, but must not be
 // posted to once the pool has gone.
@@ -119,9 +120,12 @@ class BulkPool {
   SessionTable& sessions_;
   const WorkLimits limits_;
   const int thread_count_;
+  // Lent to a batch that would leave cores idle.
+  const std::unique_ptr<ThreadTeam> team_;
   std::mutex mutex_;
   std::condition_variable changed_;
   WorkQueue queue_;
+  int running_ = 0;
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };

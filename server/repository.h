@@ -1,1 +1,0 @@
-#include "gruve/repository/repository.h"
