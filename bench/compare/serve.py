@@ -44,7 +44,7 @@ def measure_throughput(model: Path, repository: Path, folder: Path, rounds: int)
                 for count in (PER_MESSAGE, 1)
             )
             base = triton.steps_per_second(theirs.address, "gru", SESSIONS, folder)
-            stock = triton.steps_per_second(ours.address, "gru:sequence", SESSIONS, folder)
+            stock = triton.steps_per_second(ours.address, "gru/sequence", SESSIONS, folder)
         return {
             "steps_per_second": packed,
             "single_steps_per_second": single,
