@@ -18,5 +18,6 @@ endif()
 
 if(GRUVE_BUILD_SERVICE)
   find_package(Protobuf REQUIRED)
+  find_package(OpenSSL REQUIRED)
   pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET grpc++)
 endif()

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Runs the pytest folders that use gruve from outside: stock clients, the Python client, the manual's
+# examples, deployment files and installs. Arguments go to pytest, in place of those folders.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+cd "$root"
+
+# Programs that Debian lacks. Without them, their tests skip.
+need_conda_programs() {
+  local wanted=$root/scripts/requirements/conda.txt prefix=$root/.venv-conda
+  PATH=$PATH:$prefix/bin
+  if cmp -s "$wanted" "$prefix/installed.txt"; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    say "micromamba is missing, so tests that need these will skip: $(xargs <"$wanted")"
+    return
+  fi
+  say "installing from conda-forge into ${prefix##*/}: $(xargs <"$wanted")"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    --file "$wanted" </dev/null >&2
+  cp "$wanted" "$prefix/installed.txt"
+}
+
+need_packages tools
+need_conda_programs
+if [[ $(uname -m) == x86_64 ]]; then
+  need_triton perf-analyzer
+  PATH=$PATH:$root/.venv-triton/bin
+fi
+# tritonclient holds protobuf below the version that the frameworks need.
+venv=$root/.venv-clients
+need_python stock --no-deps
+need_python python
+build all
+
+(($# > 0)) || set -- tests/{deploy,docs,install,operations,python,stock}
+exec "$venv/bin/python" -m pytest -rfEs "$@"
