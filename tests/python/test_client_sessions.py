@@ -83,6 +83,13 @@ def test_a_session_left_open_is_continued(client: gruve.Client, stream: Digits) 
     second.close()
 
 
+def test_a_session_outlives_its_model(start_server: StartServer, stream: Digits) -> None:
+    with gruve.Client(start_server().address) as client:
+        stream.step(client.open_session("digits", "mic"), 0, 4)
+        client.unload_model("digits")
+        stream.step(client.attach_session("digits", "mic"), 4, 8)
+
+
 def test_an_exception_leaves_its_block_and_closes_the_session(client: gruve.Client) -> None:
     with pytest.raises(KeyError), client.open_session("digits"):
         raise KeyError

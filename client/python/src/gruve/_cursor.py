@@ -34,6 +34,8 @@ class Cursor:
         self.keep_open = keep_open
         # The server that last answered for it.
         self.address: str | None = None
+        # Whether a state store has it, so that its steps are worth keeping.
+        self.stored = False
         self.busy = False
         self.closed = False
         self.used_at = 0.0

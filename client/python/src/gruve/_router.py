@@ -112,7 +112,8 @@ class Router:
 
     async def find(self, cursor: Cursor) -> Any:
         """The SessionInfo of a session whose server is not known yet."""
-        request = make_request("GetSession", {"model": cursor.model, "id": cursor.id})
+        fields = {"model": cursor.model, "id": cursor.id, "return_model": True}
+        request = make_request("GetSession", fields)
         errors = []
         for address in self.replicas.rank(await self.replicas.addresses(), cursor.model, cursor.id):
             call = Call(address, "GetSession", request, routing_header(cursor.id))

@@ -11,7 +11,7 @@ import numpy as np
 from gruve._cursor import Cursor
 from gruve._errors import Error, GroupError, from_row, invalid
 from gruve._info import SessionInfo, read_session
-from gruve._messages import METHODS, Fields, make_request
+from gruve._messages import Fields, make_request
 from gruve._models import Models
 from gruve._router import Router
 from gruve._stepper import Errors, Stepper, errors_of
@@ -100,18 +100,15 @@ class Sessions:
             return errors
         for cursor, answer in zip(cursors, answers, strict=True):
             cursor.restart(answer.response.generations[answer.row], 0)
+            cursor.stored = answer.response.stored
         return {}
 
     async def attach(self, model: str, session_id: str, keep_open: bool) -> Cursor:
-        try:
-            model_info = await self._models.fetch(model)
-        except Error as error:
-            if error.code != "NOT_FOUND":
-                raise
-            model_info = METHODS["DescribeModel"][1]()  # A session can outlive its model's name.
-        cursor = Cursor(model, session_id, model_info, keep_open)
+        cursor = Cursor(model, session_id, None, keep_open)
         info = await self._router.find(cursor)
+        cursor.model_info = info.model_info
         cursor.restart(info.generation, info.position)
+        cursor.stored = info.HasField("durable_position")
         return cursor
 
     async def step(self, cursor: Cursor, inputs: Inputs) -> Arrays:
@@ -163,7 +160,7 @@ class Sessions:
             raise_first(await self._stepper.checkpoint([cursor]))
             raise_first(await self._stepper.catch_up([cursor]))
             info = await self._router.ask("ForkSession", cursor, {"new_id": fork.id})
-        fork.address = cursor.address
+        fork.address, fork.stored = cursor.address, info.HasField("durable_position")
         fork.restart(info.generation, info.position)
         if fork.position != cursor.position:
             await self.close([fork])

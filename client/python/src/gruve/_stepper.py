@@ -104,7 +104,7 @@ class Stepper:
                 continue
             cursor, (response, row, _, _) = cursors[index], answers[index]
             cursor.position = response.positions[row]
-            if response.durable_positions and cursor.position > step.position:
+            if cursor.stored and response.durable_positions and cursor.position > step.position:
                 cursor.keep(step)
                 cursor.forget_before(response.durable_positions[row])
                 cursor.used_at = now
