@@ -181,13 +181,14 @@ def test_faults_at_any_moment_change_no_output(
     start_server: StartServer, redis: Redis, stream: Digits
 ) -> None:
     servers = [start_server("--state", redis.url, "--checkpoint-interval", "0.02") for _ in "abc"]
+    victims: list[Server | Redis] = [*servers, redis]
     choose = random.Random(0)
     passes = threading.Semaphore(0)
 
     def cause_faults() -> None:
         for _ in range(8):
             assert passes.acquire(timeout=TIMEOUT_SECONDS)
-            victim: Server | Redis = choose.choice([*servers, redis])
+            victim = choose.choice(victims)
             if isinstance(victim, Server) and choose.random() < 0.3:
                 assert victim.stop() == 0
             victim.restart()
