@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 fix_addresses "$0" "$@"
 shopt -s nullglob
 
-all=(onnx safetensors npz keras h5 config npy csv)
+all=(onnx safetensors npz keras h5 config npy csv native triton record)
 targets=("${1:-all}")
 seconds=${2:-600}
 [[ " all ${all[*]} " == *" ${targets[0]} "* ]] ||
@@ -44,7 +44,7 @@ seeds() {
 need_packages fuzz
 configure "$folder" -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 \
   -DGRUVE_SANITIZE=address,undefined,fuzzer-no-link -DGRUVE_WERROR=OFF \
-  -DGRUVE_BUILD_SERVICE=OFF -DGRUVE_BUILD_BENCHMARKS=OFF
+  -DGRUVE_BUILD_SERVICE=ON -DGRUVE_BUILD_BENCHMARKS=OFF
 compile "$folder" gruve-fuzz
 
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
@@ -52,12 +52,17 @@ export TMPDIR=$folder/tmp
 TIMEFORMAT="dev: it ran for %0R s, with %0U s of user and %0S s of system CPU time"
 for target in "${targets[@]}"; do
   mkdir -p "$TMPDIR" "$folder/corpus/$target" "$folder/findings"
-  seeds "$target" | paste -sd, | tr -d '\n' >"$folder/$target.seeds"
-  seeded=()
-  if [[ -s $folder/$target.seeds ]]; then seeded=("-seed_inputs=@$folder/$target.seeds"); fi
+  options=()
+  if [[ $target =~ ^(native|triton|record)$ ]]; then
+    # These make their own seeds, and the server's log would drown libFuzzer's.
+    options=(-close_fd_mask=2)
+  else
+    seeds "$target" | paste -sd, | tr -d '\n' >"$folder/$target.seeds"
+    if [[ -s $folder/$target.seeds ]]; then options=("-seed_inputs=@$folder/$target.seeds"); fi
+  fi
   say "fuzzing $target for $seconds s"
   # The memory limit is above the 2 GiB that one request may use.
-  time "$folder/bin/gruve-fuzz" "--target=$target" "$folder/corpus/$target" "${seeded[@]}" \
+  time "$folder/bin/gruve-fuzz" "--target=$target" "$folder/corpus/$target" "${options[@]}" \
     "-max_total_time=$seconds" "-max_len=$max_bytes" -timeout=60 -rss_limit_mb=4096 \
     "-artifact_prefix=$folder/findings/$target-" -print_final_stats=1 "${@:3}"
 done

@@ -1,4 +1,4 @@
-// libFuzzer's entry points. `--target=NAME` picks the reader; libFuzzer ignores flags with two
+// libFuzzer's entry points. `--target=NAME` picks the target; libFuzzer ignores flags with two
 // dashes.
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "mutate.h"
+#include "service/targets.h"
 #include "targets.h"
 
 namespace gruve {
@@ -28,6 +29,9 @@ constexpr FuzzTarget kFuzzTargets[] = {
     {"config", FuzzModelFolder, MutateZip},
     {"npy", FuzzNpy, MutateBytes},
     {"csv", FuzzCsv, MutateBytes},
+    {"native", FuzzRequests, MutateNativeRequests},
+    {"triton", FuzzRequests, MutateOpenInferenceRequests},
+    {"record", FuzzRecord, MutateRecord},
 };
 
 const FuzzTarget* chosen_target = nullptr;

@@ -13,12 +13,6 @@
 namespace gruve {
 namespace {
 
-void Require(bool holds, const char* what) {
-  if (holds) return;
-  std::fprintf(stderr, "it does not hold that %s\n", what);
-  std::abort();
-}
-
 absl::Status LoadAndRun(const std::filesystem::path& file) {
   // Runs as passes of 2 frames and 1.
   constexpr int64_t kFrames = 3;
@@ -55,6 +49,14 @@ absl::StatusOr<int64_t> CountRowsInTwoParts(std::string_view bytes, int64_t colu
 }
 
 }  // namespace
+
+void Require(bool holds, const char* what) {
+  if (holds) return;
+  // The request fuzzers close stderr, where the server logs.
+  std::printf("it does not hold that %s\n", what);
+  std::fflush(stdout);
+  std::abort();
+}
 
 void FuzzModelFile(std::string_view name, std::string_view bytes) {
   static const TempDir folder;

@@ -8,6 +8,9 @@
 
 namespace gruve {
 
+// Makes it a finding if this does not hold.
+void Require(bool holds, const char* what);
+
 // Loads a file of this name, and runs a short sequence whole and frame by frame.
 void FuzzModelFile(std::string_view name, std::string_view bytes);
 // The same for a zipped folder of a model, its model.json and its data file.

@@ -1,0 +1,66 @@
+#ifndef GRUVE_TESTS_FUZZ_SERVICE_PLAYER_H_
+#define GRUVE_TESTS_FUZZ_SERVICE_PLAYER_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "gruve/session/scheduler.h"
+#include "service.h"
+
+namespace gruve {
+
+// Stands where gRPC does: gives requests to the handlers, and checks each answer. It has a session
+// table and a pool of its own, and the caller's thread is its worker.
+class Player {
+ public:
+  Player() = default;
+  // Waits for every answer, and ends the streams.
+  ~Player();
+
+  void Play(ScriptedRequest request);
+  // Plays a request and waits for it. Whether it succeeded.
+  bool Ask(std::string_view method, const google::protobuf::Message& request,
+           google::protobuf::Message& response, uint8_t flags = 0);
+
+ private:
+  class PlayedCall;
+  struct Outcome {
+    const Method* method;
+    bool answered = false;
+    std::optional<std::string> reply;
+  };
+
+  const Outcome& Start(const ScriptedRequest& request);
+  void FillIn(ScriptedRequest& request);
+  void CountFromSessions(v1::StepRequest& step, uint8_t flags);
+  // For all calls, if `outcome` is null.
+  void Await(const Outcome* outcome);
+  void EndStream(const Method& method);
+
+  FuzzedService& service_ = FuzzedService::Get();
+  std::map<const Method*, std::unique_ptr<Conversation>> streams_;
+  // Time passes only when the script says so.
+  std::atomic<int64_t> seconds_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  std::deque<Outcome> outcomes_;
+  int unanswered_ = 0;
+
+  SessionTable sessions_{{.max_sessions = 12, .max_state_bytes = 1 << 20}, [this] {
+                           return SessionTable::TimePoint(std::chrono::seconds(1 + seconds_));
+                         }};
+  // A valid request may be slow, and that is no finding.
+  std::optional<BulkPool> bulk_{std::in_place, sessions_, 1, WorkLimits{.max_multiply_adds = 1e8}};
+  Worker worker_{sessions_, *bulk_};
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_TESTS_FUZZ_SERVICE_PLAYER_H_
