@@ -25,7 +25,9 @@ sigset_t StopSet() {
 }  // namespace
 
 StopSignals::StopSignals() {
+  // A closed connection, or a limit on the size of files, is an error of the call that meets it.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   sigset_t signals = StopSet();
   sigaddset(&signals, kEndOfLoading);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);

@@ -95,5 +95,23 @@ TEST_F(Reload, UnderLoadFailsNoRequestAndChangesNoOpenSession) {
   EXPECT_EQ(server_->Stop().exit_code, 0);
 }
 
+TEST_F(Reload, AStoredSessionReturnsOnItsOwnVersionAfterARestart) {
+  const TempDir state;
+  const std::vector<std::string> flags = {"--state", state.path()};
+  Replace(0);
+  ServerProcess first(folder_.path(), flags);
+  CheckedStream old = {SmallGru(1), Must(Client(first.address()).OpenSession("gru", "old"))};
+  old.StepAndCheck();
+  EXPECT_EQ(first.Stop().exit_code, 0);
+
+  Replace(3);
+  const ServerProcess second(folder_.path(), flags);
+  const Client client(second.address());
+  CheckedStream resumed = {old.model, Must(client.AttachSession("gru", "old")), old.state};
+  resumed.StepAndCheck();
+  CheckedStream fresh = {SmallGru(4), Must(client.OpenSession("gru"))};
+  fresh.StepAndCheck();
+}
+
 }  // namespace
 }  // namespace gruve
