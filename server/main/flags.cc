@@ -187,11 +187,11 @@ void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
              "Their state; they take up to three times that", kMebibyte);
   add.Number(
       "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMostCount,
-      "Requests and replies under way; by default an\neighth of the memory limit, up to 2048",
+      "Requests and replies under way; by default a\nquarter of the memory limit, up to 2048",
       kMebibyte);
   add.Time("--max-queue-seconds", max_queue, kAboveZero, "Refuse work that would wait longer");
   add.Number("--max-connections", flags.rpc.max_connections, 1, kMostCount, "Open connections");
-  add.Number("--max-streams", flags.rpc.max_streams, 1, kMostCount, "Open streaming calls");
+  add.Number("--max-streams", flags.rpc.max_streams, 1, kMostCount, "Open streams and calls");
 }
 
 std::vector<std::string> UnknownVariables(const CLI::App& app) {
