@@ -75,7 +75,7 @@ void AddRpcSamples(const RpcCounts& counts, Samples& out) {
   out.Gauge("gruve_connections", "Open connections.", counts.connections);
   out.Count("gruve_refused_connections_total", "Connections refused at the limit.",
             counts.refused_connections);
-  out.Gauge("gruve_streams", "Open streaming calls.", counts.streams);
+  out.Gauge("gruve_streams", "Open streams and calls.", counts.streams);
   out.Gauge("gruve_queued_bytes", "Requests and replies under way.", counts.queued_bytes);
   out.Gauge("gruve_queued_limit_bytes", "The limit on gruve_queued_bytes.",
             counts.max_queued_bytes);
