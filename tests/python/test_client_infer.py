@@ -133,13 +133,16 @@ def test_loaded_weights_give_numpys_answer(start_server: StartServer) -> None:
         h = (1 - z) * np.tanh(i_n + r * h_n) + z * h
 
     with gruve.Client(start_server().address) as client:
-        client.load_model("tiny", {"weight_ih_l0": w_i, "weight_hh_l0": w_h})
-        outputs, states = client.infer_with_states("tiny", x)
+        # The name is then given to a model with other inputs, which the client must notice.
+        client.infer("digits", np.ones((1, 1, 8)))
+        client.unload_model("digits")
+        client.load_model("digits", {"weight_ih_l0": w_i, "weight_hh_l0": w_h})
+        outputs, states = client.infer_with_states("digits", x)
         np.testing.assert_allclose([outputs["y"][-1:], *states.values()], [[h], [h]], atol=1e-5)
         outputs["y"] += 1  # Outputs are the caller's to change.
-        client.unload_model("tiny")
-        with refused("NOT_FOUND", "tiny"):
-            client.infer("tiny", x)
+        client.unload_model("digits")
+        with refused("NOT_FOUND", "digits"):
+            client.infer("digits", x)
 
 
 def test_the_address_comes_from_the_environment(

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,25 @@ def test_tls_checks_the_server(
     start_server: StartServer, certificates: Certificates, digits: Case
 ) -> None:
     server = start_server(*certificates.server_flags())
-    for address in (server.address, f"dns:///localhost:{server.port}"):
-        with gruve.Client(address, tls_ca=certificates.ca) as client:
-            digits.check(client.infer("digits", digits.inputs))
+    with gruve.Client(server.address, tls_ca=certificates.ca) as client:
+        digits.check(client.infer("digits", digits.inputs))
     wrong: list[dict[str, Any]] = [{}, {"tls": True}, {"tls_ca": certificates.stranger_cert}]
     for options in wrong:
         with gruve.Client(server.address, **options) as client, refused("UNAVAILABLE", "server"):
             client.list_models()
+
+
+def test_tls_checks_a_dns_name_and_not_its_address(
+    start_server: StartServer, certificates: Certificates, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    port = start_server(*certificates.server_flags()).port
+    found = socket.getaddrinfo("127.0.0.1", port, type=socket.SOCK_STREAM)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+    with gruve.Client(f"dns:///localhost:{port}", tls_ca=certificates.ca) as client:
+        assert client.list_models()
+    other = gruve.Client(f"dns:///other.test:{port}", tls_ca=certificates.ca)
+    with other, refused("UNAVAILABLE", "127.0.0.1"):
+        other.list_models()
 
 
 def test_mutual_tls_needs_the_clients_certificate(
