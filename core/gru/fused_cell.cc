@@ -75,7 +75,7 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
     fused.step = BestStepKernel();
     fused.tiny_step = BestTinyStepKernel(cell);
     fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split};
-    fused.lone_step = BestLoneStepKernel();
+    if (split) fused.walk = BestWalkKernel();
   }
   return fused;
 }

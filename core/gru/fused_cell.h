@@ -40,7 +40,7 @@ struct FusedCell {
   // Where it is not null, it takes the place of the hidden product and the gates.
   StepKernel* step = nullptr;
   TinyStepKernel tiny_step;
-  LoneStepKernel lone_step = {};  // If the panels are split.
+  WalkKernel* walk = nullptr;  // If the panels are split.
   StepPanels step_panels = {};
 };
 

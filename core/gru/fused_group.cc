@@ -19,6 +19,10 @@ bool TurnAround() {
 
 // With this many rows, a step reuses the input's weights well enough by itself.
 constexpr int64_t kLeastRowsUnprojected = 16;
+// A crew's walk reads fewer weights the more stages it has, but its members meet after each. So a
+// member's slice of a stage has at least this many.
+constexpr int64_t kLeastStageWeights = 96 << 10;
+constexpr int64_t kMostStages = 8;
 
 class GroupRun {
  public:
@@ -62,8 +66,7 @@ class GroupRun {
     const int64_t projected =
         group_.use_matmuls ? kGroupRows : std::min(count * sequences_.frames(), kGroupRows);
     const int64_t gated = Steps() ? 0 : group_.use_matmuls ? kGroupRows : count;
-    const bool carries =
-        Steps() && projects && count == 1 && group_.crew == nullptr && fused_.step_panels.split;
+    const bool carries = Steps() && projects && count == 1 && fused_.walk != nullptr;
     const int64_t rows = 2 * count + 5 * gated + kGateCount * (projects ? projected + 1 : 0);
     const int64_t width = fused_.width;
     const int64_t matmul_bytes = group_.use_matmuls ? fused_.matmul_bytes : 0;
@@ -134,7 +137,7 @@ class GroupRun {
         .states = &states_before_[first],
         .next_states = &states_after_[first],
         .outputs = &outputs_[first]};
-    if (carry_ != nullptr) return StepAlone(wave, backward);
+    if (carry_ != nullptr) return WalkStages(wave, backward);
     if (Steps()) {
       return BySlices(wave, [&](const Wave& slice) { return Step(slice, backward); });
     }
@@ -143,28 +146,50 @@ class GroupRun {
     return BySlices(wave, [&](const Wave& slice) { return FinishResetBefore(slice, backward); });
   }
 
+  // A slice starts with a cache line, and with a block or a panel of every matrix.
+  int64_t SliceGrain() const {
+    return kMaxLanes * (fused_.cell.reset == ResetForm::kAfter ? kBlockPanels : kPanelVectors);
+  }
+
   template <typename Phase>
   absl::Status BySlices(const Wave& wave, const Phase& phase) const {
     if (group_.crew == nullptr) return phase(wave);
-    // A slice starts with a cache line, and with a block or a panel of every matrix.
-    const int64_t grain =
-        kMaxLanes * (fused_.cell.reset == ResetForm::kAfter ? kBlockPanels : kPanelVectors);
-    const int64_t grains = (wave.width + grain - 1) / grain;
+    const int64_t grain = SliceGrain();
+    const int64_t grains = (wave.end - wave.first + grain - 1) / grain;
     const int64_t parts = std::min<int64_t>(group_.crew->size(), grains);
-    return group_.crew->ForEach(parts, [&](int64_t part, int /*member*/, Scratch& /*scratch*/) {
+    return group_.crew->ForEach(parts, [=](int64_t part, int /*member*/, Scratch& /*scratch*/) {
       Wave slice = wave;
-      slice.first = grains * part / parts * grain;
-      slice.end = std::min(grains * (part + 1) / parts * grain, wave.width);
+      slice.first = wave.first + grains * part / parts * grain;
+      slice.end = std::min(wave.first + grains * (part + 1) / parts * grain, wave.end);
       return phase(slice);
     });
   }
 
-  absl::Status StepAlone(const Wave& wave, bool backward) {
-    GRUVE_RETURN_IF_ERROR(Project(wave, backward));
-    if (!std::exchange(carrying_, true)) {
-      fused_.lone_step.start(wave, fused_.step_panels, backward, carry_);
+  absl::Status WalkStages(Wave wave, bool backward) {
+    Walk walk = {backward, !std::exchange(carrying_, true), carry_};
+    const int64_t width = wave.width;
+    int64_t units = width;
+    if (group_.crew != nullptr) {
+      const int64_t members = group_.crew->size();
+      const int64_t round = members * SliceGrain();
+      const int64_t wanted =
+          std::max(members * kLeastStageWeights / (kGateCount * width), width / kMostStages);
+      units = (wanted + round - 1) / round * round;
     }
-    fused_.lone_step.step(wave, fused_.step_panels, backward, carry_);
+    const int64_t last = (width - 1) / units * units;
+    for (int64_t done = 0; done < width; done += units) {
+      wave.first = backward ? last - done : done;
+      wave.end = std::min(wave.first + units, width);
+      if (group_.crew != nullptr) {
+        walk.stage_first = wave.first;
+        walk.stage_end = wave.end;
+      }
+      GRUVE_RETURN_IF_ERROR(BySlices(wave, [this, walk](const Wave& slice) -> absl::Status {
+        GRUVE_RETURN_IF_ERROR(Project(slice, walk.backward));
+        fused_.walk(slice, fused_.step_panels.hidden, walk);
+        return absl::OkStatus();
+      }));
+    }
     return absl::OkStatus();
   }
 
@@ -221,7 +246,7 @@ class GroupRun {
   std::byte* matmul_scratch_;
   float* states_;      // [2,count,width]
   float* from_input_;  // Null if each step multiplies its own inputs.
-  float* carry_;       // Null unless the steps are those of LoneStepKernel.
+  float* carry_;       // Null unless each step is a Walk.
   bool carrying_ = false;
   GateBuffers buffers_;
   std::array<Member, kGroupRows> members_;

@@ -74,15 +74,14 @@ struct StepSums {
   }
 
   // Adds the terms of the panels' rows [first, end). With kDown, those go with the values of `rows`
-  // from the last down.
+  // below `top`, from there down.
   template <bool kDown = false>
   HWY_INLINE void AddTerms(const float* const* rows, const PanelView& panels, int64_t panel,
-                           int64_t first, int64_t end) {
+                           int64_t first, int64_t end, int64_t top = 0) {
     const int64_t stride = panels.depth * kPanelWidth;
     const float* weights = panels.weights + panel * stride + first * kPanelWidth;
     const float* in[kRows];
-    GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) in[r] =
-        rows[r] + (kDown ? panels.depth - 1 : first);
+    GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) in[r] = rows[r] + (kDown ? top - 1 : first);
     constexpr int64_t kStep = kDown ? -1 : 1;
 #ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
 #pragma GCC unroll 2

@@ -41,19 +41,23 @@ struct TinyStepKernel {
 TinyStepKernel BestTinyStepKernel(const GruCell& cell);
 
 // For the frames of one sequence, which would otherwise wait for every hidden weight at every step.
-// When a step reaches a block, the next state of the blocks behind it is known. So the weights from
-// those blocks serve this step and the next, which goes the other way and reads the other half.
-//
-// The panels are split, and the wave has from_input and all the units. `carry` is [3·width], and
-// `backward` must alternate from step to step.
-struct LoneStepKernel {
-  using Function = void(const Wave& wave, const StepPanels& panels, bool backward, float* carry);
-
-  Function* start;  // Fills `carry` for the first step, with that step's arguments.
-  Function* step;
+// A step walks the units in stages. When it reaches a stage, the next state of those behind it is
+// known. So the weights from those units serve this step and the next, which walks the other way
+// and reads the other half of the matrix.
+struct Walk {
+  bool backward;  // It alternates from step to step.
+  bool starting;  // Whether this is the first step, which finds nothing in `carry`.
+  float* carry;   // [3·width]: the sums that each step leaves for the next.
+  // The stage that the wave's units are a slice of, in whole blocks. Threads may compute its slices
+  // at once. If it is empty, the wave has all the units, and each block is a stage.
+  int64_t stage_first = 0;
+  int64_t stage_end = 0;
 };
 
-LoneStepKernel BestLoneStepKernel();
+// The panels are split, and the wave has from_input.
+using WalkKernel = void(const Wave& wave, const PanelView& hidden, const Walk& walk);
+
+WalkKernel* BestWalkKernel();
 
 }  // namespace gruve
 

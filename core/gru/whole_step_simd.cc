@@ -34,7 +34,8 @@ HWY_NOINLINE void StepTile(const Wave& wave, const StepPanels& panels, int64_t r
     StepSums<kRows, kPanels> lower;
     lower.SetAside(sums);
     sums.Clear();
-    sums.template AddTerms<true>(wave.states + row, hidden, panel, lower_end, hidden.depth);
+    sums.template AddTerms<true>(wave.states + row, hidden, panel, lower_end, hidden.depth,
+                                 hidden.depth);
     sums.Add(lower);
   }
   sums.Advance(from_input, wave, hidden.depth, row, panel);

@@ -91,9 +91,10 @@ TEST(FusedEngineTest, ALoneSequenceMatchesTheReferenceAndItsRowOfABatch) {
     const RandomGru gru(random,
                         {random.Int(1, 9), seed < 4 ? 64 + 16 * seed : random.Int(50, 130)});
     const GruPass any = gru.AnyPass(1, random.Int(2, 70), 1);
-    const GruPass expected = gru.Run({Engine::kReference}, any);
+    const Precision precision = seed % 2 == 0 ? Precision::kFloat32 : Precision::kBFloat16;
+    const GruPass expected = gru.Run({Engine::kReference, precision}, any);
     OnEachInstructionSet([&] {
-      const auto layer = gru.Pack({Engine::kFused});
+      const auto layer = gru.Pack({Engine::kFused, precision});
       EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, any), expected)) << "seed " << seed;
       for (const int64_t frames : {1, 4, 5}) {
         const GruPass alone = RowOf(gru.Run(*layer, gru.DensePass(2 + seed, frames, 1)), 1);

@@ -1,5 +1,6 @@
 #include "gruve/gru/engines.h"
 #include "gruve/tensor/thread_team.h"
+#include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
 
 namespace gruve {
@@ -33,13 +34,23 @@ TEST(GruTeamTest, SplitsAWideLayerWithoutChangingABit) {
     RandomViews random(seed);
     GruCell cell = {random.Int(250, 270), random.Int(300, 340),
                     seed % 2 == 0 ? ResetForm::kAfter : ResetForm::kBefore};
-    if (seed > 2) cell.clip = 0.8F;
+    if (seed == 3 || seed == 4) cell.clip = 0.8F;
     const RandomGru gru(random, cell);
     const auto layer = gru.Pack({Engine::kFused, static_cast<Precision>(seed % 3)});
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.DensePass(1, 70, 1));
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.DensePass(18, 2, 1));
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(3, 8, 2));
     EXPECT_TRUE(random.PaddingIsIntact());
+  }
+}
+
+TEST(GruTeamTest, WalksALoneSequenceInStagesWithoutChangingABit) {
+  for (const int64_t units : {450, 512, 699}) {
+    RandomViews random(units);
+    const RandomGru gru(random, {3, units});
+    OnEachInstructionSet([&] {
+      ExpectTheSameBitsOnAnyThreads(gru, *gru.Pack({Engine::kFused}), gru.DensePass(1, 9, 1));
+    });
   }
 }
 
