@@ -98,12 +98,12 @@ absl::Status Session::Sync() {
 
 absl::StatusOr<v1::ModelInfo> Session::DescribeModel() const {
   auto request = RequestFor<v1::GetSessionRequest>(*cursor_);
-  //TMP request.set_return_model(true);
+  request.set_return_model(true);
   Tour tour(core_->fleet(), *cursor_);
   v1::SessionInfo info;
   GRUVE_RETURN_IF_ERROR(CallAbout(*cursor_, tour, "GetSession", request, info));
-  /*TMP*/ return Unsupported("the server does not describe a session's model");
-  //TMP return std::move(*info.mutable_model_info());
+  if (!info.has_model_info()) return Unsupported("the server does not describe a session's model");
+  return std::move(*info.mutable_model_info());
 }
 
 absl::StatusOr<NamedTensors> Session::GetState() const {

@@ -79,11 +79,6 @@ void Courier::OnStepAnswer(const CursorPtr& cursor, RowAnswer answer) {
   }
   PackedStep& step = cursor->step;
   cursor->position.store(answer.position, std::memory_order_relaxed);
-  if (!answer.durable && cursor->stored) {
-    // This server was started without the store.
-    cursor->stored = false;
-    cursor->kept.Clear();
-  }
   if (cursor->stored) {
     if (answer.position > step.start) {
       cursor->kept.Add({step.form, std::move(step.bytes), step.start, answer.position});

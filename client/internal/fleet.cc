@@ -25,9 +25,10 @@ std::shared_ptr<Replica> Place(const Replicas& replicas, std::string_view model,
   });
 }
 
-Fleet::Fleet(std::string address, ClientOptions options)
+Fleet::Fleet(std::string address, ClientOptions options, Resolver resolve)
     : address_(std::move(address)),
       options_(std::move(options)),
+      resolve_(resolve),
       has_several_(NamesSeveral(address_)),
       turn_(std::random_device{}()) {}
 
@@ -37,7 +38,7 @@ absl::StatusOr<Replicas> Fleet::Members() {
     if (options_.replay_bytes < 1 || options_.failover_timeout.count() < 1) {
       return Invalid("replay_bytes and failover_timeout must be above 0");
     }
-    GRUVE_ASSIGN_OR_RETURN(const std::vector<Endpoint> endpoints, ResolveEndpoints(address_));
+    GRUVE_ASSIGN_OR_RETURN(const std::vector<Endpoint> endpoints, resolve_(address_));
     Adopt(endpoints);
     if (has_several_) watcher_ = std::thread(&Fleet::Watch, this);
   }
@@ -95,7 +96,7 @@ void Fleet::Watch() {
     absl::StatusOr<std::vector<Endpoint>> endpoints;
     if (NamesDns(address_) &&
         Clock::now() - resolved_at >= (down.empty() ? kResolveInterval : kHastyResolveInterval)) {
-      endpoints = ResolveEndpoints(address_);
+      endpoints = resolve_(address_);
       resolved_at = Clock::now();
     }
     lock.lock();

@@ -34,7 +34,9 @@ std::shared_ptr<Replica> Place(const Replicas& replicas, std::string_view model,
 // DNS and finds out when those that are down have returned. Safe from any thread.
 class Fleet {
  public:
-  Fleet(std::string address, ClientOptions options);
+  using Resolver = absl::StatusOr<std::vector<Endpoint>> (*)(const std::string& address);
+
+  Fleet(std::string address, ClientOptions options, Resolver resolve = ResolveEndpoints);
 
   const ClientOptions& options() const { return options_; }
   bool has_several() const { return has_several_; }
@@ -55,6 +57,7 @@ class Fleet {
 
   const std::string address_;
   const ClientOptions options_;
+  const Resolver resolve_;
   const bool has_several_;
   std::atomic<uint32_t> turn_;
 

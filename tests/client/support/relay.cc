@@ -82,12 +82,13 @@ void Relay::Accept() {
   }
 }
 
-void Relay::Forward(int from, int to, bool answers) const {
+void Relay::Forward(int from, int to, bool answers) {
   std::array<char, 16384> bytes{};
   while (true) {
     const ssize_t count = recv(from, bytes.data(), bytes.size(), 0);
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) break;
+    if (!answers) request_bytes_ += count;
     if (answers && mode_ == Mode::kLoseAnswers) continue;
     if (send(to, bytes.data(), count, MSG_NOSIGNAL) != count) break;
   }

@@ -30,6 +30,7 @@ class Relay {
   const std::string& address() const { return address_; }
   // How many it has passed on.
   int connections() const { return connections_; }
+  int64_t request_bytes() const { return request_bytes_; }
 
   // For later connections.
   void SetTarget(const std::string& target);
@@ -39,13 +40,14 @@ class Relay {
 
  private:
   void Accept();
-  void Forward(int from, int to, bool answers) const;
+  void Forward(int from, int to, bool answers);
 
   std::atomic<uint16_t> target_port_ = 0;
   const int listener_;
   std::string address_;
   std::atomic<Mode> mode_ = Mode::kPass;
   std::atomic<int> connections_ = 0;
+  std::atomic<int64_t> request_bytes_ = 0;
 
   std::mutex mutex_;
   // They stay open to the end, so that no thread uses a number that has been given out again.

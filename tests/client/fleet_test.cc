@@ -1,0 +1,40 @@
+#include "gruve/client/internal/fleet.h"
+
+#include <atomic>
+#include <thread>
+
+#include "gruve/client_testing/relay.h"
+#include "gruve/client_testing/steps.h"
+#include "gruve/testing/checks.h"
+
+namespace gruve::internal {
+namespace {
+
+TEST(Fleet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
+  static const DeadAddress leaves;
+  static const DeadAddress stays;
+  static const DeadAddress joins;
+  static std::atomic<int> lookups;
+  lookups = 0;
+  const auto resolve = [](const std::string&) -> absl::StatusOr<std::vector<Endpoint>> {
+    const int lookup = ++lookups;
+    if (lookup == 2) return absl::UnavailableError("no answer");
+    return std::vector<Endpoint>{{stays.address()}, {(lookup == 1 ? leaves : joins).address()}};
+  };
+  Fleet fleet("dns:///replicas:1", {}, resolve);
+  const Replicas before = Must(fleet.Members());
+  // One that is down hastens the next lookup.
+  before[1]->connection->NoteFailure(/*certain=*/true);
+  EXPECT_EQ(Place(before, "gru", "a"), before[0]);
+  EXPECT_TRUE(Eventually([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    const Replicas now = Must(fleet.Members());
+    EXPECT_EQ(now.at(0), before[0]);
+    return now.at(1)->connection->address() == joins.address();
+  }));
+  EXPECT_GE(lookups, 3);
+  fleet.Stop(/*wait=*/true);
+}
+
+}  // namespace
+}  // namespace gruve::internal

@@ -1,0 +1,103 @@
+#include "crowd.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "gruve/client_testing/small_gru.h"
+#include "gruve/tensor/make.h"
+#include "gruve/testing/checks.h"
+
+namespace gruve {
+namespace {
+
+constexpr auto kTick = std::chrono::milliseconds(150);
+
+Tensor FramesOf(const std::vector<float>& values, int64_t width) {
+  return Must(Create({std::ssize(values) / width, 1, width}, values));
+}
+
+}  // namespace
+
+Tensor Crowd::History::Inputs() const { return FramesOf(x, SmallGru::kInput); }
+Tensor Crowd::History::Outputs() const { return FramesOf(y, SmallGru::kHidden); }
+
+Crowd::Crowd(const Client& client, int sessions, uint32_t seed)
+    : sessions_(Must(client.OpenSessions("gru", std::vector<std::string>(sessions)))) {
+  std::mt19937 seeds(seed);
+  for (int i = 0; i < sessions; ++i) histories_.push_back({.random = std::minstd_rand(seeds())});
+  clock_ = std::thread([this] {
+    std::unique_lock lock(mutex_);
+    while (!stopping_ || unanswered_ > 0) {
+      lock.unlock();
+      Tick();
+      std::this_thread::sleep_for(kTick);
+      lock.lock();
+      ++ticks_;
+      ticked_.notify_all();
+    }
+  });
+}
+
+void Crowd::AwaitEverySession() {
+  std::unique_lock lock(mutex_);
+  std::vector<int64_t> begun;
+  begun.reserve(histories_.size());
+  for (const History& history : histories_) begun.push_back(history.steps);
+  ticked_.wait(lock, [&] {
+    return !status_.ok() ||
+           std::ranges::equal(histories_, begun, std::greater(), &History::answers);
+  });
+}
+
+void Crowd::AwaitTicks(int ticks) {
+  std::unique_lock lock(mutex_);
+  const int64_t until = ticks_ + ticks;
+  ticked_.wait(lock, [&] { return ticks_ >= until; });
+}
+
+void Crowd::Stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  if (clock_.joinable()) clock_.join();
+}
+
+absl::Status Crowd::status() {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void Crowd::Tick() {
+  for (size_t index = 0; index < sessions_.size(); ++index) {
+    std::vector<float> frames;
+    {
+      const std::lock_guard lock(mutex_);
+      History& history = histories_[index];
+      if (stopping_ || !status_.ok() || history.answers < history.steps) continue;
+      frames.resize((1 + history.random() % 3) * SmallGru::kInput);
+      for (float& value : frames)
+        value = std::uniform_real_distribution<float>(-1, 1)(history.random);
+      history.x.insert(history.x.end(), frames.begin(), frames.end());
+      ++history.steps;
+      ++unanswered_;
+    }
+    const absl::Status refused =
+        sessions_[index].StepAsync({{"x", FramesOf(frames, SmallGru::kInput)}},
+                                   [this, index](const auto& outputs) { Record(index, outputs); });
+    if (!refused.ok()) Record(index, refused);
+  }
+}
+
+void Crowd::Record(size_t index, const absl::StatusOr<NamedTensors>& outputs) {
+  const std::lock_guard lock(mutex_);
+  History& history = histories_[index];
+  ++history.answers;
+  --unanswered_;
+  status_.Update(outputs.status());
+  if (!outputs.ok()) return;
+  const std::span<float> y = Named(*outputs, "y").values<float>();
+  history.y.insert(history.y.end(), y.begin(), y.end());
+}
+
+}  // namespace gruve

@@ -1,0 +1,67 @@
+#ifndef GRUVE_TESTS_FAULTS_CROWD_H_
+#define GRUVE_TESTS_FAULTS_CROWD_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "gruve/client/client.h"
+
+namespace gruve {
+
+// Live streams of SmallGru. At each tick of a clock, as a sensor has one, every session that is not
+// waiting takes a step of 1 to 3 random frames. The members are for one thread.
+class Crowd {
+ public:
+  // What one session has sent and got.
+  struct History {
+    Tensor Inputs() const;
+    Tensor Outputs() const;
+
+    std::minstd_rand random;
+    std::vector<float> x;
+    std::vector<float> y;
+    int64_t steps = 0;
+    int64_t answers = 0;
+  };
+
+  Crowd(const Client& client, int sessions, uint32_t seed);
+  Crowd(const Crowd&) = delete;
+  Crowd& operator=(const Crowd&) = delete;
+  ~Crowd() { Stop(); }
+
+  // Waits until each session has had a step answered that it had not yet begun, or any has failed.
+  void AwaitEverySession();
+  // Waits for ticks, whether or not steps are answered.
+  void AwaitTicks(int ticks);
+  // Starts no more steps, and waits for those under way.
+  void Stop();
+
+  // The first failure of a step.
+  absl::Status status();
+  // These two are for after Stop.
+  std::vector<Session>& sessions() { return sessions_; }
+  const std::vector<History>& histories() const { return histories_; }
+
+ private:
+  void Tick();
+  void Record(size_t index, const absl::StatusOr<NamedTensors>& outputs);
+
+  std::vector<Session> sessions_;
+
+  std::mutex mutex_;
+  std::condition_variable ticked_;
+  std::vector<History> histories_;
+  absl::Status status_;
+  int64_t ticks_ = 0;
+  int64_t unanswered_ = 0;
+  bool stopping_ = false;
+  std::thread clock_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_TESTS_FAULTS_CROWD_H_
