@@ -1,1 +1,2 @@
-gruve_library(store PUBLIC gruve::tensor PRIVATE gruve::log PkgConfig::hiredis PkgConfig::sqlite)
+gruve_library(store PUBLIC gruve::tensor
+  PRIVATE absl::flat_hash_map gruve::log PkgConfig::hiredis PkgConfig::sqlite)

@@ -32,10 +32,10 @@ for i = 1, #keys - 1 do
   if verb == 'take' then
     if head == '' then result = MISSING
     elseif epoch == extra then result = HELD
-    elseif vacant then result = state == 'C' and CLOSED or EXPIRED
     else
-      call('SETRANGE', key, '0', entry)
-      result = {call('PTTL', key), call('GET', key)}
+      call('SETRANGE', key, '1', sub(entry, 2))
+      if vacant then result = state == 'C' and CLOSED or EXPIRED
+      else result = {call('PTTL', key), call('GET', key)} end
     end
   elseif not (own or head == '' or (vacant and (verb == 'create' or verb == 'look'))) then
     result = REFUSED

@@ -214,7 +214,7 @@ class SqliteStore final : public StateStore {
                         : entry->ending == kClosed             ? Outcome::kClosed
                         : entry->ending == kExpired            ? Outcome::kExpired
                                                                : Outcome::kDone;
-    if (!entry || operation.outcome != Outcome::kDone) return absl::OkStatus();
+    if (!entry || operation.outcome == Outcome::kHeld) return absl::OkStatus();
     operation.lifetime = std::chrono::milliseconds(entry->expires - now);
     GRUVE_RETURN_IF_ERROR(
         database_.Run("SELECT record FROM sessions WHERE rowid = ?", {entry->row},

@@ -29,7 +29,8 @@ struct StoreOperation {
     kCreate,
     // Removes the entry, unless it has another epoch.
     kErase,
-    // Gives a record to `epoch`, and reads it. An entry of `held_epoch` is left as it is.
+    // Gives an entry to `epoch`, and reads it, unless it is of `held_epoch`. That goes for a
+    // tombstone too, which its writer may take back only while nobody else has seen it.
     kTake,
     // Is refused if the key has a record, and changes nothing.
     kLook,

@@ -1,0 +1,157 @@
+// What every store must do.
+
+#include <optional>
+
+#include "gmock/gmock.h"
+#include "gruve/store/open_store.h"
+#include "gruve/store/sqlite_store.h"
+#include "gruve/testing/checks.h"
+#include "gruve/testing/redis_process.h"
+
+namespace gruve {
+namespace {
+
+using ::testing::ElementsAre;
+using Kind = StoreOperation::Kind;
+using Outcome = StoreOperation::Outcome;
+
+class Stores : public ::testing::TestWithParam<std::string> {
+ protected:
+  static constexpr std::chrono::hours kLifetime{1};
+
+  Stores() {
+    if (GetParam() == "redis") redis_.emplace();
+    Open();
+  }
+
+  void Open() {
+    store_ = Must(redis_ ? OpenStore({redis_->url()})
+                         : OpenSqliteStore(folder_.path(), [this] { return now_; }));
+  }
+
+  StoreOperation Apply(StoreOperation operation) {
+    EXPECT_OK(store_->Apply({&operation, 1}));
+    return operation;
+  }
+  Outcome Write(Kind kind, const std::string& key, uint64_t epoch, const std::string& record = "") {
+    return Apply({kind, key, epoch, 0, ++serial_, kLifetime, record}).outcome;
+  }
+  StoreOperation Take(const std::string& key, uint64_t epoch, uint64_t held_epoch = 0) {
+    return Apply({Kind::kTake, key, epoch, held_epoch});
+  }
+
+  // A page of two at a time.
+  std::vector<std::string> Keys(const std::string& prefix) {
+    std::vector<std::string> keys;
+    StateStore::Page page;
+    do {
+      page = Must(store_->List(prefix, page.last_key, 2));
+      for (const StateStore::Listed& listed : page.records) keys.push_back(listed.key);
+    } while (!page.last_key.empty());
+    return keys;
+  }
+
+  void OutliveAll() {
+    now_ += kLifetime;
+    if (!redis_) return;
+    redis_->Command({"EVAL",
+                     "for _, key in ipairs(redis.call('KEYS', '*')) do "
+                     "if redis.call('TTL', key) > 0 then redis.call('DEL', key) end end",
+                     "0"});
+  }
+
+  const TempDir folder_;
+  std::optional<RedisProcess> redis_;
+  std::chrono::system_clock::time_point now_ = std::chrono::system_clock::now();
+  std::unique_ptr<StateStore> store_;
+  uint64_t serial_ = 0;
+};
+
+TEST_P(Stores, TakingARecordShutsOutItsOldOwner) {
+  EXPECT_EQ(Take("0:m:a", 1).outcome, Outcome::kMissing);
+  ASSERT_EQ(Write(Kind::kCreate, "0:m:a", 1, "first"), Outcome::kDone);
+  EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 2, "second"), Outcome::kRefused);
+  EXPECT_EQ(Write(Kind::kLook, "0:m:a", 0), Outcome::kRefused);
+  EXPECT_EQ(Take("0:m:a", 3, /*held_epoch=*/1).outcome, Outcome::kHeld);
+
+  const StoreOperation taken = Take("0:m:a", 4);
+  EXPECT_EQ(taken.record, "first");
+  EXPECT_GT(taken.lifetime, kLifetime / 2);
+  for (const Kind kind : {Kind::kPut, Kind::kClose, Kind::kExpire, Kind::kErase}) {
+    EXPECT_EQ(Write(kind, "0:m:a", 1, "stale"), Outcome::kRefused);
+  }
+  EXPECT_EQ(Take("0:m:a", 5, /*held_epoch=*/1).record, "first");
+  EXPECT_EQ(Write(Kind::kErase, "0:m:a", 5), Outcome::kDone);
+  EXPECT_EQ(Take("0:m:a", 6).outcome, Outcome::kMissing);
+}
+
+TEST_P(Stores, DropsAWriteThatWasOvertaken) {
+  Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/10, kLifetime, "later"});
+  Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/9, kLifetime, "earlier"});
+  EXPECT_EQ(Take("0:m:a", 2).record, "later");
+  Apply({Kind::kPut, "0:m:a", 2, 0, /*serial=*/1, kLifetime, "the new owner's"});
+  EXPECT_EQ(Take("0:m:a", 3).record, "the new owner's");
+}
+
+TEST_P(Stores, ATombstoneStopsAllButANewSession) {
+  Write(Kind::kCreate, "0:m:a", 1, "first");
+  Write(Kind::kClose, "0:m:a", 1);
+  Write(Kind::kExpire, "0:m:b", 1);
+  EXPECT_EQ(Must(store_->Tidy()), 0);
+  EXPECT_EQ(Take("0:m:a", 2).outcome, Outcome::kClosed);
+  EXPECT_EQ(Take("0:m:b", 2).outcome, Outcome::kExpired);
+  EXPECT_EQ(Write(Kind::kPut, "0:m:a", 1, "revived"), Outcome::kRefused);
+  EXPECT_EQ(Write(Kind::kLook, "0:m:a", 0), Outcome::kDone);
+  EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 3, "second"), Outcome::kDone);
+  EXPECT_EQ(Take("0:m:a", 4).record, "second");
+  EXPECT_EQ(Must(store_->Tidy()), 1);
+}
+
+TEST_P(Stores, ListsTheRecordsUnderAPrefixWhateverTheirBytes) {
+  const std::string odd("0:m:*\r\n\0\xff %s", 12);
+  for (const std::string key : {"0:m:b", "0:m:a", "0:m:gone", "0:m2:a", "1:m:a"}) {
+    Write(Kind::kCreate, key, 1, std::string(100, 'r'));
+  }
+  Write(Kind::kCreate, odd, 0xabc, odd);
+  Write(Kind::kClose, "0:m:gone", 1);
+  EXPECT_THAT(Keys("0:m:"), ElementsAre(odd, "0:m:a", "0:m:b"));
+  EXPECT_EQ(Keys("0:").size(), 4);
+  const StateStore::Page page = Must(store_->List("0:m:", "", 2));
+  EXPECT_EQ(page.records[0].epoch, 0xabc);
+  EXPECT_EQ(page.records[0].head, odd);
+  EXPECT_EQ(page.records[1].head, std::string(StateStore::kHeadBytes, 'r'));
+}
+
+TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
+  std::vector<StoreOperation> many;
+  many.reserve(5000);
+  while (many.size() < 5000) {
+    many.push_back({Kind::kCreate, absl::StrCat("0:m:", many.size()), 1, 0, 1, kLifetime, "r"});
+  }
+  ASSERT_OK(store_->Apply(many));
+  Write(Kind::kClose, "0:m:closed", 1);
+  EXPECT_EQ(Must(store_->Tidy()), 5000);
+  OutliveAll();
+  EXPECT_TRUE(Must(store_->List("0:", "", 100)).records.empty());
+  EXPECT_EQ(Take("0:m:closed", 2).outcome, Outcome::kMissing);
+  ASSERT_OK(store_->Tidy());
+  EXPECT_EQ(Must(store_->Tidy()), 0);
+  EXPECT_TRUE(!redis_ || redis_->Command({"DBSIZE"}) == "0");
+}
+
+TEST_P(Stores, KeepsRecordsThroughARestart) {
+  Write(Kind::kCreate, "0:m:a", 1, "kept");
+  if (redis_) {
+    redis_->Start();
+  } else {
+    store_.reset();
+    Open();
+  }
+  EXPECT_EQ(Take("0:m:a", 2).record, "kept");
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Stores, ::testing::Values("sqlite", "redis"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace gruve
