@@ -98,7 +98,8 @@ absl::StatusOr<RecordHead> ReadHead(RecordReader& reader) {
   if (reader.Next(kRecordMagic.size()) != kRecordMagic) {
     return DamagedRecord("it does not start as a record does");
   }
-  if (const auto version = reader.Number<uint32_t>(); version != kRecordVersion) {
+  const auto version = reader.Number<uint32_t>();
+  if (version != kRecordVersion && !reader.ran_out()) {
     return Unsupported("its record has format version ", version, ", expected ", kRecordVersion);
   }
   const RecordHead head = {reader.Number<uint64_t>(), reader.Number<uint64_t>(),

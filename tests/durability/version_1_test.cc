@@ -1,0 +1,42 @@
+// Files that were written once, in the first formats, and that every release must open.
+//
+// version_1/ has a GRU of two layers, and a stream of it with outputs from NumPy in float64. Two
+// sessions have taken its first ten frames: "outputs" ended with a step of one frame, and "state"
+// took all ten at once, so their records keep the last step in different ways.
+
+#include "calls.h"
+#include "gruve/client_testing/small_gru.h"
+#include "gruve/tensor/file.h"
+
+namespace gruve {
+namespace {
+
+std::filesystem::path Version1(const std::string& name) {
+  return SourceDir() / "tests" / "durability" / "version_1" / name;
+}
+
+void ExpectSessionsGoOn(const ServerProcess& server) {
+  const NamedTensors arrays = Must(FromFile(Version1("stream.npz")));
+  for (const auto& [id, last_frames] : {std::pair{"outputs", 1}, {"state", 10}}) {
+    RawStream stream = {id, Named(arrays, "x"), Named(arrays, "y")};
+    stream.generation = Must(stream.Get(server)).generation();
+    EXPECT_TRUE(stream.Continues(server, 10 - last_frames, last_frames));
+    EXPECT_TRUE(stream.Continues(server, 10, 10));
+  }
+}
+
+TEST(Version1, RecordsImport) {
+  const ServerProcess server(Version1("gru.npz"));
+  ASSERT_OK(RowStatus(Import(server, {Must(ReadFile(Version1("outputs.record"))),
+                                      Must(ReadFile(Version1("state.record")))})));
+  ExpectSessionsGoOn(server);
+}
+
+TEST(Version1, AStateFolderOpens) {
+  const TempDir state;
+  state.Write("sessions.db", Must(ReadFile(Version1("sessions.db"))));
+  ExpectSessionsGoOn(ServerProcess(Version1("gru.npz"), {"--state", state.path()}));
+}
+
+}  // namespace
+}  // namespace gruve
