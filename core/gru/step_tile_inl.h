@@ -32,6 +32,9 @@ template <int kRows, int kPanels>
 struct StepSums {
   static constexpr int kCount = kRows * kPanels;
 
+  // GCC would compile an implicit constructor for the baseline CPU, where it cannot make vectors.
+  HWY_INLINE StepSums() {}  // NOLINT(modernize-use-equals-default)
+
   // Calls visit(sum, its row, its column within the tile).
   template <typename Visit>
   HWY_INLINE void ForEach(const Visit& visit) {
