@@ -2,5 +2,6 @@ gruve_program(gruve-server FOLDERS .
   LINK gruve::service gruve::monitor gruve::store gruve::log absl::cleanup CLI11::CLI11)
 gruve_expose_headers(gruve-server main)
 target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
-# CLI11 is slow to optimise, and runs once.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+# CLI11 is slow to optimise, and runs once. At -O0 the whole program would link this file's slow
+# copies of std::string's members.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O1 SKIP_UNITY_BUILD_INCLUSION ON)
