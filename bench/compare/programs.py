@@ -1,6 +1,7 @@
 """Running gruve's own programs."""
 
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -21,6 +22,11 @@ Command = list[str | Path]
 
 def flags(**values: object) -> Command:
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def run_json(command: Command) -> Figures:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from bench.compare import latency, runtimes, sessions, triton
-from bench.compare.programs import Server, memory_bytes, serve_command, started
+from bench.compare.programs import Server, free_address, memory_bytes, serve_command, started
 from bench.compare.rounds import (
     LAST_CORE,
     OTHER_CORES,
@@ -94,7 +94,7 @@ def family_bytes(pid: int) -> int:
 
 def measure_start(model: Path, repository: Path, rounds: int) -> Report:
     def start_gruve() -> AbstractContextManager[Server]:
-        address = triton.free_address()
+        address = free_address()
         return triton.ready(serve_command(model, listen=address), address)
 
     def footprint(start: Callable[[], AbstractContextManager[Server]]) -> tuple[float, float]:

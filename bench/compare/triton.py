@@ -18,7 +18,7 @@ import numpy as np
 import tritonclient.grpc as client
 from numpy.typing import NDArray
 
-from bench.compare.programs import Command, Server, flags
+from bench.compare.programs import Command, Server, flags, free_address
 from bench.compare.rounds import LAST_CORE, on_cores
 from bench.compare.samples import ROOT
 
@@ -55,11 +55,6 @@ def write_repository(folder: Path, model: Path, width: int, sessions: int, batch
         for file in (HOME / part).iterdir():
             (backend / file.name).symlink_to(file)
     return home.parent
-
-
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def is_ready(address: str) -> bool:
