@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -44,14 +45,44 @@ absl::Status CallEach(Fleet& fleet, const std::string& method, const MessageLite
   return status;
 }
 
+// A server says so only of a session that it opens.
+bool LacksStore(internal::Connection& connection, const std::string& model) {
+  v1::OpenSessionsRequest open;
+  open.set_model(model);
+  open.add_ids();
+  v1::OpenSessionsResponse opened;
+  if (!connection.Call("OpenSessions", open, opened).status.ok()) return false;
+  v1::CloseSessionsRequest close;
+  close.set_model(model);
+  *close.mutable_ids() = opened.ids();
+  v1::CloseSessionsResponse closed;
+  connection.Call("CloseSessions", close, closed);
+  return !opened.stored();
+}
+
 absl::StatusOr<std::shared_ptr<Replica>> FindSession(Fleet& fleet, const std::string& model,
                                                      const std::string& id, v1::SessionInfo& info) {
   v1::GetSessionRequest request;
   request.set_model(model);
   request.set_id(id);
   GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(fleet));
-  GRUVE_RETURN_IF_ERROR(tour.Call(model, id, /*search=*/true, "GetSession", request, info));
-  return tour.replica();
+  // What each replica said last, and its connection, by its score.
+  std::map<uint64_t, std::pair<absl::Status, internal::Connection*>, std::greater<>> answers;
+  const absl::Status status = tour.Run(model, id, /*search=*/true, [&](Replica& replica) {
+    Attempt attempt = replica.connection->Call("GetSession", request, info);
+    answers[internal::PlacementScore(replica.connection->address(), model, id)] = {
+        attempt.status, replica.connection.get()};
+    return attempt;
+  });
+  if (status.ok()) return tour.replica();
+  const absl::Status& own = answers.begin()->second.first;
+  if (!absl::IsNotFound(status) || absl::IsNotFound(own)) return status;
+  // Without a store, the others cannot speak for the replica that would have it. NOT_FOUND would
+  // invite the caller to start it again from zero.
+  for (const auto& [score, answer] : answers) {
+    if (absl::IsNotFound(answer.first)) return LacksStore(*answer.second, model) ? own : status;
+  }
+  return status;
 }
 
 absl::Status AppendSessions(internal::Connection& connection, const std::string& model,

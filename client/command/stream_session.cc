@@ -71,7 +71,7 @@ absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
   GRUVE_ASSIGN_OR_RETURN(
       Session trial,
       client_.OpenSession(model_, "", {.state = first_state_, .close_with_connection = true}));
-  const absl::Status status = trial.Step(inputs).status();
+  absl::Status status = trial.Step(inputs).status();
   if (absl::IsDeadlineExceeded(status)) return status;
   trial.Close().IgnoreError();
   // Any other failure may be the trial's alone, which does not outlive its connection.

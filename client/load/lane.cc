@@ -168,6 +168,12 @@ absl::Status Lane::Record(v1::StreamResponse& response, Clock::time_point now) {
   int64_t answered = 0;
   if (response.step().positions_size() == step.ids_size()) {
     if (stored_) RecordLag(response.step());
+    for (const v1::RowError& error : response.step().errors()) {
+      // Refused before its session was looked at, so the answer does not have its position.
+      const auto row = static_cast<int>(error.row());
+      if (error.generation() != 0 || row < 0 || row >= step.ids_size()) continue;
+      response.mutable_step()->set_positions(row, step.positions(row));
+    }
     step.mutable_positions()->Swap(response.mutable_step()->mutable_positions());
     answered = step.ids_size() - response.step().errors_size();
   }

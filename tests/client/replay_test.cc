@@ -114,6 +114,13 @@ TEST_F(ReplayTest, EveryCallSeesTheAnsweredStepsAfterALoss) {
   EXPECT_TRUE(Advances(session, 1));
 }
 
+TEST_F(ReplayTest, AnyReplicaKnowsThatASessionIsNew) {
+  b_.Kill();
+  for (int i = 0; i < 20; ++i) {
+    EXPECT_ERROR(Client(both_).AttachSession("gru", std::to_string(i)), kNotFound, "");
+  }
+}
+
 TEST_F(ReplayTest, SaysSoIfTheLostStepsWereAnotherClients) {
   Session first = Open(Client(a_.address()));
   ASSERT_TRUE(Advances(first, 2));

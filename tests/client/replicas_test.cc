@@ -85,6 +85,8 @@ TEST_F(ReplicasTest, NeverRestartsALostSessionFromZero) {
   EXPECT_OK(session.Checkpoint());
   a_.Kill();
   EXPECT_ERROR(session.Step({{"x", x_}}), kUnavailable, a_.address());
+  EXPECT_ERROR(client.AttachSession("gru", session.id()), kUnavailable, a_.address());
+  EXPECT_ERROR(client.AttachSession("gru", IdAt(false)), kNotFound, IdAt(false));
   a_.Start();
   EXPECT_ERROR(session.Step({{"x", x_}}), kNotFound, "not stored");
   EXPECT_EQ(session.position(), 3);
