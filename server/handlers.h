@@ -31,10 +31,6 @@ absl::Status CheckSessionCount(int count);
 // A method of gruve.v1.Gruve.
 const google::protobuf::MethodDescriptor* GruveMethod(const std::string& name);
 
-absl::StatusOr<v1::OpenSessionsResponse> OpenSessionsFor(const v1::OpenSessionsRequest& request,
-                                                         uint64_t tie, const Repository& models,
-                                                         Worker& worker);
-
 // Counts an output of `bytes` against the limits on a reply, whose size so far is `reply_bytes`.
 absl::Status ReserveOutput(const std::string& name, int64_t bytes, int64_t& reply_bytes,
                            Call& call);

@@ -36,6 +36,18 @@ absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& me
   return Invalid("the request is not a valid ", message.GetTypeName());
 }
 
+void DropLongFields(grpc::ByteBuffer& bytes) {
+  if (!bytes.Valid()) return;
+  std::optional<std::string> rest;
+  {
+    grpc::ProtoBufferReader reader(&bytes);
+    rest = WithoutLongFields(reader);
+  }
+  if (!rest) return;
+  const grpc::Slice slice(*rest);
+  grpc::ByteBuffer(&slice, 1).Swap(&bytes);
+}
+
 absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::ByteBuffer& bytes) {
   const size_t size = message.ByteSizeLong();
   if (size > kMaxMessageBytes) {

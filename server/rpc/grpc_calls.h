@@ -159,6 +159,8 @@ OpenCall* NewStreamCall(const Endpoint& endpoint);
 
 // No bytes at all are an empty message.
 absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+// Makes a refused request cheap to parse, by leaving out its tensors.
+void DropLongFields(grpc::ByteBuffer& bytes);
 absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
 grpc::Status ToGrpcStatus(const absl::Status& status);
 

@@ -1,6 +1,7 @@
 #include "gruve/rpc/message_census.h"
 
 #include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "gruve/tensor/status.h"
 
@@ -50,6 +51,32 @@ absl::Status CheckFieldCount(google::protobuf::io::ZeroCopyInputStream& bytes,
   CountFields(input, type, fields);
   if (fields <= kMostFields) return absl::OkStatus();
   return TooLarge("the request has more than the limit of ", kMostFields, " fields");
+}
+
+std::optional<std::string> WithoutLongFields(google::protobuf::io::ZeroCopyInputStream& bytes) {
+  constexpr int kLongestField = 1024;
+  constexpr int kMostKeptFields = 64;
+  std::string kept;
+  google::protobuf::io::StringOutputStream sink(&kept);
+  google::protobuf::io::CodedOutputStream output(&sink);
+  google::protobuf::io::CodedInputStream input(&bytes);
+  for (int fields = 0; const uint32_t tag = input.ReadTag(); ++fields) {
+    const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
+    if (fields == kMostKeptFields || wire_type == WireFormatLite::WIRETYPE_START_GROUP)
+      return std::nullopt;
+    int size = 0;
+    std::string field;
+    if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+      if (!WireFormatLite::SkipField(&input, tag, &output)) return std::nullopt;
+    } else if (!input.ReadVarintSizeAsInt(&size) ||
+               !(size > kLongestField ? input.Skip(size) : input.ReadString(&field, size))) {
+      return std::nullopt;
+    } else if (size <= kLongestField) {
+      WireFormatLite::WriteBytes(WireFormatLite::GetTagFieldNumber(tag), field, &output);
+    }
+  }
+  output.Trim();
+  return kept;
 }
 
 }  // namespace gruve

@@ -19,6 +19,7 @@ void QueueThread::Start(std::vector<Endpoint> endpoints) {
     endpoint.calls = &calls_;
     OpenCall::Listen(endpoint);
   }
+  listening_calls_ = std::ssize(endpoints);
   worker_.mailbox()->Listen(
       [this] { bell_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), mail_.tag()); });
   thread_ = std::thread([this] { Serve(); });
@@ -39,18 +40,16 @@ void QueueThread::Stop() {
 
 // Takes every event that is ready before each batch, so batches grow with the load.
 void QueueThread::Serve() {
-  // Under a flood, work must still get its turn.
-  constexpr int kMostEventsBetweenBatches = 1024;
   pthread_setname_np(pthread_self(), "gruve-worker");
   for (Loneliness loneliness; AwaitEvent();) {
     if (worker_.has_work() && !loneliness.ShouldLook()) worker_.RunAll();
-    while (worker_.has_work()) {
+    for (std::chrono::nanoseconds last_batch{}; worker_.has_work();) {
       const int64_t scheduled = worker_.scheduled_count();
-      for (int events = 0; events < kMostEventsBetweenBatches; ++events) {
-        if (!HandleEvent(gpr_inf_past(GPR_CLOCK_MONOTONIC))) break;
-      }
+      HandleReadyEvents(last_batch);
       if (worker_.scheduled_count() != scheduled) loneliness.FoundCompany();
+      const auto start = std::chrono::steady_clock::now();
       worker_.RunNext();
+      last_batch = std::chrono::steady_clock::now() - start;
     }
     // Nothing may be started on a queue that has shut down, so that waits for the last call.
     if (stop_when_idle_ && calls_.empty()) {
@@ -58,6 +57,21 @@ void QueueThread::Serve() {
       worker_.mailbox()->StopListening();
       queue_->Shutdown();
     }
+  }
+}
+
+// A poll attends to one socket, and brings no event if that had only part of a message, or room to
+// write. Stopping there would leave a backlog in the sockets, where it can be neither seen nor
+// refused. So it polls on, for as long as that is cheap beside the batches.
+void QueueThread::HandleReadyEvents(std::chrono::nanoseconds last_batch) {
+  // Under a flood, work must still get its turn.
+  constexpr int kMostPolls = 1024;
+  constexpr std::chrono::microseconds kBatchTimeAPoll{50};
+  const int64_t open_calls = std::ssize(calls_) - listening_calls_;
+  const int64_t patience =
+      std::max<int64_t>(0, std::min(last_batch / kBatchTimeAPoll, 3 * open_calls));
+  for (int polls = 0, in_vain = 0; polls < kMostPolls && in_vain <= patience; ++polls) {
+    in_vain = HandleEvent(gpr_inf_past(GPR_CLOCK_MONOTONIC)) ? 0 : in_vain + 1;
   }
 }
 

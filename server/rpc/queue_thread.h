@@ -1,6 +1,7 @@
 #ifndef GRUVE_RPC_QUEUE_THREAD_H_
 #define GRUVE_RPC_QUEUE_THREAD_H_
 
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -30,6 +31,7 @@ class QueueThread {
   void Serve();
   // Handles one event. False if none came by `deadline`, or the queue has shut down.
   bool HandleEvent(gpr_timespec deadline);
+  void HandleReadyEvents(std::chrono::nanoseconds last_batch);
   bool AwaitEvent();
   void OnMail(bool ok, Worker& worker);
 
@@ -42,6 +44,7 @@ class QueueThread {
 
   // These belong to the thread.
   std::list<OpenCall*> calls_;
+  int64_t listening_calls_ = 0;
   int quick_in_a_row_ = 0;
   bool stop_when_idle_ = false;
 };

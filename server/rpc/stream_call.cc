@@ -118,6 +118,7 @@ class StreamCall final : public OpenCall {
     if (admitted.ok()) {
       conversation_->Handle(*exchange, worker);
     } else {
+      DropLongFields(exchange->bytes);
       conversation_->Refuse(*exchange, admitted);
     }
     if (put_off_read) worker.Schedule([this](Worker& same) { ResumeReading(same); }, false);
