@@ -1,4 +1,4 @@
-// The clients and the echo server that bench/serve.py starts. Each mode prints one JSON object.
+// The clients and the echo server that bench/compare starts. Each mode prints one JSON object.
 
 #include <algorithm>
 #include <chrono>
@@ -8,59 +8,15 @@
 #include "absl/strings/numbers.h"
 #include "absl/synchronization/mutex.h"
 #include "echo_server.h"
+#include "groups.h"
 #include "gruve/client/client.h"
-#include "gruve/proto/convert.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
+#include "overload.h"
+#include "soak.h"
 
 namespace gruve {
 namespace {
-
-using BenchClock = std::chrono::steady_clock;
-
-// The model that bench/serve.py writes.
-constexpr char kBenchModel[] = "gru";
-constexpr int64_t kBenchWidth = 128;
-
-absl::Status Exchange(StepStream& stream, const v1::StreamRequest& request,
-                      v1::StreamResponse& response) {
-  stream.Send(request);
-  GRUVE_ASSIGN_OR_RETURN(const bool answered,
-                         stream.Receive(response, BenchClock::now() + std::chrono::seconds(30)));
-  if (!answered) return absl::DeadlineExceededError("no answer");
-  if (response.has_error())
-    return StatusFromProto(response.error().code(), response.error().message());
-  if (response.step().errors().empty()) return absl::OkStatus();
-  return StatusFromProto(response.step().errors(0).code(), response.step().errors(0).message());
-}
-
-// Opens sessions from a random state, and returns the request for their first step.
-absl::StatusOr<v1::StreamRequest> OpenGroup(StepStream& stream, int64_t count) {
-  v1::StreamRequest request;
-  v1::OpenSessionsRequest& open = *request.mutable_open();
-  open.set_model(kBenchModel);
-  for (int64_t index = 0; index < count; ++index) open.add_ids();
-  GRUVE_ASSIGN_OR_RETURN(const Tensor state, Random({1, 1, kBenchWidth}, 1, -1, 1));
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(NamedTensors{{"h0", state}}, *open.mutable_state()));
-  v1::StreamResponse response;
-  GRUVE_RETURN_IF_ERROR(Exchange(stream, request, response));
-
-  v1::StepRequest& step = *request.mutable_step();
-  step.set_model(kBenchModel);
-  *step.mutable_ids() = response.open().ids();
-  *step.mutable_generations() = response.open().generations();
-  step.mutable_positions()->Resize(static_cast<int>(count), 0);
-  GRUVE_ASSIGN_OR_RETURN(const Tensor x, Random({count, 1, 1, kBenchWidth}, 2, -1, 1));
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(NamedTensors{{"x", x}}, *step.mutable_inputs()));
-  return request;
-}
-
-absl::Status StepGroup(StepStream& stream, v1::StreamRequest& request,
-                       v1::StreamResponse& response) {
-  GRUVE_RETURN_IF_ERROR(Exchange(stream, request, response));
-  *request.mutable_step()->mutable_positions() = response.step().positions();
-  return absl::OkStatus();
-}
 
 // The three take turns, so that they meet the same noise.
 absl::Status MeasureRoundTrips(const Client& client, const Client& echo) {
@@ -124,6 +80,12 @@ absl::Status RunMode(const std::vector<std::string>& words) {
   // As in gruve-server, so that the echo is no slower than it need be.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (words.size() == 1 && words[0] == "echo-server") return RunEchoServer();
+  if (int seconds = 0; words.size() >= 2 && absl::SimpleAtoi(words[1], &seconds) && seconds > 0) {
+    const std::vector<std::string> flags(words.begin() + 2, words.end());
+    if (words[0] == "overload") return MeasureOverload(seconds, /*layers=*/1, flags);
+    if (words[0] == "overload-deep") return MeasureOverload(seconds, /*layers=*/4, flags);
+    if (words[0] == "soak") return Soak(seconds, flags);
+  }
   if (words.size() == 3) {
     const Client client(words[1]);
     if (words[0] == "round-trips") return MeasureRoundTrips(client, Client(words[2]));
@@ -133,7 +95,10 @@ absl::Status RunMode(const std::vector<std::string>& words) {
       if (words[0] == "open-and-step") return FillWithSessions(client, number, 3);
     }
   }
-  return Invalid("this is a part of `./dev bench serve`; run that");
+  return Invalid(
+      "expected `overload|overload-deep|soak SECONDS [SERVER FLAG...]`; the other modes are parts "
+      "of `./dev "
+      "bench serve`");
 }
 
 }  // namespace

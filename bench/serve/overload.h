@@ -1,0 +1,18 @@
+#ifndef GRUVE_BENCH_SERVE_OVERLOAD_H_
+#define GRUVE_BENCH_SERVE_OVERLOAD_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace gruve {
+
+// Starts a server on one core under a memory cap. For about `seconds`, it takes turns between
+// finding the peak throughput and offering three times that, whatever comes back. Flags replace the
+// server's limits of 128 MiB and 0.02 seconds of queued work.
+absl::Status MeasureOverload(int seconds, int layers, const std::vector<std::string>& server_flags);
+
+}  // namespace gruve
+
+#endif  // GRUVE_BENCH_SERVE_OVERLOAD_H_
