@@ -3,11 +3,11 @@
 #include <csignal>
 
 #include "gmock/gmock.h"
-#include "google/protobuf/text_format.h"
 #include "grpc/health/v1/health.pb.h"
 #include "gruve/client_testing/small_gru.h"
 #include "gruve/proto/convert.h"
 #include "gruve/testing/checks.h"
+#include "messages.h"
 #include "raw_client.h"
 
 namespace gruve {
@@ -15,20 +15,6 @@ namespace {
 
 using grpc::health::v1::HealthCheckResponse;
 using ::testing::HasSubstr;
-
-template <typename Message>
-Message FromText(const std::string& text) {
-  Message message;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message)) << text;
-  return message;
-}
-
-template <typename Message>
-Message FromWire(const std::optional<std::string>& bytes) {
-  Message message;
-  EXPECT_TRUE(bytes && message.ParseFromString(*bytes));
-  return message;
-}
 
 class Protocol : public ::testing::Test, public SmallGruServer {
  protected:

@@ -4,6 +4,7 @@
 
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/security/credentials.h"
 
 namespace gruve {
 
@@ -36,13 +37,23 @@ struct RawCall::Parts {
   grpc::Status status;
 };
 
-RawCall::RawCall(const std::string& address, const std::string& method)
+RawCall::RawCall(const std::string& address, const std::string& method, const RawOptions& options)
     : parts_(std::make_unique<Parts>()) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  grpc::GenericStub stub(
-      grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
+  // Otherwise gRPC takes in megabytes that the test has not read.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  const auto credentials =
+      options.authority.empty()
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({options.authority, options.key, options.certificate});
+  grpc::GenericStub stub(grpc::CreateCustomChannel(address, credentials, arguments));
+  for (const auto& [name, value] : options.headers) parts_->context.AddMetadata(name, value);
+  if (options.deadline_milliseconds > 0) {
+    parts_->context.set_deadline(std::chrono::system_clock::now() +
+                                 std::chrono::milliseconds(options.deadline_milliseconds));
+  }
   parts_->stream = stub.PrepareCall(&parts_->context, method, &parts_->queue);
   parts_->stream->StartCall(parts_->Tag(Parts::kStart));
   parts_->Await(Parts::kStart);
@@ -78,6 +89,8 @@ std::optional<std::string> RawCall::Read() {
   return std::string(slice.begin(), slice.end());
 }
 
+void RawCall::Cancel() { parts_->context.TryCancel(); }
+
 absl::Status RawCall::Finish() {
   parts_->stream->Finish(&parts_->status, parts_->Tag(Parts::kFinish));
   if (!parts_->Await(Parts::kFinish)) return absl::DeadlineExceededError("the call did not end");
@@ -86,8 +99,8 @@ absl::Status RawCall::Finish() {
 }
 
 absl::StatusOr<std::string> RawUnary(const std::string& address, const std::string& method,
-                                     const std::string& request) {
-  RawCall call(address, method);
+                                     const std::string& request, const RawOptions& options) {
+  RawCall call(address, method, options);
   if (call.Write(request)) call.EndWrites();
   const std::optional<std::string> response = call.Read();
   if (absl::Status status = call.Finish(); !status.ok()) return status;

@@ -45,6 +45,79 @@ TEST(Scheduler, RunsInferencesOfOneShapeAsOneBatch) {
   for (const auto& [x, y] : inputs_and_outputs) EXPECT_TRUE(IsClose(y, harness.Whole(x)));
 }
 
+struct FickleRequester final : Requester {
+  absl::Status CheckWanted() const override { return wanted; }
+  absl::Status wanted;
+};
+
+// It takes a second of the harness's clock for each billion multiply-adds.
+class TimedWork final : public Work {
+ public:
+  TimedWork(const Demand& demand, SessionHarness& harness, std::vector<absl::Status>& outcomes)
+      : Work(nullptr, 1, demand),
+        seconds_(static_cast<int64_t>(demand.multiply_adds / 1e9)),
+        harness_(harness),
+        outcomes_(outcomes) {}
+
+  void RunBatch(const Batch& batch, Worker& worker) override {
+    harness_.seconds += seconds_;
+    worker.CountBatch(batch, worker.sessions().Now());
+    outcomes_.emplace_back();
+  }
+  void Refuse(const absl::Status& why, Worker& /*worker*/) override { outcomes_.push_back(why); }
+
+ private:
+  const int64_t seconds_;
+  SessionHarness& harness_;
+  std::vector<absl::Status>& outcomes_;
+};
+
+class Admission : public ::testing::Test, public SessionHarness {
+ protected:
+  void Offer(Demand demand = {.multiply_adds = 1e9}) {
+    demand.requester = &requester_;
+    worker.Schedule(std::make_unique<TimedWork>(demand, *this, outcomes_), false);
+  }
+
+  FickleRequester requester_;
+  std::vector<absl::Status> outcomes_;
+};
+
+TEST_F(Admission, RefusesTooManyFramesAndTooMuchWork) {
+  Offer({.frames = (1 << 24) + 1});
+  Offer({.multiply_adds = 2e13});
+  EXPECT_FALSE(worker.has_work());
+  ASSERT_EQ(outcomes_.size(), 2);
+  EXPECT_ERROR(outcomes_[0], kResourceExhausted, "16777217 frames");
+  EXPECT_ERROR(outcomes_[1], kResourceExhausted, "multiply-adds");
+}
+
+TEST_F(Admission, DropsWorkThatNobodyWants) {
+  Offer();
+  requester_.wanted = absl::CancelledError("gone");
+  worker.RunAll();
+  ASSERT_EQ(outcomes_.size(), 1);
+  EXPECT_ERROR(outcomes_[0], kCancelled, "gone");
+  EXPECT_EQ(seconds, 0);
+}
+
+TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
+  ModelCounters counters;
+  for (int second = 0; second < 100; ++second) {
+    for (int offer = 0; offer < 3; ++offer)
+      Offer({.counters = &counters, .rows = 3, .multiply_adds = 1e9});
+    worker.RunNext();
+  }
+  EXPECT_EQ(seconds, 100);
+  EXPECT_ERROR(outcomes_.rbegin()[1], kResourceExhausted, "5 seconds of queued work; try again");
+  EXPECT_NEAR(static_cast<double>(counters.queue.sum()) / 100, 5e9, 1e9);
+  EXPECT_EQ(counters.compute.sum(), 100'000'000'000);
+  EXPECT_EQ(counters.batch_rows.count(2), 100);
+  worker.RunAll();
+  EXPECT_LE(seconds, 106);
+  EXPECT_OK(worker.CheckRoom());
+}
+
 // Every thread sends every step of every session, as clients that retry on other connections do.
 // Each step must be taken once, and whichever copies are answered must be answered rightly.
 TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {

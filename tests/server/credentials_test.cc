@@ -1,0 +1,147 @@
+// Token files, TLS files, and what a caller may do.
+
+#include "absl/strings/str_replace.h"
+#include "gmock/gmock.h"
+#include "gruve/access/guard.h"
+#include "gruve/access/tls_files.h"
+#include "test_certificates.h"
+
+namespace gruve {
+namespace {
+
+class TokenFiles : public ::testing::Test {
+ protected:
+  absl::StatusOr<std::unique_ptr<Guard>> Open(const std::string& users,
+                                              const std::string& admins = "") {
+    AccessOptions options = {.token_file = folder_.Write("users", users)};
+    if (!admins.empty()) options.admin_token_file = folder_.Write("admins", admins);
+    return Guard::Open(options, /*is_loopback=*/true);
+  }
+  uint64_t OwnerIn(const std::string& file, const std::string& token) {
+    return Must(Must(Open(file))->Identify("Bearer " + token, false)).owner;
+  }
+
+  const TempDir folder_;
+};
+
+TEST_F(TokenFiles, AreReadAsPeopleSaveThem) {
+  // From `printf 'gruve name ana' | sha256sum`. Stored sessions depend on it.
+  constexpr uint64_t kAna = 0xbd0584887b1ccd7c;
+  std::string wide = "\xff\xfe";
+  for (const char c : std::string("ana c2VjcmV0MQ==\r\n")) wide.append({c, '\0'});
+  for (const std::string& file : std::vector<std::string>{
+           "ana c2VjcmV0MQ==",
+           "\xef\xbb\xbf"
+           "ana c2VjcmV0MQ==\r\n\r\n",
+           wide, "# the users\r  ana \t c2VjcmV0MQ==  # since May\rben other-secret\r",
+           "ana\xc2\xa0"
+           "c2VjcmV0MQ==\n",
+           "ana Bearer c2VjcmV0MQ==\nana c2VjcmV0MQ==\n"}) {
+    EXPECT_EQ(OwnerIn(file, "c2VjcmV0MQ=="), kAna) << file;
+  }
+  const std::string pasted = "Bearer secret-one\nBearer secret-two\n";
+  EXPECT_NE(OwnerIn(pasted, "secret-one"), OwnerIn(pasted, "secret-two"));
+  EXPECT_EQ(OwnerIn(pasted, "secret-one"), OwnerIn("secret-one", "secret-one"));
+}
+
+TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
+  for (const auto& [file, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"# none\n", "holds no token"},
+           {"\nsecret\n", "line 2: the token has 6 characters"},
+           {"ana = secret-one", "3 words"},
+           {"TOKEN=secret-one", "holds \"=\""},
+           {"\"secret-one\"", "without quotes"},
+           {"secret-one,ana", "holds \",\""},
+           {"ana: secret-one", "the name before the token"},
+           {"secret-one-of-many analytics", "expected the name first"},
+           {"secret-\xc3\xa9t\xc3\xa9", "not printable ASCII"},
+           {"ana secret-one\nben secret-one", "another name"}}) {
+    const absl::Status status = Open(file).status();
+    EXPECT_ERROR(status, kInvalidArgument, cause);
+    EXPECT_ERROR(status, kInvalidArgument, "--token-file");
+    EXPECT_EQ(status.message().find("secret"), absl::string_view::npos) << status;
+  }
+  EXPECT_ERROR(Open("secret-one", "secret-one"), kInvalidArgument, "both a user's and the admin's");
+  EXPECT_ERROR(Guard::Open({.token_file = folder_.path() / "absent"}, true), kNotFound,
+               "--token-file");
+}
+
+TEST_F(TokenFiles, AdmitOnlyAWholeTokenOfTheBearerScheme) {
+  const auto guard = Must(Open("ana secret-one"));
+  EXPECT_OK(guard->Identify("bearer  secret-one", false));
+  for (const char* header : {"", "Bearer ", "secret-one", "Basic secret-one", "Bearer secret-on",
+                             "Bearer secret-one1", "Bearer SECRET-ONE", "Bearer ana"}) {
+    EXPECT_ERROR(guard->Identify(header, false), kUnauthenticated, "token");
+  }
+}
+
+TEST_F(TokenFiles, ANamedTokenIsRotatedWithoutChangingItsOwner) {
+  const auto guard = Must(Open("ana secret-one"));
+  const Identity before = Must(guard->Identify("Bearer secret-one", false));
+  folder_.Write("users", "ana secret-t");
+  EXPECT_FALSE(Must(guard->RefreshTokens()));
+  folder_.Write("users", "ana secret-two");
+  EXPECT_FALSE(Must(guard->RefreshTokens()));
+  EXPECT_TRUE(Must(guard->RefreshTokens()));
+  EXPECT_FALSE(guard->Identify("Bearer secret-one", false).ok());
+
+  folder_.Write("users", "ana bad");
+  EXPECT_FALSE(Must(guard->RefreshTokens()));
+  EXPECT_ERROR(guard->RefreshTokens(), kInvalidArgument, "line 1");
+  EXPECT_TRUE(Must(guard->Identify("Bearer secret-two", false)) == before);
+}
+
+TEST_F(TokenFiles, DecideWhoMayLoadModels) {
+  const std::string users = folder_.Write("users", "user-secret");
+  const std::string admins = folder_.Write("admins", "admin-secret");
+  const auto load = [](const AccessOptions& options, bool is_loopback, const std::string& token) {
+    const auto guard = Must(Guard::Open(options, is_loopback));
+    return guard->CheckAdmin(Must(guard->Identify("Bearer " + token, false)));
+  };
+  EXPECT_OK(load({}, true, ""));
+  EXPECT_OK(load({.allow_remote_load = true}, false, ""));
+  EXPECT_ERROR(load({}, false, ""), kPermissionDenied, "--allow-remote-load");
+  EXPECT_ERROR(load({.admin_token_file = admins}, false, "admin-secret"), kPermissionDenied,
+               "--allow-remote-load");
+  EXPECT_OK(load({.admin_token_file = admins}, true, "admin-secret"));
+  EXPECT_ERROR(load({.admin_token_file = admins}, true, "wrong-secret"), kPermissionDenied,
+               "admin token");
+  EXPECT_ERROR(load({.token_file = users}, true, "user-secret"), kPermissionDenied,
+               "no --admin-token-file");
+
+  EXPECT_THAT(Must(Guard::Open({.token_file = users}, true))->Warnings(), ::testing::IsEmpty());
+  EXPECT_THAT(Must(Guard::Open({.token_file = users}, false))->Warnings(),
+              ::testing::ElementsAre(::testing::HasSubstr("in the clear")));
+}
+
+TEST(TlsFiles, NameWhatIsWrong) {
+  const TestCertificates made;
+  const auto read = [&](const std::string& certificate, const std::string& key,
+                        const std::string& authority = "ca.pem") {
+    return ReadTlsFiles({made.Path(certificate), made.Path(key), made.Path(authority)});
+  };
+  const std::string pem = made.Text("server.pem");
+  made.folder.Write("pasted.pem",
+                    "\xef\xbb\xbf  " + absl::StrReplaceAll(pem, {{"\n", " \r\n\r\n  "}}));
+  EXPECT_EQ(Must(read("pasted.pem", "server.key")).certificate_chain, pem);
+  made.folder.Write("both.pem", made.Text("server.key") + pem);
+  EXPECT_OK(read("both.pem", "both.pem"));
+
+  made.folder.Write("cut.pem", pem.substr(0, 200));
+  TestCertificates::OpenSsl(
+      {"x509", "-in", made.Path("server.pem"), "-outform", "DER", "-out", made.Path("server.der")});
+  TestCertificates::OpenSsl({"pkey", "-in", made.Path("server.key"), "-aes128", "-passout",
+                             "pass:word", "-out", made.Path("locked.key")});
+  EXPECT_ERROR(read("server.key", "server.pem"), kInvalidArgument, "holds no certificate");
+  EXPECT_ERROR(read("server.pem", "server.pem"), kInvalidArgument, "holds no private key");
+  EXPECT_ERROR(read("server.pem", "client.key"), kInvalidArgument, "is not the key of");
+  EXPECT_ERROR(read("server.pem", "locked.key"), kInvalidArgument, "is encrypted");
+  EXPECT_ERROR(read("server.der", "server.key"), kInvalidArgument, "is not PEM");
+  EXPECT_ERROR(read("server.pem", "server.key", "cut.pem"), kInvalidArgument,
+               "certificate 1 is damaged");
+  EXPECT_ERROR(ReadTlsFiles({.tls_cert = "server.pem"}), kInvalidArgument, "--tls-key");
+  EXPECT_ERROR(ReadTlsFiles({.tls_client_ca = "ca.pem"}), kInvalidArgument, "needs --tls-cert");
+}
+
+}  // namespace
+}  // namespace gruve
