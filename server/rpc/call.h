@@ -50,8 +50,8 @@ class Conversation {
 
   // In the order of the messages.
   virtual void Handle(Call& call, Worker& worker) = 0;
-  // In place of Handle, when the server is too busy. The call can be parsed, and must be answered
-  // at once, and briefly.
+  // In place of Handle, when the server is too busy. The request can be parsed, though it may have
+  // lost its fields of over 1 KiB. It must be answered at once, and briefly.
   virtual void Refuse(Call& call, const absl::Status& why) { call.Fail(why); }
   // Whether replies are sent in the order of the requests. A Fail then follows the earlier replies,
   // and the later ones are dropped.
