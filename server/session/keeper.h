@@ -110,6 +110,7 @@ class Keeper {
 
  private:
   using TimePoint = SessionTable::TimePoint;
+  using Seconds = std::chrono::duration<double>;
 
   // These are for its thread.
   void Serve();

@@ -42,10 +42,12 @@ for i = 1, #keys - 1 do
   elseif verb == 'erase' then
     call('DEL', key)
     call('ZREM', index, key)
-  elseif verb ~= 'look' and not (own and (tonumber(sub(head, 18)) or 0) >= tonumber(sub(entry, 18, 33))) then
+  elseif verb ~= 'look' and
+      not (own and (tonumber(sub(head, 18)) or 0) >= tonumber(sub(entry, 18, 33))) then
+    -- A full Redis lets a script that has removed something go on, so a close can make room.
+    if verb == 'end' and not vacant then call('ZREM', index, key) end
     call('SET', key, entry, 'PX', extra)
-    if verb == 'end' then call('ZREM', index, key)
-    elseif vacant then call('ZADD', index, '0', key) end
+    if verb ~= 'end' and vacant then call('ZADD', index, '0', key) end
   end
   results[i] = result
 end
@@ -56,7 +58,8 @@ return results
 // and the start of its entry, which is empty if that has expired.
 inline constexpr char kRedisListScript[] = R"lua(
 local results = {}
-for i, key in ipairs(redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])) do
+local keys = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])
+for i, key in ipairs(keys) do
   local head = redis.pcall('GETRANGE', key, '0', ARGV[4])
   results[i] = {key, redis.call('PTTL', key), head.err and '' or head}
 end

@@ -105,7 +105,7 @@ struct SessionHarness {
     auto result = promise->get_future();
     {
       Errands errands(worker);
-      start(errands, [promise](absl::StatusOr<Result> given) { promise->set_value(given); });
+      start(errands, [promise](const absl::StatusOr<Result>& given) { promise->set_value(given); });
     }
     RunUntil([&] { return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     return result.get();

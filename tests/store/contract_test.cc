@@ -109,7 +109,7 @@ TEST_P(Stores, ATombstoneStopsAllButANewSession) {
 
 TEST_P(Stores, ListsTheRecordsUnderAPrefixWhateverTheirBytes) {
   const std::string odd("0:m:*\r\n\0\xff %s", 12);
-  for (const std::string key : {"0:m:b", "0:m:a", "0:m:gone", "0:m2:a", "1:m:a"}) {
+  for (const char* key : {"0:m:b", "0:m:a", "0:m:gone", "0:m2:a", "1:m:a"}) {
     Write(Kind::kCreate, key, 1, std::string(100, 'r'));
   }
   Write(Kind::kCreate, odd, 0xabc, odd);

@@ -73,6 +73,16 @@ TEST(RedisStore, FailsWhileRedisIsFullHungOrGoneAndThenRecovers) {
   EXPECT_OK(PutOne(*store));
 }
 
+TEST(RedisStore, TakesACloseWhileItIsFull) {
+  const RedisProcess redis;
+  const auto store = Must(OpenStore({redis.url()}));
+  ASSERT_OK(PutOne(*store));
+  redis.Command({"CONFIG", "SET", "maxmemory", "1"});
+  StoreOperation close = {StoreOperation::Kind::kClose, "0:m:a", 1, 0, 2, std::chrono::hours(1)};
+  EXPECT_OK(store->Apply({&close, 1}));
+  EXPECT_EQ(Must(store->Tidy()), 0);
+}
+
 TEST(SqliteStore, RefusesAFolderThatIsInUseOrHoldsSomethingElse) {
   const TempDir folder;
   auto first = Must(OpenStore({folder.path() / "made" / "here"}));

@@ -1,0 +1,210 @@
+// What the keeper's thread does.
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "gruve/log/log.h"
+#include "gruve/session/checkpoint_pass.h"
+#include "gruve/session/keeper.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+// One task a mailbox, so that a worker wakes once and batches the steps that follow.
+void PostResults(std::span<Errand> errands, const absl::Status& status) {
+  absl::flat_hash_map<Mailbox*, std::shared_ptr<std::vector<Errand>>> by_mailbox;
+  for (Errand& errand : errands) {
+    if (!errand.done) continue;
+    auto& same = by_mailbox[errand.mailbox.get()];
+    if (!same) same = std::make_shared<std::vector<Errand>>();
+    same->push_back(std::move(errand));
+  }
+  for (auto& [key, same] : by_mailbox) {
+    const std::shared_ptr<Mailbox> mailbox = same->front().mailbox;
+    mailbox->Post([same = std::move(same), status](Worker& worker) {
+      for (Errand& errand : *same) std::exchange(errand.done, {})(status, errand.operation, worker);
+    });
+  }
+}
+
+}  // namespace
+
+void Keeper::Serve() {
+  constexpr std::chrono::seconds kCareInterval(1);
+  pthread_setname_np(pthread_self(), "gruve-store");
+  TimePoint care_at = table_.Now();
+  TimePoint checkpoint_at = care_at + options_.checkpoint_interval;
+  for (bool is_last = false; !is_last;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::min(care_at, checkpoint_at) - table_.Now(), [&] {
+      return is_stopping_ || is_hastened_ || !errands_.empty() || !awaiting_checkpoint_.empty();
+    });
+    is_last = is_stopping_;
+    auto awaiting = std::exchange(awaiting_checkpoint_, {});
+    const bool is_wanted = std::exchange(is_hastened_, false) || !awaiting.empty();
+    lock.unlock();
+
+    RunErrands();
+    const TimePoint now = table_.Now();
+    if (!is_last && now >= care_at) {
+      care_at = now + kCareInterval;
+      LookAfterStore();
+    }
+    if (is_wanted || (!is_last && now >= checkpoint_at)) {
+      if (!awaiting.empty()) retry_at_ = TimePoint::min();
+      const absl::Status status = RunCheckpoint();
+      checkpoint_at = now + options_.checkpoint_interval;
+      if (!status.ok()) checkpoint_at = std::min(checkpoint_at, table_.Now() + kCareInterval);
+      for (auto& promise : awaiting) promise.set_value(status);
+    }
+  }
+}
+
+void Keeper::RunErrands() {
+  constexpr size_t kMostErrands = 4096;
+  constexpr size_t kMostBytes = 16 << 20;
+  std::unique_lock lock(mutex_);
+  std::vector<Errand> errands = std::exchange(errands_, {});
+  lock.unlock();
+  for (std::span<Errand> rest = errands; !rest.empty();) {
+    size_t count = 1;
+    for (size_t bytes = 0; count < std::min(rest.size(), kMostErrands) && bytes < kMostBytes &&
+                           !rest[0].visit && !rest[count].visit;) {
+      bytes += rest[count++].operation.record.size();
+    }
+    RunSomeErrands(rest.first(count));
+    rest = rest.subspan(count);
+  }
+}
+
+void Keeper::RunSomeErrands(std::span<Errand> errands) {
+  if (errands[0].visit) return PostResults(errands, Try([&] { return errands[0].visit(*store_); }));
+  // First, since an errand may be the second try at one of those openings.
+  if (const absl::Status status = RunRevocations(); !status.ok()) {
+    return PostResults(errands, status);
+  }
+  std::vector<StoreOperation> operations;
+  operations.reserve(errands.size());
+  for (Errand& errand : errands) operations.push_back(std::move(errand.operation));
+  const absl::Status status = Apply(operations);
+  for (size_t index = 0; index < errands.size(); ++index) {
+    errands[index].operation = std::move(operations[index]);
+  }
+  PostResults(errands, status);
+}
+
+absl::Status Keeper::RunRevocations() {
+  std::unique_lock lock(mutex_);
+  std::vector<StoreOperation> revocations = std::exchange(revocations_, {});
+  lock.unlock();
+  absl::Status status = Apply(revocations);
+  if (status.ok()) return status;
+  lock.lock();
+  std::ranges::move(revocations_, std::back_inserter(revocations));
+  revocations_ = std::move(revocations);
+  return status;
+}
+
+absl::Status Keeper::RunCheckpoint() {
+  const TimePoint start = table_.Now();
+  absl::Status status;
+  bool wrote = false;
+  for (CheckpointPass checkpoint(table_, grace()); status.ok() && !checkpoint.is_finished();) {
+    RunErrands();
+    status = Apply(checkpoint.Snapshot());
+    checkpoint.Settle(status.ok());
+    wrote = true;
+  }
+  checkpoints_work_ = status.ok();
+  NoteHealth();
+  if (!status.ok()) return status;
+  for (int64_t before = -1; table_.IsOverLimits() && before != table_.parked_count_;) {
+    before = table_.parked_count_;
+    table_.ParkExcess();
+  }
+  const TimePoint end = table_.Now();
+  const std::lock_guard lock(mutex_);
+  if (wrote) {
+    counters_.checkpoint_lag_seconds = Seconds(end - saved_until_).count();
+    counters_.checkpoint_seconds = Seconds(end - start).count();
+  }
+  saved_until_ = start;
+  return status;
+}
+
+void Keeper::LookAfterStore() {
+  // Tidying comes first, since it may be what makes room for a write.
+  const absl::Status tidied = Try([&]() -> absl::Status {
+    GRUVE_ASSIGN_OR_RETURN(const int64_t stored, store_->Tidy());
+    const std::lock_guard lock(mutex_);
+    counters_.stored_sessions = stored;
+    return absl::OkStatus();
+  });
+  if (!tidied.ok() || !RunRevocations().ok() || writes_work_) return;
+  const uint64_t epoch = table_.NewGeneration();
+  StoreOperation probe = {.kind = StoreOperation::Kind::kExpire,
+                          .key = absl::StrCat("probe:", epoch),
+                          .epoch = epoch,
+                          .lifetime = std::chrono::seconds(1)};
+  Apply({&probe, 1}).IgnoreError();
+}
+
+absl::Status Keeper::Apply(std::span<StoreOperation> operations) {
+  if (operations.empty()) return absl::OkStatus();
+  for (StoreOperation& operation : operations) operation.serial = ++last_serial_;
+  GRUVE_RETURN_IF_ERROR(Try([&] {
+    absl::Status status = store_->Apply(operations);
+    for (const StoreOperation& operation : operations) {
+      if (!status.ok() && operation.kind == StoreOperation::Kind::kCreate) {
+        Revoke(operation.key, operation.epoch);
+      }
+    }
+    return status;
+  }));
+  std::unique_lock lock(mutex_);
+  for (const StoreOperation& operation : operations) {
+    const bool is_done = operation.outcome == StoreOperation::Outcome::kDone;
+    if (operation.kind == StoreOperation::Kind::kTake && is_done) ++counters_.loads;
+    if (!operation.writes()) continue;
+    if (is_done) {
+      writes_work_ = true;
+      ++counters_.writes;
+      counters_.written_bytes += std::ssize(operation.record);
+    } else if (operation.kind != StoreOperation::Kind::kCreate) {
+      ++counters_.fenced_writes;
+    }
+  }
+  lock.unlock();
+  NoteHealth();
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::Try(absl::FunctionRef<absl::Status()> call) {
+  constexpr std::chrono::milliseconds kRest(200);
+  if (table_.Now() < retry_at_) return last_failure_;
+  absl::Status status = call();
+  if (status.ok()) return status;
+  last_failure_ =
+      absl::UnavailableError(absl::StrCat("the state store failed: ", status.message()));
+  retry_at_ = table_.Now() + kRest;
+  writes_work_ = false;
+  NoteHealth();
+  const std::lock_guard lock(mutex_);
+  ++counters_.failures;
+  return last_failure_;
+}
+
+void Keeper::NoteHealth() {
+  const bool is_up = writes_work_ && checkpoints_work_;
+  if (is_up_.exchange(is_up) == is_up) return;
+  if (is_up) {
+    LogInfo("the state store works again");
+  } else {
+    LogError(std::string(last_failure_.message()));
+  }
+}
+
+}  // namespace gruve
