@@ -11,7 +11,7 @@ Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor>
   Inference inference;
   inference.tensors_.frames = frames;
   inference.plan_ = std::move(plan);
-  inference.tensors_.inputs = std::move(inputs);
+  inference.whole_inputs_ = std::move(inputs);
   return inference;
 }
 
@@ -36,6 +36,27 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Tim
   return inference;
 }
 
+void Inference::PreferStepsIfLong(const Streamer& streamer, const Timing& timing) {
+  constexpr int64_t kLeastFrames = 512;
+  constexpr int64_t kLeastBytes = 8 << 20;
+  if (frames() < kLeastFrames || plan_->row_bytes() < kLeastBytes) return;
+  for (int input = 0; input < std::ssize(whole_inputs_); ++input) {
+    const bool is_zeros = plan_->inputs()[input].is_constant();
+    if (is_zeros && !timing.IsStateInput(input)) return;
+  }
+  absl::StatusOr<Inference> steps = InSteps(streamer, timing, whole_inputs_);
+  // Every pass repeats what does not depend on time, and copies the state.
+  if (!steps.ok() || steps->work() > 2 * work()) return;
+  own_outputs_ = static_cast<int>(timing.output_axes.size());
+  for (int output = 0; output < own_outputs_; ++output) {
+    if (steps->OutputShape(output) != OutputShape(output)) return;
+  }
+  layout_ = std::move(steps->layout_);
+  tensors_ = std::move(steps->tensors_);
+  state_ = std::move(steps->state_);
+  next_state_ = std::move(steps->next_state_);
+}
+
 DataType Inference::OutputType(int output) const {
   return plan_ ? plan_->outputs()[output].type : layout_->OutputType(output);
 }
@@ -45,6 +66,7 @@ Shape Inference::OutputShape(int output) const {
 }
 
 void Inference::SetDestination(int output, Tensor tensor) {
+  if (plan_ && output >= own_outputs_) layout_ = nullptr;
   if (output >= std::ssize(tensors_.outputs)) tensors_.outputs.resize(output + 1);
   tensors_.outputs[output] = std::move(tensor);
 }
@@ -54,7 +76,7 @@ double Inference::work() const {
 }
 
 const void* Inference::batch_key() const {
-  return plan_ ? static_cast<const void*>(plan_.get()) : layout_.get();
+  return layout_ ? static_cast<const void*>(layout_.get()) : plan_.get();
 }
 
 void Inference::RunAll(std::span<Inference* const> inferences, Workspace& workspace) {
@@ -63,7 +85,7 @@ void Inference::RunAll(std::span<Inference* const> inferences, Workspace& worksp
   for (auto first = sorted.begin(); first != sorted.end();) {
     const auto last =
         std::ranges::upper_bound(sorted, (*first)->batch_key(), {}, &Inference::batch_key);
-    ((*first)->plan_ ? RunWhole : RunInSteps)({first, last}, workspace);
+    ((*first)->layout_ ? RunInSteps : RunWhole)({first, last}, workspace);
     first = last;
   }
 }
@@ -74,8 +96,7 @@ void Inference::RunWhole(std::span<Inference* const> batch, Workspace& workspace
     for (size_t index = 0; index < plan.inputs().size(); ++index) {
       const Value& input = plan.inputs()[index];
       if (input.buffer < 0) continue;
-      std::copy_n(inference.tensors_.inputs[index].data(), input.byte_count(),
-                  rows.Data(input, row));
+      std::copy_n(inference.whole_inputs_[index].data(), input.byte_count(), rows.Data(input, row));
     }
   };
   const auto read = [&](Inference& inference, const Rows& rows, int64_t row) {

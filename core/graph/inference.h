@@ -21,6 +21,9 @@ class Inference {
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const Timing& timing,
                                            std::vector<Tensor> inputs);
 
+  // Has a whole request run in steps after all, if it is long and that keeps its values in cache.
+  void PreferStepsIfLong(const Streamer& streamer, const Timing& timing);
+
   // Outputs are the model's own, and then the final state of each GRU.
   DataType OutputType(int output) const;
   Shape OutputShape(int output) const;
@@ -45,9 +48,12 @@ class Inference {
   static void RunWhole(std::span<Inference* const> batch, Workspace& workspace);
   static void RunInSteps(std::span<Inference* const> batch, Workspace& workspace);
 
-  // One of these two is set.
+  // It runs in steps if it has a layout. With a plan too, it can go back to running whole.
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<const StreamLayout> layout_;
+  std::vector<Tensor> whole_inputs_;
+  // Steps lack the final states, which come after this many outputs.
+  int own_outputs_ = 0;
   StepTensors tensors_;
   Tensor state_;
   Tensor next_state_;

@@ -115,7 +115,9 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
   }
   if (has_more_frames) return Inference::InSteps(*streamer_, timing_, std::move(matched));
   GRUVE_ASSIGN_OR_RETURN(auto plan, PlanFor(matched));
-  return Inference::Whole(std::move(plan), std::move(matched), frames);
+  Inference inference = Inference::Whole(std::move(plan), std::move(matched), frames);
+  if (streamer_ != nullptr) inference.PreferStepsIfLong(*streamer_, timing_);
+  return inference;
 }
 
 absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, Workspace& workspace,

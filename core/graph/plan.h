@@ -22,6 +22,8 @@ class Plan {
 
   // About how many multiply-adds one row takes.
   double work() const { return work_; }
+  // The working memory of one row.
+  int64_t row_bytes() const { return row_bytes_; }
   // The memory that the plan itself holds, apart from shared weights.
   int64_t held_bytes() const { return held_bytes_; }
   // The most rows worth running at once: enough to reuse the weights, few enough to stay in cache.
