@@ -35,7 +35,8 @@ class Model {
   const std::vector<std::string>& warnings() const { return graph_.warnings; }
   const EngineOptions& options() const { return weights_.options(); }
   // Below float32: the largest difference from float32 on a seeded random sample, as a share of the
-  // output's largest value, for the worst output. Empty in float32, or if no sample can be made.
+  // output's largest value, for the worst output or final state. Empty in float32, or if no sample
+  // can be made.
   std::optional<double> precision_error() const { return precision_error_; }
 
   const Timing& timing() const { return timing_; }

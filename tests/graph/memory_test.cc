@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <random>
+#include <string>
+#include <utility>
 
 #include "gruve/graph/arena_layout.h"
 #include "gruve/graph/lru_cache.h"
@@ -80,6 +83,68 @@ TEST(Weights, StillServeEveryReaderOnceThePackedOnesAreReleased) {
     EXPECT_TRUE(ReleasePackedWeights(graph, packed));
     EXPECT_EQ(graph.constants[w].data() == matrix.data(), read_again);
   }
+}
+
+// Frames of 16 KiB, with a GRU along time and a convolution that looks back.
+GraphBuilder WideStream(const std::string& direction) {
+  GraphBuilder builder;
+  const ValueId wide =
+      builder.Op("MatMul", {builder.Input("x", {-1, 1, 4}), builder.Weights({4, 4096})});
+  const ValueId narrow =
+      builder.Op("MatMul", {builder.Op("Tanh", {wide}), builder.Weights({4096, 4})});
+  const ValueId y = builder.Gru(narrow, 4, 8, kNoValue, direction).y;
+  const ValueId image = builder.Op("Transpose", {y}, {{"perm", Shape{1, 2, 0}}});
+  builder.Output("y",
+                 builder.Op("Conv", {image, builder.Weights({2, 8, 3})}, {{"pads", Shape{2, 0}}}));
+  builder.Output("last", builder.Op("Gather", {y, builder.Ints({-1})}));
+  return builder;
+}
+
+TEST(LongSequence, TakesLittleMemoryAndGivesTheAnswerOfOnePiece) {
+  constexpr int64_t kFrames = 1001;
+  constexpr int64_t kLittle = 4 << 20;
+  for (const std::string direction : {"forward", "reverse"}) {
+    const auto model = WideStream(direction).Compile();
+    const NamedTensors inputs = Must(model->RandomInputs(kFrames, 1));
+    // A mark in the arena outlasts Trim only if the arena is little.
+    const auto run = [&](bool with_final_states) {
+      Workspace workspace;
+      NamedTensors outputs = Must(model->Infer(inputs, workspace, with_final_states));
+      const std::span<std::byte> mark = Must(workspace.arena.Reserve(1));
+      mark[0] = std::byte{1};
+      workspace.Trim(kLittle);
+      return std::pair(outputs, Must(workspace.arena.Reserve(1))[0] == std::byte{1});
+    };
+    const auto [outputs, is_little] = run(false);
+    const auto [whole, whole_is_little] = run(true);
+    EXPECT_EQ(is_little, direction == "forward");
+    EXPECT_FALSE(whole_is_little);
+    ASSERT_EQ(whole.size(), 3);
+    EXPECT_TRUE(IsClose(outputs[0].tensor, whole[0].tensor, 1e-5));
+    EXPECT_TRUE(IsClose(outputs[1].tensor, whole[1].tensor, 1e-5));
+    if (direction == "reverse") continue;
+    EXPECT_TRUE(IsClose(whole[2].tensor.At(0), whole[1].tensor.At(0), 1e-5));
+  }
+}
+
+TEST(Weights, KeepTheirSmallValuesInInt8BesideAFewLargeOnes) {
+  GraphBuilder builder;
+  const ValueId w = builder.Weights({256, 64});
+  builder.Output("y", builder.Op("MatMul", {builder.Input("x", {1, 256}), w}));
+  const Tensor matrix = builder.graph.constants[w];
+  std::ranges::fill(matrix.At(0).values<float>(), 50.0F);
+  const auto model = Must(Model::Compile(builder.graph, {.precision = Precision::kInt8}));
+  const Tensor second = Tabulate({1, 256}, [](const Shape& at) { return at[1] == 1 ? 1.0 : 0.0; });
+  EXPECT_TRUE(IsClose(RunWhole(*model, {{"x", second}})[0].tensor, matrix.Slice(0, 1, 1), 0.004));
+}
+
+TEST(Weights, ShowTheirErrorInAModelThatTakesOnlyPositiveInput) {
+  GraphBuilder builder;
+  const ValueId logs = builder.Op("Log", {builder.Input("x", {1, 256})});
+  builder.Output("y", builder.Op("MatMul", {logs, builder.Weights({256, 64})}));
+  const auto model = Must(Model::Compile(builder.graph, {.precision = Precision::kInt8}));
+  EXPECT_GT(model->precision_error().value_or(0), 1e-4);
+  EXPECT_LT(model->precision_error().value_or(1), 0.02);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Published models below float32.
 
 #include <algorithm>
+#include <cmath>
 
 #include "gruve/import/import.h"
 #include "gruve/model_testing/models.h"
@@ -28,7 +29,7 @@ TEST(Precision, ChangesAtMostOnePredictionOfPoseFall) {
     for (int64_t row = 0; row < got.size(0); ++row)
       changed += predicted(got, row) != predicted(expected, row) ? 1 : 0;
     EXPECT_LE(changed, 1);
-    EXPECT_GT(model->precision_error().value_or(0), 0);
+    EXPECT_GT(model->precision_error().value_or(0), 1e-4);
     EXPECT_LT(model->precision_error().value_or(1), 0.05);
   }
 }
@@ -43,6 +44,21 @@ TEST(Precision, KeepsAModelStreaming) {
     EXPECT_TRUE(IsClose(RunInChunks(*model, inputs, 3)[0].tensor,
                         RunWhole(*model, inputs)[0].tensor, 0.02, 0.02));
   }
+}
+
+TEST(Precision, ReportsAnErrorLikeThatOfRealInput) {
+  SKIP_WITHOUT_SHARED("cases");
+  const std::filesystem::path folder = SharedDir() / "cases" / "real-nsnet2";
+  const auto model = Must(ImportModel(folder / "model.onnx", {.precision = Precision::kInt8}));
+  const NamedTensors expected = Must(FromFile(folder / "expected.npz"));
+  const Tensor& wanted = *FindTensor(expected, "output");
+  const Tensor got = RunWhole(*model, Must(FromFile(folder / "input.npz")))[0].tensor;
+  float largest = 0;
+  for (const float value : wanted.values<const float>())
+    largest = std::max(largest, std::abs(value));
+  EXPECT_TRUE(IsClose(got, wanted, 0.04 * largest, 0));
+  EXPECT_GT(model->precision_error().value_or(0), 0.01);
+  EXPECT_LT(model->precision_error().value_or(1), 0.1);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/dot.h"
 #include "gruve/tensor/elementwise.h"
+#include "gruve/tensor/quantize.h"
 #include "gruve/tensor/thread_team.h"
 
 namespace gruve {
@@ -41,6 +42,30 @@ absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor
     return DotBuffered(x.Slice(axis, first, count), matrix, y.Slice(axis, first, count),
                        activation);
   });
+}
+
+// The type to hold `matrix` in, when the model asks for `wanted`.
+absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted) {
+  // A matrix that stays in cache would only lose by rounding.
+  constexpr int64_t kLeastRounded = 1 << 14;
+  // Bell-shaped weights lose about 1% in int8. A few large ones leave the rest too few levels.
+  constexpr double kMostLoss = 0.02;
+  if (matrix.element_count() < kLeastRounded) return Precision::kFloat32;
+  if (wanted != Precision::kInt8) return wanted;
+  GRUVE_ASSIGN_OR_RETURN(const Tensor rounded, RoundedTo(wanted, matrix));
+  const float* next = rounded.data<float>();
+  double lost = 0;
+  double total = 0;
+  for (int64_t row = 0; row < matrix.size(0); ++row) {
+    const float* weights = matrix.data<float>() + row * matrix.dims().stride(0);
+    for (int64_t column = 0; column < matrix.size(1); ++column) {
+      const double weight = weights[column * matrix.dims().stride(1)];
+      const double loss = weight - *next++;
+      lost += loss * loss;
+      total += weight * weight;
+    }
+  }
+  return lost <= kMostLoss * kMostLoss * total ? wanted : Precision::kBFloat16;
 }
 
 absl::Status PlanDense(OpContext& context, const Value& a, const Value& matrix, const Value& bias) {
@@ -153,12 +178,9 @@ const std::span<const Operator> kMatMulOperators = kMatMulTable;
 
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias) {
-  // A matrix that stays in cache would only lose by rounding.
-  constexpr int64_t kLeastRounded = 1 << 14;
-  const Precision precision = matrix.element_count() >= kLeastRounded
-                                  ? context.engine_options().precision
-                                  : Precision::kFloat32;
-  const auto pack = [&] {
+  const auto pack = [&]() -> absl::StatusOr<PackedMatrix> {
+    GRUVE_ASSIGN_OR_RETURN(const Precision precision,
+                           DensePrecision(matrix.constant(), context.engine_options().precision));
     return PackedMatrix::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor(),
                               precision);
   };
