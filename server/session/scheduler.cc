@@ -193,14 +193,17 @@ void BulkPool::Serve() {
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     Batch batch = queue_.Take();
     if (batch.empty()) return;
-    // Splitting a run pays only while other cores have nothing to do.
-    const bool has_idle_cores = ++running_ < thread_count_ && queue_.empty();
+    // Splitting a run pays only while other cores have nothing to do. A task does not count, since
+    // the one that parsed this request may not have returned yet.
+    const int runs = batch[0]->demand_.multiply_adds > 0 ? 1 : 0;
+    running_ += runs;
+    const bool has_idle_cores = running_ < thread_count_ && queue_.empty();
     lock.unlock();
     worker.workspace().kernel.set_team(has_idle_cores ? team_.get() : nullptr);
     const Worker::Pace pace = worker.Run(std::move(batch));
     worker.RunAll();
     lock.lock();
-    --running_;
+    running_ -= runs;
     // The threads share the queue, so it empties that many times as fast.
     queue_.NotePace(pace.cost, pace.taken / thread_count_);
   }
