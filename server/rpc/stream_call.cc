@@ -107,7 +107,8 @@ class StreamCall final : public OpenCall {
     const absl::Status admitted =
         AdmitRequest(exchange->request_bytes(), exchange->reserved, worker);
     backed_up_bytes_ += exchange->reserved.bytes();
-    if (unanswered_++ > 0) loneliness_.FoundCompany();
+    // The worker may have run the last request without looking, so an unwritten answer counts too.
+    if (unanswered_++ + unwritten_ > 0) loneliness_.FoundCompany();
     // A read that starts before the answer is written makes gRPC send a window update in a packet
     // of its own, which doubles a lone stream's round trip. So that one waits for the worker's
     // turn.
