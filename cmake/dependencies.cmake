@@ -6,7 +6,6 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5)
 
 if(GRUVE_BUILD_SERVICE)
-  find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
   find_package(CLI11 REQUIRED)
   find_package(prometheus-cpp REQUIRED)
   pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
