@@ -1,6 +1,7 @@
 // A Triton sequence is a session whose steps name no position.
 
 #include <algorithm>
+#include <utility>
 
 #include "gruve/open_inference/infer.h"
 #include "gruve/session/step_job.h"
@@ -56,10 +57,9 @@ class SequenceStep final : public StepJob {
                            models_.Find(std::string(model_name_), exchange_->name().version));
     const Model& model = *start_model_->model;
     GRUVE_RETURN_IF_ERROR(CheckStreams(*start_model_));
-    const auto state = std::ranges::stable_partition(
-        inputs_, [&](const NamedTensor& input) { return !IsStateOf(model, input.name); });
-    start_state_.assign(state.begin(), state.end());
-    inputs_.erase(state.begin(), state.end());
+    for (NamedTensor& input : std::exchange(inputs_, {})) {
+      (IsStateOf(model, input.name) ? start_state_ : inputs_).push_back(std::move(input));
+    }
     return absl::OkStatus();
   }
 

@@ -110,7 +110,7 @@ class Player::PlayedCall final : public Call {
 };
 
 Player::~Player() {
-  Await(nullptr);
+  AwaitAll();
   while (!streams_.empty()) EndStream(*streams_.begin()->first);
   bulk_.reset();
   const auto changed_models = [](const Outcome& outcome) {
@@ -120,24 +120,25 @@ Player::~Player() {
 }
 
 void Player::Play(ScriptedRequest request) {
-  if (!request.Has(Flag::kOverlaps)) Await(nullptr);
+  if (!request.Has(Flag::kOverlaps)) AwaitAll();
   if (request.Has(Flag::kAfterAPause)) {
     seconds_ += 400;
     sessions_.Sweep();
   }
   if (!request.Has(Flag::kVerbatim)) FillIn(request);
-  Start(request);
+  Start(request, worker_);
   if (request.Has(Flag::kEndsItsStream)) EndStream(service_.MethodOf(request));
 }
 
-bool Player::Ask(std::string_view method, const Message& request, Message& response,
-                 uint8_t flags) {
-  const Outcome& outcome = Start({service_.IndexOf(method), flags, request.SerializeAsString()});
-  Await(&outcome);
+bool Player::Ask(std::string_view method, const Message& request, Message& response) {
+  AwaitAll();
+  const Outcome& outcome =
+      Start({service_.IndexOf(method), 0, request.SerializeAsString()}, worker_);
+  AwaitAll();
   return outcome.reply && response.ParseFromString(*outcome.reply);
 }
 
-const Player::Outcome& Player::Start(const ScriptedRequest& request) {
+const Player::Outcome& Player::Start(const ScriptedRequest& request, Worker& worker) {
   const Method& method = service_.MethodOf(request);
   std::unique_lock lock(mutex_);
   Outcome& outcome = outcomes_.emplace_back(Outcome{&method});
@@ -146,7 +147,7 @@ const Player::Outcome& Player::Start(const ScriptedRequest& request) {
 
   Call& call = *new PlayedCall(*this, request, outcome);
   if (method.handle) {
-    method.handle(call, worker_);
+    method.handle(call, worker);
     return outcome;
   }
   std::unique_ptr<Conversation>& stream = streams_[&method];
@@ -154,7 +155,7 @@ const Player::Outcome& Player::Start(const ScriptedRequest& request) {
   if (request.Has(Flag::kServerIsBusy)) {
     stream->Refuse(call, TooLarge("the server is busy"));
   } else {
-    stream->Handle(call, worker_);
+    stream->Handle(call, worker);
   }
   return outcome;
 }
@@ -185,8 +186,15 @@ void Player::FillIn(ScriptedRequest& request) {
 }
 
 void Player::CountFromSessions(v1::StepRequest& step, uint8_t flags) {
+  // On a worker of its own, so that the steps which are queued stay so.
+  Worker lister(sessions_, *bulk_);
+  const Outcome& listing = Start(
+      {service_.IndexOf("ListSessions"), static_cast<uint8_t>(flags & Flag::kOtherOwner)}, lister);
+  lister.RunAll();
+  std::unique_lock lock(mutex_);
+  answered_.wait(lock, [&] { return listing.answered; });
   v1::ListSessionsResponse listed;
-  Ask("ListSessions", v1::ListSessionsRequest(), listed, flags & Flag::kOtherOwner);
+  listed.ParseFromString(listing.reply.value_or(""));
   const int rows = std::min({step.ids_size(), step.generations_size(), step.positions_size()});
   for (int row = 0; row < rows; ++row) {
     for (const v1::SessionInfo& session : listed.sessions()) {
@@ -198,20 +206,16 @@ void Player::CountFromSessions(v1::StepRequest& step, uint8_t flags) {
 }
 
 // A call that is never answered shows as libFuzzer's time-out.
-void Player::Await(const Outcome* outcome) {
-  const auto is_over = [&] { return outcome != nullptr ? outcome->answered : unanswered_ == 0; };
-  std::unique_lock lock(mutex_);
-  if (outcome != nullptr && is_over()) return;
-  lock.unlock();
+void Player::AwaitAll() {
   worker_.RunAll();
-  lock.lock();
-  answered_.wait(lock, is_over);
+  std::unique_lock lock(mutex_);
+  answered_.wait(lock, [&] { return unanswered_ == 0; });
 }
 
 void Player::EndStream(const Method& method) {
   const auto stream = streams_.extract(&method);
   if (stream.empty()) return;
-  Await(nullptr);
+  AwaitAll();
   stream.mapped()->End(worker_);
   worker_.RunAll();
 }

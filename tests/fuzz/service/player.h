@@ -24,9 +24,9 @@ class Player {
   ~Player();
 
   void Play(ScriptedRequest request);
-  // Plays a request and waits for it. Whether it succeeded.
+  // Plays a request after the earlier ones, and waits for it. Whether it succeeded.
   bool Ask(std::string_view method, const google::protobuf::Message& request,
-           google::protobuf::Message& response, uint8_t flags = 0);
+           google::protobuf::Message& response);
 
  private:
   class PlayedCall;
@@ -36,11 +36,10 @@ class Player {
     std::optional<std::string> reply;
   };
 
-  const Outcome& Start(const ScriptedRequest& request);
+  const Outcome& Start(const ScriptedRequest& request, Worker& worker);
   void FillIn(ScriptedRequest& request);
   void CountFromSessions(v1::StepRequest& step, uint8_t flags);
-  // For all calls, if `outcome` is null.
-  void Await(const Outcome* outcome);
+  void AwaitAll();
   void EndStream(const Method& method);
 
   FuzzedService& service_ = FuzzedService::Get();
