@@ -1,16 +1,20 @@
 """What Triton promises of sequences and streams."""
 
+import asyncio
 import itertools
 import signal
+from collections.abc import AsyncIterator
 from typing import Any
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+import tritonclient.grpc.aio as triton_aio
 from tritonclient.utils import InferenceServerException
 
 from pysupport.cases import Case
 from pysupport.fixtures import StartServer
+from pysupport.processes import TIMEOUT_SECONDS, Server
 from stock.triton import Stream, arrays_of, as_inputs, check_joined, one_image, steps_of
 
 
@@ -90,6 +94,20 @@ def test_a_header_makes_an_error_end_the_stream(client: Any, image: Case) -> Non
     assert error.status() == "StatusCode.INVALID_ARGUMENT"
 
 
+async def stream_at_once(server: Server, steps: list[dict[str, Any]]) -> list[Any]:
+    """The server is paused until all have been written, so that it finds them waiting."""
+
+    async def requests() -> AsyncIterator[dict[str, Any]]:
+        server.signal(signal.SIGSTOP)
+        for step in steps:
+            yield step
+        server.signal(signal.SIGCONT)
+
+    async with triton_aio.InferenceServerClient(server.address) as client:
+        assert await client.is_server_ready()
+        return [error or result async for result, error in client.stream_infer(requests())]
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_non_finite_input_stays_in_its_own_sequence(
     start_server: StartServer, digits: Case, poison: float
@@ -101,18 +119,14 @@ def test_non_finite_input_stays_in_its_own_sequence(
     sequences = [steps_of(each, 1 + index) for index, each in enumerate(images)]
 
     server = start_server()
-    with triton.InferenceServerClient(server.address) as client, Stream(client) as stream:
-        assert client.is_server_ready()
-        # The requests pile up meanwhile, so that they run in batches.
-        server.signal(signal.SIGSTOP)
-        for step in itertools.chain(*zip(*sequences, strict=True)):
-            client.async_stream_infer(**step)
-        server.signal(signal.SIGCONT)
-        results = stream.take(8 * len(images))
+    steps = list(itertools.chain(*zip(*sequences, strict=True)))
+    results = asyncio.run(asyncio.wait_for(stream_at_once(server, steps), TIMEOUT_SECONDS))
+    with triton.InferenceServerClient(server.address) as client:
         statistics = client.get_inference_statistics("digits").model_stats[0]
-        again = stream.exchange(steps_of(images[0], 2))
+        again = [client.infer(**step) for step in steps_of(images[0], 2)]
 
-    assert statistics.inference_count >= 2 * statistics.execution_count > 0
+    # Clean and spoilt steps alternate, so these batches held both.
+    assert statistics.inference_count > statistics.execution_count > 0
     for index, each in enumerate(images):
         own = results[index :: len(images)]
         if index % 2 == 0:

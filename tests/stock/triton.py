@@ -83,10 +83,7 @@ class Stream:
         """Sends them all without waiting, and then takes a reply for each."""
         for request in requests:
             self._client.async_stream_infer(**request)
-        return self.take(len(requests))
-
-    def take(self, count: int) -> list[Any]:
-        return [self._replies.get(timeout=TIMEOUT_SECONDS) for _ in range(count)]
+        return [self._replies.get(timeout=TIMEOUT_SECONDS) for _ in requests]
 
     def __enter__(self) -> Self:
         return self
