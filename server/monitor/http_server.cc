@@ -3,12 +3,17 @@
 #include <netdb.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <set>
 #include <system_error>
 #include <thread>
+#include <tuple>
+#include <vector>
 
 #include "event2/buffer.h"
 #include "event2/event.h"
@@ -47,6 +52,30 @@ int PortOf(evconnlistener& listener) {
                                            : reinterpret_cast<sockaddr_in*>(&bound)->sin_port);
 }
 
+// libevent has no limit of its own. To refuse new connections would let idle ones shut out the
+// probes, so this ends those that have been silent longest.
+void MakeRoomForAConnection(event_base& events) {
+  // gRPC's limit on connections leaves enough file descriptors for these.
+  constexpr int kMostConnections = 64;
+  using Waiting = std::tuple<time_t, suseconds_t, int>;
+  // Only a connection has an event with a time-out, and it may have two.
+  const auto note = [](const event_base*, const event* each, void* all) {
+    if (timeval end{}; event_get_fd(each) >= 0 && event_pending(each, EV_TIMEOUT, &end) != 0) {
+      static_cast<std::vector<Waiting>*>(all)->emplace_back(end.tv_sec, end.tv_usec,
+                                                            event_get_fd(each));
+    }
+    return 0;
+  };
+  std::vector<Waiting> waiting;
+  event_base_foreach_event(&events, note, &waiting);
+  std::ranges::sort(waiting, std::greater<>());
+  std::set<int> kept;
+  for (const auto& [seconds, microseconds, socket] : waiting) {
+    if (std::ssize(kept) + 1 < kMostConnections) kept.insert(socket);
+    if (!kept.contains(socket)) shutdown(socket, SHUT_RDWR);
+  }
+}
+
 class LibeventServer final : public HttpServer {
  public:
   explicit LibeventServer(Handler handler) : handler_(std::move(handler)) {}
@@ -76,6 +105,11 @@ class LibeventServer final : public HttpServer {
     evhttp_set_timeout(http_, kIdleSeconds);
     evhttp_set_max_headers_size(http_, kMostRequestBytes);
     evhttp_set_max_body_size(http_, kMostRequestBytes);
+    const auto on_accept = [](event_base* events, void*) -> bufferevent* {
+      MakeRoomForAConnection(*events);
+      return nullptr;
+    };
+    evhttp_set_bevcb(http_, on_accept, nullptr);
     evhttp_set_gencb(http_, Answer, &handler_);
     const auto stop = [](int, int16_t, void* events) {
       event_base_loopbreak(static_cast<event_base*>(events));
