@@ -14,16 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Paths VisibleEntries(const fs::path& folder, std::error_code& error) {
-  Paths entries;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (!entry->path().filename().string().starts_with('.')) entries.push_back(entry->path());
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
-
 // A broken link counts, so that it is reported. A pipe, which would block, does not.
 bool IsModelFile(const fs::path& path) {
   std::error_code error;
@@ -35,18 +25,31 @@ void OfferFolder(std::map<std::string, VersionFiles>& models, const std::string&
                  const fs::path& folder, std::optional<int64_t> version) {
   std::error_code ignored;
   for (const fs::path& entry : VisibleEntries(folder, ignored)) {
-    const std::string digits = entry.filename().string();
+    const std::string leaf = entry.filename().string();
     int64_t number = 0;
     if (entry.stem() == "model" && IsModelFile(entry)) {
       models[name][version.value_or(1)].push_back(entry);
-    } else if (!version && std::ranges::all_of(digits, absl::ascii_isdigit) &&
-               absl::SimpleAtoi(digits, &number)) {
+    } else if (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored)) {
+      // Triton's layout for a model with data files.
+      models[name][version.value_or(1)].push_back(entry / leaf);
+    } else if (!version && std::ranges::all_of(leaf, absl::ascii_isdigit) &&
+               absl::SimpleAtoi(leaf, &number)) {
       OfferFolder(models, name, entry, number);
     }
   }
 }
 
 }  // namespace
+
+Paths VisibleEntries(const fs::path& folder, std::error_code& error) {
+  Paths entries;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!entry->path().filename().string().starts_with('.')) entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
 
 absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(const fs::path& path) {
   std::map<std::string, VersionFiles> models;

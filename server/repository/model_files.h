@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,9 @@ namespace gruve {
 using Paths = std::vector<std::filesystem::path>;
 // The file of each version, highest first. More than one file is a conflict.
 using VersionFiles = std::map<int64_t, Paths, std::greater<>>;
+
+// In order, and without those whose names start with a dot.
+Paths VisibleEntries(const std::filesystem::path& folder, std::error_code& error);
 
 // By name, the models at `path`: a file NAME.EXT, or a folder of NAME.EXT, NAME/model.EXT and
 // NAME/VERSION/model.EXT. Hidden entries and other files are ignored.

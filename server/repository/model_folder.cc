@@ -1,5 +1,6 @@
 #include "gruve/repository/model_folder.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "gruve/import/model_config.h"
 #include "gruve/log/log.h"
 #include "gruve/repository/prepare.h"
+#include "gruve/repository/triton_config.h"
 
 namespace gruve {
 namespace {
@@ -24,11 +26,33 @@ bool HasConfig(const Paths& files) { return !ModelConfigPathFor(files[0]).empty(
 
 bool IsPrintableName(const std::string& name) { return !absl::StrContains(Quoted(name), "\\x"); }
 
+std::set<std::string> StampsOfEach(const Paths& parts) {
+  std::set<std::string> stamps;
+  for (const std::filesystem::path& part : parts) stamps.insert(StampOf({part}));
+  return stamps;
+}
+
+// An ONNX file and its data files each hold weights, and nothing in them shows that they belong
+// together. So if one has been written since `before`, all must have been.
+absl::Status CheckReplacedTogether(const Paths& parts, const std::set<std::string>& before) {
+  const auto is_old = [&](const auto& part) { return before.contains(StampOf({part})); };
+  const auto old = std::ranges::find_if(parts, is_old);
+  const auto fresh = std::ranges::find_if_not(parts, is_old);
+  if (old == parts.end() || fresh == parts.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(Quoted(fresh->filename().string()), " has been replaced, but not ",
+                   Quoted(old->filename().string()), ": replace that too, or touch it"));
+}
+
 }  // namespace
 
 absl::Status ModelFolder::LoadAll() {
   const std::lock_guard lock(mutex_);
   GRUVE_RETURN_IF_ERROR(Refresh());
+  std::error_code ignored;
+  for (const std::filesystem::path& entry : VisibleEntries(path_, ignored)) {
+    WarnOfTritonConfig(entry, models_.contains(entry.filename().string()));
+  }
   if (models_.empty()) LogWarning("there are no models in " + Quoted(path_.string()));
   for (auto& [name, model] : models_) {
     if (!IsPrintableName(name)) continue;
@@ -64,6 +88,8 @@ absl::Status ModelFolder::Load(const std::string& name) {
   }
   Watched& model = found->second;
   model.unloaded = false;
+  // Whoever asks for a load says that the files are complete.
+  model.served_parts.clear();
   for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_passing=*/false);
   return FailedToLoad(name, ServeNow(name, model));
 }
@@ -191,6 +217,11 @@ std::optional<absl::Status> ModelFolder::ServeVersion(const std::string& name, i
   const auto served = Served(name);
   if (served != nullptr && served->version == version &&
       reader.Confirm(files, served->fingerprint)) {
+    // A part that was written with the same bytes may be the first of a new export.
+    if (const Paths parts = reader.Parts(files);
+        CheckReplacedTogether(parts, model.served_parts).ok()) {
+      model.served_parts = StampsOfEach(parts);
+    }
     return absl::OkStatus();
   }
   if (const auto outcome = reader.Outcome(files); outcome && !outcome->ok()) {
@@ -199,7 +230,13 @@ std::optional<absl::Status> ModelFolder::ServeVersion(const std::string& name, i
   const auto read = Read(name, version, quiet_since);
   if (!read) return std::nullopt;
   GRUVE_RETURN_IF_ERROR(read->status());
+  const Paths parts = reader.Parts(files);
+  if (absl::Status mixed = CheckReplacedTogether(parts, model.served_parts); !mixed.ok()) {
+    ReportFailure(name, version, mixed);
+    return mixed;
+  }
   GRUVE_RETURN_IF_ERROR(table_.Publish(**read, ModelTable::Source::kFiles));
+  model.served_parts = StampsOfEach(parts);
   model.had_config = HasConfig(files);
   ++loads_;
   LogLoaded(*(*read)->info);
@@ -224,15 +261,18 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::Read(const std::string& 
       model.files[version],
       {.name = name, .version = version, .counters = table_.CountersFor(name)}, options_,
       quiet_since);
-  if (!read || read->ok()) return read;
+  if (read && !read->ok()) ReportFailure(name, version, read->status());
+  return read;
+}
+
+void ModelFolder::ReportFailure(const std::string& name, int64_t version, const absl::Status& why) {
   ++failures_;
-  std::string message(FailedToLoad(name, read->status()).message());
-  if (model.files.size() > 1) absl::StrAppend(&message, " (in version ", version, ")");
+  std::string message(FailedToLoad(name, why).message());
+  if (models_[name].files.size() > 1) absl::StrAppend(&message, " (in version ", version, ")");
   if (const auto served = Served(name)) {
     absl::StrAppend(&message, "; still serving version ", served->version);
   }
   if (logs_failures_) LogError(message, {{"model", name}, {"version", version}});
-  return read;
 }
 
 }  // namespace gruve

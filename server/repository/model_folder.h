@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "gruve/repository/model_table.h"
@@ -46,6 +47,8 @@ class ModelFolder {
     std::map<int64_t, VersionReader> readers;
     bool unloaded = false;
     bool had_config = false;
+    // The stamp of each part of the served version, when they were last known to belong together.
+    std::set<std::string> served_parts;
     // The stamp at the last look, how long it has been so, and whether that has been acted on.
     std::string stamp;
     WallTime quiet_since;
@@ -64,6 +67,7 @@ class ModelFolder {
                                            WallTime quiet_since);
   // Without waiting for the files to be quiet.
   absl::Status ServeNow(const std::string& name, Watched& model);
+  void ReportFailure(const std::string& name, int64_t version, const absl::Status& why);
   // Reports a failure.
   std::optional<absl::StatusOr<LoadedModel>> Read(const std::string& name, int64_t version,
                                                   WallTime quiet_since);

@@ -64,6 +64,12 @@ std::optional<absl::StatusOr<LoadedModel>> VersionReader::Read(
   return model;
 }
 
+Paths VersionReader::Parts(const Paths& files) const {
+  Paths parts = data_files_;
+  parts.push_back(files[0]);
+  return parts;
+}
+
 bool VersionReader::ForgetFailure(bool only_passing) {
   const absl::Status& status = outcome_.status();
   const bool may_pass =

@@ -31,6 +31,9 @@ class VersionReader {
       const Paths& files, ServedModel blank, const EngineOptions& options,
       std::chrono::system_clock::time_point quiet_since);
 
+  // The files that hold its weights: its own and, once it has been read, its data files.
+  Paths Parts(const Paths& files) const;
+
   // Forgets a failure. With `only_passing`, just one that the machine may have caused, such as a
   // lack of file descriptors. False if there was none.
   bool ForgetFailure(bool only_passing);

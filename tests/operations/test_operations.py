@@ -1,5 +1,6 @@
 """Flags, logs, probes, metrics and shutdown, as an operator meets them."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -159,6 +160,41 @@ def test_http_serves_nothing_else_and_outlasts_a_silent_client(start_server: Sta
     second = run(SERVER, "--models", MODEL, "--http-listen", server.http_address)
     assert second.returncode == 1
     assert "cannot listen for HTTP" in second.stderr
+
+
+def test_idle_http_connections_are_capped_and_keep_no_probe_out(start_server: StartServer) -> None:
+    server = start_server(http=True)
+    host, _, port = server.http_address.partition(":")
+    files = Path(f"/proc/{server.pid}/fd")
+    before = len(list(files.iterdir()))
+    with contextlib.ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection((host, int(port))))
+        # The second comes after the server has closed what the first made it end.
+        assert [get(server.http_address, "/readyz")[0] for _ in range(2)] == [200, 200]
+        assert len(list(files.iterdir())) <= before + 65
+
+
+def test_settings_of_tritons_that_change_answers_are_named(
+    start_server: StartServer, tmp_path: Path
+) -> None:
+    configs = {
+        "plain": 'name: "reshape" # control_input\nversion_policy { latest { num_versions: 1 } }',
+        "pinned": "version_policy: {specific: {versions: [1]}}\r\n"
+        'sequence_batching { state [{ initial_state: { data_file: "h" } }] }',
+        "pipeline": 'platform: "ensemble"',
+    }
+    for name, text in configs.items():
+        (tmp_path / name / "1").mkdir(parents=True)
+        (tmp_path / name / "config.pbtxt").write_text(text)
+        if name != "pipeline":
+            shutil.copy(MODEL, tmp_path / name / "1/model.onnx")
+    log = start_server(models=tmp_path).log
+    assert re.findall(r'warning: .*/(\w+)/config.pbtxt": (.*?) is not', log) == [
+        ("pinned", "version_policy"),
+        ("pinned", "initial_state"),
+        ("pipeline", "this model"),
+    ]
 
 
 def test_http_listens_on_ipv6(start_server: StartServer) -> None:

@@ -19,8 +19,8 @@ using ::testing::HasSubstr;
 
 std::string Weights(uint64_t seed) { return Must(ToNpz(SmallGru(seed).weights())); }
 
-// y = x + w, with the one float of w in the file "data".
-std::string OnnxWithDataFile() {
+// y = x + w, or another operator, with the one float of w in the file "data".
+std::string OnnxWithDataFile(const char* op_type = "Add") {
   onnx::ModelProto model;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(
       R"(opset_import { version: 17 } graph {
@@ -29,6 +29,7 @@ std::string OnnxWithDataFile() {
                          external_data { key: "location" value: "data" } }
            node { op_type: "Add" input: ["x", "w"] output: "y" } output { name: "y" } })",
       &model));
+  model.mutable_graph()->mutable_node(0)->set_op_type(op_type);
   return model.SerializeAsString();
 }
 
@@ -172,11 +173,40 @@ TEST_F(Folder, WaitsForADataFileAndWatchesIt) {
   Look();
   expect_sum(21);
   const std::string fingerprint = Served()->fingerprint;
+  folder_.Write("m/2/model.onnx", OnnxWithDataFile());
+  Look();
   folder_.Write("m/2/next", FloatBytes(30));
   fs::rename(folder_.path() / "m/2/next", folder_.path() / "m/2/data");
   Look();
   expect_sum(31);
   EXPECT_NE(Served()->fingerprint, fingerprint);
+}
+
+TEST_F(Folder, NeverMixesTheFilesOfTwoExports) {
+  const auto answer = [&] { return AnswerOf(*Served(), Must(Create({1}, {2}))).data<float>()[0]; };
+  // A rename shows at once, however coarse the file system's clock is.
+  const auto replace = [&](const char* file, const std::string& bytes) {
+    fs::rename(folder_.Write(".next", bytes), folder_.path() / "m/1/model.onnx" / file);
+    LookLong();
+  };
+  folder_.Write("m/1/model.onnx/model.onnx", OnnxWithDataFile());
+  folder_.Write("m/1/model.onnx/data", FloatBytes(10));
+  Start();
+  replace("model.onnx", OnnxWithDataFile("Mul"));
+  EXPECT_EQ(answer(), 12);
+  EXPECT_THAT(models_.Index().at(0).reason, HasSubstr(R"(but not "data")"));
+  replace("data", FloatBytes(20));
+  EXPECT_EQ(answer(), 40);
+  EXPECT_EQ(models_.Index().at(0).reason, "");
+
+  replace("data", FloatBytes(30));
+  EXPECT_EQ(answer(), 40);
+  replace("model.onnx", OnnxWithDataFile("Sub"));
+  EXPECT_EQ(answer(), -28);
+
+  replace("data", FloatBytes(5));
+  ASSERT_OK(models_.Load("m"));
+  EXPECT_EQ(answer(), -3);
 }
 
 TEST_F(Folder, WaitsLongerForAModelJsonThatTheOldVersionHad) {
