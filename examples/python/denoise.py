@@ -92,6 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if min(arguments.rate, arguments.chunk) < 1:
         parser.error("--rate and --chunk must be at least 1")
+    if arguments.output.suffix[1:].upper() not in soundfile.available_formats():
+        parser.error(f'"{arguments.output}" must end in a format, such as .wav')
 
     try:
         arguments.input.stat()  # libsndfile says only "System error".

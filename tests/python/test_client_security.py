@@ -37,6 +37,17 @@ def test_tls_checks_a_dns_name_and_not_its_address(
         other.list_models()
 
 
+def test_tls_checks_the_name_that_it_is_given(
+    start_server: StartServer, certificates: Certificates
+) -> None:
+    address = start_server(*certificates.server_flags()).address
+    with gruve.Client(address, tls_ca=certificates.ca, tls_server_name="localhost") as client:
+        assert client.list_models()
+    other = gruve.Client(address, tls_ca=certificates.ca, tls_server_name="other.test")
+    with other, refused("UNAVAILABLE", address):
+        other.list_models()
+
+
 def test_mutual_tls_needs_the_clients_certificate(
     start_server: StartServer, certificates: Certificates, digits: Case
 ) -> None:
@@ -57,11 +68,14 @@ def test_a_session_belongs_to_its_token(
     start_server: StartServer, digits: Case, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     (tmp_path / "all").write_text("first-0123456789\nsecond-0123456789\n")
-    (tmp_path / "mine").write_bytes(b"\xef\xbb\xbf# Mine.\r\n\r\n ann first-0123456789 \r\n")
+    (tmp_path / "mine").write_bytes(
+        b"\xef\xbb\xbf# Mine.\r\n\r\n ann first-0123456789 # Laptop\r\n"
+    )
     address = start_server("--token-file", tmp_path / "all").address
     monkeypatch.delenv("GRUVE_TOKEN", raising=False)
     for token in (None, "third-0123456789"):
         with gruve.Client(address, token=token) as client, refused("UNAUTHENTICATED", "token"):
+            client.check_health()
             client.list_models()
 
     monkeypatch.setenv("GRUVE_TOKEN", "second-0123456789\n")

@@ -87,6 +87,9 @@ class AsyncClient(ClientBase):
     async def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
         return await self._models.infer(model, inputs, states=True)
 
+    async def check_health(self) -> None:
+        await self._models.check_health()
+
     async def list_models(self) -> list[ModelInfo]:
         return await self._models.list_all()
 

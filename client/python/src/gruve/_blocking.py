@@ -101,6 +101,10 @@ class Client(ClientBase):
         """Also gives each GRU's final state, [directions,batch,hidden]."""
         return finish(self._models.infer(model, inputs, states=True))
 
+    def check_health(self) -> None:
+        """Raises unless a server is serving. It needs no token."""
+        finish(self._models.check_health())
+
     def list_models(self) -> list[ModelInfo]:
         return finish(self._models.list_all())
 

@@ -26,6 +26,7 @@ class ClientBase:
         tls_ca: FilePath | None = None,
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
+        tls_server_name: str | None = None,
         timeout: float = 60.0,
         resume_timeout: float = 10.0,
         replay_bytes: int = 1 << 20,
@@ -35,18 +36,26 @@ class ClientBase:
         server: HOST:PORT, several in a list or with commas, or dns:///NAME:PORT for every
             address of a name. The default is $GRUVE_SERVER, or else 127.0.0.1:8001.
         token, token_file: A bearer token, or a file that holds one. The default is $GRUVE_TOKEN.
-        tls: Use TLS with gRPC's own roots. Any of the next three also turns it on.
+        tls: Use TLS with gRPC's own roots. Any of the next four also turns it on.
         tls_ca: A PEM file of the authorities to trust instead.
         tls_cert, tls_key: PEM files for mutual TLS.
+        tls_server_name: The name in the server's certificate, if it is not the host.
         timeout: Seconds that one call to a server may take.
         resume_timeout: Seconds for which a session's calls wait for a server to return.
         replay_bytes: The most that a session keeps of steps that are not yet durable.
         """
         addresses, names = parse_servers(server)
-        credentials = tls_credentials(tls, tls_ca, tls_cert, tls_key)
+        credentials = tls_credentials(tls or bool(tls_server_name), tls_ca, tls_cert, tls_key)
         metadata = token_metadata(token, token_file)
         settings = Settings(
-            addresses, names, credentials, metadata, timeout, resume_timeout, replay_bytes
+            addresses,
+            names,
+            credentials,
+            tls_server_name,
+            metadata,
+            timeout,
+            resume_timeout,
+            replay_bytes,
         )
         router = Router(settings, self._transport_type(settings))
         self._models = Models(router)

@@ -13,6 +13,9 @@ class Models:
         self._router = router
         self._known: dict[str, Any] = {}
 
+    async def check_health(self) -> None:
+        await self._router.ask_any("Check", {})
+
     async def fetch(self, model: str) -> Any:
         info = await self._router.ask_any("DescribeModel", {"model": model})
         self._known[model] = info

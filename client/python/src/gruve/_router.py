@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gruve._cursor import Cursor
 from gruve._errors import Error, from_row
-from gruve._messages import Fields, make_request
+from gruve._messages import SERVING, Fields, make_request
 from gruve._replicas import Replicas
 from gruve._settings import Settings
 from gruve._transport import Call, Transport
@@ -95,7 +95,9 @@ class Router:
         for address in self.replicas.in_turn(await self.replicas.addresses()):
             (result,) = await self.send([Call(address, method, request)])
             if not isinstance(result, Error):
-                return result
+                if method != "Check" or result.value == SERVING:
+                    return result
+                result = Error("UNAVAILABLE", f"server {address} is not serving")
             if result.code not in _BROKEN and not _is_busy(result):
                 break
         raise result
@@ -195,7 +197,7 @@ class Router:
                         del tried[index]
                         if code in ("OK", "OUT_OF_RANGE"):
                             cursor.address = address
-                        elif code == "ALREADY_EXISTS" and answers[index].error:
+                        elif failed and code == "ALREADY_EXISTS" and answers[index].error:
                             answer = Answer(error=Error(code, result.message + _PERHAPS_OURS))
                     answers[index] = answer
         return answers

@@ -24,10 +24,14 @@ _ATTEMPTS = 3
 _RECORDS_A_MESSAGE = 256
 
 
-def _or_random(session_id: object) -> str:
+def _checked(session_id: object) -> str:
     if not isinstance(session_id, str):
         raise invalid(f"a session's id is {session_id!r}, expected a str")
-    return session_id or secrets.token_hex(16)
+    return session_id
+
+
+def _or_random(session_id: object) -> str:
+    return _checked(session_id) or secrets.token_hex(16)
 
 
 def raise_first(errors: Errors) -> None:
@@ -104,9 +108,11 @@ class Sessions:
         return {}
 
     async def attach(self, model: str, session_id: str, keep_open: bool) -> Cursor:
-        cursor = Cursor(model, session_id, None, keep_open)
+        cursor = Cursor(model, _checked(session_id), None, keep_open)
         info = await self._router.find(cursor)
-        cursor.model_info = info.model_info
+        # An older server does not describe the session's model.
+        described = info.HasField("model_info")
+        cursor.model_info = info.model_info if described else await self._models.fetch(model)
         cursor.restart(info.generation, info.position)
         cursor.stored = info.HasField("durable_position")
         return cursor

@@ -25,6 +25,7 @@ class Settings:
     addresses: list[str]
     names: list[str]
     credentials: Any
+    tls_server_name: str | None
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
     timeout: float
     resume_timeout: float
@@ -54,8 +55,9 @@ class Settings:
             "grpc.http2.ping_timeout_ms": patience_ms,
             "grpc.http2.max_pings_without_data": 0,
         }
-        if name is not None:
-            options["grpc.default_authority"] = name  # What the certificate is checked against.
+        if authority := self.tls_server_name or name:
+            # What the certificate is checked against.
+            options["grpc.default_authority"] = authority
         if _is_loopback(address):
             options["grpc.enable_http_proxy"] = 0
         return list(options.items())
@@ -100,11 +102,11 @@ def _read_token(path: FilePath) -> str:
     content = _read(what, path)
     if b"\0" in content:
         raise invalid(f"{what} is not UTF-8 text")
-    lines = [line.strip() for line in content.decode("utf-8-sig", "replace").splitlines()]
-    tokens = [line for line in lines if line and not line.startswith("#")]
+    lines = content.decode("utf-8-sig", "replace").splitlines()
+    tokens = [words for line in lines if (words := re.sub(r"(^|\s)#.*", "", line).split())]
     if len(tokens) != 1:
         raise invalid(f"{what} holds {len(tokens)} tokens, expected one")
-    return tokens[0].split()[-1]  # In the server's file, a name may come before it.
+    return tokens[0][-1]  # In the server's file, a name may come before it.
 
 
 def token_metadata(token: str | None, file: FilePath | None) -> tuple[tuple[str, str], ...]:
@@ -117,7 +119,7 @@ def token_metadata(token: str | None, file: FilePath | None) -> tuple[tuple[str,
         if not token:
             return ()
     if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise invalid("the token is not one word of printable ASCII")
+        raise invalid('a token is one word of printable ASCII, without "Bearer" before it')
     return (("authorization", f"Bearer {token.strip()}"),)
 
 

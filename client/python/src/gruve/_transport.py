@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import grpc
 
 from gruve._errors import Error
-from gruve._messages import METHODS
+from gruve._messages import METHODS, path_of
 from gruve._settings import Settings
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class _Connection:
         self.last_used = time.monotonic()
         self.stubs = {
             method: channel.unary_unary(
-                f"/gruve.v1.Gruve/{method}", request.SerializeToString, response.FromString
+                path_of(method), request.SerializeToString, response.FromString
             )
             for method, (request, response) in METHODS.items()
             if method != "Stream"
@@ -45,6 +45,14 @@ def _read_failure(call: Call, failure: Any) -> Error:
     code, message = failure.code().name, failure.details() or ""
     if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
         message = f"server {call.address}: {message}"
+    elif code == "UNIMPLEMENTED" and not message:
+        message = f"server {call.address} has no {call.method}: it is older, or is not gruve"
+    elif code == "RESOURCE_EXHAUSTED" and "RST_STREAM" in message:
+        # gRPC ends the call before gruve can say why.
+        message = (
+            f"server {call.address} had no room to receive a request of "
+            f"{call.request.ByteSize()} bytes: send less, or raise its --max-queued-mib"
+        )
     return Error(code, message)
 
 
