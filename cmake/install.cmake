@@ -12,7 +12,7 @@ function(gruve_install_library name folder)
 endfunction()
 
 gruve_install_library(tensor core/tensor
-  activation copy data_type dims elementwise file make precision scratch status tensor)
+  activation copy data_type dims elementwise file make precision scratch status tensor thread_team)
 gruve_install_library(gru core/gru cell engine fused_config)
 
 if(GRUVE_BUILD_SERVICE)

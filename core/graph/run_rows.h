@@ -5,7 +5,7 @@
 #include <span>
 
 #include "gruve/graph/plan.h"
-#include "gruve/tensor/thread_team.h"
+#include "gruve/tensor/crew.h"
 
 namespace gruve {
 

@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 #include "gruve/gru/fused_cell.h"
 #include "gruve/gru/pass.h"
+#include "gruve/tensor/crew.h"
 #include "gruve/tensor/scratch.h"
-#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 

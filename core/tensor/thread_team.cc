@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "gruve/tensor/crew.h"
 #include "gruve/tensor/denormals.h"
 
 namespace gruve {

@@ -2,21 +2,14 @@
 //
 //   ThreadTeam team(cores - 1);  // Once, by whoever owns the threads.
 //   scratch.set_team(&team);     // Lends it to the runs that use this scratch.
-//
-//   Crew crew(scratch, parts);   // In a run.
-//   GRUVE_RETURN_IF_ERROR(crew.ForEach(parts, [&](int64_t part, int member, Scratch& own) {...}));
 
 #ifndef GRUVE_TENSOR_THREAD_TEAM_H_
 #define GRUVE_TENSOR_THREAD_TEAM_H_
 
-#include <array>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
 #include "gruve/tensor/scratch.h"
 
 namespace gruve {
@@ -24,7 +17,7 @@ namespace gruve {
 class TeamHelper;
 
 // Helper threads, which sleep once they have had no work for 100 µs. Any number of threads may draw
-// crews from one team at once. It must outlive them.
+// on one team at once. It must outlive them.
 class ThreadTeam {
  public:
   // Each helper first calls `on_start`, which may set its priority or its name. If the system
@@ -38,39 +31,6 @@ class ThreadTeam {
   friend class Crew;
 
   std::vector<std::unique_ptr<TeamHelper>> helpers_;
-};
-
-// The calling thread, and the helpers of its scratch's team that were idle when it was made. It
-// never waits for a helper to become free, and without a team it is the caller alone. Only the
-// thread that made it may use it. A task may make a crew of its own.
-class Crew {
- public:
-  static constexpr int kMostMembers = 64;
-  // Waking a helper takes about as long as this many multiply-adds, so a part should have more.
-  static constexpr int64_t kLeastWork = 2'000'000;
-
-  // `member` is below size(), and no two calls have the same at once. Member 0 is the caller, with
-  // the scratch that the crew was made from; a helper brings its own.
-  using Task = absl::FunctionRef<absl::Status(int64_t part, int member, Scratch& scratch)>;
-
-  // Takes up to `most` members, the caller included.
-  Crew(Scratch& scratch, int64_t most);
-  ~Crew();
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-
-  int size() const { return 1 + hired_; }
-
-  // Calls `task` once for every part below `parts`, with denormals flushed, and returns the error
-  // of the lowest part that failed. Member i starts with part i, so that repeated calls find their
-  // data in its cache; the other parts go to whoever is free. The caller takes back the part of a
-  // helper that has not started, so a helper without a core delays only work that it has begun.
-  absl::Status ForEach(int64_t parts, Task task);
-
- private:
-  Scratch& scratch_;
-  int hired_ = 0;
-  std::array<TeamHelper*, kMostMembers - 1> helpers_;
 };
 
 }  // namespace gruve

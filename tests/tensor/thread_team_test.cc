@@ -1,4 +1,5 @@
 #include "gruve/tensor/thread_team.h"
+#include "gruve/tensor/crew.h"
 
 #include <latch>
 #include <limits>

@@ -3,7 +3,7 @@
 #include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/gru_spec.h"
 #include "gruve/graph/ops/table.h"
-#include "gruve/tensor/thread_team.h"
+#include "gruve/tensor/crew.h"
 
 namespace gruve {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/tensor/crew.h"
 #include "gruve/tensor/dot.h"
 #include "gruve/tensor/elementwise.h"
 #include "gruve/tensor/quantize.h"
-#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 namespace {

@@ -8,6 +8,7 @@
 #include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
+#include "gruve/tensor/crew.h"
 
 namespace gruve {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <atomic>
 
+#include "gruve/tensor/crew.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 

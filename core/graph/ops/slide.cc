@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gruve/graph/ops/share.h"
+#include "gruve/tensor/crew.h"
 
 namespace gruve {
 namespace {

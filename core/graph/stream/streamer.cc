@@ -81,9 +81,15 @@ absl::StatusOr<PreparedSteps> Streamer::Prepare(std::span<const NamedTensor> inp
     if (timing_.IsStateInput(index)) {
       return Invalid("input ", Quoted(port.name), " is state, which the session holds");
     }
-    if (tensor.rank() != std::ssize(*port.axes) + 1 || tensor.size(0) != row_count) {
+    if (tensor.rank() == 0 || tensor.size(0) != row_count) {
       return Invalid("input ", Quoted(port.name), " has shape ", ShapeToString(tensor.shape()),
                      ", expected an axis of ", row_count, " rows and then ", port.DescribeAxes());
+    }
+    // Clients add the axis of rows themselves, so their users would not know the whole shape.
+    if (tensor.rank() != std::ssize(*port.axes) + 1) {
+      return Invalid("input ", Quoted(port.name), " has shape ",
+                     ShapeToString(tensor.dims().Next().Sizes()), " for each session, expected ",
+                     port.DescribeAxes());
     }
   }
   return PrepareMatched(std::move(matched));
