@@ -1,6 +1,7 @@
 #include <map>
 #include <mutex>
 
+#include "google/protobuf/stubs/common.h"
 #include "gruve/server/handlers.h"
 #include "gruve/server/session_messages.h"
 #include "gruve/session/record.h"
@@ -70,6 +71,11 @@ void HandleImport(const std::shared_ptr<v1::ImportSessionsRequest>& request,
   for (int row = 0; reply && row < request->records_size(); ++row) {
     std::string id;
     absl::StatusOr<SessionContents> contents = OpenRecord(request->records(row), find_once, id);
+    // No message could name it, or list it.
+    if (!google::protobuf::internal::IsStructurallyValidUTF8(id)) {
+      contents =
+          absl::DataLossError("its record is damaged: the id " + Quoted(id) + " is not UTF-8");
+    }
     if (!contents.ok()) {
       reply->statuses[row] = contents.status();
       continue;

@@ -6,6 +6,7 @@
 
 #include "calls.h"
 #include "gruve/client_testing/small_gru.h"
+#include "gruve/session/record.h"
 #include "gruve/tensor/file.h"
 
 namespace gruve {
@@ -30,6 +31,14 @@ TEST(Version1, RecordsImport) {
   ASSERT_OK(RowStatus(Import(server, {Must(ReadFile(Version1("outputs.record"))),
                                       Must(ReadFile(Version1("state.record")))})));
   ExpectSessionsGoOn(server);
+}
+
+TEST(Version1, ARecordWhoseIdIsNotTextIsRefused) {
+  std::string record = Must(ReadFile(Version1("outputs.record")));
+  record[record.find("outputs")] = '\x80';
+  record.resize(record.size() - sizeof(uint64_t));
+  SealRecord(record);
+  EXPECT_ERROR(RowStatus(Import(ServerProcess(Version1("gru.npz")), {record})), kDataLoss, "UTF-8");
 }
 
 TEST(Version1, AStateFolderOpens) {
