@@ -74,12 +74,6 @@ std::chrono::nanoseconds Keeper::IdleOf(std::chrono::nanoseconds idle_timeout,
   return std::clamp<std::chrono::nanoseconds>(whole - left, {}, idle_timeout);
 }
 
-void Keeper::Submit(std::span<Errand> errands) {
-  const std::lock_guard lock(mutex_);
-  std::ranges::move(errands, std::back_inserter(errands_));
-  changed_.notify_one();
-}
-
 void Keeper::Bury(const Session& session) {
   Errand errand = {TombstoneOf(session, SessionTable::Ending::kExpired)};
   Submit({&errand, 1});

@@ -23,6 +23,8 @@ struct KeeperOptions {
   bool durable_steps = false;
   // It is called in the bulk pool.
   ModelFinder find_model;
+  // Once this many errands wait for the store, more fail. Each holds about a kilobyte.
+  size_t max_waiting_errands = 1 << 17;
 };
 
 struct StoreCounters {
@@ -99,7 +101,7 @@ class Keeper {
   std::chrono::nanoseconds IdleOf(std::chrono::nanoseconds idle_timeout,
                                   std::chrono::milliseconds lifetime) const;
 
-  // They run in order.
+  // They run in order, or all fail if too many are waiting.
   void Submit(std::span<Errand> errands);
   // Replaces the record of a session that has expired with a tombstone, if the store is up.
   void Bury(const Session& session);

@@ -1,4 +1,4 @@
-// What the keeper's thread does.
+// What the keeper's thread does, and how errands reach it.
 
 #include <pthread.h>
 
@@ -31,6 +31,20 @@ void PostResults(std::span<Errand> errands, const absl::Status& status) {
 }
 
 }  // namespace
+
+void Keeper::Submit(std::span<Errand> errands) {
+  // Burials can be done without, so a mass expiry leaves room for requests.
+  const size_t room = options_.max_waiting_errands / (errands.front().done ? 1 : 2);
+  std::unique_lock lock(mutex_);
+  if (errands_.size() >= room) {
+    lock.unlock();
+    return PostResults(errands, absl::UnavailableError(absl::StrCat(
+                                    "the state store is behind: ", options_.max_waiting_errands,
+                                    " sessions are waiting for it")));
+  }
+  std::ranges::move(errands, std::back_inserter(errands_));
+  changed_.notify_one();
+}
 
 void Keeper::Serve() {
   constexpr std::chrono::seconds kCareInterval(1);

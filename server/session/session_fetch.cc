@@ -17,7 +17,10 @@ absl::Status Adopt(Session& session, const StoreOperation& taken,
     return Within(DescribeSession(session.name()), contents.status());
   }
   const auto idle = table.keeper()->IdleOf(contents->idle_timeout, taken.lifetime);
-  GRUVE_RETURN_IF_ERROR(table.Fill(session, *std::move(contents)));
+  if (const absl::Status full = table.Fill(session, *std::move(contents)); !full.ok()) {
+    // The next checkpoint makes room, and clients wait for a refusal that ends so.
+    return TooLarge(full.message(), " in memory; try again");
+  }
   table.EndChange(session, taken.epoch, now - idle);
   return absl::OkStatus();
 }

@@ -86,6 +86,26 @@ TEST_F(Checkpoints, WithTheStoreDownStepsGoOnAndNothingBecomesDurable) {
   EXPECT_EQ(replica.table.session_count(), 1);
 }
 
+TEST_F(Checkpoints, AStoreThatHangsKeepsOnlySoManyRowsWaiting) {
+  Replica replica(store_, /*durable_steps=*/true);
+  std::vector<SessionFacts> sessions(3 * Replica::kMaxWaiting);
+  for (SessionFacts& session : sessions) session = replica.Open("");
+  std::unique_lock hang(store_.mutex);
+  std::vector<std::shared_ptr<TestSteps>> jobs;
+  for (const SessionFacts& session : sessions) {
+    jobs.push_back(std::make_shared<TestSteps>(std::vector{session}, replica.Part(0, 1)));
+    StepJob::Start(jobs.back(), replica.worker);
+    replica.worker.RunAll();
+  }
+  replica.RunUntil([&] { return std::ranges::any_of(jobs, &TestSteps::is_finished); });
+  const auto refused = std::ranges::find_if(jobs, &TestSteps::is_finished) - jobs.begin();
+  EXPECT_ERROR(jobs[refused]->row().status, kUnavailable, "the state store is behind");
+  hang.unlock();
+  replica.RunUntil([&] { return std::ranges::all_of(jobs, &TestSteps::is_finished); });
+  EXPECT_OK(jobs.front()->row().status);
+  EXPECT_TRUE(replica.Continues(sessions[refused], 0, 3));
+}
+
 TEST_F(Checkpoints, ADurableStepThatFailsLeavesTheStateAsItWas) {
   for (const Fault fault : {Fault::kDown, Fault::kLosesAnswers}) {
     Replica replica(store_, /*durable_steps=*/true);

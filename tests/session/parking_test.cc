@@ -1,5 +1,6 @@
 #include <set>
 
+#include "gruve/session/session_change.h"
 #include "replica.h"
 
 namespace gruve {
@@ -80,6 +81,25 @@ TEST(Parking, AListingHasEachOfItsOwnersSessionsOnceWhereverItIs) {
   }
   EXPECT_TRUE(Must(replica.List("a")).sessions.empty());
   EXPECT_ERROR(replica.List("", "k!"), kInvalidArgument, "page_token");
+}
+
+TEST(FullMemory, AStoredSessionIsToldToTryAgain) {
+  CommonStore store;
+  const SessionFacts stored = Replica(store).Open("stored");
+  Replica replica(store, false, {.max_sessions = 1});
+  SessionTable& table = replica.table;
+  // Those that are held cannot be parked.
+  Session* held = nullptr;
+  for (int count = 0; count < 1 + 4096; ++count) {
+    held = Must(table.Acquire(
+        replica.NameOf(std::to_string(count)), table.Now(), [] { return nullptr; },
+        replica.served));
+    ASSERT_OK(table.Fill(*held, Must(StartingContents(replica.served, {}))));
+  }
+  EXPECT_ERROR(replica.Step(stored, 0, replica.Part(0, 1))->row().status, kResourceExhausted,
+               "1 sessions in memory; try again");
+  table.Vacate(*held);
+  EXPECT_TRUE(replica.Continues(stored, 0, 2));
 }
 
 }  // namespace

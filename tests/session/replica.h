@@ -63,12 +63,14 @@ class FaultyStore final : public StateStore {
 // It checkpoints only when it is told to, or is over its limits. Destroying it is a crash.
 struct Replica : SessionHarness {
   static constexpr std::chrono::hours kInterval{24};
+  static constexpr size_t kMaxWaiting = 64;
 
   explicit Replica(CommonStore& common, bool durable_steps = false,
                    const SessionLimits& limits = {})
       : SessionHarness(limits),
         keeper({kInterval, durable_steps,
-                [this](const std::string&, int64_t, const std::string&) { return served; }},
+                [this](const std::string&, int64_t, const std::string&) { return served; },
+                kMaxWaiting},
                std::make_unique<FaultyStore>(common, fault), table) {}
 
   void Heal() {
