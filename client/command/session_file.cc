@@ -1,5 +1,6 @@
 #include "gruve/client/command/session_file.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -47,15 +48,13 @@ void ParseRecord(absl::string_view text, int64_t line, SessionFile& file) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<SessionFile> SessionFile::Parse(std::string_view text) {
-  absl::string_view rest = absl::StripPrefix(Piece(text), "\xef\xbb\xbf");
+// Takes one export from the start of `rest`, which is on line `line`.
+absl::Status ParseExport(absl::string_view& rest, int64_t line, SessionFile& file) {
   const absl::string_view header = rest.substr(0, rest.find_first_of("\n@"));
   int version = 0;
   if (absl::string_view number = header;
       !absl::ConsumePrefix(&number, kSessionMagic) || !absl::SimpleAtoi(number, &version)) {
-    return Invalid("it starts with ", Quoted(std::string(header.substr(0, 20))),
+    return Invalid("line ", line, " starts with ", Quoted(std::string(header.substr(0, 20))),
                    ", expected \"gruve-sessions 1\", as gruve sessions export writes");
   }
   if (version != kSessionFileVersion) {
@@ -63,20 +62,40 @@ absl::StatusOr<SessionFile> SessionFile::Parse(std::string_view text) {
   }
   rest.remove_prefix(header.size());
 
-  SessionFile file;
-  const size_t end = rest.rfind(kSessionsEnd);
-  absl::string_view count =
-      end == absl::string_view::npos ? "" : absl::StripAsciiWhitespace(rest.substr(end));
-  if (!absl::ConsumePrefix(&count, kSessionsEnd) || !absl::ConsumeSuffix(&count, " sessions") ||
-      !absl::SimpleAtoi(count, &file.count)) {
+  const absl::string_view records = rest.substr(0, rest.find(kSessionsEnd));
+  rest.remove_prefix(records.size());
+  const bool has_end = absl::ConsumePrefix(&rest, kSessionsEnd);
+  const absl::string_view digits = rest.substr(0, rest.find(' '));
+  rest.remove_prefix(digits.size());
+  uint32_t count = 0;
+  if (!has_end || !absl::SimpleAtoi(digits, &count) || !absl::ConsumePrefix(&rest, " sessions")) {
     return absl::DataLossError("it is cut short: its last line is not \"@@end COUNT sessions\"");
   }
-  int64_t number = 0;
-  for (const absl::string_view line : absl::StrSplit(rest.substr(0, end), '\n')) {
-    ++number;
-    for (const absl::string_view part : absl::StrSplit(line, kRecordMark, absl::SkipWhitespace())) {
-      ParseRecord(absl::StripAsciiWhitespace(part), number, file);
+  file.count += count;
+  for (const absl::string_view text : absl::StrSplit(records, '\n')) {
+    for (const absl::string_view part : absl::StrSplit(text, kRecordMark, absl::SkipWhitespace())) {
+      ParseRecord(absl::StripAsciiWhitespace(part), line, file);
     }
+    ++line;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SessionFile> SessionFile::Parse(std::string_view text) {
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return Invalid("the text is UTF-16; save it as UTF-8");
+  }
+  SessionFile file;
+  absl::string_view rest = Piece(text);
+  int64_t line = 1;
+  for (const char* counted = rest.data();;) {
+    rest = absl::StripLeadingAsciiWhitespace(absl::StripPrefix(rest, "\xef\xbb\xbf"));
+    line += std::count(std::exchange(counted, rest.data()), rest.data(), '\n');
+    GRUVE_RETURN_IF_ERROR(ParseExport(rest, line, file));
+    rest = absl::StripLeadingAsciiWhitespace(rest);
+    if (rest.empty()) break;
   }
   if (file.faults.empty() && std::ssize(file.records) != file.count) {
     file.faults.push_back(absl::StrCat("it has ", file.records.size(),

@@ -15,7 +15,8 @@
 namespace gruve::command {
 
 struct SessionFile {
-  // Damage to a record is no error here. A file that is cut short is one.
+  // Damage to a record is no error here. A file that is cut short is one. Several exports may
+  // follow one another.
   static absl::StatusOr<SessionFile> Parse(std::string_view text);
 
   std::vector<SessionRecord> records;

@@ -45,6 +45,17 @@ TEST_F(TransferCommand, MovesSessionsWhateverTheirIds) {
   EXPECT_TRUE(FailsWith(Import(text, other_), "imported 0 of 3"));
 }
 
+TEST_F(TransferCommand, TakesExportsThatWereJoined) {
+  const std::string first = Exported({"a", "b"});
+  ASSERT_OK(client_.CloseSessions("gru", {"a", "b"}));
+  const std::string second = Exported({"c"});
+  EXPECT_TRUE(FailsWith(Import(first + second.substr(0, 40), other_), "cut short"));
+  EXPECT_TRUE(FailsWith(Import(first + "regards", other_), "line 5 starts with \"regards\""));
+  EXPECT_EQ(Import(first + "\xef\xbb\xbf" + second, other_).err,
+            "gruve: imported 3 of 3 sessions\n");
+  for (const char* id : {"a", "b", "c"}) EXPECT_TRUE(GoesOn(other_, id));
+}
+
 TEST_F(TransferCommand, ExportsThoseThatAreNamed) {
   Exported({"a", "b"});
   EXPECT_TRUE(FailsWith(
