@@ -10,7 +10,7 @@
 namespace gruve {
 namespace {
 
-constexpr auto kTick = std::chrono::milliseconds(150);
+constexpr auto kTick = std::chrono::milliseconds(50);
 
 Tensor FramesOf(const std::vector<float>& values, int64_t width) {
   return Must(Create({std::ssize(values) / width, 1, width}, values));

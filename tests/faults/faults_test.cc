@@ -89,7 +89,8 @@ class FaultTest : public testing::Test {
   std::string StartReplicas() {
     std::string addresses;
     for (int i = 0; i < kReplicas; ++i) {
-      const std::vector<std::string> flags = {"--threads", "2", "--state", redis_.url()};
+      const std::vector<std::string> flags = {
+          "--threads", "2", "--state", redis_.url(), "--checkpoint-interval", "0.3"};
       addresses += (i > 0 ? "," : "") + replicas_.emplace_back(file_, flags).address();
     }
     return addresses;
