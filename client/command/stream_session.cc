@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
@@ -41,9 +42,12 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
     absl::StatusOr<v1::ModelInfo> own = session_->DescribeModel();
     if (!absl::IsUnimplemented(own.status())) return own;
   } else if (absl::IsFailedPrecondition(existing.status())) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(existing.status().message(), "; to start it afresh, run: gruve sessions open ",
-                     AsArgument(model_, "MODEL"), " ", AsArgument(id_, "ID")));
+    const std::string name = AsArgument(model_, "MODEL") + " " + AsArgument(id_, "ID");
+    // A record that is refused still holds its id.
+    const bool is_open = absl::StrContains(existing.status().message(), ": its record ");
+    return absl::FailedPreconditionError(absl::StrCat(
+        existing.status().message(), "; to start it afresh, run: ",
+        is_open ? "gruve sessions close " + name + " && " : "", "gruve sessions open ", name));
   } else if (!absl::IsNotFound(existing.status())) {
     return existing.status();
   }

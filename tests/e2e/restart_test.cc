@@ -77,6 +77,24 @@ TEST_F(RestartedCases, GoOnAtAnotherReplica) {
   ExpectHalf(first.address() + "," + second.address(), /*second=*/true);
 }
 
+TEST(ChangedWeights, TheCommandSaysHowToStartAfresh) {
+  const TempDir models;
+  const TempDir state;
+  ReplicaProcess replica(SmallGru(1).SaveIn(models), {"--state", state.path()});
+  const CommandRunner runner(replica.address());
+  const Words stream = {"stream", "gru", "--session", "s"};
+  const std::string rows = CsvRows(SmallGru::Sequence(2, 1));
+  ASSERT_EQ(runner.Gruve(stream, rows).exit_code, 0);
+  replica.Stop();
+  SmallGru(2).SaveIn(models);
+  replica.Start();
+  EXPECT_TRUE(FailsWith(runner.Gruve(stream, rows),
+                        "run: gruve sessions close gru s && gruve sessions open gru s"));
+  ASSERT_TRUE(Succeeds(runner.Gruve({"sessions", "close", "gru", "s"})));
+  ASSERT_TRUE(Succeeds(runner.Gruve({"sessions", "open", "gru", "s"})));
+  EXPECT_TRUE(Succeeds(runner.Gruve(stream, rows)));
+}
+
 TEST(Examples, ResumeGoesOnAfterItsServerIsKilled) {
   const TempDir state;
   ReplicaProcess replica(SourceDir() / "examples/digits/models", {"--state", state.path()});
