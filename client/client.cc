@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "gruve/client/internal/courier.h"
 #include "gruve/client/internal/session_calls.h"
 #include "gruve/client/internal/tour.h"
@@ -24,6 +25,8 @@ using internal::Tour;
 
 // The protocol's limit.
 constexpr int kSessionsPerPage = 65536;
+// How NOT_FOUND ends if it comes from a store that replicas share.
+constexpr char kUnknownToAll[] = "the state store has no record of it";
 
 // A replica that lacks the model may not have loaded it yet.
 absl::Status CallAny(Fleet& fleet, const std::string& method, const MessageLite& request,
@@ -45,44 +48,27 @@ absl::Status CallEach(Fleet& fleet, const std::string& method, const MessageLite
   return status;
 }
 
-// A server says so only of a session that it opens.
-bool LacksStore(internal::Connection& connection, const std::string& model) {
-  v1::OpenSessionsRequest open;
-  open.set_model(model);
-  open.add_ids();
-  v1::OpenSessionsResponse opened;
-  if (!connection.Call("OpenSessions", open, opened).status.ok()) return false;
-  v1::CloseSessionsRequest close;
-  close.set_model(model);
-  *close.mutable_ids() = opened.ids();
-  v1::CloseSessionsResponse closed;
-  connection.Call("CloseSessions", close, closed);
-  return !opened.stored();
-}
-
 absl::StatusOr<std::shared_ptr<Replica>> FindSession(Fleet& fleet, const std::string& model,
                                                      const std::string& id, v1::SessionInfo& info) {
   v1::GetSessionRequest request;
   request.set_model(model);
   request.set_id(id);
   GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(fleet));
-  // What each replica said last, and its connection, by its score.
-  std::map<uint64_t, std::pair<absl::Status, internal::Connection*>, std::greater<>> answers;
+  // What each replica said last, by its score.
+  std::map<uint64_t, absl::Status, std::greater<>> answers;
+  bool store_lacks_it = false;
   const absl::Status status = tour.Run(model, id, /*search=*/true, [&](Replica& replica) {
     Attempt attempt = replica.connection->Call("GetSession", request, info);
-    answers[internal::PlacementScore(replica.connection->address(), model, id)] = {
-        attempt.status, replica.connection.get()};
+    answers[internal::PlacementScore(replica.connection->address(), model, id)] = attempt.status;
+    store_lacks_it |= absl::EndsWith(attempt.status.message(), kUnknownToAll);
     return attempt;
   });
   if (status.ok()) return tour.replica();
-  const absl::Status& own = answers.begin()->second.first;
-  if (!absl::IsNotFound(status) || absl::IsNotFound(own)) return status;
-  // Without a store, the others cannot speak for the replica that would have it. NOT_FOUND would
-  // invite the caller to start it again from zero.
-  for (const auto& [score, answer] : answers) {
-    if (absl::IsNotFound(answer.first)) return LacksStore(*answer.second, model) ? own : status;
-  }
-  return status;
+  if (!absl::IsNotFound(status) || store_lacks_it) return status;
+  // Without a shared store, the others cannot speak for the replica that would have it. NOT_FOUND
+  // would invite the caller to start it again from zero.
+  const absl::Status& own = answers.begin()->second;
+  return absl::IsNotFound(own) ? status : own;
 }
 
 absl::Status AppendSessions(internal::Connection& connection, const std::string& model,
@@ -123,8 +109,9 @@ std::vector<v1::SessionInfo> WithoutStaleCopies(std::vector<v1::SessionInfo> cop
 
 }  // namespace
 
-Client::Client(std::string address, const ClientOptions& options)
-    : core_(std::make_shared<internal::ClientCore>(std::move(address), options)) {}
+Client::Client(std::string address, const ClientOptions& options, const ClientExtras& extras)
+    : core_(std::make_shared<internal::ClientCore>(std::move(address),
+                                                   internal::Settings{options, extras})) {}
 
 absl::Status Client::CheckHealth() const {
   GRUVE_ASSIGN_OR_RETURN(Tour tour, Tour::Of(core_->fleet()));

@@ -55,7 +55,8 @@ class Client {
  public:
   // `address` is HOST:PORT, or dns:///NAME:PORT for every address of a name, or several of these
   // with commas between. If it is not, or `options` are wrong, every call says so.
-  explicit Client(std::string address = kDefaultAddress, const ClientOptions& options = {});
+  explicit Client(std::string address = kDefaultAddress, const ClientOptions& options = {},
+                  const ClientExtras& extras = {});
 
   // OK if any replica is serving.
   absl::Status CheckHealth() const;

@@ -38,15 +38,19 @@ struct ClientOptions {
   // How much a session keeps of steps that are not yet in the server's state store. A step counts
   // as its inputs and 64 bytes. Once that is reached, the next step waits until they are stored.
   int64_t replay_bytes = 1 << 20;
-  // Told, once a step, when that wait goes on because the store cannot take them. It runs as a
-  // step's callback does.
-  std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
-      on_replay_buffer_full{};
+};
 
+// The options that own memory. They are apart so that ClientOptions can be constexpr.
+struct ClientExtras {
   TlsOptions tls{};
   // A bearer token, or else a file that holds one. The file is read for each new connection.
   std::string token{};
   std::string token_file{};
+
+  // Told, once a step, when a session has kept ClientOptions::replay_bytes and the store cannot
+  // take them. It runs as a step's callback does.
+  std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
+      on_replay_buffer_full{};
 };
 
 struct SessionOptions {

@@ -21,13 +21,14 @@ absl::Status Resume(const gruve::Client& client) {
 }
 
 int main(int argc, char** argv) {
-  gruve::ClientOptions options = {.resume_timeout = std::chrono::seconds(30)};
-  options.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
-                                     const absl::Status& cause) {
+  constexpr gruve::ClientOptions kOptions = {.resume_timeout = std::chrono::seconds(30)};
+  gruve::ClientExtras extras;
+  extras.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
+                                    const absl::Status& cause) {
     std::cerr << id << " waits for the state store: " << cause << "\n";
   };
   const absl::Status status =
-      Resume(gruve::Client(argc > 1 ? argv[1] : gruve::kDefaultAddress, options));
+      Resume(gruve::Client(argc > 1 ? argv[1] : gruve::kDefaultAddress, kOptions, extras));
   if (!status.ok()) std::cerr << status << "\n";
   return status.ok() ? 0 : 1;
 }

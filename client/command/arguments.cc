@@ -73,6 +73,7 @@ class Grammar {
 
   void AddConnection(CLI::App& app) {
     ClientOptions& client = arguments_.client;
+    ClientExtras& extras = arguments_.extras;
     const auto add = [&](const char* name, std::string& value, const char* kind, const char* help) {
       return AddText(app, name, value, kind, help)->group(kConnectionGroup);
     };
@@ -83,14 +84,14 @@ class Grammar {
               [&client](double seconds) { client.timeout = FromSeconds(seconds); })
         ->default_str(std::to_string(client.timeout.count() / 1000))
         ->group(kConnectionGroup);
-    app.add_flag("--tls", client.tls.enabled, "Use TLS, as each --tls-... also does")
+    app.add_flag("--tls", extras.tls.enabled, "Use TLS, as each --tls-... also does")
         ->group(kConnectionGroup);
-    add("--tls-ca", client.tls.ca_file, "FILE", "Trust these CAs, and not the system's");
-    add("--tls-cert", client.tls.cert_file, "FILE", "The client's certificate, for mutual TLS");
-    add("--tls-key", client.tls.key_file, "FILE", "Its private key");
-    add("--tls-server-name", client.tls.server_name, "NAME",
+    add("--tls-ca", extras.tls.ca_file, "FILE", "Trust these CAs, and not the system's");
+    add("--tls-cert", extras.tls.cert_file, "FILE", "The client's certificate, for mutual TLS");
+    add("--tls-key", extras.tls.key_file, "FILE", "Its private key");
+    add("--tls-server-name", extras.tls.server_name, "NAME",
         "The name in the server's certificate, if it is not HOST");
-    add("--token-file", client.token_file, "FILE",
+    add("--token-file", extras.token_file, "FILE",
         "Holds a bearer token. Otherwise GRUVE_TOKEN does");
   }
 
@@ -257,7 +258,8 @@ std::string Environment(const char* name) {
 
 void FillInDefaults(Arguments& arguments) {
   ClientOptions& client = arguments.client;
-  if (client.token_file.empty()) client.token = Environment("GRUVE_TOKEN");
+  ClientExtras& extras = arguments.extras;
+  if (extras.token_file.empty()) extras.token = Environment("GRUVE_TOKEN");
   if (!arguments.has_resume_timeout) {
     client.resume_timeout = std::min(client.resume_timeout, client.timeout);
   }

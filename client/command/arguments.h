@@ -18,6 +18,7 @@ struct Arguments {
 
   std::string server = kDefaultAddress;
   ClientOptions client;
+  ClientExtras extras;
   // Whether the line gave client.resume_timeout, which otherwise is at most the timeout.
   bool has_resume_timeout = false;
   std::string model;

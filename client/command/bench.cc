@@ -11,6 +11,7 @@ absl::StatusOr<LoadResult> RunWithProgress(const Arguments& arguments) {
   LoadOptions options = arguments.load;
   options.address = arguments.server;
   options.client = arguments.client;
+  options.extras = arguments.extras;
   options.model = arguments.model;
   Progress progress;
   options.on_progress = [&](double seconds, int64_t steps) {

@@ -4,9 +4,14 @@
 #define GRUVE_CLIENT_COMMAND_COMMANDS_H_
 
 #include "absl/status/status.h"
+#include "gruve/client/client.h"
 #include "gruve/client/command/arguments.h"
 
 namespace gruve::command {
+
+inline Client Connect(const Arguments& arguments) {
+  return Client(arguments.server, arguments.client, arguments.extras);
+}
 
 absl::Status Infer(const Arguments& arguments);
 absl::Status Stream(const Arguments& arguments);

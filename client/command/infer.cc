@@ -29,7 +29,7 @@ absl::StatusOr<Output> PrepareStates(const Arguments& arguments, const v1::Model
 }  // namespace
 
 absl::Status Infer(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
+  const Client client = Connect(arguments);
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeServed(client, arguments.model));
   GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments.output, model.outputs()));
   GRUVE_ASSIGN_OR_RETURN(const Output states, PrepareStates(arguments, model));

@@ -102,8 +102,7 @@ absl::Status Inspect(const Arguments& arguments) {
     return Invalid("there is no file ", Quoted(name),
                    "; --profile, --engine and --precision take a model's file, not a served model");
   }
-  const absl::StatusOr<v1::ModelInfo> served =
-      DescribeServed(Client(arguments.server, arguments.client), name);
+  const absl::StatusOr<v1::ModelInfo> served = DescribeServed(Connect(arguments), name);
   if (absl::IsUnavailable(served.status()) || absl::IsNotFound(served.status())) {
     return Within(absl::StrCat("there is no file ", Quoted(name), ", nor such a model"),
                   served.status());

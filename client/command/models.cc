@@ -19,8 +19,7 @@ std::string Signature(const TensorInfos& infos) {
 }  // namespace
 
 absl::Status ListModels(const Arguments& arguments) {
-  GRUVE_ASSIGN_OR_RETURN(const std::vector<v1::ModelInfo> models,
-                         Client(arguments.server, arguments.client).ListModels());
+  GRUVE_ASSIGN_OR_RETURN(const std::vector<v1::ModelInfo> models, Connect(arguments).ListModels());
   std::vector<Cells> rows = {{"MODEL", "VERSION", "FORMAT", "PARAMETERS", "STREAMS", "INPUTS"}};
   for (const v1::ModelInfo& model : models) {
     Cells& row = rows.emplace_back(Cells{model.name(), absl::StrCat(model.version())});
@@ -37,17 +36,17 @@ absl::Status ListModels(const Arguments& arguments) {
 
 absl::Status LoadModel(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors weights, FromFile(arguments.input));
-  return Client(arguments.server, arguments.client)
+  return Connect(arguments)
       .LoadModel(arguments.model, weights, {.reset_before = arguments.reset_before})
       .status();
 }
 
 absl::Status UnloadModel(const Arguments& arguments) {
-  return Client(arguments.server, arguments.client).UnloadModel(arguments.model);
+  return Connect(arguments).UnloadModel(arguments.model);
 }
 
 absl::Status Health(const Arguments& arguments) {
-  GRUVE_RETURN_IF_ERROR(Client(arguments.server, arguments.client).CheckHealth());
+  GRUVE_RETURN_IF_ERROR(Connect(arguments).CheckHealth());
   Print("serving\n");
   return absl::OkStatus();
 }

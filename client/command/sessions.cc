@@ -18,8 +18,7 @@ absl::StatusOr<NamedTensors> ReadGivenState(const Client& client, const Argument
 }
 
 absl::StatusOr<Session> Attach(const Arguments& arguments) {
-  return Client(arguments.server, arguments.client)
-      .AttachSession(arguments.model, arguments.session);
+  return Connect(arguments).AttachSession(arguments.model, arguments.session);
 }
 
 absl::Status PrintId(const absl::StatusOr<Session>& session) {
@@ -31,7 +30,7 @@ absl::Status PrintId(const absl::StatusOr<Session>& session) {
 
 absl::Status ListSessions(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(std::vector<v1::SessionInfo> sessions,
-                         Client(arguments.server, arguments.client).ListSessions(arguments.model));
+                         Connect(arguments).ListSessions(arguments.model));
   std::ranges::sort(sessions, {},
                     [](const v1::SessionInfo& info) { return std::tie(info.model(), info.id()); });
   std::vector<Cells> rows = {{"MODEL", "ID", "POSITION", "STATE_BYTES", "IDLE_SECONDS"}};
@@ -45,7 +44,7 @@ absl::Status ListSessions(const Arguments& arguments) {
 }
 
 absl::Status ShowSession(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
+  const Client client = Connect(arguments);
   GRUVE_ASSIGN_OR_RETURN(const v1::SessionInfo info,
                          client.DescribeSession(arguments.model, arguments.session));
   PrintColumns({
@@ -63,7 +62,7 @@ absl::Status ShowSession(const Arguments& arguments) {
 }
 
 absl::Status OpenSession(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
+  const Client client = Connect(arguments);
   SessionOptions options = {.idle_timeout = arguments.idle_timeout};
   GRUVE_ASSIGN_OR_RETURN(options.state, ReadGivenState(client, arguments));
   return PrintId(client.OpenSession(arguments.model, arguments.session, options));
@@ -79,7 +78,7 @@ absl::Status GetSessionState(const Arguments& arguments) {
 }
 
 absl::Status SetSessionState(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
+  const Client client = Connect(arguments);
   GRUVE_ASSIGN_OR_RETURN(Session session, client.AttachSession(arguments.model, arguments.session));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, ReadGivenState(client, arguments));
   return session.SetState(state);
@@ -96,8 +95,7 @@ absl::Status ForkSession(const Arguments& arguments) {
 }
 
 absl::Status CloseSessions(const Arguments& arguments) {
-  return Client(arguments.server, arguments.client)
-      .CloseSessions(arguments.model, arguments.sessions);
+  return Connect(arguments).CloseSessions(arguments.model, arguments.sessions);
 }
 
 }  // namespace gruve::command

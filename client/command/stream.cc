@@ -121,13 +121,13 @@ class Streamer {
 }  // namespace
 
 absl::Status Stream(const Arguments& arguments) {
-  ClientOptions options = arguments.client;
-  options.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
-                                     const absl::Status& cause) {
+  ClientExtras extras = arguments.extras;
+  extras.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
+                                    const absl::Status& cause) {
     Tell(absl::StrCat("the replay buffer of session ", Quoted(id),
                       " is full, so it waits for the state store: ", cause.message()));
   };
-  const Client client(arguments.server, options);
+  const Client client(arguments.server, arguments.client, extras);
   StreamSession session(client, arguments.model, arguments.session);
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, session.Find());
   if (!model.streams()) {

@@ -47,7 +47,9 @@ absl::Status ReportFaults(const std::string& done, const std::vector<std::string
 }  // namespace
 
 absl::Status ExportSessions(const Arguments& arguments) {
-  const Client client(arguments.server, arguments.client);
+  // Faults are listed on stdout.
+  if (arguments.output == kStdin) return Invalid("--output is \"-\", expected the name of a file");
+  const Client client = Connect(arguments);
   GRUVE_ASSIGN_OR_RETURN(const IdsByModel chosen, ChooseSessions(client, arguments));
   std::vector<SessionRecord> records;
   std::vector<std::string> faults;
@@ -81,7 +83,7 @@ absl::Status ImportSessions(const Arguments& arguments) {
   absl::StatusOr<SessionFile> file = SessionFile::Parse(text);
   if (!file.ok()) return Within(Quoted(arguments.input), file.status());
   GRUVE_ASSIGN_OR_RETURN(const std::vector<absl::Status> results,
-                         Client(arguments.server, arguments.client).ImportSessions(file->records));
+                         Connect(arguments).ImportSessions(file->records));
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].ok()) continue;
     file->faults.push_back(

@@ -50,6 +50,11 @@ struct Peer {
       if (message.empty()) {
         message = absl::StrCat("the server at ", address, " answered ",
                                absl::StatusCodeToString(absl::StatusCode{status.error_code()}));
+      } else if (status.error_code() == grpc::RESOURCE_EXHAUSTED &&
+                 absl::StrContains(message, "RST_STREAM")) {
+        // gRPC ends the call before the server can say why.
+        message = absl::StrCat("the server at ", address, " had no room to receive the request: ",
+                               "send less, or raise its --max-queued-mib");
       }
       return {StatusFromProto(status.error_code(), message)};
     }
@@ -271,7 +276,7 @@ class GrpcChannel final : public Channel {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(const Endpoint& endpoint,
-                                                         const ClientOptions& options) {
+                                                         const Settings& options) {
   const std::string& given =
       options.tls.server_name.empty() ? endpoint.name : options.tls.server_name;
   Peer peer = {.address = endpoint.address,

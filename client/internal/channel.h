@@ -14,6 +14,8 @@
 
 namespace gruve::internal {
 
+struct Settings : ClientOptions, ClientExtras {};
+
 using Clock = std::chrono::steady_clock;
 
 // How one try at a call ended.
@@ -46,7 +48,7 @@ class Channel {
 
   // It connects when first used.
   static absl::StatusOr<std::shared_ptr<Channel>> Create(const Endpoint& endpoint,
-                                                         const ClientOptions& options);
+                                                         const Settings& options);
   virtual ~Channel() = default;
 
   // A failed channel keeps failing calls until its own back-off ends, though the server be back.

@@ -11,7 +11,7 @@ namespace gruve::internal {
 
 using google::protobuf::MessageLite;
 
-Connection::Connection(Endpoint endpoint, ClientOptions options, bool has_rivals)
+Connection::Connection(Endpoint endpoint, Settings options, bool has_rivals)
     : endpoint_(std::move(endpoint)),
       options_(std::move(options)),
       limits_{.timeout = options_.timeout,

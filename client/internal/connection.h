@@ -18,7 +18,7 @@ class Connection {
  public:
   // Silence is a failure only if `has_rivals`, since otherwise there is nothing better than to
   // wait.
-  Connection(Endpoint endpoint, ClientOptions options, bool has_rivals);
+  Connection(Endpoint endpoint, Settings options, bool has_rivals);
 
   const std::string& address() const { return endpoint_.address; }
   const Channel::Limits& limits() const { return limits_; }
@@ -49,7 +49,7 @@ class Connection {
               google::protobuf::MessageLite& response);
 
   const Endpoint endpoint_;
-  const ClientOptions options_;
+  const Settings options_;
   std::atomic<bool> stopped_ = false;
   const Channel::Limits limits_;
 

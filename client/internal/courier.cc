@@ -9,7 +9,7 @@
 
 namespace gruve::internal {
 
-Courier::Courier(std::string address, const ClientOptions& options)
+Courier::Courier(std::string address, const Settings& options)
     : fleet_(std::move(address), options),
       retries_(std::make_shared<Agenda>([this](const std::vector<CursorPtr>& due) {
         for (const CursorPtr& cursor : due) Dispatch(cursor);

@@ -26,7 +26,7 @@ class Courier : public std::enable_shared_from_this<Courier> {
  public:
   using CursorPtr = std::shared_ptr<Cursor>;
 
-  Courier(std::string address, const ClientOptions& options);
+  Courier(std::string address, const Settings& options);
 
   Fleet& fleet() { return fleet_; }
   int64_t failovers() const { return failovers_; }
@@ -67,7 +67,7 @@ class Courier : public std::enable_shared_from_this<Courier> {
   void Checkpoint(const std::vector<CursorPtr>& cursors);
 
   Fleet fleet_;
-  const ClientOptions& options_ = fleet_.options();
+  const Settings& options_ = fleet_.options();
   // Apart, because a call for checkpoints blocks.
   const std::shared_ptr<Agenda> retries_;
   const std::shared_ptr<Agenda> checkpoints_;
@@ -82,7 +82,7 @@ class Courier : public std::enable_shared_from_this<Courier> {
 
 // What a Client's copies and Sessions own together.
 struct ClientCore {
-  ClientCore(std::string address, const ClientOptions& options)
+  ClientCore(std::string address, const Settings& options)
       : courier(std::make_shared<Courier>(std::move(address), options)) {}
   ClientCore(const ClientCore&) = delete;
   ClientCore& operator=(const ClientCore&) = delete;

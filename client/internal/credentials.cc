@@ -38,7 +38,7 @@ absl::StatusOr<std::string> CleanToken(absl::string_view text) {
   return std::string(text);
 }
 
-absl::StatusOr<std::string> ReadToken(const ClientOptions& options) {
+absl::StatusOr<std::string> ReadToken(const ClientExtras& options) {
   if (options.token_file.empty()) {
     return options.token.empty() ? std::string() : CleanToken(options.token);
   }
@@ -51,7 +51,7 @@ absl::StatusOr<std::string> ReadToken(const ClientOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<Credentials> Credentials::Read(const ClientOptions& options) {
+absl::StatusOr<Credentials> Credentials::Read(const ClientExtras& options) {
   const TlsOptions& tls = options.tls;
   if (tls.cert_file.empty() != tls.key_file.empty()) {
     return Invalid("a TLS certificate and its key go together, but only one is given");

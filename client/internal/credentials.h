@@ -9,9 +9,9 @@
 
 namespace gruve::internal {
 
-// What ClientOptions name, read from their files and checked.
+// What ClientExtras name, read from their files and checked.
 struct Credentials {
-  static absl::StatusOr<Credentials> Read(const ClientOptions& options);
+  static absl::StatusOr<Credentials> Read(const ClientExtras& options);
 
   bool tls = false;
   // PEM text, or empty.

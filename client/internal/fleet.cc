@@ -25,7 +25,7 @@ std::shared_ptr<Replica> Place(const Replicas& replicas, std::string_view model,
   });
 }
 
-Fleet::Fleet(std::string address, ClientOptions options, Resolver resolve)
+Fleet::Fleet(std::string address, Settings options, Resolver resolve)
     : address_(std::move(address)),
       options_(std::move(options)),
       resolve_(resolve),

@@ -36,9 +36,9 @@ class Fleet {
  public:
   using Resolver = absl::StatusOr<std::vector<Endpoint>> (*)(const std::string& address);
 
-  Fleet(std::string address, ClientOptions options, Resolver resolve = ResolveEndpoints);
+  Fleet(std::string address, Settings options, Resolver resolve = ResolveEndpoints);
 
-  const ClientOptions& options() const { return options_; }
+  const Settings& options() const { return options_; }
   bool has_several() const { return has_several_; }
 
   // At least one.
@@ -56,7 +56,7 @@ class Fleet {
   void Watch();
 
   const std::string address_;
-  const ClientOptions options_;
+  const Settings options_;
   const Resolver resolve_;
   const bool has_several_;
   std::atomic<uint32_t> turn_;

@@ -45,8 +45,8 @@ absl::Status FirstError(const v1::StreamResponse& response) {
 
 }  // namespace
 
-Lane::Lane(const LoadOptions& options, std::string address, const ClientOptions& client)
-    : options_(options), address_(std::move(address)), client_(address_, client) {}
+Lane::Lane(const LoadOptions& options, std::string address, const ClientExtras& extras)
+    : options_(options), address_(std::move(address)), client_(address_, options.client, extras) {}
 
 // Sessions that are already gone have shown up as errors of their steps.
 Lane::~Lane() {

@@ -43,7 +43,7 @@ class Lane {
     int64_t lag_max = 0;
   };
 
-  Lane(const LoadOptions& options, std::string address, const ClientOptions& client);
+  Lane(const LoadOptions& options, std::string address, const ClientExtras& extras);
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
   // Closes the sessions, unless the server has failed to answer.

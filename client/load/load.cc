@@ -164,13 +164,13 @@ absl::Status SetUpLanes(const LoadOptions& options, const v1::ModelInfo& model,
   const int64_t count = std::clamp<int64_t>(std::ssize(replicas), options.connections, groups);
   for (int64_t i = 0; i < count; ++i) {
     const internal::Endpoint& replica = replicas[i % replicas.size()];
-    ClientOptions client = options.client;
-    if (internal::UsesTls(client.tls) && client.tls.server_name.empty()) {
-      client.tls.server_name = replica.name;
+    ClientExtras extras = options.extras;
+    if (internal::UsesTls(extras.tls) && extras.tls.server_name.empty()) {
+      extras.tls.server_name = replica.name;
     }
     int64_t sessions = 0;
     for (int64_t group = i; group < groups; group += count) sessions += GroupSize(options, group);
-    GRUVE_RETURN_IF_ERROR(lanes.emplace_back(options, replica.address, client).Open(sessions));
+    GRUVE_RETURN_IF_ERROR(lanes.emplace_back(options, replica.address, extras).Open(sessions));
   }
   for (int64_t group = 0; group < groups; ++group) {
     GRUVE_RETURN_IF_ERROR(lanes[group % count].AddGroup(model, GroupSize(options, group)));
@@ -182,8 +182,9 @@ absl::Status SetUpLanes(const LoadOptions& options, const v1::ModelInfo& model,
 
 absl::StatusOr<LoadResult> RunLoad(const LoadOptions& options) {
   GRUVE_RETURN_IF_ERROR(CheckLoadOptions(options));
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model,
-                         Client(options.address, options.client).DescribeModel(options.model));
+  GRUVE_ASSIGN_OR_RETURN(
+      const v1::ModelInfo model,
+      Client(options.address, options.client, options.extras).DescribeModel(options.model));
   if (!model.error().empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("model ", Quoted(options.model), " failed to load: ", model.error()));

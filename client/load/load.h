@@ -33,6 +33,9 @@ struct LoadOptions {
   // second.
   std::function<void()> on_start;
   std::function<void(double seconds, int64_t steps)> on_progress;
+
+  // TLS and the token.
+  ClientExtras extras{};
 };
 
 struct LoadResult {

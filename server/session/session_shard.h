@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "gruve/session/keeper.h"
 #include "gruve/session/session_table.h"
 #include "gruve/tensor/status.h"
 
@@ -55,13 +56,16 @@ class alignas(64) SessionTable::Shard {
     ending_order_.pop_front();
   }
 
-  // Why there is no session of that name.
-  absl::Status MissingError(const SessionKey& key, bool has_store) const {
+  // Why there is no session of that name. `keeper` is null without a store.
+  absl::Status MissingError(const SessionKey& key, const Keeper* keeper) const {
     const auto found = endings_.find(key.hash);
     if (found == endings_.end()) {
-      return absl::NotFoundError(
-          DescribeSession(key.name) + " is unknown: " +
-          (has_store ? "the state store has no record of it" : "it was not opened on this server"));
+      // By these words, clients know that the answer holds for every replica.
+      constexpr char kOfAll[] = "the state store has no record of it";
+      const char* why = keeper == nullptr     ? "it was not opened on this server"
+                        : keeper->is_shared() ? kOfAll
+                                              : "this server's state folder has no record of it";
+      return absl::NotFoundError(DescribeSession(key.name) + " is unknown: " + why);
     }
     return found->second.ending == Ending::kClosed ? SessionClosedError(key.name)
                                                    : SessionExpiredError(key.name);

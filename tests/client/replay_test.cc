@@ -116,8 +116,9 @@ TEST_F(ReplayTest, EveryCallSeesTheAnsweredStepsAfterALoss) {
 
 TEST_F(ReplayTest, AnyReplicaKnowsThatASessionIsNew) {
   b_.Kill();
+  const Client client(both_);
   for (int i = 0; i < 20; ++i) {
-    EXPECT_ERROR(Client(both_).AttachSession("gru", std::to_string(i)), kNotFound, "");
+    EXPECT_ERROR(client.AttachSession("gru", std::to_string(i)), kNotFound, "");
   }
 }
 
@@ -145,17 +146,32 @@ TEST_F(ReplayTest, WaitsForItsOwnReplicaIfTheStoreIsNotShared) {
       Eventually([&] { return Client(c.address()).CheckHealth().ok() && Advances(session, 1); }));
 }
 
+TEST_F(ReplayTest, AReplicaWithItsOwnFolderCannotSayThatASessionIsNew) {
+  const TempDir store;
+  ReplicaProcess c(folder_.path(), Flags(store.path()));
+  const Client client(a_.address() + "," + c.address());
+  a_.Kill();
+  for (int i = 0; i < 20; ++i) {
+    const std::string id = std::to_string(i);
+    const bool is_away = internal::PlacementScore(a_.address(), "gru", id) >
+                         internal::PlacementScore(c.address(), "gru", id);
+    EXPECT_EQ(client.AttachSession("gru", id).status().code(),
+              is_away ? absl::StatusCode::kUnavailable : absl::StatusCode::kNotFound);
+  }
+}
+
 TEST_F(ReplayTest, WithAFullBufferItReportsAndWaitsForTheStore) {
   // A step counts as 24 bytes of input and 64 more.
-  ClientOptions options = {.replay_bytes = 5 * 88};
+  constexpr ClientOptions kOptions = {.replay_bytes = 5 * 88};
+  ClientExtras extras;
   std::latch reported(1);
   std::atomic<int> reports = 0;
-  options.on_replay_buffer_full = [&](const auto& model, const auto& /*id*/, const auto& cause) {
+  extras.on_replay_buffer_full = [&](const auto& model, const auto& /*id*/, const auto& cause) {
     EXPECT_EQ(model, "gru");
     EXPECT_ERROR(cause, kUnavailable, "store");
     if (++reports == 1) reported.count_down();
   };
-  Session session = Open(Client(a_.address(), options));
+  Session session = Open(Client(a_.address(), kOptions, extras));
   ASSERT_TRUE(Advances(session, 11));
   EXPECT_EQ(session.durable_position(), 20);
   ASSERT_EQ(reports, 0);
