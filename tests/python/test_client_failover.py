@@ -104,6 +104,33 @@ def test_a_session_waits_for_the_only_server_that_has_it(
         stream.step(session, 5, 8)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_only_a_shared_store_can_deny_a_session_whose_replica_is_away(
+    start_server: StartServer, redis: Redis, shared: bool
+) -> None:
+    servers = [start_server(*(["--state", redis.url] if shared else [])) for _ in range(2)]
+    home(servers, "s").kill()
+    code = "NOT_FOUND" if shared else "UNAVAILABLE"
+    with gruve.Client(addresses(servers)) as client, refused(code, "session|server"):
+        client.attach_session("digits", "s")
+
+
+def test_steps_that_another_client_took_are_made_durable_too(
+    start_server: StartServer, stream: Digits, tmp_path: Path
+) -> None:
+    server = start_server("--state", tmp_path, *LAZY)
+    with gruve.Client(server.address) as one:
+        first = one.open_session("digits", "s")
+        stream.step(first, 0, 2)
+        with gruve.Client(server.address) as two:
+            second = two.attach_session("digits", "s")
+            second.checkpoint()
+            assert one.list_sessions()[0].durable_position == 2
+            stream.step(first, 2, 4)
+            second.sync()
+        assert one.list_sessions()[0].durable_position == 4
+
+
 def test_kept_steps_are_replayed_after_a_kill(
     start_server: StartServer, stream: Digits, tmp_path: Path
 ) -> None:
@@ -159,6 +186,10 @@ def test_a_lost_step_that_was_not_kept_is_an_error(
         server.restart()
         with refused("DATA_LOSS", "does not have the steps in between"):
             session.step(stream.frames(4, 5))
+        with refused("DATA_LOSS", "no longer at position 4"):
+            session.checkpoint()
+        first.close()  # It has the steps, and replays them.
+        stream.step(session, 4, 8)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])

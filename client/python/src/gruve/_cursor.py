@@ -44,6 +44,7 @@ class Cursor:
     def restart(self, generation: int, position: int) -> None:
         self.generation = generation
         self.position = position
+        self.durable_position = position
         # The steps that are not yet durable, oldest first.
         self.kept: collections.deque[Step] = collections.deque()
         self.kept_bytes = 0
@@ -51,12 +52,18 @@ class Cursor:
         # date, and changes nothing on one that is.
         self.last: Step | None = None
 
+    @property
+    def is_unsaved(self) -> bool:
+        """Also if the steps in question were another client's, and so are not kept."""
+        return self.stored and self.durable_position < self.position
+
     def keep(self, step: Step) -> None:
         self.last = step
         self.kept.append(step)
         self.kept_bytes += step.size()
 
     def forget_before(self, durable_position: int) -> None:
+        self.durable_position = max(self.durable_position, durable_position)
         while self.kept and self.kept[0].position < durable_position:
             self.kept_bytes -= self.kept.popleft().size()
 

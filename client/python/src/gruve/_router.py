@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gruve._cursor import Cursor
 from gruve._errors import Error, from_row
 from gruve._messages import SERVING, Fields, make_request
-from gruve._replicas import Replicas
+from gruve._replicas import Replicas, score
 from gruve._settings import Settings
 from gruve._transport import Call, Transport
 
@@ -18,6 +18,7 @@ _BROKEN = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
 # These need no state store, so their failure says that the server itself is in trouble.
 _PROBES = ("Step", "Infer", "DescribeModel", "ListModels")
 _PERHAPS_OURS = "; an earlier attempt, whose answer was lost, may have opened it"
+_IN_NO_STORE = "the state store has no record of it"
 MOST_ROWS = 4096
 
 
@@ -116,7 +117,7 @@ class Router:
         """The SessionInfo of a session whose server is not known yet."""
         fields = {"model": cursor.model, "id": cursor.id, "return_model": True}
         request = make_request("GetSession", fields)
-        errors = []
+        errors: dict[str, Error] = {}
         for address in self.replicas.rank(await self.replicas.addresses(), cursor.model, cursor.id):
             call = Call(address, "GetSession", request, routing_header(cursor.id))
             (result,) = await self.send([call])
@@ -125,8 +126,10 @@ class Router:
                 return result
             if result.code not in (*_BROKEN, "NOT_FOUND"):
                 raise result
-            errors.append(result)
-        raise next((error for error in errors if error.code == "NOT_FOUND"), errors[0])
+            errors[address] = result
+        # Only a shared store, or the replica where it belongs, can say that it does not exist.
+        home = max(errors, key=lambda address: score(address, cursor.model, cursor.id))
+        raise next((e for e in errors.values() if e.message.endswith(_IN_NO_STORE)), errors[home])
 
     async def ask(self, method: str, cursor: Cursor, fields: Fields) -> Any:
         """`exchange` for a method that takes one session."""

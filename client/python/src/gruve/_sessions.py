@@ -113,8 +113,7 @@ class Sessions:
         # An older server does not describe the session's model.
         described = info.HasField("model_info")
         cursor.model_info = info.model_info if described else await self._models.fetch(model)
-        cursor.restart(info.generation, info.position)
-        cursor.stored = info.HasField("durable_position")
+        self._stepper.adopt(cursor, info)
         return cursor
 
     async def step(self, cursor: Cursor, inputs: Inputs) -> Arrays:
@@ -150,7 +149,7 @@ class Sessions:
         with self._claim([cursor]):
             info = await self._router.ask(method, cursor, fields)
             if (info.generation, info.position) != (cursor.generation, cursor.position):
-                cursor.restart(info.generation, info.position)
+                self._stepper.adopt(cursor, info)
 
     async def sync(self, cursor: Cursor) -> None:
         with self._claim([cursor]):
@@ -166,8 +165,8 @@ class Sessions:
             raise_first(await self._stepper.checkpoint([cursor]))
             raise_first(await self._stepper.catch_up([cursor]))
             info = await self._router.ask("ForkSession", cursor, {"new_id": fork.id})
-        fork.address, fork.stored = cursor.address, info.HasField("durable_position")
-        fork.restart(info.generation, info.position)
+        fork.address = cursor.address
+        self._stepper.adopt(fork, info)
         if fork.position != cursor.position:
             await self.close([fork])
             raise _moved(cursor, info)

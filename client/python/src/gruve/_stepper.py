@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -80,12 +81,21 @@ class Stepper:
 
     def __init__(self, router: Router) -> None:
         self._router = router
-        # The sessions that may have kept steps, held even if their objects are dropped.
+        # The sessions that may have unsaved steps, held even if their objects are dropped.
         self._unsaved: set[Cursor] = set()
         self._prune_at = 1024
 
     def unsaved(self) -> list[Cursor]:
-        return [cursor for cursor in self._unsaved.copy() if cursor.kept]
+        return [cursor for cursor in self._unsaved.copy() if cursor.is_unsaved]
+
+    def adopt(self, cursor: Cursor, info: Any) -> None:
+        """Goes on from where a SessionInfo says that the session is."""
+        cursor.restart(info.generation, info.position)
+        cursor.stored = info.HasField("durable_position")
+        cursor.durable_position = info.durable_position
+        if cursor.is_unsaved:
+            cursor.used_at = time.monotonic()
+            self._unsaved.add(cursor)
 
     def forget(self, cursor: Cursor) -> None:
         cursor.restart(cursor.generation, cursor.position)
@@ -125,7 +135,7 @@ class Stepper:
         """Returns once every step that was answered is durable."""
         errors: Errors = {}
         for _ in range(_MOST_REPLAYS):
-            indexes = [i for i, cursor in enumerate(cursors) if cursor.kept and i not in errors]
+            indexes = [i for i, c in enumerate(cursors) if c.is_unsaved and i not in errors]
             if not indexes:
                 return errors
             waiting = [cursors[index] for index in indexes]
@@ -137,10 +147,16 @@ class Stepper:
                 if answer.error:
                     errors[index] = answer.error
                     continue
-                if answer.response.generations[answer.row] == cursor.generation:
+                same = answer.response.generations[answer.row] == cursor.generation
+                if same:
                     cursor.forget_before(answer.response.durable_positions[answer.row])
                 if cursor.kept:
                     behind.append(index)
+                elif cursor.is_unsaved:
+                    errors[index] = Error(
+                        "DATA_LOSS" if same else "ABORTED",
+                        f"{cursor} is no longer at position {cursor.position}",
+                    )
             for place, error in (await self.catch_up([cursors[i] for i in behind])).items():
                 errors[behind[place]] = error
         for index, cursor in enumerate(cursors):
