@@ -13,8 +13,11 @@ namespace {
 
 class Task final : public Work {
  public:
-  explicit Task(std::function<void(Worker&)> run) : Work(nullptr, 1), run_(std::move(run)) {}
-  void RunBatch(const Batch& /*batch*/, Worker& worker) override { run_(worker); }
+  explicit Task(std::function<void(Worker&)> run, const void* key = nullptr)
+      : Work(key, 1), run_(std::move(run)) {}
+  void RunBatch(const Batch& batch, Worker& worker) override {
+    for (const auto& each : batch) static_cast<Task&>(*each).run_(worker);
+  }
 
  private:
   const std::function<void(Worker&)> run_;
@@ -96,7 +99,9 @@ void Worker::Schedule(std::function<void(Worker&)> task, bool is_long) {
 
 void Worker::Release(Session& session, SessionTable::TimePoint now, bool used) {
   if (SessionWaiter next = sessions_.Release(session, now, used)) {
-    Schedule([next = std::move(next), &session](Worker& worker) { next(session, worker); }, false);
+    auto wake = [next = std::move(next), &session](Worker& worker) { next(session, worker); };
+    // With a key they share one turn, so the steps that waited for one batch make up the next.
+    Schedule(std::make_unique<Task>(std::move(wake), /*key=*/this), false);
   }
 }
 

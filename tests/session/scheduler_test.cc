@@ -118,6 +118,23 @@ TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
   EXPECT_OK(worker.CheckRoom());
 }
 
+TEST(Scheduler, StepsThatWaitedForTheirSessionsShareBatches) {
+  constexpr int kSessions = 24;
+  constexpr int kSteps = 8;
+  SessionHarness harness;
+  const Tensor x = SessionHarness::Frames(kSteps, 1);
+  std::shared_ptr<TestSteps> last;
+  for (int step = 0; step < kSteps; ++step) {
+    const Tensor frame = Must(CopyOf(x.Slice(1, step, 1)));
+    for (int id = 0; id < kSessions; ++id) {
+      last = harness.SendNext(std::to_string(id), step == 0 ? SessionHarness::kStart : 0, frame);
+    }
+  }
+  harness.worker.RunAll();
+  EXPECT_TRUE(IsClose(last->y(), harness.Whole(x).Slice(0, kSteps - 1, 1)));
+  EXPECT_EQ(harness.served->counters->batch_rows.count(), kSteps);
+}
+
 // Every thread sends every step of every session, as clients that retry on other connections do.
 // Each step must be taken once, and whichever copies are answered must be answered rightly.
 TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
