@@ -62,6 +62,8 @@ void AddInferMethods(const Repository& models, std::vector<Method>& methods) {
                            [&models, &call](Worker& bulk) { HandleUnary(models, call, bulk); },
                            /*is_long=*/true);
                      }});
+  // A step of a sequence has no position, so only its order of arrival says where it belongs.
+  methods.back().calls_awaited = 256;
   methods.push_back({.descriptor = ServiceMethod("ModelStreamInfer"),
                      .converse = [&models] { return std::make_unique<InferStream>(models); }});
 }

@@ -79,6 +79,9 @@ struct Method {
   std::function<void(Call&, Worker&)> handle;
   std::function<std::unique_ptr<Conversation>()> converse;
   Audience audience = Audience::kUsers;
+  // gRPC gives a connection's calls to one worker, in order, for as long as that is waiting for
+  // one. The rest go to any worker. This is how many each waits for, at about 4 KiB a call.
+  int calls_awaited = 1;
 };
 
 inline Method OpenTo(Audience audience, Method method) {

@@ -17,9 +17,9 @@ void QueueThread::Start(std::vector<Endpoint> endpoints) {
   for (Endpoint& endpoint : endpoints) {
     endpoint.queue = queue_.get();
     endpoint.calls = &calls_;
-    OpenCall::Listen(endpoint);
+    for (int call = 0; call < endpoint.method->calls_awaited; ++call) OpenCall::Listen(endpoint);
   }
-  listening_calls_ = std::ssize(endpoints);
+  listening_calls_ = std::ssize(calls_);
   worker_.mailbox()->Listen(
       [this] { bell_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), mail_.tag()); });
   thread_ = std::thread([this] { Serve(); });

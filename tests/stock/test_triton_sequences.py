@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import queue
 import signal
 from collections.abc import AsyncIterator
 from typing import Any
@@ -84,6 +85,20 @@ def test_replies_keep_the_order_of_requests(client: Any, digits: Case, image: Ca
     assert all('no model "absent"' in reply.message() for reply in replies[2::2])
     assert replies[0].get_response().parameters["triton_final_response"].bool_param
     check_joined(image, replies[1::2])
+
+
+def test_unary_steps_that_overlap_run_in_order(start_server: StartServer, digits: Case) -> None:
+    with triton.InferenceServerClient(start_server("--threads", "4").address) as client:
+        assert client.is_server_ready()  # Calls that wait for a connection leave in any order.
+        for index in range(40):
+            image = one_image(digits, index)
+            replies: list[queue.Queue[Any]] = []
+            for step in steps_of(image, 1):
+                replies.append(queue.Queue())
+                client.async_infer(
+                    callback=lambda result, error, to=replies[-1]: to.put(error or result), **step
+                )
+            check_joined(image, [reply.get(timeout=TIMEOUT_SECONDS) for reply in replies])
 
 
 def test_a_header_makes_an_error_end_the_stream(client: Any, image: Case) -> None:
