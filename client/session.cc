@@ -92,7 +92,7 @@ absl::Status Session::Sync() {
   const bool agrees =
       info.generation() == cursor.generation &&
       (info.position() == cursor.position || cursor.kept.StartingAt(info.position()) != nullptr);
-  if (!agrees) cursor.MoveTo(info);
+  if (!agrees || cursor.diverged) cursor.MoveTo(info);
   return absl::OkStatus();
 }
 

@@ -24,6 +24,13 @@ void NoteDurable(Cursor& cursor, uint64_t durable) {
   cursor.kept.DropUpTo(durable);
 }
 
+// Where to replay from, for a server that is found at `position`. That is a step early if it can
+// be, since the server refuses the repeat if it got there by another client's inputs.
+uint64_t ReplayStart(const Cursor& cursor, uint64_t position) {
+  const PackedStep* last = cursor.kept.EndingAt(position);
+  return last != nullptr ? last->start : position;
+}
+
 // The cursors share a replica and a model. The position in each answer is the durable one.
 std::vector<RowAnswer> AskForCheckpoints(std::span<const std::shared_ptr<Cursor>> cursors) {
   v1::CheckpointSessionsRequest request;
@@ -64,9 +71,11 @@ void Courier::OnStepAnswer(const CursorPtr& cursor, RowAnswer answer) {
   if (absl::IsOutOfRange(answer.status) && answer.generation == cursor->generation &&
       cursor->stored) {
     // A replay can also find the session further on, at a replica that had it before.
-    const bool misplaced = errand.replay_at ? answer.position != *errand.replay_at
-                                            : answer.position < cursor->position;
-    if (misplaced) return ReplayFrom(cursor, answer.position);
+    const uint64_t start = ReplayStart(*cursor, answer.position);
+    const bool misplaced =
+        errand.replay_at ? start != *errand.replay_at : answer.position < cursor->position;
+    if (misplaced) return ReplayFrom(cursor, start);
+    cursor->diverged = errand.replay_at.has_value();
   }
   if (!answer.status.ok()) return OnFailure(cursor, answer);
 
@@ -136,6 +145,9 @@ void Courier::OnCheckpointAnswer(const CursorPtr& cursor, const RowAnswer& answe
   }
   Settle(*cursor, errand.replica);
   if (errand.has_step) errand.deadline = now + options_.timeout;
+  if (answer.position < cursor->position) {
+    return ReplayFrom(cursor, ReplayStart(*cursor, answer.position));
+  }
   NoteDurable(*cursor, answer.position);
   ReplayFrom(cursor, answer.position);
 }

@@ -57,6 +57,7 @@ struct Cursor {
     durable = info.durable_position();
     stored = info.has_durable_position();
     kept.Clear();
+    diverged = false;
   }
 
   // The replica that last answered for it.
@@ -81,6 +82,8 @@ struct Cursor {
   // The step that was last asked for.
   PackedStep step;
   KeptSteps kept;
+  // The server has refused them, having taken other inputs in their place.
+  bool diverged = false;
   Errand errand;
 
  private:

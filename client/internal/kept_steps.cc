@@ -76,4 +76,9 @@ const PackedStep* KeptSteps::StartingAt(uint64_t position) const {
   return found != steps_.end() && found->start == position ? &*found : nullptr;
 }
 
+const PackedStep* KeptSteps::EndingAt(uint64_t position) const {
+  const auto found = std::ranges::lower_bound(steps_, position, {}, &PackedStep::end);
+  return found != steps_.end() && found->end == position ? &*found : nullptr;
+}
+
 }  // namespace gruve::internal

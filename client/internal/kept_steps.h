@@ -47,8 +47,9 @@ class KeptSteps {
   void DropUpTo(uint64_t durable);
   void Clear() { *this = {}; }
 
-  // The one that starts at `position`, or null.
+  // The one that starts or ends at `position`, or null.
   const PackedStep* StartingAt(uint64_t position) const;
+  const PackedStep* EndingAt(uint64_t position) const;
   // As ClientOptions::replay_bytes counts them.
   int64_t bytes() const { return bytes_; }
 

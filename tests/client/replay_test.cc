@@ -131,6 +131,18 @@ TEST_F(ReplayTest, SaysSoIfTheLostStepsWereAnotherClients) {
   EXPECT_ERROR(second.Step({{"x", x_.Slice(0, 4, 2)}}), kDataLoss, "from position 4 to 0");
 }
 
+TEST_F(ReplayTest, DoesNotReplayOnTopOfAnotherClientsStep) {
+  Session first = Open(Client(a_.address()));
+  ASSERT_TRUE(Advances(first, 3));
+  Session second = Must(Client(b_.address()).AttachSession("gru", first.id()));
+  ASSERT_OK(second.Step({{"x", x_.Slice(0, 50, 2)}}));
+  ASSERT_OK(second.Checkpoint());
+  EXPECT_ERROR(first.Checkpoint(), kOutOfRange, "took other input at position 0");
+  EXPECT_ERROR(first.Step({{"x", x_.Slice(0, 6, 2)}}), kOutOfRange, "took other input");
+  ASSERT_OK(first.Sync());
+  EXPECT_EQ(first.position(), 2);
+}
+
 TEST_F(ReplayTest, WaitsForItsOwnReplicaIfTheStoreIsNotShared) {
   const TempDir stores;
   ReplicaProcess c(folder_.path(), Flags(stores.path() / "c"));
