@@ -93,6 +93,8 @@ class Process:
 
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
+        if number == signal.SIGSTOP:  # Its other threads run on until one has taken the signal.
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wait(self) -> int:
         status = self._child.wait(TIMEOUT_SECONDS)
