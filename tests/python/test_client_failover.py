@@ -192,6 +192,20 @@ def test_a_lost_step_that_was_not_kept_is_an_error(
         stream.step(session, 4, 8)
 
 
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_nothing_is_replayed_on_top_of_another_clients_steps(
+    start_server: StartServer, stream: Digits, tmp_path: Path, checkpoint: bool
+) -> None:
+    server = start_server("--state", tmp_path, *LAZY)
+    with gruve.Client(server.address) as first, first.open_session("digits", "mic") as session:
+        stream.step(session, 0, 4)
+        server.restart()
+        with gruve.Client(server.address) as second:
+            second.attach_session("digits", "mic").step(stream.frames(6, 8))
+        with refused("OUT_OF_RANGE", "position 2"):
+            session.checkpoint() if checkpoint else session.step(stream.frames(4, 5))
+
+
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
 def test_sessions_move_to_another_replica(
     replicas: list[Server], stream: Digits, fault: signal.Signals

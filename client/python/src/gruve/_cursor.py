@@ -68,9 +68,14 @@ class Cursor:
             self.kept_bytes -= self.kept.popleft().size()
 
     def kept_between(self, start: int, end: int) -> Sequence[Step] | None:
-        """The steps that lead from one position to the other, or None if they are gone."""
-        steps = [step for step in self.kept if start <= step.position < end]
-        return steps if steps and steps[0].position == start else None
+        """The steps that lead from one position to the other, or None if they are gone.
+
+        The step before them comes first, if it is kept. To a server it is a repeat, unless another
+        client has brought the session to `start` by other inputs.
+        """
+        steps = [step for step in self.kept if step.position < end]
+        first = next((i for i, step in enumerate(steps) if step.position == start), None)
+        return None if first is None else steps[max(first - 1, 0) :]
 
     def __str__(self) -> str:
         return f"session {quoted(self.id)} of model {quoted(self.model)}"

@@ -148,8 +148,9 @@ class Stepper:
                     errors[index] = answer.error
                     continue
                 same = answer.response.generations[answer.row] == cursor.generation
-                if same:
-                    cursor.forget_before(answer.response.durable_positions[answer.row])
+                # A server that is behind may have got there by another client's steps.
+                if same and answer.response.durable_positions[answer.row] >= cursor.position:
+                    cursor.forget_before(cursor.position)
                 if cursor.kept:
                     behind.append(index)
                 elif cursor.is_unsaved:
