@@ -15,8 +15,16 @@ endif()
 
 # Kernels are built for AVX2, AVX-512, NEON and plain C++; the other targets gain little for their
 # compile time. An FMA appears only where the code asks for one, so that copies round alike.
+set(left_out "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+if(GRUVE_SANITIZE AND EXISTS /proc/cpuinfo)
+  # Instrumenting is slow, and such a build runs only where it is made.
+  file(STRINGS /proc/cpuinfo avx512 REGEX avx512f LIMIT_COUNT 1)
+  if(NOT avx512)
+    string(APPEND left_out "|HWY_AVX3|HWY_AVX3_DL")
+  endif()
+endif()
 target_compile_options(PkgConfig::hwy INTERFACE -ffp-contract=off
-  "-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  "-DHWY_DISABLED_TARGETS=(${left_out})")
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # This pass hoists loads until the matrix kernel's sums no longer fit the registers.
   target_compile_options(PkgConfig::hwy INTERFACE -fno-schedule-insns)

@@ -8,9 +8,8 @@ function(gruve_add_sources target)
     list(FILTER sources INCLUDE REGEX "_simd\\.cc$")
     set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     if(GRUVE_SANITIZE MATCHES fuzzer)
-      # Clang takes minutes to add these to unrolled kernels. ASan stays.
-      set_source_files_properties(${sources} PROPERTIES
-                                  COMPILE_OPTIONS -fno-sanitize=undefined,fuzzer-no-link)
+      # Clang takes minutes to instrument each unrolled kernel. `./dev sanitize` covers them.
+      set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
     endif()
   endforeach()
   target_compile_options(${target} PRIVATE ${GRUVE_WARNINGS})
