@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the core's tests under ASan and UBSan, and the session table's and scheduler's under TSan.
+# Runs the core's tests under ASan and UBSan, and those of sessions and threads under TSan.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -21,3 +21,4 @@ build_and_test "$root/build-asan" tensor gru graph import
 export TSAN_OPTIONS=halt_on_error=1:${TSAN_OPTIONS:-}
 configure "$root/build-tsan" -DGRUVE_SANITIZE=thread -DGRUVE_BUILD_BENCHMARKS=OFF
 build_and_test "$root/build-tsan" session
+GTEST_FILTER='Crew*:GruTeam*' build_and_test "$root/build-tsan" tensor gru
