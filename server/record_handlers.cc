@@ -42,7 +42,7 @@ void HandleExport(const std::shared_ptr<v1::ExportSessionsRequest>& request, Cal
   const auto size = std::make_shared<ReplySize>();
   Errands errands(worker);
   for (int row = 0; row < count; ++row) {
-    const auto add = [reply, size, row, &call](const absl::StatusOr<const Session*>& session,
+    const auto add = [reply, size, row, &call](const absl::StatusOr<const ServedSession*>& session,
                                                Worker& /*runner*/) {
       absl::Status& status = reply->statuses[row] = session.status();
       if (!status.ok()) return;

@@ -49,7 +49,7 @@ Method SessionMethod(const std::string& name, const Repository& models, Act act)
 }
 
 absl::StatusOr<v1::SessionInfo> DescribeHeldSession(const v1::GetSessionRequest& request,
-                                                    const Session& session, Worker& worker) {
+                                                    const ServedSession& session, Worker& worker) {
   v1::SessionInfo info = InfoOf(FactsOf(session, worker.sessions().Now()));
   if (request.return_state()) {
     GRUVE_RETURN_IF_ERROR(
@@ -67,7 +67,7 @@ absl::StatusOr<v1::SessionInfo> DescribeHeldSession(const v1::GetSessionRequest&
 
 void HandleGet(const std::shared_ptr<v1::GetSessionRequest>& request, const Repository& models,
                Call& call, Worker& worker) {
-  const auto answer = [request, &models, &call](const absl::StatusOr<const Session*>& session,
+  const auto answer = [request, &models, &call](const absl::StatusOr<const ServedSession*>& session,
                                                 Worker& runner) {
     if (!session.ok()) return FailForSession(session.status(), request->model(), models, call);
     Answer(call, DescribeHeldSession(*request, **session, runner));

@@ -91,7 +91,7 @@ class SequenceStep final : public StepJob {
   }
 
   // As in Triton, state comes back only if it is asked for by name.
-  void Stepped(const Row& /*row*/, const Session& session) override {
+  void Stepped(const Row& /*row*/, const ServedSession& session) override {
     const Model& model = *session.served->model;
     for (const auto [input, output] : model.timing().state) {
       const std::string& name = model.outputs()[output].name;

@@ -8,7 +8,7 @@
 
 namespace gruve {
 
-StoreOperation WriteOf(const Session& session, std::chrono::nanoseconds idle,
+StoreOperation WriteOf(const ServedSession& session, std::chrono::nanoseconds idle,
                        std::chrono::nanoseconds grace) {
   const auto left = std::max(session.idle_timeout - idle, {});
   return {.kind = StoreOperation::Kind::kPut,
@@ -23,7 +23,8 @@ CheckpointPass::CheckpointPass(SessionTable& table, std::chrono::nanoseconds gra
   for (int index = 0; index < 1 << SessionTable::kShardBits; ++index) {
     SessionTable::Shard& shard = table.shards_[index];
     const std::lock_guard lock(shard.mutex);
-    for (Session* session : shard.unsaved) due_.push_back({session->epoch, session->hash, session});
+    for (ServedSession* session : shard.unsaved)
+      due_.push_back({session->epoch, session->hash, session});
   }
   // Sessions that were opened together lie together, in memory and in the store's pages.
   std::ranges::sort(due_, {}, &Due::epoch);
@@ -50,7 +51,7 @@ std::span<StoreOperation> CheckpointPass::Snapshot() {
     SessionTable::Shard& shard = table_.ShardOf(due.hash);
     const std::lock_guard lock(shard.mutex);
     if (!shard.unsaved.contains(due.session)) continue;
-    Session& session = *due.session;
+    ServedSession& session = *due.session;
     if (session.provisional || session.fenced) continue;
     session.changed = false;
     batch_.push_back({session.epoch, due.hash, &session, session.position});
@@ -67,7 +68,7 @@ void CheckpointPass::Settle(bool was_applied) {
     const std::lock_guard lock(shard.mutex);
     const auto found = shard.unsaved.find(written.session);
     if (found == shard.unsaved.end() || written.session->epoch != written.epoch) continue;
-    Session& session = *written.session;
+    ServedSession& session = *written.session;
     if (!was_applied) {
       session.changed = true;
     } else if (writes_[index].outcome == StoreOperation::Outcome::kDone) {

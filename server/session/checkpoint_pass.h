@@ -31,7 +31,7 @@ class CheckpointPass {
   struct Due {
     uint64_t epoch;
     uint64_t hash;
-    Session* session;
+    ServedSession* session;
     uint64_t position;
   };
 
@@ -45,7 +45,7 @@ class CheckpointPass {
 };
 
 // Writes the session's contents as they are, if it has been idle for `idle`.
-StoreOperation WriteOf(const Session& session, std::chrono::nanoseconds idle,
+StoreOperation WriteOf(const ServedSession& session, std::chrono::nanoseconds idle,
                        std::chrono::nanoseconds grace);
 
 }  // namespace gruve

@@ -9,7 +9,7 @@
 
 namespace gruve {
 
-StoreOperation TombstoneOf(const Session& session, SessionTable::Ending ending) {
+StoreOperation TombstoneOf(const ServedSession& session, SessionTable::Ending ending) {
   const auto lifetime = std::clamp<std::chrono::nanoseconds>(
       session.idle_timeout, std::chrono::minutes(1), kLongestTombstone);
   return {.kind = ending == SessionTable::Ending::kClosed ? StoreOperation::Kind::kClose
@@ -74,7 +74,7 @@ std::chrono::nanoseconds Keeper::IdleOf(std::chrono::nanoseconds idle_timeout,
   return std::clamp<std::chrono::nanoseconds>(whole - left, {}, idle_timeout);
 }
 
-void Keeper::Bury(const Session& session) {
+void Keeper::Bury(const ServedSession& session) {
   Errand errand = {TombstoneOf(session, SessionTable::Ending::kExpired)};
   Submit({&errand, 1});
 }

@@ -104,7 +104,7 @@ class Keeper {
   // They run in order, or all fail if too many are waiting.
   void Submit(std::span<Errand> errands);
   // Replaces the record of a session that has expired with a tombstone, if the store is up.
-  void Bury(const Session& session);
+  void Bury(const ServedSession& session);
   // Removes a record whose opening has been called off, as soon as the store is up.
   void Revoke(std::string key, uint64_t epoch);
   void HastenCheckpoint();
@@ -156,7 +156,7 @@ class Keeper {
 };
 
 // Says that a session has ended, for as long as another server may have a copy of it.
-StoreOperation TombstoneOf(const Session& session, SessionTable::Ending ending);
+StoreOperation TombstoneOf(const ServedSession& session, SessionTable::Ending ending);
 
 // Gathers a worker's errands, so that they reach the store together when this is destroyed.
 class Errands {

@@ -97,7 +97,7 @@ void Worker::Schedule(std::function<void(Worker&)> task, bool is_long) {
   Schedule(std::make_unique<Task>(std::move(task)), is_long);
 }
 
-void Worker::Release(Session& session, SessionTable::TimePoint now, bool used) {
+void Worker::Release(ServedSession& session, SessionTable::TimePoint now, bool used) {
   if (SessionWaiter next = sessions_.Release(session, now, used)) {
     auto wake = [next = std::move(next), &session](Worker& worker) { next(session, worker); };
     // With a key they share one turn, so the steps that waited for one batch make up the next.

@@ -67,7 +67,7 @@ class Worker {
   void Schedule(std::unique_ptr<Work> work, bool is_long);
   void Schedule(std::function<void(Worker&)> task, bool is_long);
   // Releases a session, and schedules whoever is next in line for it.
-  void Release(Session& session, SessionTable::TimePoint now, bool used = true);
+  void Release(ServedSession& session, SessionTable::TimePoint now, bool used = true);
   // RESOURCE_EXHAUSTED while its own queue is too long to take a request.
   absl::Status CheckRoom() const;
 

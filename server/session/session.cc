@@ -16,7 +16,7 @@ SessionContents SessionContents::Copy() const {
   return copy;
 }
 
-SessionFacts FactsOf(const Session& session, std::chrono::steady_clock::time_point now) {
+SessionFacts FactsOf(const ServedSession& session, std::chrono::steady_clock::time_point now) {
   return {.model = session.served->name,
           .id = session.id,
           .generation = session.generation,

@@ -17,7 +17,7 @@
 
 namespace gruve {
 
-struct Session;
+struct ServedSession;
 class Worker;
 
 // One version of a model, under the name that it is served by. Immutable.
@@ -45,7 +45,7 @@ struct SessionName {
 };
 
 // What to do with a session once its turn comes. It must release the session.
-using SessionWaiter = std::function<void(Session&, Worker&)>;
+using SessionWaiter = std::function<void(ServedSession&, Worker&)>;
 
 // What lets a session answer its last step a second time.
 struct LastStep {
@@ -79,7 +79,7 @@ struct SessionContents {
 // The state of one live stream. There can be millions, so it is small.
 //
 // Whoever holds it may read all of it but the last group, and changes it through the table.
-struct Session : SessionContents {
+struct ServedSession : SessionContents {
   std::string id;
   Owner owner = 0;
   uint64_t hash = 0;
@@ -126,7 +126,7 @@ struct SessionFacts {
 };
 
 // For the holder of a session that is not vacant.
-SessionFacts FactsOf(const Session& session, std::chrono::steady_clock::time_point now);
+SessionFacts FactsOf(const ServedSession& session, std::chrono::steady_clock::time_point now);
 
 // A copy of `bytes` bytes, aligned as a state must be.
 std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes);

@@ -9,7 +9,7 @@ absl::Status SessionContestedError(const SessionName& name) {
   return absl::UnavailableError(DescribeSession(name) + " is being used on another server too");
 }
 
-SessionChange::SessionChange(Session& session, SessionTable& table)
+SessionChange::SessionChange(ServedSession& session, SessionTable& table)
     : session_(session), table_(table), before_(session.Copy()) {
   table.BeginChange(session);
 }
@@ -21,7 +21,7 @@ void SessionChange::End(Then then, uint64_t epoch) {
 
 void SessionChange::Commit(std::shared_ptr<SessionChange> change, Then then, Errands& errands,
                            SessionDone done) {
-  const Session& session = change->session_;
+  const ServedSession& session = change->session_;
   const Keeper* keeper = change->table_.keeper();
   if (keeper == nullptr || session.tie != 0 || (then == Then::kCloses && session.epoch == 0)) {
     change->End(then, 0);

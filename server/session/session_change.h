@@ -17,7 +17,7 @@ class SessionChange {
  public:
   enum class Then : uint8_t { kStaysOpen, kCloses };
 
-  SessionChange(Session& session, SessionTable& table);
+  SessionChange(ServedSession& session, SessionTable& table);
 
   void Undo() { table_.UndoChange(session_, std::move(before_)); }
   // It counts as a use. After UNAVAILABLE the change is undone. After ABORTED the store has another
@@ -28,7 +28,7 @@ class SessionChange {
  private:
   void End(Then then, uint64_t epoch);
 
-  Session& session_;
+  ServedSession& session_;
   SessionTable& table_;
   SessionContents before_;
 };

@@ -7,12 +7,12 @@ namespace gruve {
 namespace {
 
 // `use` gets the session, which may be vacant, and must release it.
-using SessionUse = std::function<void(absl::StatusOr<Session*>, Errands&)>;
+using SessionUse = std::function<void(absl::StatusOr<ServedSession*>, Errands&)>;
 
 void InTurn(const SessionName& name, Errands& errands, const SessionUse& use) {
   SessionTable& table = errands.worker().sessions();
-  const absl::StatusOr<Session*> found = table.Acquire(name, table.Now(), [&] {
-    return [use](Session& session, Worker& later) {
+  const absl::StatusOr<ServedSession*> found = table.Acquire(name, table.Now(), [&] {
+    return [use](ServedSession& session, Worker& later) {
       Errands later_errands(later);
       use(&session, later_errands);
     };
@@ -23,18 +23,19 @@ void InTurn(const SessionName& name, Errands& errands, const SessionUse& use) {
 // Edits a session and commits that, as often as another server is found to have it.
 class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
  public:
-  using Edit = std::function<absl::Status(Session&, SessionTable&)>;
+  using Edit = std::function<absl::Status(ServedSession&, SessionTable&)>;
 
   SessionEditor(Edit edit, SessionChange::Then then, FactsDone done)
       : edit_(std::move(edit)), then_(then), done_(std::move(done)) {}
 
   void Start(const SessionName& name, Errands& errands) {
-    InTurn(name, errands,
-           [self = shared_from_this()](const absl::StatusOr<Session*>& session, Errands& own) {
-             if (!session.ok()) return self->done_(session.status());
-             self->session_ = *session;
-             self->Attempt(own);
-           });
+    InTurn(
+        name, errands,
+        [self = shared_from_this()](const absl::StatusOr<ServedSession*>& session, Errands& own) {
+          if (!session.ok()) return self->done_(session.status());
+          self->session_ = *session;
+          self->Attempt(own);
+        });
   }
 
  private:
@@ -81,7 +82,7 @@ class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
   const Edit edit_;
   const SessionChange::Then then_;
   const FactsDone done_;
-  Session* session_ = nullptr;
+  ServedSession* session_ = nullptr;
   int attempts_ = 0;
 };
 
@@ -93,13 +94,13 @@ void EditSession(const SessionName& name, SessionEditor::Edit edit, SessionChang
 }  // namespace
 
 void WithSession(const SessionName& name, Access access, Errands& errands, SessionAction action) {
-  const auto use = [access, action = std::move(action)](const absl::StatusOr<Session*>& found,
+  const auto use = [access, action = std::move(action)](const absl::StatusOr<ServedSession*>& found,
                                                         Errands& own) {
     if (!found.ok()) return action(found.status(), own.worker());
-    Session& session = **found;
+    ServedSession& session = **found;
     const auto act = [&session, access, action](const absl::Status& status, Worker& worker) {
       // While the store is down, a copy that may be stale is still the best answer.
-      action(session.vacant ? absl::StatusOr<const Session*>(status) : &session, worker);
+      action(session.vacant ? absl::StatusOr<const ServedSession*>(status) : &session, worker);
       worker.Release(session, worker.sessions().Now(), access == Access::kUse);
     };
     if (session.vacant || MayBeStale(session, own.worker().sessions())) {
@@ -112,7 +113,7 @@ void WithSession(const SessionName& name, Access access, Errands& errands, Sessi
 
 void SetSessionState(const SessionName& name, NamedTensors state, Errands& errands,
                      FactsDone done) {
-  const auto restart = [state = std::move(state)](Session& session, SessionTable& table) {
+  const auto restart = [state = std::move(state)](ServedSession& session, SessionTable& table) {
     absl::StatusOr<SessionContents> contents = StartingContents(session.served, state);
     if (!contents.ok()) return contents.status();
     contents->idle_timeout = session.idle_timeout;
@@ -125,8 +126,8 @@ void SetSessionState(const SessionName& name, NamedTensors state, Errands& erran
 
 void ForkSession(const SessionName& name, std::string_view new_id, Errands& errands,
                  FactsDone done) {
-  const auto fork = [new_id, done = std::move(done)](const absl::StatusOr<const Session*>& session,
-                                                     Worker& worker) {
+  const auto fork = [new_id, done = std::move(done)](
+                        const absl::StatusOr<const ServedSession*>& session, Worker& worker) {
     if (!session.ok()) return done(session.status());
     SessionContents contents = (*session)->Copy();
     contents.tie = contents.generation = 0;
@@ -138,7 +139,7 @@ void ForkSession(const SessionName& name, std::string_view new_id, Errands& erra
 }
 
 void CheckpointSession(const SessionName& name, Errands& errands, FactsDone done) {
-  const auto check = [](const Session& session, const SessionTable& table) {
+  const auto check = [](const ServedSession& session, const SessionTable& table) {
     if (session.epoch != 0) return absl::OkStatus();
     return absl::FailedPreconditionError(
         DescribeSession(session.name()) + " is not stored: " +
@@ -149,12 +150,12 @@ void CheckpointSession(const SessionName& name, Errands& errands, FactsDone done
 
 void CloseSession(const SessionName& name, Errands& errands, FactsDone done) {
   EditSession(
-      name, [](Session&, SessionTable&) { return absl::OkStatus(); }, SessionChange::Then::kCloses,
-      errands, std::move(done));
+      name, [](ServedSession&, SessionTable&) { return absl::OkStatus(); },
+      SessionChange::Then::kCloses, errands, std::move(done));
 }
 
 void CloseTiedSessions(uint64_t tie, Worker& worker) {
-  const auto close = [tie](const absl::StatusOr<Session*>& session, Errands& own) {
+  const auto close = [tie](const absl::StatusOr<ServedSession*>& session, Errands& own) {
     if (!session.ok()) return;
     SessionTable& table = own.worker().sessions();
     // The id may have been closed and opened again since it was listed.

@@ -38,7 +38,7 @@ void OpenSessionWith(Owner owner, std::string_view id, SessionContents contents,
 
 // Calls `action` once the steps before it are done. It gets the session, which it holds while it
 // runs and must not change, or the reason that there is none.
-using SessionAction = std::function<void(absl::StatusOr<const Session*>, Worker&)>;
+using SessionAction = std::function<void(absl::StatusOr<const ServedSession*>, Worker&)>;
 enum class Access : uint8_t { kLook, kUse };
 void WithSession(const SessionName& name, Access access, Errands& errands, SessionAction action);
 

@@ -8,7 +8,7 @@ namespace gruve {
 namespace {
 
 // Makes `contents` those of the vacant session whose record has just been taken.
-absl::Status Adopt(Session& session, const StoreOperation& taken,
+absl::Status Adopt(ServedSession& session, const StoreOperation& taken,
                    absl::StatusOr<SessionContents> contents, SessionTable& table) {
   const SessionTable::TimePoint now = table.Now();
   if (!contents.ok()) {
@@ -25,7 +25,7 @@ absl::Status Adopt(Session& session, const StoreOperation& taken,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Record> RecordOfSession(const Session& session, const StoreOperation& taken) {
+absl::StatusOr<Record> RecordOfSession(const ServedSession& session, const StoreOperation& taken) {
   GRUVE_ASSIGN_OR_RETURN(Record record, DecodeRecord(taken.record));
   if (record.model != session.served->name || record.id != session.id) {
     return absl::DataLossError("its record is damaged: it is another session's");
@@ -33,7 +33,8 @@ absl::StatusOr<Record> RecordOfSession(const Session& session, const StoreOperat
   return record;
 }
 
-void LoadRecord(Session& session, StoreOperation& taken, const SessionDone& done, Worker& worker) {
+void LoadRecord(ServedSession& session, StoreOperation& taken, const SessionDone& done,
+                Worker& worker) {
   SessionTable& table = worker.sessions();
   const absl::StatusOr<Record> record = RecordOfSession(session, taken);
   if (!record.ok()) return done(Adopt(session, taken, record.status(), table), worker);
@@ -53,7 +54,8 @@ void LoadRecord(Session& session, StoreOperation& taken, const SessionDone& done
   worker.Schedule(find_and_adopt, /*is_long=*/true);
 }
 
-void FinishFetch(Session& session, StoreOperation& taken, const SessionDone& done, Worker& worker) {
+void FinishFetch(ServedSession& session, StoreOperation& taken, const SessionDone& done,
+                 Worker& worker) {
   using Outcome = StoreOperation::Outcome;
   SessionTable& table = worker.sessions();
   if (taken.outcome == Outcome::kHeld) return done(absl::OkStatus(), worker);
@@ -72,11 +74,11 @@ void FinishFetch(Session& session, StoreOperation& taken, const SessionDone& don
 
 }  // namespace
 
-bool MayBeStale(const Session& session, const SessionTable& table) {
+bool MayBeStale(const ServedSession& session, const SessionTable& table) {
   return session.epoch != 0 && table.keeper()->is_shared();
 }
 
-void FetchSession(Session& session, Errands& errands, SessionDone done) {
+void FetchSession(ServedSession& session, Errands& errands, SessionDone done) {
   SessionTable& table = errands.worker().sessions();
   if (table.keeper() == nullptr) return done(table.MissingError(session.name()), errands.worker());
   errands.Add({.kind = StoreOperation::Kind::kTake,

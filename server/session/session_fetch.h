@@ -11,12 +11,12 @@ namespace gruve {
 using SessionDone = std::function<void(const absl::Status&, Worker&)>;
 
 // Whether another server may have taken a session that this one holds a copy of.
-bool MayBeStale(const Session& session, const SessionTable& table);
+bool MayBeStale(const ServedSession& session, const SessionTable& table);
 
 // Brings a held session up to date with the store, taking it from any other server that has it.
 // After UNAVAILABLE it is as it was. After another error it is vacant, and has an epoch if it has a
 // record that cannot be used. Without a store, the session must be vacant, and the error says why.
-void FetchSession(Session& session, Errands& errands, SessionDone done);
+void FetchSession(ServedSession& session, Errands& errands, SessionDone done);
 
 }  // namespace gruve
 

@@ -52,7 +52,7 @@ class Opening : public std::enable_shared_from_this<Opening> {
       if (*session != nullptr) errands.worker().Release(**session, now, /*used=*/false);
     }
     if (in_use.empty()) return FillAndStore(errands);
-    for (Session* session : std::exchange(held_, {})) {
+    for (ServedSession* session : std::exchange(held_, {})) {
       errands.worker().Release(*session, now, /*used=*/false);
     }
     if (++attempts_ > kMostTakeovers) return done_(SessionContestedError(NameOf(in_use[0])));
@@ -69,8 +69,8 @@ class Opening : public std::enable_shared_from_this<Opening> {
     };
     for (const std::string_view id : in_use) {
       WithSession(NameOf(id), Access::kLook, errands,
-                  [self = shared_from_this(), again](const absl::StatusOr<const Session*>& session,
-                                                     Worker& worker) {
+                  [self = shared_from_this(), again](
+                      const absl::StatusOr<const ServedSession*>& session, Worker& worker) {
                     if (!self->Note(session.ok() ? SessionOpenError((*session)->name())
                                                  : absl::OkStatus())) {
                       return;
@@ -85,7 +85,7 @@ class Opening : public std::enable_shared_from_this<Opening> {
   void FillAndStore(Errands& errands) {
     SessionTable& table = errands.worker().sessions();
     std::vector<std::shared_ptr<SessionChange>> changes;
-    for (Session* session : held_) {
+    for (ServedSession* session : held_) {
       changes.push_back(std::make_shared<SessionChange>(*session, table));
       SessionContents contents = contents_.Copy();
       if (contents.generation == 0) contents.generation = table.NewGeneration();
@@ -126,7 +126,7 @@ class Opening : public std::enable_shared_from_this<Opening> {
     SessionTable& table = worker.sessions();
     const SessionTable::TimePoint now = table.Now();
     std::vector<SessionFacts> facts;
-    for (Session* session : held_) {
+    for (ServedSession* session : held_) {
       if (status_.ok()) {
         facts.push_back(FactsOf(*session, session->last_used));
       } else {
@@ -146,7 +146,7 @@ class Opening : public std::enable_shared_from_this<Opening> {
   const Done done_;
   std::vector<std::string> ids_;
   bool has_given_ids_ = false;
-  std::vector<Session*> held_;
+  std::vector<ServedSession*> held_;
   int attempts_ = 0;
 
   // Guards these while anything is pending.

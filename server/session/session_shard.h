@@ -27,18 +27,18 @@ class alignas(64) SessionTable::Shard {
   struct Hash {
     using is_transparent = void;
     size_t operator()(const SessionKey& key) const { return key.hash; }
-    size_t operator()(const Session* session) const { return session->hash; }
+    size_t operator()(const ServedSession* session) const { return session->hash; }
   };
   struct Equal {
     using is_transparent = void;
-    bool operator()(const Session* a, const Session* b) const { return a == b; }
-    bool operator()(const Session* session, const SessionKey& key) const {
+    bool operator()(const ServedSession* a, const ServedSession* b) const { return a == b; }
+    bool operator()(const ServedSession* session, const SessionKey& key) const {
       return session->id == key.name.id && session->served->name == key.name.model &&
              session->owner == key.name.owner;
     }
   };
 
-  static bool HasExpired(const Session& session, TimePoint now) {
+  static bool HasExpired(const ServedSession& session, TimePoint now) {
     return !session.held && now - session.last_used > session.idle_timeout;
   }
 
@@ -71,20 +71,20 @@ class alignas(64) SessionTable::Shard {
                                                    : SessionExpiredError(key.name);
   }
 
-  void NoteChanged(Session& session) {
+  void NoteChanged(ServedSession& session) {
     if (session.changed || session.epoch == 0) return;
     session.changed = true;
     unsaved.insert(&session);
   }
-  bool CanPark(Session& session) const {
+  bool CanPark(ServedSession& session) const {
     return !session.held && session.epoch != 0 && !session.changed && !unsaved.contains(&session);
   }
 
   std::mutex mutex;
   // Owned.
-  absl::flat_hash_set<Session*, Hash, Equal> sessions;
+  absl::flat_hash_set<ServedSession*, Hash, Equal> sessions;
   // Those whose records are behind them. One that is not `changed` is being written.
-  absl::flat_hash_set<Session*> unsaved;
+  absl::flat_hash_set<ServedSession*> unsaved;
   // No session expires or is parked before this.
   TimePoint next_expiry = TimePoint::max();
 

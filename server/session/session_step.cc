@@ -29,7 +29,7 @@ int64_t OutputBytes(const StepRow& row) {
 }
 
 template <typename... Parts>
-absl::Status StepError(absl::StatusCode code, const Session& session, const Parts&... parts) {
+absl::Status StepError(absl::StatusCode code, const ServedSession& session, const Parts&... parts) {
   return {code, absl::StrCat(DescribeSession(session.name()), parts...)};
 }
 
@@ -53,7 +53,7 @@ absl::Status ReadStepInputs(SessionStep& step) {
 }
 
 absl::Status CheckStep(const StreamLayout& layout, SessionStep& step) {
-  const Session& session = *step.session;
+  const ServedSession& session = *step.session;
   if (step.takes_next) {
     step.generation = session.generation;
     step.position = session.position;
@@ -88,7 +88,7 @@ absl::Status CheckStep(const StreamLayout& layout, SessionStep& step) {
 bool BeginStep(const StreamLayout& layout, SessionStep& step) {
   step.row.status = CheckStep(layout, step);
   if (!step.row.status.ok() || step.row.tensors->frames == 0) return false;
-  const Session& session = *step.session;
+  const ServedSession& session = *step.session;
   if (!step.is_repeat) {
     step.row.state = session.state ? session.state.get() : layout.state_format()->initial();
     return true;
@@ -133,7 +133,7 @@ void RememberStep(const SessionStep& step, int64_t state_bytes) {
 }
 
 absl::Status CommitStep(const StreamLayout& layout, const SessionStep& step, SessionTable& table) {
-  Session& session = *step.session;
+  ServedSession& session = *step.session;
   if (!step.row.status.ok()) {
     return Within(DescribeSession(session.name()), step.row.status);
   }

@@ -11,7 +11,7 @@ namespace gruve {
 
 struct SessionStep {
   // Held by the caller.
-  Session* session = nullptr;
+  ServedSession* session = nullptr;
   // As the request names them.
   uint64_t generation = 0;
   uint64_t position = 0;

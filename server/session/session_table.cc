@@ -14,13 +14,13 @@ uint64_t FirstGeneration() {
   return std::uniform_int_distribution<uint64_t>(0, uint64_t{1} << 52)(device);
 }
 
-void CopyForListings(Session& session) {
+void CopyForListings(ServedSession& session) {
   session.listed_generation = session.generation;
   session.listed_position = session.position;
   session.listed_state_bytes = static_cast<int32_t>(session.format->bytes());
 }
 
-SessionFacts ListedFacts(const Session& session, SessionTable::TimePoint now) {
+SessionFacts ListedFacts(const ServedSession& session, SessionTable::TimePoint now) {
   return {.model = session.served->name,
           .id = session.id,
           .generation = session.listed_generation,
@@ -48,7 +48,7 @@ SessionTable::SessionTable(const SessionLimits& limits, Clock clock)
 
 SessionTable::~SessionTable() {
   for (int index = 0; index < 1 << kShardBits; ++index) {
-    for (const Session* session : shards_[index].sessions) delete session;
+    for (const ServedSession* session : shards_[index].sessions) delete session;
   }
 }
 
@@ -56,14 +56,14 @@ SessionTable::Shard& SessionTable::ShardOf(uint64_t hash) const {
   return shards_[hash >> (64 - kShardBits)];
 }
 
-absl::StatusOr<Session*> SessionTable::Acquire(const SessionName& name, TimePoint now,
-                                               absl::FunctionRef<SessionWaiter()> make_waiter,
-                                               const std::shared_ptr<const ServedModel>& opening) {
+absl::StatusOr<ServedSession*> SessionTable::Acquire(
+    const SessionName& name, TimePoint now, absl::FunctionRef<SessionWaiter()> make_waiter,
+    const std::shared_ptr<const ServedModel>& opening) {
   const SessionKey key = SessionKey::Of(name);
   Shard& shard = ShardOf(key.hash);
   const std::lock_guard lock(shard.mutex);
   if (const auto found = shard.sessions.find(key); found != shard.sessions.end()) {
-    Session& session = **found;
+    ServedSession& session = **found;
     if (session.held) {
       if (SessionWaiter waiter = make_waiter()) {
         if (!session.waiters) session.waiters = std::make_unique<std::list<SessionWaiter>>();
@@ -82,7 +82,7 @@ absl::StatusOr<Session*> SessionTable::Acquire(const SessionName& name, TimePoin
                    name.id.empty() ? "least 1" : absl::StrCat("most ", kMaxIdBytes));
   }
   if (!opening && !(keeper() && IsPossibleName(name))) return shard.MissingError(key, keeper());
-  auto vacancy = std::make_unique<Session>();
+  auto vacancy = std::make_unique<ServedSession>();
   vacancy->served = opening ? opening
                             : std::make_shared<const ServedModel>(ServedModel{
                                   .name = std::string(name.model), .counters = nullptr});
@@ -101,7 +101,7 @@ absl::Status SessionTable::MissingError(const SessionName& name) const {
   return shard.MissingError(key, keeper());
 }
 
-SessionWaiter SessionTable::Release(Session& session, TimePoint now, bool used) {
+SessionWaiter SessionTable::Release(ServedSession& session, TimePoint now, bool used) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
   if (session.fenced) Empty(shard, session);
@@ -128,7 +128,7 @@ SessionWaiter SessionTable::Release(Session& session, TimePoint now, bool used) 
 }
 
 // Leaves the old contents in `contents`. The counts are the caller's to keep.
-void SessionTable::Replace(Session& session, SessionContents& contents) {
+void SessionTable::Replace(ServedSession& session, SessionContents& contents) {
   std::unique_lock ties_lock(ties_mutex_, std::defer_lock);
   if (session.tie != 0 || contents.tie != 0) ties_lock.lock();
   if (session.tie != 0) {
@@ -142,7 +142,7 @@ void SessionTable::Replace(Session& session, SessionContents& contents) {
   if (!session.vacant) CopyForListings(session);
 }
 
-void SessionTable::Empty(Shard& shard, Session& session) {
+void SessionTable::Empty(Shard& shard, ServedSession& session) {
   if (!session.vacant) {
     --session_count_;
     state_bytes_ -= session.format->bytes();
@@ -154,13 +154,13 @@ void SessionTable::Empty(Shard& shard, Session& session) {
   session.changed = session.provisional = session.fenced = false;
 }
 
-void SessionTable::Remove(Shard& shard, Session& session) {
+void SessionTable::Remove(Shard& shard, ServedSession& session) {
   Empty(shard, session);
   shard.sessions.erase(&session);
   delete &session;
 }
 
-absl::Status SessionTable::Fill(Session& session, SessionContents contents) {
+absl::Status SessionTable::Fill(ServedSession& session, SessionContents contents) {
   GRUVE_RETURN_IF_ERROR(
       Reserve(session.vacant ? 1 : 0,
               contents.format->bytes() - (session.vacant ? 0 : session.format->bytes()),
@@ -170,14 +170,14 @@ absl::Status SessionTable::Fill(Session& session, SessionContents contents) {
   return absl::OkStatus();
 }
 
-void SessionTable::Vacate(Session& session, std::optional<Ending> ending) {
+void SessionTable::Vacate(ServedSession& session, std::optional<Ending> ending) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
   Empty(shard, session);
   if (ending) shard.NoteEnding(session.hash, *ending);
 }
 
-absl::Status SessionTable::ChangeFormat(Session& session,
+absl::Status SessionTable::ChangeFormat(ServedSession& session,
                                         const std::shared_ptr<const StateFormat>& format) {
   GRUVE_RETURN_IF_ERROR(Reserve(0, format->bytes() - session.format->bytes(), session.epoch != 0));
   const auto lock = LockContents(session);
@@ -185,17 +185,17 @@ absl::Status SessionTable::ChangeFormat(Session& session,
   return absl::OkStatus();
 }
 
-std::unique_lock<std::mutex> SessionTable::LockContents(const Session& session) const {
+std::unique_lock<std::mutex> SessionTable::LockContents(const ServedSession& session) const {
   if (session.epoch == 0) return {};
   return std::unique_lock(ShardOf(session.hash).mutex);
 }
 
-void SessionTable::BeginChange(Session& session) {
+void SessionTable::BeginChange(ServedSession& session) {
   const std::lock_guard lock(ShardOf(session.hash).mutex);
   session.provisional = true;
 }
 
-void SessionTable::EndChange(Session& session, uint64_t epoch, TimePoint last_used) {
+void SessionTable::EndChange(ServedSession& session, uint64_t epoch, TimePoint last_used) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
   shard.unsaved.erase(&session);
@@ -205,7 +205,7 @@ void SessionTable::EndChange(Session& session, uint64_t epoch, TimePoint last_us
   session.last_used = last_used;
 }
 
-void SessionTable::UndoChange(Session& session, SessionContents before) {
+void SessionTable::UndoChange(ServedSession& session, SessionContents before) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
   if (before.format == nullptr || session.vacant) return Empty(shard, session);
@@ -216,7 +216,7 @@ void SessionTable::UndoChange(Session& session, SessionContents before) {
   shard.NoteChanged(session);
 }
 
-void SessionTable::NoteUnsaved(Session& session) {
+void SessionTable::NoteUnsaved(ServedSession& session) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
   shard.NoteChanged(session);
@@ -226,7 +226,7 @@ std::vector<SessionFacts> SessionTable::TiedTo(uint64_t tie) const {
   std::vector<SessionFacts> names;
   const std::lock_guard lock(ties_mutex_);
   if (const auto tied = ties_.find(tie); tied != ties_.end()) {
-    for (const Session* session : tied->second) {
+    for (const ServedSession* session : tied->second) {
       names.push_back({.model = session->served->name, .id = session->id, .owner = session->owner});
     }
   }
@@ -242,16 +242,16 @@ SessionTable::Page SessionTable::List(Owner owner, std::string_view model, uint6
   for (uint64_t index = cursor >> (64 - kShardBits); index < 1 << kShardBits; ++index) {
     Shard& shard = shards_[index];
     const std::lock_guard lock(shard.mutex);
-    std::vector<const Session*> chosen;
-    for (const Session* session : shard.sessions) {
+    std::vector<const ServedSession*> chosen;
+    for (const ServedSession* session : shard.sessions) {
       if (session->hash >= cursor && session->owner == owner && !session->vacant &&
           (!only_tied || session->tie != 0) && !Shard::HasExpired(*session, now) &&
           (model.empty() || session->served->name == model)) {
         chosen.push_back(session);
       }
     }
-    std::ranges::sort(chosen, {}, &Session::hash);
-    for (const Session* session : chosen) {
+    std::ranges::sort(chosen, {}, &ServedSession::hash);
+    for (const ServedSession* session : chosen) {
       if (page.sessions.size() == page_size) {
         page.next_cursor = session->hash;
         return page;

@@ -59,9 +59,9 @@ class SessionTable {
   // Takes hold of a session, or else returns null and queues what `make_waiter` gives, if anything.
   // A name that is not in memory gives a vacant session if it may be in the store, or is to be
   // opened on `opening`. Otherwise it gives MissingError.
-  absl::StatusOr<Session*> Acquire(const SessionName& name, TimePoint now,
-                                   absl::FunctionRef<SessionWaiter()> make_waiter,
-                                   const std::shared_ptr<const ServedModel>& opening = nullptr);
+  absl::StatusOr<ServedSession*> Acquire(
+      const SessionName& name, TimePoint now, absl::FunctionRef<SessionWaiter()> make_waiter,
+      const std::shared_ptr<const ServedModel>& opening = nullptr);
   // Tells apart a session that is unknown, has expired or was closed.
   absl::Status MissingError(const SessionName& name) const;
 
@@ -69,23 +69,24 @@ class SessionTable {
 
   // If a waiter is returned, it now holds the session, and the caller must see that it runs.
   // Looking at a session is not a use, and does not put off its expiry.
-  [[nodiscard]] SessionWaiter Release(Session& session, TimePoint now, bool used = true);
+  [[nodiscard]] SessionWaiter Release(ServedSession& session, TimePoint now, bool used = true);
   // Replaces its contents, unless they do not fit the limits.
-  absl::Status Fill(Session& session, SessionContents contents);
+  absl::Status Fill(ServedSession& session, SessionContents contents);
   // Drops its contents from memory.
-  void Vacate(Session& session, std::optional<Ending> ending = std::nullopt);
+  void Vacate(ServedSession& session, std::optional<Ending> ending = std::nullopt);
   // An error if a larger state does not fit the limit. The state itself is left to the caller.
-  absl::Status ChangeFormat(Session& session, const std::shared_ptr<const StateFormat>& format);
+  absl::Status ChangeFormat(ServedSession& session,
+                            const std::shared_ptr<const StateFormat>& format);
   // To be held while a step is committed, so that a checkpoint sees all of it or none.
-  [[nodiscard]] std::unique_lock<std::mutex> LockContents(const Session& session) const;
+  [[nodiscard]] std::unique_lock<std::mutex> LockContents(const ServedSession& session) const;
 
   // Checkpoints pass over a session from here until its change is ended or undone.
-  void BeginChange(Session& session);
+  void BeginChange(ServedSession& session);
   // Its contents are those of its record under `epoch`, or it has no record and that is 0.
-  void EndChange(Session& session, uint64_t epoch, TimePoint last_used);
-  void UndoChange(Session& session, SessionContents before);
+  void EndChange(ServedSession& session, uint64_t epoch, TimePoint last_used);
+  void UndoChange(ServedSession& session, SessionContents before);
   // Its record may be missing or wrong, so the next checkpoint writes it.
-  void NoteUnsaved(Session& session);
+  void NoteUnsaved(ServedSession& session);
 
   // The names of the sessions that were opened with `tie`.
   std::vector<SessionFacts> TiedTo(uint64_t tie) const;
@@ -115,14 +116,14 @@ class SessionTable {
   absl::Status Reserve(int64_t sessions, int64_t bytes, bool is_stored);
   void ParkExcess();
   // How long it may be idle before it leaves memory, one way or the other.
-  std::chrono::nanoseconds StayOf(const Session& session) const;
+  std::chrono::nanoseconds StayOf(const ServedSession& session) const;
 
   // With its shard locked.
-  void Replace(Session& session, SessionContents& contents);
-  void Empty(Shard& shard, Session& session);
-  void Remove(Shard& shard, Session& session);
-  void Expire(Shard& shard, Session& session);
-  void Park(Shard& shard, Session& session);
+  void Replace(ServedSession& session, SessionContents& contents);
+  void Empty(Shard& shard, ServedSession& session);
+  void Remove(Shard& shard, ServedSession& session);
+  void Expire(Shard& shard, ServedSession& session);
+  void Park(Shard& shard, ServedSession& session);
 
   const SessionLimits limits_;
   const Clock clock_;
@@ -137,7 +138,7 @@ class SessionTable {
 
   // Locked after a shard, if at all.
   mutable std::mutex ties_mutex_;
-  absl::flat_hash_map<uint64_t, absl::flat_hash_set<const Session*>> ties_;
+  absl::flat_hash_map<uint64_t, absl::flat_hash_set<const ServedSession*>> ties_;
 };
 
 }  // namespace gruve

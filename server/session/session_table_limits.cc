@@ -50,24 +50,24 @@ void SessionTable::ParkExcess() {
     const std::lock_guard lock(shard.mutex);
     looked_at += shard.sessions.size();
     if (shard.unsaved.size() == shard.sessions.size()) continue;
-    std::vector<Session*> idle;
-    for (Session* session : shard.sessions) {
+    std::vector<ServedSession*> idle;
+    for (ServedSession* session : shard.sessions) {
       if (shard.CanPark(*session)) idle.push_back(session);
     }
     const size_t count = std::min(idle.size(), shard.sessions.size() / 16 + 1);
-    std::ranges::nth_element(idle, idle.begin() + count, {}, &Session::last_used);
-    for (Session* session : std::span(idle).first(count)) Park(shard, *session);
+    std::ranges::nth_element(idle, idle.begin() + count, {}, &ServedSession::last_used);
+    for (ServedSession* session : std::span(idle).first(count)) Park(shard, *session);
   }
 }
 
-std::chrono::nanoseconds SessionTable::StayOf(const Session& session) const {
+std::chrono::nanoseconds SessionTable::StayOf(const ServedSession& session) const {
   if (session.epoch == 0) return session.idle_timeout;
   // No copy may outlast the tombstone that would show it to be stale.
   const auto stay = std::min<std::chrono::nanoseconds>(session.idle_timeout, kLongestTombstone);
   return limits_.park_after.count() > 0 ? std::min(stay, limits_.park_after) : stay;
 }
 
-void SessionTable::Expire(Shard& shard, Session& session) {
+void SessionTable::Expire(Shard& shard, ServedSession& session) {
   if (Keeper* const store = keeper(); store != nullptr && session.epoch != 0) {
     store->Bury(session);
   }
@@ -75,7 +75,7 @@ void SessionTable::Expire(Shard& shard, Session& session) {
   Remove(shard, session);
 }
 
-void SessionTable::Park(Shard& shard, Session& session) {
+void SessionTable::Park(Shard& shard, ServedSession& session) {
   pins_.Pin(session.served, session.last_used + session.idle_timeout);
   // That is what will have happened, if the store is found not to have it.
   shard.NoteEnding(session.hash, Ending::kExpired);
@@ -91,7 +91,7 @@ void SessionTable::Sweep() {
     if (now <= shard.next_expiry) continue;
     shard.next_expiry = TimePoint::max();
     for (auto next = shard.sessions.begin(); next != shard.sessions.end();) {
-      Session& session = **next++;
+      ServedSession& session = **next++;
       if (session.held) continue;
       const TimePoint leaves_at = session.last_used + StayOf(session);
       if (Shard::HasExpired(session, now)) {

@@ -10,7 +10,7 @@ namespace gruve {
 namespace {
 
 // A step that repeats the last one is at neither position, but gives no reason for doubt.
-bool Disagrees(const StepJob::Row& row, const Session& session) {
+bool Disagrees(const StepJob::Row& row, const ServedSession& session) {
   return !row.takes_next && (row.generation != session.generation ||
                              (row.position != session.position &&
                               row.position != session.position - session.last_step.frames));
@@ -32,7 +32,7 @@ void StepJob::Start(const std::shared_ptr<StepJob>& job, Worker& worker) {
   std::unique_lock lock(job->binding_);
   for (Row& row : job->rows_) {
     const auto make_waiter = [&] {
-      return [job, &row](Session& session, Worker& later) {
+      return [job, &row](ServedSession& session, Worker& later) {
         Errands errands(later);
         Admit(job, {&row, &session}, errands);
       };
@@ -69,7 +69,7 @@ void StepJob::Start(const std::shared_ptr<StepJob>& job, Worker& worker) {
 bool StepJob::IsReady(const HeldRow& held, const SessionTable& table, SessionTable::TimePoint now) {
   // A client that has been to another server and back has left this one idle, as has a pause.
   constexpr std::chrono::seconds kTrustedFor(2);
-  const Session& session = *held.session;
+  const ServedSession& session = *held.session;
   if (session.vacant) return held.row->starts && table.keeper() == nullptr;
   if (session.epoch == 0 || held.row->starts || !MayBeStale(session, table)) return true;
   const Keeper& keeper = *table.keeper();
@@ -81,7 +81,7 @@ void StepJob::Admit(const std::shared_ptr<StepJob>& job, const HeldRow& held, Er
   const SessionTable& table = errands.worker().sessions();
   if (IsReady(held, table, table.Now())) return ScheduleOne(job, held, errands.worker());
   FetchSession(*held.session, errands, [job, held](const absl::Status& status, Worker& worker) {
-    const Session& session = *held.session;
+    const ServedSession& session = *held.session;
     const bool can_run =
         status.ok() || (session.vacant ? held.row->starts && !absl::IsUnavailable(status)
                                        : !Disagrees(*held.row, session));
@@ -103,7 +103,7 @@ void StepJob::ScheduleOne(const std::shared_ptr<StepJob>& job, const HeldRow& he
 void StepJob::Settle(const HeldRow& held, absl::Status status, SessionTable::TimePoint now,
                      Worker& worker, bool used) {
   Row& row = *held.row;
-  Session& session = *held.session;
+  ServedSession& session = *held.session;
   // A row that has closed its session keeps what the step left.
   if (!session.vacant || !status.ok()) {
     row.generation = session.generation;

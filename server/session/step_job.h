@@ -57,7 +57,7 @@ class StepJob {
     return absl::OkStatus();
   }
   // Called after a row's step, with its session held. The row can yet fail, or be run again.
-  virtual void Stepped(const Row& /*row*/, const Session& /*session*/) {}
+  virtual void Stepped(const Row& /*row*/, const ServedSession& /*session*/) {}
 
   // What these borrow must last as long as the job.
   std::string_view model_name_;
@@ -82,7 +82,7 @@ class StepJob {
   };
   struct HeldRow {
     Row* row;
-    Session* session;
+    ServedSession* session;
     // How often another server has been found to have the session.
     int takeovers = 0;
   };

@@ -34,7 +34,7 @@ void StepWork::Refuse(const absl::Status& why, Worker& worker) {
 void StepWork::AddSteps(std::vector<SessionStep>& steps, bool are_durable, SessionTable& table) {
   for (size_t index = 0; index < rows_.size(); ++index) {
     const StepJob::Row& row = *rows_[index].row;
-    Session& session = *rows_[index].session;
+    ServedSession& session = *rows_[index].session;
     steps.push_back({.session = &session,
                      .generation = row.generation,
                      .position = row.position,
@@ -48,7 +48,7 @@ void StepWork::AddSteps(std::vector<SessionStep>& steps, bool are_durable, Sessi
   }
 }
 
-absl::Status StepWork::Restart(Session& session, SessionTable& table) const {
+absl::Status StepWork::Restart(ServedSession& session, SessionTable& table) const {
   GRUVE_ASSIGN_OR_RETURN(
       SessionContents contents,
       StartingContents(job_->start_model_, job_->start_state_, job_->allows_non_finite_));
@@ -79,7 +79,7 @@ void StepWork::FinishSteps(std::span<SessionStep> steps, SessionTable::TimePoint
 
 void StepWork::Commit(const StepJob::HeldRow& held, const StepRow& step,
                       std::shared_ptr<SessionChange> change, Errands& errands) const {
-  const Session& session = *held.session;
+  const ServedSession& session = *held.session;
   const auto done = [job = job_, held, step, generation = session.generation,
                      position = session.position,
                      version = session.served->version](absl::Status status, Worker& worker) {

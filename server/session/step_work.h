@@ -25,7 +25,7 @@ class StepWork final : public Work {
 
  private:
   void AddSteps(std::vector<SessionStep>& steps, bool are_durable, SessionTable& table);
-  absl::Status Restart(Session& session, SessionTable& table) const;
+  absl::Status Restart(ServedSession& session, SessionTable& table) const;
   // `steps` are those of its rows.
   void FinishSteps(std::span<SessionStep> steps, SessionTable::TimePoint now, Errands& errands);
   void Commit(const StepJob::HeldRow& held, const StepRow& step,

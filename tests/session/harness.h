@@ -153,7 +153,7 @@ struct SessionHarness {
   absl::StatusOr<SessionFacts> Look(std::string_view id) {
     return Await([&](Errands& errands, auto done) {
       WithSession(NameOf(id), Access::kLook, errands,
-                  [this, done](const absl::StatusOr<const Session*>& session, Worker&) {
+                  [this, done](const absl::StatusOr<const ServedSession*>& session, Worker&) {
                     if (!session.ok()) return done(session.status());
                     done(FactsOf(**session, table.Now()));
                   });

@@ -89,7 +89,7 @@ TEST(FullMemory, AStoredSessionIsToldToTryAgain) {
   Replica replica(store, false, {.max_sessions = 1});
   SessionTable& table = replica.table;
   // Those that are held cannot be parked.
-  Session* held = nullptr;
+  ServedSession* held = nullptr;
   for (int count = 0; count < 1 + 4096; ++count) {
     held = Must(table.Acquire(
         replica.NameOf(std::to_string(count)), table.Now(), [] { return nullptr; },
