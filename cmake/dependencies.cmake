@@ -5,6 +5,15 @@ find_package(ONNX REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5)
 
+# The shared HDF5 brings in curl and 27 more libraries for reading from S3, which cost each server 4 MB.
+# Before 1.12, nothing else in the archive refers to that code.
+find_library(HDF5_ARCHIVE libhdf5.a PATHS ${hdf5_LIBRARY_DIRS} NO_DEFAULT_PATH)
+find_library(SZIP_LIBRARY sz)
+if(HDF5_ARCHIVE AND SZIP_LIBRARY AND hdf5_VERSION VERSION_LESS 1.12)
+  set_target_properties(PkgConfig::hdf5 PROPERTIES
+    INTERFACE_LINK_LIBRARIES "${HDF5_ARCHIVE};${SZIP_LIBRARY};z;${CMAKE_DL_LIBS}")
+endif()
+
 if(GRUVE_BUILD_SERVICE)
   find_package(CLI11 REQUIRED)
   find_package(prometheus-cpp REQUIRED)

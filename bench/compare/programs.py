@@ -1,6 +1,7 @@
 """Running gruve's own programs."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -48,6 +49,9 @@ class Server:
 
     def resident_bytes(self) -> int:
         return memory_bytes(self.pid, "VmRSS")
+
+    def is_alive(self) -> bool:
+        return not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
     def load(self, model: str, seconds: float, **options: object) -> Figures:
         command: Command = [BIN / "gruve", "bench", model, "--json"]

@@ -1,6 +1,7 @@
 """What a second thread gains, and what ten times the frames cost."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.compare import runtimes
@@ -15,10 +16,19 @@ FEW_FRAMES = 10_000
 def time_threads(model: Path, inputs: Arrays, folder: Path, rounds: int, *options: str) -> Figures:
     with (
         runtimes.gruve(model, inputs, folder, *options) as one,
+        runtimes.gruve(model, inputs, folder, *options) as twin,
         runtimes.gruve(model, inputs, folder, *options, "--threads", "2") as two,
+        ThreadPoolExecutor() as pool,
     ):
         runtimes.check_agree(one.outputs, two.outputs, 1e-5)
-        return medians(rounds, lambda: {"vs_one": one.microseconds(0.3) / two.microseconds(0.3)})
+
+        def measure_round() -> Figures:
+            alone, together = one.microseconds(), two.microseconds()
+            # What the machine's second core is worth at this moment.
+            apart = pool.map(runtimes.Gruve.microseconds, (one, twin))
+            return {"vs_one": alone / together, "apart_vs_one": sum(alone / each for each in apart)}
+
+        return medians(3 * rounds, measure_round)
 
 
 def measure_threads(folder: Path, rounds: int) -> Report:
@@ -33,9 +43,12 @@ def measure_threads(folder: Path, rounds: int) -> Report:
         steps = ("--stream", "--rows", str(STREAMS)) if case.time_axes else ()
         work = f"{case.name}, {f'a step of {STREAMS} streams' if steps else 'whole input'}"
         rows.append({"work": work} | time_threads(case.model, case.inputs, folder, rounds, *steps))
-    cells = [[row["work"], ratio(row, "vs_one")] for row in rows]
-    title = "One call on two threads, in-process: its speed over that on one."
-    return Report({"two_threads": rows}, table(title, ["Work", "Ratio"], cells))
+    cells = [[row["work"], ratio(row, "vs_one"), ratio(row, "apart_vs_one")] for row in rows]
+    title = "In-process throughput on two cores, over that on one."
+    return Report(
+        {"two_threads": rows},
+        table(title, ["Work", "Two threads share each call", "Two processes, a call each"], cells),
+    )
 
 
 def measure_frames(folder: Path, rounds: int) -> Report:

@@ -23,6 +23,8 @@ from bench.compare.samples import gru_inputs, write_gru
 WIDTH = 128
 SESSIONS = 1024
 PER_MESSAGE = 256
+# perf_analyzer drives each server by unary calls and by streams, and the faster counts.
+MODES = ((), ("--streaming",))
 
 
 def check_outputs(model: Path, ours: Server, theirs: Server, folder: Path) -> None:
@@ -34,17 +36,29 @@ def check_outputs(model: Path, ours: Server, theirs: Server, folder: Path) -> No
 
 
 def measure_throughput(model: Path, repository: Path, folder: Path, rounds: int) -> Report:
+    def time_triton(*mode: str) -> float:
+        # Afresh, since perf_analyzer leaves sequences open, and they would use up Triton's slots.
+        with triton.started(repository) as theirs:
+            check_outputs(model, ours, theirs, folder)
+            with on_cores(OTHER_CORES):
+                return triton.steps_per_second(theirs, "gru", str(WIDTH), SESSIONS, folder, *mode)
+
     def measure_round() -> Figures:
         with on_cores(LAST_CORE):
             onnxruntime = 1e6 * PER_MESSAGE / peer.microseconds(0.5)
+        base = max(time_triton(*mode) for mode in MODES)
         in_process = 1e6 * PER_MESSAGE / steps.microseconds(1)
         with on_cores(OTHER_CORES):
             packed, single = (
                 ours.load("gru", 2, sessions=SESSIONS, per_message=count)["steps_per_second"]
                 for count in (PER_MESSAGE, 1)
             )
-            base = triton.steps_per_second(theirs.address, "gru", SESSIONS, folder)
-            stock = triton.steps_per_second(ours.address, "gru/sequence", SESSIONS, folder)
+            stock = max(
+                triton.steps_per_second(
+                    ours, "gru/sequence", f"1,1,{WIDTH}", SESSIONS, folder, *mode
+                )
+                for mode in MODES
+            )
         return {
             "steps_per_second": packed,
             "single_steps_per_second": single,
@@ -63,10 +77,8 @@ def measure_throughput(model: Path, repository: Path, folder: Path, rounds: int)
     options = ("--stream", "--rows", str(PER_MESSAGE))
     with (
         started(serve_command(model), LAST_CORE) as ours,
-        triton.started(repository) as theirs,
         runtimes.gruve(model, gru_inputs(WIDTH, 1, 20), folder, *options, cores=LAST_CORE) as steps,
     ):
-        check_outputs(model, ours, theirs, folder)
         figures = medians(rounds, measure_round)
 
     def row(work: str, our_rate: str, beside: str, their_rate: str, name: str) -> list[str]:
@@ -85,34 +97,40 @@ def measure_throughput(model: Path, repository: Path, folder: Path, rounds: int)
     return Report(figures, table(title, ["Client", "gruve", "Beside", "Ratio"], rows))
 
 
-def family_bytes(pid: int) -> int:
+def family_bytes(pid: int, field: str) -> int:
     """The proportional set of a process and its children, so that shared pages count once."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for tasks in lists for child in tasks.read_text().split()]
-    return memory_bytes(pid, "Pss") + sum(map(family_bytes, children))
+    return memory_bytes(pid, field) + sum(family_bytes(child, field) for child in children)
 
 
 def measure_start(model: Path, repository: Path, rounds: int) -> Report:
+    titles = {
+        "ready_ms": "From start to ready, ms",
+        "idle_mib": "Idle memory, MiB",
+        "anonymous_mib": "Of that, what is not a mapped file",
+    }
+
     def start_gruve() -> AbstractContextManager[Server]:
         address = free_address()
         return triton.ready(serve_command(model, listen=address), address)
 
-    def footprint(start: Callable[[], AbstractContextManager[Server]]) -> tuple[float, float]:
+    def footprint(start: Callable[[], AbstractContextManager[Server]]) -> list[float]:
         before = time.perf_counter()
         with start() as server:
             milliseconds = 1e3 * (time.perf_counter() - before)
             time.sleep(1)
-            return milliseconds, family_bytes(server.pid) / 2**20
+            sizes = (family_bytes(server.pid, field) / 2**20 for field in ("Pss", "Pss_Anon"))
+            return [milliseconds, *sizes]
 
     def measure_round() -> Figures:
         ours, theirs = footprint(start_gruve), footprint(lambda: triton.started(repository))
         figures: Figures = {}
-        for name, our, their in zip(("ready_ms", "idle_mib"), ours, theirs, strict=True):
+        for name, our, their in zip(titles, ours, theirs, strict=True):
             figures |= {name: our, f"triton_{name}": their, f"triton_vs_{name}": their / our}
         return figures
 
     figures = medians(rounds, measure_round)
-    titles = {"ready_ms": "From start to ready, ms", "idle_mib": "Idle memory, MiB"}
     rows = [
         [
             title,
@@ -132,4 +150,8 @@ def measure(folder: Path, rounds: int) -> Report:
     report += measure_start(model, repository, rounds)
     load = {"sessions": SESSIONS, "per_message": PER_MESSAGE}
     half_load = load | {"rate": round(report.figures["steps_per_second"] / 2)}
-    return report + latency.measure(model, half_load, rounds) + sessions.measure(model, 4 * WIDTH)
+    return (
+        report
+        + latency.measure(model, half_load, rounds)
+        + sessions.measure(model, 4 * WIDTH, rounds)
+    )

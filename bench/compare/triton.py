@@ -26,7 +26,7 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 ENVIRONMENT = ROOT / ".venv-triton"
 PACKAGES = ENVIRONMENT / "lib" / f"python{PYTHON}" / "site-packages"
 HOME = PACKAGES / "pytriton" / "tritonserver"
-START_SECONDS = 60
+PATIENCE_SECONDS = 60
 
 CONFIG = """
 backend: "python"
@@ -75,7 +75,7 @@ def ready(command: Command, address: str, **environment: str) -> Iterator[Server
             command, env=os.environ | environment, stderr=quiet, stdout=quiet
         )
     try:
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not is_ready(address):
             if process.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"this did not become ready: {' '.join(map(str, command))}")
@@ -89,21 +89,28 @@ def ready(command: Command, address: str, **environment: str) -> Iterator[Server
 @contextmanager
 def started(repository: Path) -> Iterator[Server]:
     address = free_address()
+    regions = f"gruve-bench-{os.getpid()}-"
     options = flags(
         model_repository=repository,
         backend_directory=repository.parent / "backends",
+        backend_config=f"python,shm-region-prefix-name={regions}",
         pinned_memory_pool_byte_size=0,
         grpc_address="127.0.0.1",
         grpc_port=address.split(":")[1],
         allow_http="false",
         allow_metrics="false",
-        exit_timeout_secs=1,
+        exit_timeout_secs=0,
     )
     command = [HOME / "bin" / "tritonserver", *options]
     # The back end finds its packages by the first Python on the path.
     path = f"{ENVIRONMENT}/bin{os.pathsep}{os.environ['PATH']}"
-    with ready(command, address, PATH=path, OMP_NUM_THREADS="1") as server:
-        yield server
+    try:
+        with ready(command, address, PATH=path, OMP_NUM_THREADS="1") as server:
+            yield server
+    finally:
+        # It leaves these behind if it is stopped with sequences open.
+        for region in Path("/dev/shm").glob(f"{regions}*"):
+            region.unlink(missing_ok=True)
 
 
 def stream(server: Server, frames: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -117,10 +124,13 @@ def stream(server: Server, frames: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.stack(outputs)
 
 
-def steps_per_second(address: str, model: str, sessions: int, folder: Path) -> float:
-    """Closed-loop sequences over gRPC streams, as perf_analyzer counts them."""
+def steps_per_second(
+    server: Server, model: str, shape: str, sessions: int, folder: Path, *mode: str
+) -> float:
+    """Closed-loop sequences, as perf_analyzer counts them. 0 if the server crashes."""
     report = folder / "perf_analyzer.csv"
     options = flags(
+        shape=f"x:{shape}",
         concurrency_range=sessions,
         sequence_length=1_000_000,
         max_threads=2,
@@ -128,9 +138,18 @@ def steps_per_second(address: str, model: str, sessions: int, folder: Path) -> f
         measurement_interval=1000,
         stability_percentage=999,
     )
-    command: Command = [ENVIRONMENT / "bin" / "perf_analyzer", "-m", model]
-    command += ["-i", "grpc", "-u", address, "--streaming", "--async", "-f", report, *options]
+    command: Command = [ENVIRONMENT / "bin" / "perf_analyzer", "-m", model, "-f", report]
+    command += ["-i", "grpc", "-u", server.address, "--async", *mode, *options]
     libraries = {"LD_LIBRARY_PATH": str(PACKAGES / "nvidia" / "cuda_runtime" / "lib")}
-    subprocess.run(command, env=libraries, check=True, stdout=subprocess.DEVNULL, timeout=120)
+    with subprocess.Popen(command, env=libraries, stdout=subprocess.DEVNULL) as load:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while load.poll() is None and server.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        load.kill()
+    if not server.is_alive():
+        print(f"the server crashed under perf_analyzer {' '.join(mode)}", file=sys.stderr)
+        return 0
+    if load.returncode:
+        sys.exit("perf_analyzer failed, or did not finish")
     with report.open() as rows:
         return float(next(csv.DictReader(rows))["Inferences/Second"])
