@@ -10,7 +10,17 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from bench.compare.programs import Command, free_address, serve_command, started
-from bench.compare.rounds import Figures, Report, medians, number, ratio, table
+from bench.compare.rounds import (
+    LAST_CORE,
+    OTHER_CORES,
+    Figures,
+    Report,
+    medians,
+    number,
+    on_cores,
+    ratio,
+    table,
+)
 from bench.compare.samples import write_gru
 
 SESSION_COUNTS = (10_000, 100_000)
@@ -24,7 +34,9 @@ def redis(folder: str) -> Iterator[str]:
     address = free_address()
     command: Command = ["redis-server", "--bind", "127.0.0.1", "--port", address.split(":")[1]]
     command += ["--dir", folder, "--appendonly", "yes", "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with on_cores(OTHER_CORES):
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    with process:
         try:
             next(line for line in process.stdout or () if "Ready to accept" in line)
             yield f"redis://{address}"
@@ -40,8 +52,8 @@ def measure_store(model: Path, store: str, sessions: int) -> Figures:
         redis(folder) if store == "Redis" else nullcontext(folder) as place,
     ):
         options = {"state": place} if store else {}
-        with started(serve_command(model, http_listen=http, **options)) as server:
-            with ThreadPoolExecutor() as pool:
+        with started(serve_command(model, http_listen=http, **options), LAST_CORE) as server:
+            with on_cores(OTHER_CORES), ThreadPoolExecutor() as pool:
                 load = pool.submit(server.load, "gru", SECONDS, sessions=sessions, per_message=256)
                 lags = [0.0]
                 while not load.done():
