@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the pytest folders that use gruve from outside: stock clients, the Python client, the manual's
-# examples, deployment files and installs. Arguments go to pytest, in place of those folders.
+# examples, deployment files and installs. Arguments go to pytest.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -33,5 +33,5 @@ need_python stock --no-deps
 need_python python
 build all
 
-(($# > 0)) || set -- tests/{deploy,docs,install,operations,python,stock}
-exec "$venv/bin/python" -m pytest -rfEs "$@"
+folders=(tests/{deploy,docs,install,operations,python,stock})
+exec "$venv/bin/python" -m pytest -rfEs --override-ini "testpaths=${folders[*]}" "$@"

@@ -1,6 +1,7 @@
 #include "overload.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <thread>
 
@@ -30,7 +31,7 @@ struct Tally {
 double Quantile(std::vector<double> values, double share) {
   if (values.empty()) return 0;
   std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size() - 1) + 0.5)];
+  return values[std::lround(share * static_cast<double>(values.size() - 1))];
 }
 
 // One connection, and groups of sessions that take turns on it.
@@ -80,7 +81,7 @@ class Sender {
   };
 
   absl::Status TakeAnswer(Tally& tally) {
-    const absl::Status status = FirstError(response_);
+    absl::Status status = FirstError(response_);
     if (!status.ok() && !absl::IsResourceExhausted(status)) return status;
     Group& group = groups_.at(response_.tag());
     idle_.push_back(response_.tag());
