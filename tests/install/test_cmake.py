@@ -2,19 +2,21 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pysupport.paths import BIN, ROOT, need_program
+from pysupport.processes import Server
 
 
-def run(*command):
+def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """It is moved once installed, so that no path in it can be absolute."""
     folder = tmp_path_factory.mktemp("install")
     run("cmake", "--install", BIN.parent, "--prefix", folder / "first")
@@ -22,20 +24,20 @@ def prefix(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path: Path) -> Path:
     folder = shutil.copytree(ROOT / "tests/install/project", tmp_path / "project")
     for sample in ("infer.cc", "embed.cc"):
         shutil.copy(ROOT / "examples" / sample, folder)
     return folder
 
 
-def build(project, targets, *options):
+def build(project: Path, targets: list[str], *options: str) -> Path:
     run("cmake", "-S", project, "-B", project / "build", "-G", "Ninja", *options)
     run("cmake", "--build", project / "build", "--parallel", "2", "--target", *targets)
     return project / "build"
 
 
-def embedded_states():
+def embedded_states() -> list[float]:
     """What examples/embed.cc should print, from the GRU's equations."""
     state, states = 0.0, []
     for frame in np.array([[1, 2], [3, -1]]):
@@ -46,7 +48,9 @@ def embedded_states():
     return states
 
 
-def test_samples_build_against_the_install(prefix, project, digits_server):
+def test_samples_build_against_the_install(
+    prefix: Path, project: Path, digits_server: Server
+) -> None:
     headers = sorted(path.relative_to(prefix / "include") for path in prefix.rglob("*.h"))
     (project / "every_header.cc").write_text("".join(f'#include "{name}"\n' for name in headers))
     built = build(project, ["infer", "embed"], f"-DCMAKE_PREFIX_PATH={prefix}")
@@ -58,7 +62,9 @@ def test_samples_build_against_the_install(prefix, project, digits_server):
     assert "digits" in run(prefix / "bin/gruve", "models", "--server", address)
 
 
-def test_the_sample_client_builds_through_fetch_content(project, digits_server):
+def test_the_sample_client_builds_through_fetch_content(
+    project: Path, digits_server: Server
+) -> None:
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     commit = run(need_program("git"), "-C", ROOT, "rev-parse", "HEAD").strip()
