@@ -44,7 +44,7 @@ absl::Status Keeper::Checkpoint() {
   std::future<absl::Status> result = awaiting_checkpoint_.emplace_back().get_future();
   changed_.notify_one();
   lock.unlock();
-  const absl::Status status = result.get();
+  absl::Status status = result.get();
   if (status.ok()) return status;
   return Within(absl::StrCat(CheckpointPass::CountUnsaved(table_), " sessions are not saved"),
                 status);

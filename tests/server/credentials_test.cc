@@ -30,13 +30,9 @@ TEST_F(TokenFiles, AreReadAsPeopleSaveThem) {
   std::string wide = "\xff\xfe";
   for (const char c : std::string("ana c2VjcmV0MQ==\r\n")) wide.append({c, '\0'});
   for (const std::string& file : std::vector<std::string>{
-           "ana c2VjcmV0MQ==",
-           "\xef\xbb\xbf"
-           "ana c2VjcmV0MQ==\r\n\r\n",
-           wide, "# the users\r  ana \t c2VjcmV0MQ==  # since May\rben other-secret\r",
-           "ana\xc2\xa0"
-           "c2VjcmV0MQ==\n",
-           "ana Bearer c2VjcmV0MQ==\nana c2VjcmV0MQ==\n"}) {
+           "ana c2VjcmV0MQ==", "\ufeffana c2VjcmV0MQ==\r\n\r\n", wide,
+           "# the users\r  ana \t c2VjcmV0MQ==  # since May\rben other-secret\r",
+           "ana\u00a0c2VjcmV0MQ==\n", "ana Bearer c2VjcmV0MQ==\nana c2VjcmV0MQ==\n"}) {
     EXPECT_EQ(OwnerIn(file, "c2VjcmV0MQ=="), kAna) << file;
   }
   const std::string pasted = "Bearer secret-one\nBearer secret-two\n";

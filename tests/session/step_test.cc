@@ -190,6 +190,7 @@ TEST_F(Steps, SequencesThatOverlapStartAndEndInOrderOfArrival) {
   const std::vector<std::pair<int, int>> marks_and_frames = {
       {kStart, 0}, {kNext, 1}, {kStart, 0}, {kNext, 1}, {kEnd, 2}, {kStart | kEnd, 0}};
   std::vector<std::shared_ptr<TestSteps>> jobs;
+  jobs.reserve(marks_and_frames.size());
   for (const auto& [marks, frame] : marks_and_frames) {
     jobs.push_back(SendNext("s", marks, Part(frame, 1)));
   }
