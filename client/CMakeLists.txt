@@ -1,5 +1,3 @@
-find_package(OpenSSL REQUIRED COMPONENTS SSL)
-
 gruve_library(client FOLDERS . internal
   PUBLIC gruve::proto
   PRIVATE PkgConfig::grpcpp OpenSSL::SSL Threads::Threads)

@@ -44,8 +44,6 @@ def memory_bytes(pid: int, field: str) -> int:
 class Server:
     address: str
     pid: int
-    # The log up to the line that says where it listens.
-    log: str = ""
 
     def resident_bytes(self) -> int:
         return memory_bytes(self.pid, "VmRSS")
@@ -82,7 +80,7 @@ def started(command: Command, cores: slice = ALL_CORES) -> Iterator[Server]:
                 log += line
             # A full pipe would block the server.
             threading.Thread(target=process.stderr.read, daemon=True).start()
-            yield Server(line.split()[-1], process.pid, log)
+            yield Server(line.split()[-1], process.pid)
         finally:
             process.kill()
 
