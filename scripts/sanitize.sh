@@ -18,7 +18,8 @@ configure "$root/build-asan" -DGRUVE_SANITIZE=address,undefined \
   -DGRUVE_BUILD_SERVICE=OFF -DGRUVE_BUILD_BENCHMARKS=OFF
 build_and_test "$root/build-asan" tensor gru graph import
 
-export TSAN_OPTIONS=halt_on_error=1:${TSAN_OPTIONS:-}
+suppressions=$root/scripts/tsan_suppressions.txt
+export TSAN_OPTIONS="halt_on_error=1:suppressions='$suppressions':${TSAN_OPTIONS:-}"
 configure "$root/build-tsan" -DGRUVE_SANITIZE=thread -DGRUVE_BUILD_BENCHMARKS=OFF
 build_and_test "$root/build-tsan" session
 GTEST_FILTER='Crew*:GruTeam*' build_and_test "$root/build-tsan" tensor gru
