@@ -30,6 +30,10 @@ class Inference {
   // Where to write an output: a packed tensor of that type and shape. The others are dropped.
   void SetDestination(int output, Tensor tensor);
 
+  // It then stops early, and fails, if `requester` goes away. That is not owned.
+  void set_requester(const Requester* requester) { tensors_.requester = requester; }
+  absl::Status CheckWanted() const { return tensors_.CheckWanted(); }
+
   // The longest time axis among its inputs, or 0 if they have none.
   int64_t frames() const { return tensors_.frames; }
   // About how many multiply-adds it takes.

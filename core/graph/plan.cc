@@ -14,11 +14,12 @@ absl::StatusOr<Rows> Plan::Bind(int64_t row_count, Workspace& workspace) const {
   return Rows(row_count, slots_, arena.data(), workspace);
 }
 
-absl::Status Plan::Run(const Rows& rows) const {
+absl::Status Plan::Run(const Rows& rows, const Requester* requester) const {
   using Clock = std::chrono::steady_clock;
   const FlushDenormals flush;
   Profile* const profile = rows.workspace().profile;
   for (const Call& call : calls_) {
+    if (requester != nullptr) GRUVE_RETURN_IF_ERROR(requester->CheckWanted());
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
     if (absl::Status status = call.kernel(rows); !status.ok()) {
       const Node node = {.op = std::string(call.op), .name = call.name};

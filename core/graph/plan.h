@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/graph/requester.h"
 #include "gruve/graph/value.h"
 
 namespace gruve {
@@ -30,8 +31,9 @@ class Plan {
   int64_t best_row_count() const { return best_row_count_; }
 
   absl::StatusOr<Rows> Bind(int64_t row_count, Workspace& workspace) const;
-  // Overwrites the inputs. After an error, which any one row can cause, no output is valid.
-  absl::Status Run(const Rows& rows) const;
+  // Overwrites the inputs. After an error, which any one row can cause, no output is valid. It
+  // stops between nodes once `requester`, if there is one, has gone.
+  absl::Status Run(const Rows& rows, const Requester* requester = nullptr) const;
 
  private:
   friend class Planner;

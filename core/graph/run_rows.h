@@ -9,17 +9,41 @@
 
 namespace gruve {
 
+// Those who wait for the rows of a batch. It is wanted while any row is.
+template <typename Item>
+class BatchRequester final : public Requester {
+ public:
+  explicit BatchRequester(std::span<Item* const> batch) : batch_(batch) {}
+
+  absl::Status CheckWanted() const override {
+    absl::Status status;
+    for (const Item* item : batch_) {
+      status = item->CheckWanted();
+      if (status.ok()) break;
+    }
+    return status;
+  }
+
+ private:
+  const std::span<Item* const> batch_;
+};
+
 // RunRows on the calling thread, as many rows at a time as suits the plan.
 template <typename Item, typename Write, typename Read>
 void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
                  const Write& write, const Read& read) {
+  // In multiply-adds. A shorter plan ends before asking would pay.
+  constexpr double kLeastWorkToStop = 1e8;
   while (!items.empty()) {
     const auto batch = items.first(std::min<size_t>(items.size(), plan.best_row_count()));
     items = items.subspan(batch.size());
 
     const absl::StatusOr<Rows> rows = plan.Bind(std::ssize(batch), workspace);
     for (size_t row = 0; rows.ok() && row < batch.size(); ++row) write(*batch[row], *rows, row);
-    const absl::Status status = rows.ok() ? plan.Run(*rows) : rows.status();
+    const BatchRequester requester(batch);
+    const absl::Status status =
+        rows.ok() ? plan.Run(*rows, plan.work() < kLeastWorkToStop ? nullptr : &requester)
+                  : rows.status();
     if (status.ok()) {
       for (size_t row = 0; row < batch.size(); ++row) read(*batch[row], *rows, row);
     } else if (batch.size() == 1) {
@@ -34,7 +58,8 @@ void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& work
 
 // Runs `plan` with a row for each item. `write(item, rows, row)` fills a row's inputs and
 // `read(item, rows, row)` takes its outputs, on any thread of the workspace's team. An item that
-// fails gets its `status` set instead, and does not fail the others.
+// fails gets its `status` set instead, and does not fail the others. A long run stops once
+// `CheckWanted()` fails for all of its items.
 template <typename Item, typename Write, typename Read>
 void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
              const Write& write, const Read& read) {

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message.h"
-#include "gruve/session/requester.h"
+#include "gruve/graph/requester.h"
 
 namespace gruve {
 

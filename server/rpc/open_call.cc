@@ -95,9 +95,9 @@ absl::Status OpenCall::AdmitRequest(int64_t bytes, Reservation& reservation, Wor
 absl::Status OpenCall::CheckCallWanted() const {
   using SystemClock = std::chrono::system_clock;
   if (deadline_ != SystemClock::time_point::max() && SystemClock::now() >= deadline_) {
-    return absl::DeadlineExceededError("the call's deadline passed before it ran");
+    return absl::DeadlineExceededError("the call's deadline has passed");
   }
-  return is_done_ ? absl::CancelledError("the call was cancelled before it ran") : absl::OkStatus();
+  return is_done_ ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
 }
 
 std::string_view OpenCall::FindHeader(std::string_view name) const {

@@ -47,6 +47,7 @@ void ScheduleInference(Inference inference, std::function<void(const absl::Statu
                          .counters = counters,
                          .frames = inference.frames(),
                          .multiply_adds = work};
+  inference.set_requester(requester);
   worker.Schedule(
       std::make_unique<InferWork>(std::move(inference), std::move(done), weight, demand),
       work > kLongInference);

@@ -114,10 +114,13 @@ class Keeper {
   using TimePoint = SessionTable::TimePoint;
   using Seconds = std::chrono::duration<double>;
 
+  static constexpr size_t kMostErrandBytes = 16 << 20;
+
   // These are for its thread.
   void Serve();
   void RunErrands();
   void RunSomeErrands(std::span<Errand> errands);
+  void NoteRecordSizes(std::span<const StoreOperation> operations, bool were_applied);
   absl::Status RunCheckpoint();
   void LookAfterStore();
   absl::Status RunRevocations();
@@ -135,6 +138,8 @@ class Keeper {
 
   // These belong to its thread.
   uint64_t last_serial_ = 0;
+  // What a record that is yet to be loaded counts for in a batch.
+  size_t expected_record_bytes_ = kMostErrandBytes;
   absl::Status last_failure_;
   TimePoint retry_at_ = TimePoint::min();
   bool writes_work_ = true;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 
 #include "gruve/log/log.h"
 #include "gruve/session/checkpoint_pass.h"
@@ -79,15 +80,19 @@ void Keeper::Serve() {
 
 void Keeper::RunErrands() {
   constexpr size_t kMostErrands = 4096;
-  constexpr size_t kMostBytes = 16 << 20;
+  const auto bytes_of = [this](const StoreOperation& operation) {
+    const bool loads = operation.kind == StoreOperation::Kind::kTake;
+    return loads ? expected_record_bytes_ : operation.record.size();
+  };
   std::unique_lock lock(mutex_);
   std::vector<Errand> errands = std::exchange(errands_, {});
   lock.unlock();
   for (std::span<Errand> rest = errands; !rest.empty();) {
     size_t count = 1;
-    for (size_t bytes = 0; count < std::min(rest.size(), kMostErrands) && bytes < kMostBytes &&
-                           !rest[0].visit && !rest[count].visit;) {
-      bytes += rest[count++].operation.record.size();
+    for (size_t bytes = bytes_of(rest[0].operation); count < std::min(rest.size(), kMostErrands) &&
+                                                     bytes < kMostErrandBytes && !rest[0].visit &&
+                                                     !rest[count].visit;) {
+      bytes += bytes_of(rest[count++].operation);
     }
     RunSomeErrands(rest.first(count));
     rest = rest.subspan(count);
@@ -104,10 +109,25 @@ void Keeper::RunSomeErrands(std::span<Errand> errands) {
   operations.reserve(errands.size());
   for (Errand& errand : errands) operations.push_back(std::move(errand.operation));
   const absl::Status status = Apply(operations);
+  NoteRecordSizes(operations, status.ok());
   for (size_t index = 0; index < errands.size(); ++index) {
     errands[index].operation = std::move(operations[index]);
   }
   PostResults(errands, status);
+}
+
+// A record's size is known only once it is loaded, so loads start singly and grow with what they
+// find. They start again after a failure, since too many large ones may be what timed out.
+void Keeper::NoteRecordSizes(std::span<const StoreOperation> operations, bool were_applied) {
+  constexpr size_t kGrowth = 16;
+  std::optional<size_t> largest;
+  for (const StoreOperation& operation : operations) {
+    if (operation.kind != StoreOperation::Kind::kTake) continue;
+    largest = std::max(largest.value_or(0), operation.record.size());
+  }
+  if (!largest) return;
+  expected_record_bytes_ =
+      were_applied ? std::max(*largest, expected_record_bytes_ / kGrowth) : kMostErrandBytes;
 }
 
 absl::Status Keeper::RunRevocations() {

@@ -5,6 +5,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "gruve/tensor/status.h"
 #include "gruve/tensor/thread_team.h"
 
@@ -116,7 +118,11 @@ void Worker::RunNext() {
   queue_.NotePace(pace.cost, pace.taken);
 }
 
-void Worker::CountBatch(const Batch& batch, SessionTable::TimePoint now) const {
+void Worker::CountBatch(const Batch& batch, SessionTable::TimePoint now) {
+  batch_was_abandoned_ = std::ranges::any_of(batch, [](const auto& work) {
+    const Requester* requester = work->demand_.requester;
+    return requester != nullptr && !requester->CheckWanted().ok();
+  });
   ModelCounters* counters = batch[0]->demand_.counters;
   if (counters == nullptr) return;
   const auto nanoseconds = [](std::chrono::nanoseconds time) { return time.count(); };
@@ -149,7 +155,7 @@ Worker::Pace Worker::Run(Batch batch) {
   pace.taken = sessions_.Now() - batch_started_;
   workspace_.Trim(kBytesKept);
   next_states_.Trim(kBytesKept);
-  return pace;
+  return std::exchange(batch_was_abandoned_, false) ? Pace() : pace;
 }
 
 BulkPool::BulkPool(SessionTable& sessions, int thread_count, const WorkLimits& limits)

@@ -78,7 +78,7 @@ class Worker {
     while (has_work()) RunNext();
   }
   // For RunBatch to call once it has computed, and before it answers.
-  void CountBatch(const Batch& batch, SessionTable::TimePoint now) const;
+  void CountBatch(const Batch& batch, SessionTable::TimePoint now);
   // How much work it has ever been given.
   int64_t scheduled_count() const { return scheduled_count_; }
 
@@ -98,6 +98,8 @@ class Worker {
   Workspace workspace_;
   Scratch next_states_;
   SessionTable::TimePoint batch_started_;
+  // The batch may have stopped early, which says nothing of the pace.
+  bool batch_was_abandoned_ = false;
   int64_t scheduled_count_ = 0;
 };
 

@@ -124,7 +124,11 @@ StepJob::Binding& StepJob::BindingFor(const std::shared_ptr<const ServedModel>& 
   if (!refusal.ok()) return bindings_.emplace_back(Binding{served, std::move(refusal)});
   absl::StatusOr<PreparedSteps> steps = model.streamer()->Prepare(inputs_, std::ssize(rows_));
   absl::Status status = steps.ok() ? BindOutputs(model, *steps) : steps.status();
-  if (!status.ok()) steps = Within("model " + Quoted(served->name), status);
+  if (status.ok()) {
+    steps->tensors.requester = requester_;
+  } else {
+    steps = Within("model " + Quoted(served->name), status);
+  }
   return bindings_.emplace_back(Binding{served, std::move(steps)});
 }
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "gruve/graph/requester.h"
 #include "gruve/session/counters.h"
-#include "gruve/session/requester.h"
 
 namespace gruve {
 

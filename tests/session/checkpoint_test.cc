@@ -34,6 +34,36 @@ TEST_F(Checkpoints, ASuccessorGoesOnFromTheDurablePositionAndRepeatsItsLastStep)
   }
 }
 
+TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
+  std::vector<size_t> batches;
+  store_.on_batch = [&](auto operations) { batches.push_back(operations.size()); };
+  const auto load = [&](int count, size_t bytes) {
+    const auto key = [&](int index) { return absl::StrCat(bytes, ":", index); };
+    for (int index = 0; index < count; ++index) {
+      store_.Apply({.key = key(index),
+                    .epoch = 1,
+                    .lifetime = std::chrono::hours(1),
+                    .record = std::string(bytes, 'x')});
+    }
+    Replica replica(store_);
+    int loaded = 0;
+    {
+      Errands errands(replica.worker);
+      for (int index = 0; index < count; ++index) {
+        errands.Add({.kind = StoreOperation::Kind::kTake, .key = key(index), .epoch = 2},
+                    [&](const absl::Status&, StoreOperation& taken, Worker&) {
+                      EXPECT_EQ(taken.record.size(), bytes);
+                      ++loaded;
+                    });
+      }
+    }
+    replica.RunUntil([&] { return loaded == count; });
+    return std::exchange(batches, {});
+  };
+  EXPECT_EQ(load(9, 4 << 20), (std::vector<size_t>{1, 4, 4}));
+  EXPECT_EQ(load(100, 700), (std::vector<size_t>{1, 16, 83}));
+}
+
 TEST_F(Checkpoints, AllButStepsAreDurableBeforeTheirAnswers) {
   Replica first(store_);
   const SessionFacts source = first.Open("source");

@@ -36,6 +36,8 @@ class TestSteps final : public StepJob {
     allows_non_finite_ = true;
   }
 
+  void set_requester(const Requester* requester) { requester_ = requester; }
+
   bool is_finished() const {
     return status_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }

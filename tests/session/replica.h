@@ -27,6 +27,8 @@ struct CommonStore {
   const TempDir folder;
   std::atomic<int64_t> seconds = 0;
   std::mutex mutex;
+  // Told of each batch that a replica has applied.
+  std::function<void(std::span<const StoreOperation>)> on_batch;
   const std::unique_ptr<StateStore> store = Must(OpenSqliteStore(folder.path(), [this] {
     return std::chrono::system_clock::time_point(std::chrono::seconds(seconds));
   }));
@@ -44,6 +46,7 @@ class FaultyStore final : public StateStore {
     const std::lock_guard lock(common_.mutex);
     const Fault fault = fault_;
     if (fault != Fault::kDown) GRUVE_RETURN_IF_ERROR(common_.store->Apply(operations));
+    if (common_.on_batch) common_.on_batch(operations);
     return fault == Fault::kNone ? absl::OkStatus() : absl::UnavailableError("it is down");
   }
   absl::StatusOr<Page> List(const std::string& prefix, const std::string& after,

@@ -101,6 +101,29 @@ TEST_F(Admission, DropsWorkThatNobodyWants) {
   EXPECT_EQ(seconds, 0);
 }
 
+TEST_F(Admission, TakesNoPaceFromWorkThatWasAbandoned) {
+  Offer();
+  worker.RunAll();
+  // It would have taken a thousand seconds, but its requester leaves at once.
+  struct AbandonedWork final : Work {
+    explicit AbandonedWork(FickleRequester& requester)
+        : Work(nullptr, 1, {.requester = &requester, .multiply_adds = 1e12}),
+          requester(requester) {}
+    void RunBatch(const Batch& batch, Worker& worker) override {
+      requester.wanted = absl::CancelledError("gone");
+      worker.CountBatch(batch, worker.sessions().Now());
+    }
+    FickleRequester& requester;
+  };
+  FickleRequester leaving;
+  worker.Schedule(std::make_unique<AbandonedWork>(leaving), false);
+  worker.RunAll();
+
+  for (int offer = 0; offer < 10; ++offer) Offer();
+  seconds += 2;
+  EXPECT_ERROR(worker.CheckRoom(), kResourceExhausted, "queued work");
+}
+
 TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
   ModelCounters counters;
   for (int second = 0; second < 100; ++second) {

@@ -17,6 +17,16 @@ void CopyBlocks(const std::byte* from, int64_t from_stride, std::byte* to, int64
   }
 }
 
+// The rows of one request follow each other, so it is asked once.
+void FailUnwanted(std::span<StepRow* const> rows) {
+  const StepTensors* wanted = nullptr;
+  for (StepRow* row : rows) {
+    if (row->tensors == wanted) continue;
+    row->status = row->CheckWanted();
+    if (row->status.ok()) wanted = row->tensors;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const StreamLayout>> StreamLayout::Make(const StepGraph& step,
@@ -128,9 +138,12 @@ void StreamLayout::Advance(std::span<StepRow* const> rows, Workspace& workspace)
   const auto frames_left = [](const StepRow* row) {
     return row->tensors->frames - row->frames_done;
   };
+  const auto is_over = [&](StepRow* row) { return frames_left(row) == 0 || !row->status.ok(); };
   std::vector<StepRow*> active(rows.begin(), rows.end());
   while (true) {
-    std::erase_if(active, [&](StepRow* row) { return frames_left(row) == 0 || !row->status.ok(); });
+    std::erase_if(active, is_over);
+    FailUnwanted(active);
+    std::erase_if(active, is_over);
     if (active.empty()) return;
     uint64_t shortest = timing_.one_frame ? 1 : 1 << (kPlanCount - 1);
     for (const StepRow* row : active) shortest = std::min<uint64_t>(shortest, frames_left(row));

@@ -20,6 +20,12 @@ struct StepTensors {
   int64_t frames = 0;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
+  // If there is one, the steps fail once it has gone.
+  const Requester* requester = nullptr;
+
+  absl::Status CheckWanted() const {
+    return requester != nullptr ? requester->CheckWanted() : absl::OkStatus();
+  }
 };
 
 // One step of one stream.
@@ -31,6 +37,8 @@ struct StepRow {
   std::byte* next_state = nullptr;
   absl::Status status;
   int64_t frames_done = 0;
+
+  absl::Status CheckWanted() const { return tensors->CheckWanted(); }
 };
 
 // Runs the steps of all streams whose frames have one shape. Thread-safe. It must not outlive the

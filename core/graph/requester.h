@@ -1,5 +1,5 @@
-#ifndef GRUVE_SESSION_REQUESTER_H_
-#define GRUVE_SESSION_REQUESTER_H_
+#ifndef GRUVE_GRAPH_REQUESTER_H_
+#define GRUVE_GRAPH_REQUESTER_H_
 
 #include "absl/status/status.h"
 
@@ -17,4 +17,4 @@ class Requester {
 
 }  // namespace gruve
 
-#endif  // GRUVE_SESSION_REQUESTER_H_
+#endif  // GRUVE_GRAPH_REQUESTER_H_
