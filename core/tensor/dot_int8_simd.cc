@@ -82,14 +82,14 @@ HWY_NOINLINE void RunInt8Tile(const RoundedRows& rows, const Int8Columns& column
   const int16_t* in = &rows.values[row * kBlockDepth];
   for (const int16_t* end = in + rows.depth; in < end; in += 4, weights += columns.step) {
     GRUVE_UNROLLED for (int half = 0; half < 2; ++half) {
-      Pairs w[kWidth];
+      // The inputs stay in registers, and the weights pass through one.
+      Pairs x[kRows];
+      GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) x[r] =
+          SplatPair(in + r * kBlockDepth + 2 * half);
       GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) {
-        w[v] = WidenPairs(
+        const Pairs w = WidenPairs(
             weights + v / kPanelVectors * columns.panel_stride + v % kPanelVectors * kLanes, half);
-      }
-      GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
-        const Pairs x = SplatPair(in + r * kBlockDepth + 2 * half);
-        GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) sums[r][v].Add(x, w[v]);
+        GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v].Add(x[r], w);
       }
     }
   }
@@ -121,9 +121,10 @@ HWY_INLINE void RunInt8Columns(const RoundedRows& rows, const Int8Columns& colum
 template <bool kVnni>
 void RunInt8Block(const RoundedRows& rows, const PanelView& panels, int64_t first, float* out,
                   int64_t out_stride, bool backward) {
-  // A lone row takes two panels at once, for enough sums to keep the CPU busy.
+  // A lone row takes four panels at once, for enough sums to keep the CPU busy.
   constexpr int kTwoPanels = 2 * kPanelVectors;
-  const int64_t group = rows.count == 1 ? kTwoPanels : kPanelVectors;
+  constexpr int kFourPanels = 4 * kPanelVectors;
+  const int64_t group = rows.count == 1 ? kFourPanels : kPanelVectors;
   const int64_t count = (panels.vectors + group - 1) / group;
   const int64_t vector_stride = (panels.depth + 3) / 4 * kLanes;
   const bool fresh = first == 0 && panels.bias != nullptr;
@@ -144,9 +145,13 @@ void RunInt8Block(const RoundedRows& rows, const PanelView& panels, int64_t firs
   for (int64_t done = 0; done < count; ++done) {
     int64_t vector = (backward ? count - 1 - done : done) * group;
     const int64_t end = std::min(vector + group, panels.vectors);
-    if (end - vector == kTwoPanels) {
-      RunInt8Tile<kVnni, 1, kTwoPanels>(rows, columns(vector), 0);
+    if (end - vector == kFourPanels) {
+      RunInt8Tile<kVnni, 1, kFourPanels>(rows, columns(vector), 0);
       continue;
+    }
+    if (end - vector >= kTwoPanels) {
+      RunInt8Tile<kVnni, 1, kTwoPanels>(rows, columns(vector), 0);
+      vector += kTwoPanels;
     }
     for (; vector + kPanelVectors <= end; vector += kPanelVectors) {
       RunInt8Columns<kVnni, kPanelVectors>(rows, columns(vector));
@@ -182,7 +187,7 @@ bool HasVnni() {
 // Both forms sum the same integers, so every tile must give the same bits.
 bool VnniAgrees() {
   constexpr int64_t kDepth = 8;
-  constexpr int64_t kColumns = (3 * kPanelVectors + 1) * kLanes;
+  constexpr int64_t kColumns = (7 * kPanelVectors + 1) * kLanes;
   constexpr int64_t kRows = kTileRows + 2;
   HWY_ALIGN std::array<float, kDepth / 4 * kColumns> weights;
   std::array<float, kColumns> ramp;
