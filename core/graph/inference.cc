@@ -5,6 +5,22 @@
 #include "gruve/graph/run_rows.h"
 
 namespace gruve {
+namespace {
+
+// Copying on one thread would be a tenth of a large batch's time on two.
+void CopyTogether(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
+  constexpr int64_t kLeastPartBytes = 512 << 10;
+  Crew crew(scratch, bytes / kLeastPartBytes);
+  const int64_t parts = crew.size();
+  const auto copy = [=](int64_t part, int /*member*/, Scratch& /*own*/) {
+    const int64_t first = bytes * part / parts;
+    std::copy(from + first, from + bytes * (part + 1) / parts, to + first);
+    return absl::OkStatus();
+  };
+  (parts == 1 ? copy(0, 0, scratch) : crew.ForEach(parts, copy)).IgnoreError();
+}
+
+}  // namespace
 
 Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
                            int64_t frames) {
@@ -96,15 +112,16 @@ void Inference::RunWhole(std::span<Inference* const> batch, Workspace& workspace
     for (size_t index = 0; index < plan.inputs().size(); ++index) {
       const Value& input = plan.inputs()[index];
       if (input.buffer < 0) continue;
-      std::copy_n(inference.whole_inputs_[index].data(), input.byte_count(), rows.Data(input, row));
+      CopyTogether(inference.whole_inputs_[index].data(), input.byte_count(), rows.Data(input, row),
+                   rows.scratch());
     }
   };
   const auto read = [&](Inference& inference, const Rows& rows, int64_t row) {
     for (size_t index = 0; index < inference.tensors_.outputs.size(); ++index) {
       const Tensor& destination = inference.tensors_.outputs[index];
       if (!destination.IsDefined()) continue;
-      std::copy_n(rows.Data(plan.outputs()[index], row), destination.byte_count(),
-                  destination.data());
+      CopyTogether(rows.Data(plan.outputs()[index], row), destination.byte_count(),
+                   destination.data(), rows.scratch());
     }
   };
   RunRows<Inference>(plan, batch, workspace, write, read);

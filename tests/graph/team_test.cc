@@ -40,6 +40,17 @@ TEST(Team, ChangesNoResult) {
   }
 }
 
+TEST(Team, CopiesAllOfALargeInputAndOutput) {
+  GraphBuilder builder;
+  builder.Output("y", builder.Op("Identity", {builder.Input("x", {-1})}));
+  const Tensor x = Must(Random({500'009}, 1));
+  ThreadTeam team(2);
+  Workspace workspace;
+  workspace.kernel.set_team(&team);
+  const NamedTensors y = Must(builder.Compile()->Infer(NamedTensors{{"x", x}}, workspace));
+  EXPECT_TRUE(IsClose(y[0].tensor, x, 0));
+}
+
 TEST(Exercise, StreamsManyRowsOnATeamLikeAWholeSequence) {
   const auto model = WideModel("forward");
   const NamedTensors inputs = Must(model->RandomInputs(5, 1));
