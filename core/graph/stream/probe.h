@@ -21,6 +21,9 @@ struct Probe {
 // Primes, so that no other axis or reshape can be mistaken for time.
 inline constexpr int64_t kShortProof = 211;
 inline constexpr int64_t kLongProof = 10007;
+// For a cap or a segment length that the first two stay below. A file's 32-bit arithmetic on shapes
+// could overflow at a much larger one.
+inline constexpr int64_t kFarProof = 1'000'003;
 
 // Every input's declared shape, with free axes of `free_size`. Inputs that may be absent are.
 InputShapes DeclaredShapes(const Graph& graph, int64_t free_size);

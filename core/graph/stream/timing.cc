@@ -62,6 +62,7 @@ class TimingFinder {
       Refuse(flow.obstacle);
       Refuse(WhyStateMayNotContinue(graph_, timing_.state, flow));
       timing_.memories = std::move(flow.memories);
+      if (timing_.obstacle.empty() && frames_ == Axis::kFree) Refuse(ObstacleFarOn(*probe));
       if (!timing_.one_frame) NoteSqueezedAxes(flow, probe->long_trace);
     }
     return absl::OkStatus();
@@ -110,6 +111,21 @@ class TimingFinder {
         probe = MakeProbe(graph_, shapes, timing_.input_axes, shorter, longer, weights_);
     }
     return probe;
+  }
+
+  std::string ObstacleFarOn(const Probe& near) const {
+    const InputShapes shapes = WithFrames(DeclaredShapes(graph_, 1), timing_.input_axes, kFarProof);
+    absl::StatusOr<Trace> trace = MakeTrace(graph_, AsPlanInputs(shapes), weights_);
+    // A limit of gruve's own says nothing about the model.
+    if (absl::IsResourceExhausted(trace.status())) return "";
+    if (!trace.ok()) {
+      return absl::StrCat("it does not take every number of frames: ", trace.status().message());
+    }
+    const Probe far = {near.short_frames, kFarProof, near.short_trace, *std::move(trace)};
+    const TimeFlow flow =
+        FollowTime(graph_, far, timing_.input_axes, timing_.state, output_count());
+    if (!flow.obstacle.empty() || flow.memories == timing_.memories) return flow.obstacle;
+    return "what it remembers depends on the number of frames";
   }
 
   // Other sizes of the free axes might do, unless the fault is the model's own.
