@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gruve/graph/run_rows.h"
+#include "gruve/graph/stream/probe.h"
 
 namespace gruve {
 namespace {
@@ -55,14 +56,15 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Tim
 void Inference::PreferStepsIfLong(const Streamer& streamer, const Timing& timing) {
   constexpr int64_t kLeastFrames = 512;
   constexpr int64_t kLeastBytes = 8 << 20;
-  if (frames() < kLeastFrames || plan_->row_bytes() < kLeastBytes) return;
+  // Past the lengths of the proof, only the whole plan is sure to be right.
+  if (frames() < kLeastFrames || frames() > kFarProof || plan_->row_bytes() < kLeastBytes) return;
   for (int input = 0; input < std::ssize(whole_inputs_); ++input) {
     const bool is_zeros = plan_->inputs()[input].is_constant();
     if (is_zeros && !timing.IsStateInput(input)) return;
   }
   absl::StatusOr<Inference> steps = InSteps(streamer, timing, whole_inputs_);
   // Every pass repeats what does not depend on time, and copies the state.
-  if (!steps.ok() || steps->work() > 2 * work()) return;
+  if (!steps.ok() || steps->layout_->WorkInFullPasses(frames()) > 2 * work()) return;
   own_outputs_ = static_cast<int>(timing.output_axes.size());
   for (int output = 0; output < own_outputs_; ++output) {
     if (steps->OutputShape(output) != OutputShape(output)) return;

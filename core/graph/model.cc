@@ -1,6 +1,7 @@
 #include "gruve/graph/model.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "gruve/graph/fuse.h"
 #include "gruve/graph/loop/recover_grus.h"
@@ -17,6 +18,11 @@
 
 namespace gruve {
 namespace {
+
+bool IsDenormalScalar(const Tensor& constant) {
+  return constant.IsDefined() && constant.type() == DataType::kFloat32 &&
+         constant.element_count() == 1 && std::fpclassify(*constant.data<float>()) == FP_SUBNORMAL;
+}
 
 // A model that is too large even with free axes of size 1 could answer no request.
 absl::Status CheckSmallestPlanFits(const Graph& graph, PackedWeights& weights) {
@@ -41,6 +47,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   GRUVE_RETURN_IF_ERROR(ports);
   GRUVE_RETURN_IF_ERROR(nodes);
   GRUVE_RETURN_IF_ERROR(FoldConstants(graph));
+  graph.needs_denormals = std::ranges::any_of(graph.constants, IsDenormalScalar);
   RecoverGrus(graph);
   // Whether a model streams is found in float32, where rounding cannot be mistaken for a fault.
   EngineOptions exact_options = options;
@@ -109,7 +116,14 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
     const int axis = timing_.input_axes[index];
     const bool is_longer =
         frame_by_frame && axis != kNoTimeAxis && axis < std::ssize(shape) && shape[axis] > 1;
-    GRUVE_RETURN_IF_ERROR(CheckShape(graph_.inputs[index], shape, is_longer ? axis : kNoTimeAxis));
+    const absl::Status fits =
+        CheckShape(graph_.inputs[index], shape, is_longer ? axis : kNoTimeAxis);
+    if (!fits.ok() && frame_by_frame && axis == kNoTimeAxis &&
+        !timing_.IsStateInput(static_cast<int>(index))) {
+      return Invalid(fits.message(),
+                     "; if that is several frames, give it a \"time_axis\" in model.json");
+    }
+    GRUVE_RETURN_IF_ERROR(fits);
     has_more_frames |= is_longer;
     if (axis != kNoTimeAxis && axis < std::ssize(shape)) frames = std::max(frames, shape[axis]);
   }

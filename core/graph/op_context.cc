@@ -156,6 +156,10 @@ absl::Status OpContext::Emit(Kernel kernel, double work) {
   return folding_ ? planner_.RunNow(kernel, work) : planner_.AddKernel(std::move(kernel), work);
 }
 
+void OpContext::NoteHeld(int64_t bytes) {
+  if (will_run()) planner_.NoteHeld(bytes);
+}
+
 absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {
   if (to.element_count() == 0) return absl::OkStatus();
   if (only_traced()) return absl::OkStatus();

@@ -92,6 +92,8 @@ class OpContext {
 
   // `work` is about the number of multiply-adds for one row, where that outweighs the output.
   absl::Status Emit(Kernel kernel, double work = 0);
+  // Counts a table that a kernel has captured against the cache of plans.
+  void NoteHeld(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
 
   // Lets a node that alone reads the first output compute it piece by piece, in place of the kernel

@@ -16,7 +16,7 @@ absl::StatusOr<Rows> Plan::Bind(int64_t row_count, Workspace& workspace) const {
 
 absl::Status Plan::Run(const Rows& rows, const Requester* requester) const {
   using Clock = std::chrono::steady_clock;
-  const FlushDenormals flush;
+  const FlushDenormals flush(!keeps_denormals_);
   Profile* const profile = rows.workspace().profile;
   for (const Call& call : calls_) {
     if (requester != nullptr) GRUVE_RETURN_IF_ERROR(requester->CheckWanted());

@@ -54,6 +54,7 @@ class Plan {
   int64_t best_row_count_ = 1;
   int64_t held_bytes_ = 0;
   double work_ = 0;
+  bool keeps_denormals_ = false;
 };
 
 }  // namespace gruve

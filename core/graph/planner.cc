@@ -53,6 +53,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Graph& graph,
                                                      std::span<const PlanInput> inputs,
                                                      PackedWeights& weights) {
   Planner planner(weights, /*tracing=*/false);
+  if (graph.needs_denormals) planner.KeepDenormals();
   GRUVE_ASSIGN_OR_RETURN(std::vector<Value> values, StartValues(graph, inputs, planner));
   GRUVE_RETURN_IF_ERROR(planner.AddGraph(graph, values));
   return planner.Finish(ValuesOfPorts(graph.inputs, values), ValuesOfPorts(graph.outputs, values));
@@ -154,7 +155,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> i
   plan_.best_row_count_ = BestRowCount(layout.bytes, weight_bytes_);
   // Touching memory is work too, even where nothing is computed.
   plan_.work_ += static_cast<double>(layout.bytes);
-  plan_.held_bytes_ = folded_bytes_ + kBytesOfACall * (std::ssize(plan_.calls_) + 1);
+  plan_.held_bytes_ += folded_bytes_ + kBytesOfACall * (std::ssize(plan_.calls_) + 1);
   return std::make_shared<const Plan>(std::move(plan_));
 }
 

@@ -53,6 +53,8 @@ class Planner {
   absl::StatusOr<Value> NewConstant(DataType type, const Shape& shape);
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::Status AddKernel(Kernel kernel, double work);
+  void NoteHeld(int64_t bytes) { plan_.held_bytes_ += bytes; }
+  void KeepDenormals() { plan_.keeps_denormals_ = true; }
   absl::Status RunNow(const Kernel& kernel, double work);
   void OfferKernel(const Value& source, const Value& result, std::any recipe);
   std::any TakeOverKernel(const Value& result);

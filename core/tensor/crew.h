@@ -37,10 +37,11 @@ class Crew {
 
   int size() const { return 1 + hired_; }
 
-  // Calls `task` once for every part below `parts`, with denormals flushed, and returns the error
-  // of the lowest part that failed. Member i starts with part i, so that repeated calls find their
-  // data in its cache; the other parts go to whoever is free. The caller takes back the part of a
-  // helper that has not started, so a helper without a core delays only work that it has begun.
+  // Calls `task` once for every part below `parts`, with denormals flushed if the caller flushes
+  // them, and returns the error of the lowest part that failed. Member i starts with part i, so
+  // that repeated calls find their data in its cache; the other parts go to whoever is free. The
+  // caller takes back the part of a helper that has not started, so a helper without a core delays
+  // only work that it has begun.
   absl::Status ForEach(int64_t parts, Task task);
 
  private:

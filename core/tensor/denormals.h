@@ -9,14 +9,18 @@ namespace gruve {
 // reaches that range, where many CPUs are far slower. A nested guard only reads a register.
 class FlushDenormals {
  public:
-  FlushDenormals() : saved_(Read()) {
-    if (!WasFlushing()) Write(saved_ | kFlush);
+  // It changes nothing unless it is `wanted`.
+  explicit FlushDenormals(bool wanted = true)
+      : saved_(Read()), changes_(wanted && !Flushes(saved_)) {
+    if (changes_) Write(saved_ | kFlush);
   }
   ~FlushDenormals() {
-    if (!WasFlushing()) Write(saved_);
+    if (changes_) Write(saved_);
   }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+  static bool IsOn() { return Flushes(Read()); }
 
  private:
 #if defined(__x86_64__)
@@ -40,9 +44,10 @@ class FlushDenormals {
   static void Write(Mode /*mode*/) {}
 #endif
 
-  bool WasFlushing() const { return (saved_ & kFlush) == kFlush; }
+  static bool Flushes(Mode mode) { return (mode & kFlush) == kFlush; }
 
   Mode saved_;
+  bool changes_;
 };
 
 }  // namespace gruve

@@ -51,6 +51,7 @@ class TeamJob {
 
   // Runs `part`, and then any that nobody has taken.
   void RunFrom(int64_t part, int member, Scratch& scratch) {
+    const FlushDenormals flush(flushes_denormals_);
     while (part < parts_) {
       if (absl::Status status = task_(part, member, scratch); !status.ok()) {
         const std::lock_guard lock(mutex_);
@@ -68,6 +69,7 @@ class TeamJob {
   const Crew::Task task_;
   const int64_t parts_;
   const int members_;
+  const bool flushes_denormals_ = FlushDenormals::IsOn();
   std::atomic<int64_t> next_;
   std::mutex mutex_;  // Guards what follows.
   int64_t failed_part_;
@@ -108,7 +110,6 @@ class alignas(64) TeamHelper {
   enum class State : uint8_t { kIdle, kPosted, kRunning, kStopping };
 
   void Serve() {
-    const FlushDenormals flush;
     const auto called = [this] { return state_ != State::kIdle; };
     while (state_ != State::kStopping) {
       if (!SpinUntil(called)) {
@@ -179,7 +180,6 @@ Crew::~Crew() {
 }
 
 absl::Status Crew::ForEach(int64_t parts, Task task) {
-  const FlushDenormals flush;
   const int members = static_cast<int>(std::clamp<int64_t>(parts, 1, size()));
   TeamJob job(parts, members, task);
   for (int member = 1; member < members; ++member) helpers_[member - 1]->Post(job, member);

@@ -36,7 +36,8 @@ class Exchange {
   bool NamesOutput(const std::string& output) const { return PlaceOf(output) >= 0; }
   // Zeroed memory in the response, within the limits on a reply. The request must want the output.
   absl::StatusOr<Tensor> AddOutput(const std::string& output, DataType type, const Shape& shape);
-  // The same for a packed tensor, which cannot be refused since its step has run.
+  // Counts an output against those limits, for CopyOutput to add once its step has run.
+  absl::StatusOr<Dims> Reserve(const std::string& output, DataType type, const Shape& shape);
   void CopyOutput(const std::string& output, const Tensor& tensor);
   // Memory, within the same limits, for an output that must be computed but is not wanted.
   absl::StatusOr<Tensor> DropOutput(const std::string& output, DataType type, const Shape& shape);
@@ -49,7 +50,6 @@ class Exchange {
   absl::Status PlaceRequestedOutputs();
   // Among the requested outputs, or -1.
   int PlaceOf(const std::string& output) const;
-  absl::StatusOr<Dims> Reserve(const std::string& output, DataType type, const Shape& shape);
   std::string& DescribeOutput(const std::string& output, DataType type, const Shape& shape);
   void ReplyOnStream();
 

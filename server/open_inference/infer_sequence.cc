@@ -65,10 +65,10 @@ class SequenceStep final : public StepJob {
 
   absl::Status Accept(const std::shared_ptr<const ServedModel>& served) override {
     const Model& model = *served->model;
-    const int64_t version = exchange_->name().version;
-    if (version != 0 && version != served->version) {
+    const std::optional<int64_t> version = exchange_->name().version;
+    if (version && *version != served->version) {
       return Invalid("sequence ", Quoted(rows_[0].id), " started on version ", served->version,
-                     ", not ", version);
+                     ", not ", *version);
     }
     for (const auto& [name, tensor] : inputs_) {
       if (!IsStateOf(model, name)) continue;
@@ -91,13 +91,29 @@ class SequenceStep final : public StepJob {
   }
 
   // As in Triton, state comes back only if it is asked for by name.
-  void Stepped(const Row& /*row*/, const ServedSession& session) override {
-    const Model& model = *session.served->model;
+  NamedTensors WantedState(const Model& model, const StateFormat& format,
+                           const std::byte* bytes) const {
+    NamedTensors wanted;
     for (const auto [input, output] : model.timing().state) {
       const std::string& name = model.outputs()[output].name;
       if (!exchange_->NamesOutput(name) || model.timing().IsStepOutput(output)) continue;
-      const NamedTensors state = session.format->Views(session.current_state());
-      exchange_->CopyOutput(name, *FindTensor(state, model.inputs()[input].name));
+      const NamedTensors state = format.Views(bytes);
+      wanted.push_back({name, *FindTensor(state, model.inputs()[input].name)});
+    }
+    return wanted;
+  }
+
+  absl::Status ExpectState(const Model& model, const StateFormat& format) override {
+    for (const auto& [name, tensor] : WantedState(model, format, format.initial())) {
+      GRUVE_RETURN_IF_ERROR(exchange_->Reserve(name, tensor.type(), tensor.shape()).status());
+    }
+    return absl::OkStatus();
+  }
+
+  void Stepped(const Row& /*row*/, const ServedSession& session) override {
+    for (const auto& [name, tensor] :
+         WantedState(*session.served->model, *session.format, session.current_state())) {
+      exchange_->CopyOutput(name, tensor);
     }
   }
 

@@ -11,7 +11,7 @@ absl::StatusOr<ModelName> ModelName::Parse(std::string_view name, std::string_vi
   if (parsed.as_sequence) parsed.model.remove_suffix(kSuffix.size());
   // Some of Triton's clients send -1 for the latest.
   if (version.empty() || version == "-1") return parsed;
-  if (!absl::SimpleAtoi(Piece(version), &parsed.version) || parsed.version < 0) {
+  if (!absl::SimpleAtoi(Piece(version), &parsed.version.emplace()) || *parsed.version < 0) {
     return Invalid("the version of model ", Quoted(parsed.model), " is ", Quoted(version),
                    ", expected a whole number or nothing");
   }

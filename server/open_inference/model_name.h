@@ -2,6 +2,7 @@
 #define GRUVE_OPEN_INFERENCE_MODEL_NAME_H_
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -18,8 +19,8 @@ struct ModelName {
   // Without the suffix.
   std::string_view model;
   bool as_sequence = false;
-  // 0 for whichever is served.
-  int64_t version = 0;
+  // Empty for whichever is served.
+  std::optional<int64_t> version;
 };
 
 }  // namespace gruve::open_inference

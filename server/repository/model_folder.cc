@@ -44,6 +44,17 @@ absl::Status CheckReplacedTogether(const Paths& parts, const std::set<std::strin
                    Quoted(old->filename().string()), ": replace that too, or touch it"));
 }
 
+// Nothing else would tell why the models in it are missing.
+void WarnOfUnreadableFolders(const std::filesystem::path& folder, int depth) {
+  std::error_code error;
+  const Paths entries = VisibleEntries(folder, error);
+  if (error == std::errc::permission_denied && folder.filename() != "lost+found") {
+    LogWarning(absl::StrCat("cannot read ", Quoted(folder.string()), ": ", error.message()));
+  }
+  if (depth == 0) return;
+  for (const std::filesystem::path& entry : entries) WarnOfUnreadableFolders(entry, depth - 1);
+}
+
 }  // namespace
 
 absl::Status ModelFolder::LoadAll() {
@@ -53,6 +64,7 @@ absl::Status ModelFolder::LoadAll() {
   for (const std::filesystem::path& entry : VisibleEntries(path_, ignored)) {
     WarnOfTritonConfig(entry, models_.contains(entry.filename().string()));
   }
+  WarnOfUnreadableFolders(path_, /*depth=*/2);
   if (models_.empty()) LogWarning("there are no models in " + Quoted(path_.string()));
   for (auto& [name, model] : models_) {
     if (!IsPrintableName(name)) continue;
@@ -89,9 +101,11 @@ absl::Status ModelFolder::Load(const std::string& name) {
   Watched& model = found->second;
   model.unloaded = false;
   // Whoever asks for a load says that the files are complete.
-  model.served_parts.clear();
+  std::set<std::string> parts_before = std::exchange(model.served_parts, {});
   for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_passing=*/false);
-  return FailedToLoad(name, ServeNow(name, model));
+  const absl::Status status = ServeNow(name, model);
+  if (model.served_parts.empty()) model.served_parts = std::move(parts_before);
+  return FailedToLoad(name, status);
 }
 
 absl::Status ModelFolder::Unload(const std::string& name) {
@@ -181,14 +195,16 @@ void ModelFolder::Look(const std::string& name, Watched& model) {
   const bool has_lost = model.files.empty() ||
                         (served != nullptr && model.files.begin()->first < served->version) ||
                         (model.had_config && !HasConfig(model.files.begin()->second));
-  if (has_lost && model.quiet_looks < kLooksToBelieveALoss) return;
+  const bool believes_loss = model.quiet_looks >= kLooksToBelieveALoss;
+  if (has_lost && !believes_loss) return;
 
   std::erase_if(model.readers, [&](const auto& one) { return !model.files.contains(one.first); });
   if (model.files.empty() && table_.Forget(name)) {
     LogInfo("unloaded model " + Quoted(name) + ": its files are gone", {{"model", name}});
   }
   model.settled = model.files.empty() || model.unloaded || !IsPrintableName(name) ||
-                  table_.IsFromRpc(name) || ServeBest(name, model, model.quiet_since).has_value();
+                  table_.IsFromRpc(name) ||
+                  ServeBest(name, model, model.quiet_since, believes_loss).has_value();
 }
 
 std::shared_ptr<const ServedModel> ModelFolder::Served(const std::string& name) const {
@@ -196,10 +212,11 @@ std::shared_ptr<const ServedModel> ModelFolder::Served(const std::string& name) 
 }
 
 std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watched& model,
-                                                   WallTime quiet_since) {
+                                                   WallTime quiet_since, bool may_go_back) {
   const auto served = Served(name);
   absl::Status highest;
   for (const auto& [version, files] : model.files) {
+    if (!may_go_back && served != nullptr && version < served->version) return std::nullopt;
     const std::optional<absl::Status> status = ServeVersion(name, version, model, quiet_since);
     if (!status) return std::nullopt;
     highest.Update(*status);
@@ -245,7 +262,8 @@ std::optional<absl::Status> ModelFolder::ServeVersion(const std::string& name, i
 
 absl::Status ModelFolder::ServeNow(const std::string& name, Watched& model) {
   for (int reads = 0; reads < kMostReadsAtOnce; ++reads) {
-    if (const auto status = ServeBest(name, model, std::chrono::system_clock::now()))
+    if (const auto status =
+            ServeBest(name, model, std::chrono::system_clock::now(), /*may_go_back=*/true))
       return *status;
   }
   table_.SetProblem(name, model.files.begin()->first, std::string(StillChanging().message()));

@@ -60,9 +60,10 @@ class ModelFolder {
   void Look(const std::string& name, Watched& model);
   // Null unless it is served from files.
   std::shared_ptr<const ServedModel> Served(const std::string& name) const;
-  // Empty if the files changed meanwhile. The error is that of the highest version.
+  // Empty if the files changed meanwhile, or it would have to go back to an older version and may
+  // not. The error is that of the highest version.
   std::optional<absl::Status> ServeBest(const std::string& name, Watched& model,
-                                        WallTime quiet_since);
+                                        WallTime quiet_since, bool may_go_back);
   std::optional<absl::Status> ServeVersion(const std::string& name, int64_t version, Watched& model,
                                            WallTime quiet_since);
   // Without waiting for the files to be quiet.

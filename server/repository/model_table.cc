@@ -15,14 +15,15 @@ v1::ModelInfo WithProblem(v1::ModelInfo info, const std::string& problem) {
 
 }  // namespace
 
-absl::StatusOr<LoadedModel> ModelTable::Lookup(const std::string& name, int64_t version) const {
+absl::StatusOr<LoadedModel> ModelTable::Lookup(const std::string& name,
+                                               std::optional<int64_t> version) const {
   const std::shared_lock lock(mutex_);
   GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
   return entry->model;
 }
 
-absl::StatusOr<std::shared_ptr<const ServedModel>> ModelTable::Find(const std::string& name,
-                                                                    int64_t version) const {
+absl::StatusOr<std::shared_ptr<const ServedModel>> ModelTable::Find(
+    const std::string& name, std::optional<int64_t> version) const {
   const std::shared_lock lock(mutex_);
   GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
   return entry->model.served;
@@ -168,8 +169,8 @@ const ModelTable::Entry* ModelTable::ListedEntry(const std::string& name) const 
   return found == entries_.end() || found->second.unloaded ? nullptr : &found->second;
 }
 
-absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(const std::string& name,
-                                                                 int64_t version) const {
+absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(
+    const std::string& name, std::optional<int64_t> version) const {
   const Entry* entry = ListedEntry(name);
   if (entry == nullptr) return UnknownModel(name);
   const auto& [served, info] = entry->model;
@@ -177,8 +178,8 @@ absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(const std::stri
     return absl::FailedPreconditionError(
         absl::StrCat("model ", Quoted(name), " failed to load: ", info->error()));
   }
-  if (version != 0 && version != served->version) {
-    return absl::NotFoundError(absl::StrCat("version ", version, " of model ", Quoted(name),
+  if (version && *version != served->version) {
+    return absl::NotFoundError(absl::StrCat("version ", *version, " of model ", Quoted(name),
                                             " is not served; version ", served->version, " is"));
   }
   return entry;

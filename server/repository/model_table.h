@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <shared_mutex>
 #include <string>
 #include <vector>
@@ -33,10 +34,11 @@ class ModelTable {
  public:
   enum class Source : uint8_t { kFiles, kRpc };
 
-  // Version 0 is whichever is served. No other version takes new requests.
-  absl::StatusOr<LoadedModel> Lookup(const std::string& name, int64_t version = 0) const;
-  absl::StatusOr<std::shared_ptr<const ServedModel>> Find(const std::string& name,
-                                                          int64_t version = 0) const;
+  // Without a version, whichever is served. No other version takes new requests.
+  absl::StatusOr<LoadedModel> Lookup(const std::string& name,
+                                     std::optional<int64_t> version = {}) const;
+  absl::StatusOr<std::shared_ptr<const ServedModel>> Find(
+      const std::string& name, std::optional<int64_t> version = {}) const;
   // These two include models that failed to load.
   absl::StatusOr<v1::ModelInfo> Describe(const std::string& name) const;
   std::vector<v1::ModelInfo> List() const;
@@ -85,7 +87,8 @@ class ModelTable {
 
   // These are called with the mutex held.
   const Entry* ListedEntry(const std::string& name) const;
-  absl::StatusOr<const Entry*> ServedEntry(const std::string& name, int64_t version) const;
+  absl::StatusOr<const Entry*> ServedEntry(const std::string& name,
+                                           std::optional<int64_t> version) const;
   absl::Status UnknownModel(const std::string& name) const;
   void Retire(Entry& entry);
 

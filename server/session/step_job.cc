@@ -51,8 +51,7 @@ void StepJob::Start(const std::shared_ptr<StepJob>& job, Worker& worker) {
       unready.push_back(held);
       continue;
     }
-    const Binding* binding =
-        &job->BindingFor(row.starts ? job->start_model_ : held.session->served);
+    const Binding* binding = &job->BindingFor(held);
     if (ready.empty() || ready.back().first != binding) {
       ready.emplace_back().first = binding;
       if (ready.size() == 1) ready[0].second.reserve(job->rows_.size());
@@ -94,8 +93,7 @@ void StepJob::Admit(const std::shared_ptr<StepJob>& job, const HeldRow& held, Er
 void StepJob::ScheduleOne(const std::shared_ptr<StepJob>& job, const HeldRow& held,
                           Worker& worker) {
   std::unique_lock lock(job->binding_);
-  const Binding& binding =
-      job->BindingFor(held.row->starts ? job->start_model_ : held.session->served);
+  const Binding& binding = job->BindingFor(held);
   lock.unlock();
   Schedule(job, binding, {held}, worker);
 }
@@ -115,7 +113,9 @@ void StepJob::Settle(const HeldRow& held, absl::Status status, SessionTable::Tim
   worker.Release(session, now, used);
 }
 
-StepJob::Binding& StepJob::BindingFor(const std::shared_ptr<const ServedModel>& served) {
+StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
+  const std::shared_ptr<const ServedModel>& served =
+      held.row->starts ? start_model_ : held.session->served;
   for (Binding& binding : bindings_) {
     if (binding.served == served) return binding;
   }
@@ -124,6 +124,11 @@ StepJob::Binding& StepJob::BindingFor(const std::shared_ptr<const ServedModel>& 
   if (!refusal.ok()) return bindings_.emplace_back(Binding{served, std::move(refusal)});
   absl::StatusOr<PreparedSteps> steps = model.streamer()->Prepare(inputs_, std::ssize(rows_));
   absl::Status status = steps.ok() ? BindOutputs(model, *steps) : steps.status();
+  if (status.ok()) {
+    const bool keeps_format = steps->tensors.frames == 0 && !held.row->starts;
+    status =
+        ExpectState(model, keeps_format ? *held.session->format : *steps->layout->state_format());
+  }
   if (status.ok()) {
     steps->tensors.requester = requester_;
   } else {

@@ -56,6 +56,10 @@ class StepJob {
   virtual absl::Status Accept(const std::shared_ptr<const ServedModel>& /*served*/) {
     return absl::OkStatus();
   }
+  // Likewise, with the format of the state that the first row will leave.
+  virtual absl::Status ExpectState(const Model& /*model*/, const StateFormat& /*format*/) {
+    return absl::OkStatus();
+  }
   // Called after a row's step, with its session held. The row can yet fail, or be run again.
   virtual void Stepped(const Row& /*row*/, const ServedSession& /*session*/) {}
 
@@ -95,7 +99,7 @@ class StepJob {
   static void Settle(const HeldRow& held, absl::Status status, SessionTable::TimePoint now,
                      Worker& worker, bool used = true);
 
-  Binding& BindingFor(const std::shared_ptr<const ServedModel>& served);
+  Binding& BindingFor(const HeldRow& held);
   absl::Status BindOutputs(const Model& model, PreparedSteps& steps);
   static void Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,
                        std::vector<HeldRow> rows, Worker& worker);

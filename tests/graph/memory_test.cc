@@ -5,6 +5,7 @@
 
 #include "gruve/graph/arena_layout.h"
 #include "gruve/graph/lru_cache.h"
+#include "gruve/graph/planner.h"
 #include "gruve/graph/release_weights.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/elementwise.h"
@@ -125,6 +126,34 @@ TEST(LongSequence, TakesLittleMemoryAndGivesTheAnswerOfOnePiece) {
     if (direction == "reverse") continue;
     EXPECT_TRUE(IsClose(whole[2].tensor.At(0), whole[1].tensor.At(0), 1e-5));
   }
+}
+
+TEST(LongSequence, RunsInStepsThoughTheModelRemembersManyFrames) {
+  GraphBuilder builder;
+  const ValueId x = builder.Input("x", {1, 512, -1});
+  const ValueId near = builder.Op("Conv", {x, builder.Weights({8, 512, 2})},
+                                  {{"pads", Shape{100, 0}}, {"dilations", Shape{100}}});
+  builder.Output("y",
+                 builder.Gru(builder.Op("Transpose", {near}, {{"perm", Shape{2, 0, 1}}}), 8, 8).y);
+  const auto model = builder.Compile();
+  const NamedTensors shorter = Must(model->RandomInputs(5000, 1));
+  const NamedTensors longer = Must(model->RandomInputs(6000, 1));
+  // Whole sequences of different lengths could not share a batch.
+  EXPECT_EQ(Must(model->Prepare(shorter)).batch_key(), Must(model->Prepare(longer)).batch_key());
+}
+
+TEST(Plan, CountsTheListOfRunsThatAScatterHolds) {
+  constexpr int64_t kRuns = 10'000;
+  GraphBuilder builder;
+  const Tensor places = Must(Tensor::Allocate(DataType::kInt64, {kRuns, 1}));
+  for (int64_t run = 0; run < kRuns; ++run) places.data<int64_t>()[run] = 2 * run;
+  builder.Output("y", builder.Op("ScatterND", {builder.Input("x", {2 * kRuns}),
+                                               builder.graph.AddConstant(places),
+                                               builder.Input("new", {kRuns})}));
+  PackedWeights packed;
+  const auto plan =
+      Must(MakePlan(builder.graph, AsPlanInputs(DeclaredShapes(builder.graph, 1)), packed));
+  EXPECT_GT(plan->held_bytes(), 16 * kRuns);
 }
 
 TEST(Weights, KeepTheirSmallValuesInInt8BesideAFewLargeOnes) {

@@ -149,6 +149,21 @@ TEST_F(Streaming, RefusesAFunctionOfTheLengthThatOnlyLongStreamsShow) {
       HasSubstr("depends on the number of frames"));
 }
 
+TEST_F(Streaming, RefusesSegmentsThatOnlyLongStreamsShow) {
+  const ValueId length = Op("Shape", {x_}, {{"end", int64_t{1}}});
+  const ValueId segments = Op("Div", {Op("Add", {length, Ints({15999})}), Ints({16000})});
+  const ValueId shape = Op("Concat", {Ints({-1}), segments, Ints({4})}, {{"axis", int64_t{0}}});
+  const ValueId y = Gru(Op("Reshape", {x_, shape}), 4, 6).y;
+  EXPECT_THAT(ObstacleWithOutput(y), HasSubstr("does not take every number of frames"));
+}
+
+TEST_F(Streaming, RefusesACapThatIsHiddenInTheSizeOfATable) {
+  const ValueId length = Op("Shape", {x_}, {{"end", int64_t{1}}});
+  const ValueId capped = Op("Shape", {Op("Slice", {Weights({16000}), Ints({0}), length})});
+  const ValueId y = Gru(Op("Slice", {x_, Ints({0}), capped}), 4, 6).y;
+  EXPECT_THAT(ObstacleWithOutput(y), HasSubstr("Slice"));
+}
+
 TEST_F(Streaming, RefusesAGruThatStartsFromAnInputThatIsNotFedBack) {
   EXPECT_THAT(ObstacleWithOutput(Gru(x_, 4, 6, Input("speaker", {1, 1, 6})).y),
               HasSubstr("no output feeds back"));
@@ -235,6 +250,15 @@ TEST(FixedLength, DoesNotGuessThatABatchOfOneIsTime) {
   builder.Output("y", builder.Gru(x, 4, 6).y);
   const NamedTensors three = {{"x", Must(Zeros({3, 4}))}};
   EXPECT_ERROR(builder.Compile()->Prepare(three), kInvalidArgument, "expected [1,4]");
+}
+
+TEST(FixedLength, OfACellAsksForItsTimeAxisWhenItIsGivenSeveralFrames) {
+  GraphBuilder builder;
+  const ValueId x = builder.Op("Reshape", {builder.Input("x", {1, 4}), builder.Ints({1, 1, 4})});
+  builder.Output("hn", builder.Gru(x, 4, 6, builder.Input("h", {1, 1, 6})).final_state);
+  const NamedTensors three = {{"x", Must(Zeros({3, 4}))}};
+  EXPECT_ERROR(builder.Compile()->Prepare(three), kInvalidArgument, "\"time_axis\" in model.json");
+  EXPECT_OK(builder.Compile({.time_axis = {{"x", 0}}})->Prepare(three));
 }
 
 TEST(FixedLength, OfOneFrameKeepsEachFramesAnswerOrWarns) {

@@ -1,6 +1,7 @@
 // Large work on several threads, and the time by node.
 
 #include <algorithm>
+#include <cmath>
 
 #include "gruve/graph/profile/exercise.h"
 #include "gruve/graph/profile/profile.h"
@@ -37,6 +38,25 @@ TEST(Team, ChangesNoResult) {
     EXPECT_EQ(helped.helpers.size(), std::min(rows - 1, 2));
     for (int row = 0; row < rows; ++row)
       EXPECT_TRUE(IsClose(got[row][0].tensor, expected[row][0].tensor, 0));
+  }
+}
+
+TEST(Team, KeepsAnEpsilonThatIsDenormal) {
+  GraphBuilder builder;
+  const ValueId bands =
+      builder.Op("MatMul", {builder.Input("x", {-1, 256}), builder.Weights({256, 64})});
+  const ValueId epsilon = builder.graph.AddConstant(Must(Create({}, {1e-40F})));
+  builder.Output("y", builder.Op("Log", {builder.Op("Add", {bands, epsilon})}));
+  const auto model = builder.Compile();
+  const Tensor expected = Tabulate({1000, 64}, [](const Shape&) { return std::log(1e-40); });
+  ThreadTeam team(2);
+  for (const int rows : {1, 3}) {
+    Workspace workspace;
+    workspace.kernel.set_team(&team);
+    const std::vector<NamedTensors> silence(rows, {{"x", Must(Zeros({1000, 256}))}});
+    for (const NamedTensors& outputs : RunTogether(*model, silence, workspace)) {
+      EXPECT_TRUE(IsClose(outputs[0].tensor, expected, 1e-4));
+    }
   }
 }
 

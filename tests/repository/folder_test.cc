@@ -107,6 +107,19 @@ TEST_F(Folder, StartsOnTheHighestVersionThatLoads) {
   EXPECT_EQ(models_.Index().at(0).reason, "");
 }
 
+TEST_F(Folder, DoesNotGoBackAtOnceBecauseAHigherVersionIsBad) {
+  folder_.Write("m/0/model.npz", Weights(1));
+  folder_.Write("m/2/model.npz", Weights(2));
+  folder_.Write("m/3/model.npz", "junk");
+  Start();
+  EXPECT_ERROR(models_.Lookup("m", 0), kNotFound, "version 2 is");
+  fs::remove_all(folder_.path() / "m/2");
+  Look();
+  EXPECT_TRUE(Serves(2, 2));
+  LookLong();
+  EXPECT_TRUE(Serves(1, 0));
+}
+
 TEST_F(Folder, FollowsNewModelsAndBelievesALossOnlyIfItLasts) {
   Start();
   folder_.Write("m/1/model.npz", Weights(1));
@@ -206,6 +219,12 @@ TEST_F(Folder, NeverMixesTheFilesOfTwoExports) {
 
   replace("data", FloatBytes(5));
   ASSERT_OK(models_.Load("m"));
+  EXPECT_EQ(answer(), -3);
+
+  // A load that fails vouches for no files.
+  replace("model.onnx", "half written");
+  EXPECT_FALSE(models_.Load("m").ok());
+  replace("model.onnx", OnnxWithDataFile("Mul"));
   EXPECT_EQ(answer(), -3);
 }
 

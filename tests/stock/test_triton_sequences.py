@@ -5,6 +5,7 @@ import itertools
 import queue
 import signal
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tritonclient.utils import InferenceServerException
 from pysupport.cases import Case
 from pysupport.fixtures import StartServer
 from pysupport.processes import TIMEOUT_SECONDS, Server
-from stock.triton import Stream, arrays_of, as_inputs, check_joined, one_image, steps_of
+from stock.triton import Stream, arrays_of, as_inputs, as_outputs, check_joined, one_image, steps_of
 
 
 def assert_not_started(client: Any, step: dict[str, Any]) -> None:
@@ -52,6 +53,34 @@ def test_a_request_without_frames_can_end_a_sequence(client: Any, image: Case) -
     empty = {"inputs": as_inputs({"pixels": np.zeros((1, 0, 8), np.float32)})}
     assert arrays_of(client.infer(**steps[-1] | empty)) == {}
     assert_not_started(client, steps[1])
+
+
+def test_state_that_is_asked_for_counts_against_the_limit_on_replies(
+    start_server: StartServer, tmp_path: Path
+) -> None:
+    random = np.random.default_rng(1)
+    weights: dict[str, Any] = {
+        f"weight_{side}_l{layer}": random.random((96, 1 if (side, layer) == ("ih", 0) else 32), "f")
+        for layer in range(8)
+        for side in ("ih", "hh")
+    }
+    np.savez(tmp_path / "deep.npz", **weights)
+    server = start_server("--max-queued-mib", 1, models=tmp_path)
+    with triton.InferenceServerClient(server.address) as client:
+
+        def step(frames: int, output: str, start: bool = False) -> Any:
+            inputs = as_inputs({"x": np.ones((frames, 2048, 1), np.float32)})
+            outputs = as_outputs(output)
+            return client.infer(
+                "deep", inputs, outputs=outputs, sequence_id=1, sequence_start=start
+            )
+
+        # The state takes 2 MiB, and a frame's output an eighth of that.
+        step(1, "y", start=True)
+        for frames in (0, 1):
+            with pytest.raises(InferenceServerException, match="RESOURCE_EXHAUSTED"):
+                step(frames, "hn")
+        assert step(1, "y").as_numpy("y").shape == (1, 2048, 32)
 
 
 def test_the_sequence_name_is_the_same_model(client: Any, image: Case) -> None:

@@ -1,5 +1,6 @@
 #include "gruve/tensor/thread_team.h"
 #include "gruve/tensor/crew.h"
+#include "gruve/tensor/denormals.h"
 
 #include <latch>
 #include <limits>
@@ -48,8 +49,9 @@ TEST(CrewTest, TakesOnlyIdleHelpersAndGivesThemBack) {
   EXPECT_EQ(Crew(scratch, 0).size(), 1);
 }
 
-TEST(CrewTest, MembersWorkAtOnceWithTheirOwnScratchAndNoDenormals) {
+TEST(CrewTest, MembersWorkAtOnceWithTheirOwnScratchAndTheCallersDenormals) {
   ThreadTeam team(2);
+  const FlushDenormals flush;
   Scratch scratch = ScratchWith(team);
   std::latch all_inside(3);
   std::vector<Scratch*> scratches(3);

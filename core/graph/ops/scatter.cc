@@ -104,6 +104,8 @@ absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, c
         }
         return absl::OkStatus();
       }));
+  runs.shrink_to_fit();
+  context.NoteHeld(static_cast<int64_t>(runs.size() * sizeof(ElementRun)));
   return context.Emit(
       [runs = std::move(runs), updates, out, bytes = ElementBytes(out.type)](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "gruve/graph/planner.h"
@@ -98,6 +99,11 @@ absl::StatusOr<const Plan*> StreamLayout::PlanFor(int64_t frames) const {
   return plan.get();
 }
 
+double StreamLayout::WorkInFullPasses(int64_t frames) const {
+  const absl::StatusOr<const Plan*> plan = PlanFor(kFullPassFrames);
+  return plan.ok() ? (*plan)->work() * static_cast<double>(frames) / kFullPassFrames : INFINITY;
+}
+
 void StreamLayout::WriteRow(const Plan& plan, int64_t frames, const StepRow& step, const Rows& rows,
                             int64_t row) const {
   const StepTensors& tensors = *step.tensors;
@@ -145,7 +151,7 @@ void StreamLayout::Advance(std::span<StepRow* const> rows, Workspace& workspace)
     FailUnwanted(active);
     std::erase_if(active, is_over);
     if (active.empty()) return;
-    uint64_t shortest = timing_.one_frame ? 1 : 1 << (kPlanCount - 1);
+    uint64_t shortest = timing_.one_frame ? 1 : kFullPassFrames;
     for (const StepRow* row : active) shortest = std::min<uint64_t>(shortest, frames_left(row));
     const auto frames = static_cast<int64_t>(std::bit_floor(shortest));
 

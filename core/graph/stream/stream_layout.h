@@ -55,6 +55,8 @@ class StreamLayout {
   const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
   // About how many multiply-adds one frame of one row takes.
   double frame_work() const { return frame_plan_->work(); }
+  // The same for a long sequence, whose passes move the state less often. Infinite if none plans.
+  double WorkInFullPasses(int64_t frames) const;
   DataType OutputType(int output) const { return frame_plan_->outputs()[output].type; }
   // For one row.
   Shape OutputShape(int output, int64_t frames) const;
@@ -65,6 +67,7 @@ class StreamLayout {
 
  private:
   static constexpr int kPlanCount = 7;
+  static constexpr int kFullPassFrames = 1 << (kPlanCount - 1);
 
   // A tensor of one row as `blocks` runs of frames, or as one run that ignores time.
   struct Framing {
