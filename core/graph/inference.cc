@@ -56,8 +56,10 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Tim
 void Inference::PreferStepsIfLong(const Streamer& streamer, const Timing& timing) {
   constexpr int64_t kLeastFrames = 512;
   constexpr int64_t kLeastBytes = 8 << 20;
+  constexpr double kLeastWork = 1e10;
+  if (frames() < kLeastFrames || (plan_->row_bytes() < kLeastBytes && work() < kLeastWork)) return;
   // Past the lengths of the proof, only the whole plan is sure to be right.
-  if (frames() < kLeastFrames || frames() > kFarProof || plan_->row_bytes() < kLeastBytes) return;
+  if (frames() > kFarProof) return;
   for (int input = 0; input < std::ssize(whole_inputs_); ++input) {
     const bool is_zeros = plan_->inputs()[input].is_constant();
     if (is_zeros && !timing.IsStateInput(input)) return;

@@ -21,7 +21,8 @@ class Inference {
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const Timing& timing,
                                            std::vector<Tensor> inputs);
 
-  // Has a whole request run in steps after all, if it is long and that keeps its values in cache.
+  // Has a whole request run in steps after all, if it is long. That keeps its values in cache, and
+  // lets it stop early.
   void PreferStepsIfLong(const Streamer& streamer, const Timing& timing);
 
   // Outputs are the model's own, and then the final state of each GRU.

@@ -37,6 +37,18 @@ TEST(AbandonedWork, ALongStepStopsAndLeavesItsSessionAsItWas) {
   EXPECT_TRUE(IsClose(harness.Step(sessions[0], 0, x)->y(), y));
 }
 
+TEST(AbandonedWork, ALongSequenceStopsWithinItsOnlyNode) {
+  GraphBuilder builder;
+  builder.Output("h", builder.Gru(builder.Input("x", {-1, 1, 1}), 1, 128).final_state);
+  const auto model = builder.Compile();
+  const NamedTensors inputs = Must(model->RandomInputs(250'000, 1));
+  const LeavingRequester requester(5);
+  Inference inference = Must(model->Prepare(inputs));
+  inference.set_requester(&requester);
+  Workspace workspace;
+  EXPECT_ERROR(inference.RunAlone(model->outputs(), workspace), kCancelled, "it has left");
+}
+
 class AbandonedInference : public ::testing::Test {
  protected:
   AbandonedInference() {
