@@ -69,11 +69,12 @@ void WriteLastCheckpoint(Keeper& keeper) {
 }
 
 void Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
+  // First, since a proxy moves sessions away as soon as it finds the server unready.
+  if (keeper != nullptr) keeper->BeginDrain();
   server.BeginDrain();
   LogInfo("shutting down");
   // Load balancers take a while to hear that it is unready. A second signal cuts this short.
   StopSignals::Wait(flags.drain_delay);
-  if (keeper != nullptr) keeper->BeginDrain();
   server.Stop();
   if (keeper != nullptr) WriteLastCheckpoint(*keeper);
 }

@@ -16,7 +16,7 @@ from tritonclient.utils import InferenceServerException
 
 from pysupport.cases import Case
 from pysupport.fixtures import StartServer
-from pysupport.processes import TIMEOUT_SECONDS, Server
+from pysupport.processes import TIMEOUT_SECONDS, Redis, Server
 from stock.triton import Stream, arrays_of, as_inputs, as_outputs, check_joined, one_image, steps_of
 
 
@@ -81,6 +81,21 @@ def test_state_that_is_asked_for_counts_against_the_limit_on_replies(
             with pytest.raises(InferenceServerException, match="RESOURCE_EXHAUSTED"):
                 step(frames, "hn")
         assert step(1, "y").as_numpy("y").shape == (1, 2048, 32)
+
+
+def test_a_sequence_moves_whole_while_its_server_waits_to_stop(
+    start_server: StartServer, redis: Redis, image: Case
+) -> None:
+    flags = ("--state", redis.url, "--checkpoint-interval", "3600", "--drain-delay", "1000")
+    leaving, staying = start_server(*flags), start_server(*flags)
+    before, during, after = steps_of(image, 1, chunk=3)
+    with triton.InferenceServerClient(leaving.address) as client:
+        results = [client.infer(**before)]
+        leaving.signal(signal.SIGTERM)
+        leaving.wait_for_log("shutting down")
+        results.append(client.infer(**during))
+    with triton.InferenceServerClient(staying.address) as client:
+        check_joined(image, [*results, client.infer(**after)])
 
 
 def test_the_sequence_name_is_the_same_model(client: Any, image: Case) -> None:
