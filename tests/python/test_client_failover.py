@@ -326,6 +326,27 @@ def test_a_damaged_record_is_refused_alone(start_server: StartServer, stream: Di
         stream.step(gruve.SessionGroup(new.attach_session("digits", name) for name in "ab"), 4, 8)
 
 
+def test_imported_sessions_go_to_their_own_replicas(start_server: StartServer) -> None:
+    ids = [f"mic-{number}-é" for number in range(20)]
+    servers = [start_server(), start_server()]
+    with gruve.Client(start_server().address) as old, gruve.Client(addresses(servers)) as new:
+        records = old.open_sessions("digits", ids).export()
+        new.import_sessions(records)
+        for server in servers:
+            assert ids_at(server) == {each for each in ids if home(servers, each) is server}
+        with pytest.raises(gruve.GroupError, match="ALREADY_EXISTS") as caught:
+            new.import_sessions([*records, b"GRVS"])
+        assert len(caught.value.errors) == len(ids) + 1
+
+
+def test_a_session_knows_its_durable_position(replicas: list[Server], stream: Digits) -> None:
+    with gruve.Client(addresses(replicas)) as client, client.open_session("digits") as session:
+        stream.step(session, 0, 4)
+        before = session.durable_position
+        session.checkpoint()
+        assert (before, session.durable_position) == (0, 4)
+
+
 def test_the_command_continues_a_session(
     replicas: list[Server], stream: Digits, tmp_path: Path
 ) -> None:

@@ -121,8 +121,14 @@ def test_a_bad_row_fails_alone(client: gruve.Client, stream: Digits) -> None:
         with pytest.raises(gruve.GroupError, match=r'"c".*NaN') as caught:
             group.step(frames)
         assert list(caught.value.errors) == [2]
+        assert (caught.value.code, caught.value.errors[2].code) == ("PARTIAL", "INVALID_ARGUMENT")
         stream.check({name: rows[:2] for name, rows in caught.value.outputs.items()}, 0, 1)
         assert [session.position for session in group] == [1, 1, 0]
+
+
+def test_an_id_that_is_far_too_long_is_refused_as_such(client: gruve.Client) -> None:
+    with refused("INVALID_ARGUMENT", "128"):
+        client.open_session("digits", "x" * 20_000)
 
 
 def test_sessions_open_all_or_none(client: gruve.Client) -> None:

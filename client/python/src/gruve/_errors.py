@@ -22,16 +22,17 @@ class Error(Exception):
 
 
 class GroupError(Error):
-    """Some sessions of a group failed. The code and the message are those of the first.
+    """Some sessions of a group failed. The message is that of the first.
 
     `errors` maps their indexes to their errors. After a step, the others have advanced, and
-    `outputs` has their rows, with zeros in those that failed. It is empty if all failed.
+    `outputs` has their rows, with zeros in those that failed. The code is then "PARTIAL", since
+    repeating the step would advance them again. Otherwise it is that of the first.
     """
 
     def __init__(self, errors: dict[int, Error], outputs: dict[str, NDArray[Any]]) -> None:
         first = errors[min(errors)]
         others = f" (and {len(errors) - 1} more failed)" if len(errors) > 1 else ""
-        super().__init__(first.code, first.message + others)
+        super().__init__("PARTIAL" if outputs else first.code, first.message + others)
         self.args = (errors, outputs)  # For pickle.
         self.errors = errors
         self.outputs = outputs

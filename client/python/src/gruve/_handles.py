@@ -80,6 +80,11 @@ class SessionBase:
         """The frames that it has taken."""
         return self._cursor.position
 
+    @property
+    def durable_position(self) -> int | None:
+        """The frames that are known to be in the state store, or None if it is not stored."""
+        return self._cursor.durable_position if self._cursor.stored else None
+
     def __repr__(self) -> str:
         return f"<{self._cursor} at position {self.position}>"
 

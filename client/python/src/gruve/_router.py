@@ -19,6 +19,7 @@ _BROKEN = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
 _PROBES = ("Step", "Infer", "DescribeModel", "ListModels")
 _PERHAPS_OURS = "; an earlier attempt, whose answer was lost, may have opened it"
 _IN_NO_STORE = "the state store has no record of it"
+_MOST_ID_BYTES = 128
 MOST_ROWS = 4096
 
 
@@ -55,7 +56,9 @@ class Backoff:
 
 def routing_header(session_id: str) -> tuple[tuple[str, str], ...]:
     """A proxy sends calls that have the same header to the same replica."""
-    return (("gruve-session", urllib.parse.quote(session_id, safe="!#$&'()*+/:=?@[]")),)
+    # An id that is too long must reach the server, to be refused, and not break the connection.
+    short = session_id[:_MOST_ID_BYTES]
+    return (("gruve-session", urllib.parse.quote(short, safe="!#$&'()*+/:=?@[]")),)
 
 
 def _is_busy(error: Error | None) -> bool:
@@ -169,11 +172,13 @@ class Router:
                     break
                 tried = dict.fromkeys(tried, ())
                 continue
+            # Records name their own models.
+            model = {} if method == "ImportSessions" else {"model": cursors[0].model}
             calls = [
                 Call(
                     address,
                     method,
-                    make_request(method, {"model": cursors[0].model, **build(rows)}),
+                    make_request(method, model | build(rows)),
                     routing_header(cursors[rows[0]].id),
                 )
                 for address, rows in batches

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gruve._cursor import Cursor
-from gruve._errors import Error, GroupError, from_row, invalid
+from gruve._errors import Error, GroupError, invalid
 from gruve._info import SessionInfo, read_session
 from gruve._messages import Fields, make_request
 from gruve._models import Models
+from gruve._records import name_of
 from gruve._router import Router
 from gruve._stepper import Errors, Stepper, errors_of
 from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
@@ -196,12 +197,17 @@ class Sessions:
     async def import_records(self, records: Sequence[bytes]) -> None:
         if isinstance(records, bytes):
             raise invalid("expected a list of records, and got one record")
-        errors: Errors = {}
-        for first in range(0, len(records), _RECORDS_A_MESSAGE):
-            fields = {"records": records[first : first + _RECORDS_A_MESSAGE]}
-            response = await self._router.ask_any("ImportSessions", fields)
-            errors |= {first + error.row: from_row(error) for error in response.errors}
-        raise_all(errors)
+        for record in records:
+            if not isinstance(record, bytes):
+                raise invalid(f"a record is of type {type(record).__name__}, expected bytes")
+        # Each goes to the replica where its session will be looked for.
+        answers = await self._router.exchange(
+            "ImportSessions",
+            [Cursor(*name_of(record), None, keep_open=True) for record in records],
+            lambda rows: {"records": [records[row] for row in rows]},
+            _RECORDS_A_MESSAGE,
+        )
+        raise_all(errors_of(answers))
 
     async def close(self, cursors: Sequence[Cursor]) -> Errors:
         indexes = [index for index, cursor in enumerate(cursors) if not cursor.closed]

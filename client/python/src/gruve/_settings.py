@@ -32,7 +32,7 @@ class Settings:
     replay_bytes: int
 
     def __post_init__(self) -> None:
-        if not 0 < self.timeout < 1e9:
+        if self.timeout is None or not 0 < self.timeout < 1e9:
             raise invalid(f"timeout is {self.timeout}, expected a positive number of seconds")
         for name in ("resume_timeout", "replay_bytes"):
             if not getattr(self, name) >= 0:
