@@ -15,10 +15,17 @@ from pysupport.paths import BIN, DIGITS, need_program
 
 TIMEOUT_SECONDS = 60
 
+_ports_given: set[int] = set()
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Never the same twice, since the last may not have been bound yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = int(listener.getsockname()[1])
+        if port not in _ports_given:
+            _ports_given.add(port)
+            return port
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
