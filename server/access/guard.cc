@@ -84,6 +84,11 @@ std::vector<std::string> Guard::Warnings() const {
     warnings.emplace_back(
         "tokens are sent in the clear: the server listens beyond loopback without --tls-cert");
   }
+  if (options_.token_file.empty() && !needs_certificate()) {
+    warnings.emplace_back(
+        "whoever can connect can use the models and the sessions: the server listens beyond "
+        "loopback without --token-file or --tls-client-ca");
+  }
   if (options_.allow_remote_load && !has_tokens && !needs_certificate()) {
     warnings.emplace_back(
         "whoever can connect can load and unload models: there is no --admin-token-file");

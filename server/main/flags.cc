@@ -194,9 +194,10 @@ void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
   add.Number("--max-streams", flags.rpc.max_streams, 1, kMostCount, "Open streams and calls");
 }
 
-std::vector<std::string> UnknownVariables(const CLI::App& app) {
-  // The first two are the command's.
-  std::set<std::string> known = {"GRUVE_SERVER", "GRUVE_TOKEN"};
+std::vector<std::string> UnknownVariables(const CLI::App& app, bool has_tokens) {
+  // These two are the clients'. Without a token file, the second may be meant to guard the server.
+  std::set<std::string> known = {"GRUVE_SERVER"};
+  if (has_tokens) known.insert("GRUVE_TOKEN");
   for (const CLI::Option* option : app.get_options()) known.insert(option->get_envname());
   std::vector<std::string> unknown;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -259,7 +260,7 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   }
   if (flags.rpc.threads == 0) flags.rpc.threads = UsableCores();
   flags.work.max_queue_seconds = max_queue.count();
-  flags.unknown_variables = UnknownVariables(app);
+  flags.unknown_variables = UnknownVariables(app, !flags.rpc.access.token_file.empty());
   return flags;
 }
 

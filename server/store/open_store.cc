@@ -1,5 +1,6 @@
 #include "gruve/store/open_store.h"
 
+#include <algorithm>
 #include <fstream>
 
 #include "absl/strings/ascii.h"
@@ -31,6 +32,14 @@ absl::StatusOr<std::string> ReadPassword(const std::string& path) {
   return std::string(password);
 }
 
+// As a folder, it would give each replica a store of its own.
+bool LooksLikeHostAndPort(absl::string_view text) {
+  const size_t colon = text.rfind(':');
+  return colon != absl::string_view::npos && colon + 1 < text.size() &&
+         !absl::StrContains(text, '/') &&
+         std::ranges::all_of(text.substr(colon + 1), absl::ascii_isdigit);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& options) {
@@ -39,6 +48,11 @@ absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& option
       !absl::StartsWithIgnoreCase(options.address, "redis:")) {
     if (!options.password_file.empty()) {
       return Invalid("a password file is for Redis, but the state store is a folder");
+    }
+    if (LooksLikeHostAndPort(options.address)) {
+      return Invalid(
+          "the state store looks like HOST:PORT; write redis:// before it for Redis, or ./ for a "
+          "folder");
     }
     return OpenSqliteStore(options.address);
   }

@@ -121,7 +121,7 @@ def test_the_pod_serves_and_drains(
     for folder in secrets.values():
         folder.mkdir()
     (tmp_path / "valkey/password").write_text("store-password")
-    (tmp_path / "access/tokens").write_text("user-0123456789")
+    (tmp_path / "access/tokens").write_text("user-0123456789a")
     (tmp_path / "access/admin").write_text("admin-0123456789")
     shutil.copy(certificates.server_cert, tmp_path / "certificate/tls.crt")
     shutil.copy(certificates.server_key, tmp_path / "certificate/tls.key")
@@ -146,7 +146,7 @@ def test_the_pod_serves_and_drains(
     with (
         Redis(tmp_path, "--requirepass", "store-password") as store,
         Container(container["args"], {}, places | {"redis://valkey:6379": store.url}) as server,
-        gruve.Client(server.address, token="user-0123456789", **tls) as client,
+        gruve.Client(server.address, token="user-0123456789a", **tls) as client,
     ):
         assert [server.probe(path) for path in (startup, ready, live)] == [200, 200, 200]
         session = client.open_session("digits")

@@ -81,8 +81,10 @@ def test_metrics_count_what_happened_across_a_reload(
     assert gruve(server, "infer", "m") == 0
     assert gruve(server, "stream", "m", "--session", "s", "--chunk", "4") == 0
     assert gruve(server, "infer", "absent") != 0
-    (tmp_path / "m/2").mkdir(parents=True)
-    shutil.copy(MODEL, tmp_path / "m/2/model.onnx")
+    # Whole at once, since a pause within the copy would count as a failure to load.
+    (tmp_path / "m/.2").mkdir(parents=True)
+    shutil.copy(MODEL, tmp_path / "m/.2/model.onnx")
+    (tmp_path / "m/.2").rename(tmp_path / "m/2")
     server.wait_for_log('loaded model "m", version 2')
     (tmp_path / "junk").write_text("junk")
     (tmp_path / "junk").rename(tmp_path / "m/2/model.onnx")
@@ -237,6 +239,7 @@ def test_variables_stand_for_flags(start_server: StartServer) -> None:
         "GRUVE_DURABLE_STEPS": "false",
         "GRUVE_STATE": "",
         "GRUVE_TOKEN_FLIE": "tokens",
+        "GRUVE_TOKEN": "guards nothing",
         "GRUVE_PORT": "tcp://127.0.0.1:1",
         "GRUVE_PORT_8001_TCP_ADDR": "127.0.0.1",
         "GRUVE_SERVICE_HOST": "127.0.0.1",
@@ -244,7 +247,7 @@ def test_variables_stand_for_flags(start_server: StartServer) -> None:
     server = start_server("--max-state-mib", "2", http=True, env=variables)
     assert metrics(server)["gruve_sessions_limit"] == 7
     assert metrics(server)["gruve_state_limit_bytes"] == 2 << 20
-    assert re.findall(r"GRUVE_\w+", server.log) == ["GRUVE_TOKEN_FLIE"]
+    assert sorted(re.findall(r"GRUVE_\w+", server.log)) == ["GRUVE_TOKEN", "GRUVE_TOKEN_FLIE"]
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ class GuardedServer : public ::testing::Test {
     running_ = std::make_unique<SmallGruServer>(std::vector<std::string>{
         "--tls-cert", files_->Path("server.pem"), "--tls-key", files_->Path("server.key"),
         "--tls-client-ca", files_->Path("ca.pem"), "--token-file",
-        files_->folder.Write("users", "ana ana-secret\nana ana-secret-2\nben-secret\n"),
-        "--admin-token-file", files_->folder.Write("admins", "admin-secret")});
+        files_->folder.Write("users", "ana ana-secret\nana ana-secret-2\nben-secret-000001\n"),
+        "--admin-token-file", files_->folder.Write("admins", "admin-secret-0001")});
   }
   static void TearDownTestSuite() {
     const ProcessResult result = running_->server.Stop();
@@ -97,15 +97,15 @@ TEST_F(GuardedServer, RefusesAMissingOrWrongTokenOnAllButHealth) {
 }
 
 TEST_F(GuardedServer, RefusesAMissingCertificateOnAllButHealth) {
-  EXPECT_THAT(MethodsNotGiving(absl::StatusCode::kUnauthenticated, As("admin-secret", "")),
+  EXPECT_THAT(MethodsNotGiving(absl::StatusCode::kUnauthenticated, As("admin-secret-0001", "")),
               UnorderedElementsAre("Check", "ServerLive", "ServerReady"));
   EXPECT_OK(RawUnary(running_->server.address(), "/grpc.health.v1.Health/Check", "", As("", "")));
 }
 
 TEST_F(GuardedServer, DoesNotConnectWithAWrongCertificateOrWithoutTls) {
-  RawOptions plain = As("admin-secret", "");
+  RawOptions plain = As("admin-secret-0001", "");
   plain.authority.clear();
-  for (const RawOptions& options : {As("admin-secret", "stranger"), plain}) {
+  for (const RawOptions& options : {As("admin-secret-0001", "stranger"), plain}) {
     EXPECT_THAT(MethodsNotGiving(absl::StatusCode::kUnavailable, options), ::testing::IsEmpty());
   }
 }
@@ -118,7 +118,7 @@ TEST_F(GuardedServer, LetsOnlyTheAdminLoadAndUnload) {
   EXPECT_THAT(MethodsWhere(is_kept_out, As("ana-secret")),
               UnorderedElementsAre("LoadModel", "UnloadModel", "RepositoryModelLoad",
                                    "RepositoryModelUnload"));
-  EXPECT_THAT(MethodsWhere(is_kept_out, As("admin-secret")), ::testing::IsEmpty());
+  EXPECT_THAT(MethodsWhere(is_kept_out, As("admin-secret-0001")), ::testing::IsEmpty());
 }
 
 TEST_F(GuardedServer, KeepsEachOwnersSessionsFromTheOthers) {
@@ -140,7 +140,7 @@ TEST_F(GuardedServer, KeepsEachOwnersSessionsFromTheOthers) {
     EXPECT_EQ(response.errors(0).generation(), 0);
   };
 
-  for (const char* other : {"ben-secret", "admin-secret"}) {
+  for (const char* other : {"ben-secret-000001", "admin-secret-0001"}) {
     SCOPED_TRACE(other);
     using Info = v1::SessionInfo;
     EXPECT_ERROR((Ask<Info, v1::GetSessionRequest>(other, "GetSession", one)), kNotFound,

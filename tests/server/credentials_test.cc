@@ -35,61 +35,66 @@ TEST_F(TokenFiles, AreReadAsPeopleSaveThem) {
            "ana\u00a0c2VjcmV0MQ==\n", "ana Bearer c2VjcmV0MQ==\nana c2VjcmV0MQ==\n"}) {
     EXPECT_EQ(OwnerIn(file, "c2VjcmV0MQ=="), kAna) << file;
   }
-  const std::string pasted = "Bearer secret-one\nBearer secret-two\n";
-  EXPECT_NE(OwnerIn(pasted, "secret-one"), OwnerIn(pasted, "secret-two"));
-  EXPECT_EQ(OwnerIn(pasted, "secret-one"), OwnerIn("secret-one", "secret-one"));
+  const std::string pasted = "Bearer first-secret-0001\nBearer second-secret-002\n";
+  EXPECT_NE(OwnerIn(pasted, "first-secret-0001"), OwnerIn(pasted, "second-secret-002"));
+  EXPECT_EQ(OwnerIn(pasted, "first-secret-0001"),
+            OwnerIn("first-secret-0001", "first-secret-0001"));
 }
 
 TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
   for (const auto& [file, cause] : std::vector<std::pair<std::string, std::string>>{
            {"# none\n", "holds no token"},
+           {"tenant-42 \n", "a name without its token"},
+           {"speech-enhancement # revoked secret", "a name without its token"},
            {"\nsecret\n", "line 2: the token has 6 characters"},
-           {"ana = secret-one", "3 words"},
-           {"TOKEN=secret-one", "holds \"=\""},
-           {"\"secret-one\"", "without quotes"},
-           {"secret-one,ana", "holds \",\""},
-           {"ana: secret-one", "the name before the token"},
+           {"ana = first-secret-0001", "3 words"},
+           {"TOKEN=first-secret-0001", "holds \"=\""},
+           {"\"first-secret-0001\"", "without quotes"},
+           {"first-secret-0001,ana", "holds \",\""},
+           {"ana: first-secret-0001", "the name before the token"},
            {"secret-one-of-many analytics", "expected the name first"},
            {"secret-\xc3\xa9t\xc3\xa9", "not printable ASCII"},
-           {"ana secret-one\nben secret-one", "another name"}}) {
+           {"ana first-secret-0001\nben first-secret-0001", "another name"}}) {
     const absl::Status status = Open(file).status();
     EXPECT_ERROR(status, kInvalidArgument, cause);
     EXPECT_ERROR(status, kInvalidArgument, "--token-file");
     EXPECT_EQ(status.message().find("secret"), absl::string_view::npos) << status;
   }
-  EXPECT_ERROR(Open("secret-one", "secret-one"), kInvalidArgument, "both a user's and the admin's");
+  EXPECT_ERROR(Open("first-secret-0001", "first-secret-0001"), kInvalidArgument,
+               "both a user's and the admin's");
   EXPECT_ERROR(Guard::Open({.token_file = folder_.path() / "absent"}, true), kNotFound,
                "--token-file");
 }
 
 TEST_F(TokenFiles, AdmitOnlyAWholeTokenOfTheBearerScheme) {
-  const auto guard = Must(Open("ana secret-one"));
-  EXPECT_OK(guard->Identify("bearer  secret-one", false));
-  for (const char* header : {"", "Bearer ", "secret-one", "Basic secret-one", "Bearer secret-on",
-                             "Bearer secret-one1", "Bearer SECRET-ONE", "Bearer ana"}) {
+  const auto guard = Must(Open("ana first-secret-0001"));
+  EXPECT_OK(guard->Identify("bearer  first-secret-0001", false));
+  for (const char* header :
+       {"", "Bearer ", "first-secret-0001", "Basic first-secret-0001", "Bearer first-secret-000",
+        "Bearer first-secret-00011", "Bearer FIRST-SECRET-0001", "Bearer ana"}) {
     EXPECT_ERROR(guard->Identify(header, false), kUnauthenticated, "token");
   }
 }
 
 TEST_F(TokenFiles, ANamedTokenIsRotatedWithoutChangingItsOwner) {
-  const auto guard = Must(Open("ana secret-one"));
-  const Identity before = Must(guard->Identify("Bearer secret-one", false));
+  const auto guard = Must(Open("ana first-secret-0001"));
+  const Identity before = Must(guard->Identify("Bearer first-secret-0001", false));
   folder_.Write("users", "ana secret-t");
   EXPECT_FALSE(Must(guard->RefreshTokens()));
-  folder_.Write("users", "ana secret-two");
+  folder_.Write("users", "ana second-secret-002");
   EXPECT_FALSE(Must(guard->RefreshTokens()));
   EXPECT_TRUE(Must(guard->RefreshTokens()));
-  EXPECT_FALSE(guard->Identify("Bearer secret-one", false).ok());
+  EXPECT_FALSE(guard->Identify("Bearer first-secret-0001", false).ok());
 
   folder_.Write("users", "ana bad");
   EXPECT_FALSE(Must(guard->RefreshTokens()));
   EXPECT_ERROR(guard->RefreshTokens(), kInvalidArgument, "line 1");
-  EXPECT_TRUE(Must(guard->Identify("Bearer secret-two", false)) == before);
+  EXPECT_TRUE(Must(guard->Identify("Bearer second-secret-002", false)) == before);
 }
 
 TEST_F(TokenFiles, DecideWhoMayLoadModels) {
-  const std::string users = folder_.Write("users", "user-secret");
-  const std::string admins = folder_.Write("admins", "admin-secret");
+  const std::string users = folder_.Write("users", "user-secret-00001");
+  const std::string admins = folder_.Write("admins", "admin-secret-0001");
   const auto load = [](const AccessOptions& options, bool is_loopback, const std::string& token) {
     const auto guard = Must(Guard::Open(options, is_loopback));
     return guard->CheckAdmin(Must(guard->Identify("Bearer " + token, false)));
@@ -97,14 +102,16 @@ TEST_F(TokenFiles, DecideWhoMayLoadModels) {
   EXPECT_OK(load({}, true, ""));
   EXPECT_OK(load({.allow_remote_load = true}, false, ""));
   EXPECT_ERROR(load({}, false, ""), kPermissionDenied, "--allow-remote-load");
-  EXPECT_ERROR(load({.admin_token_file = admins}, false, "admin-secret"), kPermissionDenied,
+  EXPECT_ERROR(load({.admin_token_file = admins}, false, "admin-secret-0001"), kPermissionDenied,
                "--allow-remote-load");
-  EXPECT_OK(load({.admin_token_file = admins}, true, "admin-secret"));
+  EXPECT_OK(load({.admin_token_file = admins}, true, "admin-secret-0001"));
   EXPECT_ERROR(load({.admin_token_file = admins}, true, "wrong-secret"), kPermissionDenied,
                "admin token");
-  EXPECT_ERROR(load({.token_file = users}, true, "user-secret"), kPermissionDenied,
+  EXPECT_ERROR(load({.token_file = users}, true, "user-secret-00001"), kPermissionDenied,
                "no --admin-token-file");
 
+  EXPECT_THAT(Must(Guard::Open({}, false))->Warnings(),
+              ::testing::ElementsAre(::testing::HasSubstr("without --token-file")));
   EXPECT_THAT(Must(Guard::Open({.token_file = users}, true))->Warnings(), ::testing::IsEmpty());
   EXPECT_THAT(Must(Guard::Open({.token_file = users}, false))->Warnings(),
               ::testing::ElementsAre(::testing::HasSubstr("in the clear")));

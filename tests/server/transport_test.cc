@@ -247,7 +247,7 @@ TEST_F(Transport, CancelsAClientThatHoldsTheRoomWithAReplyItDoesNotRead) {
 
 TEST_F(Transport, NeverReadsTheRequestOfACallerWithoutAToken) {
   const TempDir folder;
-  Start({.access = {.token_file = folder.Write("tokens", "secret-one")}});
+  Start({.access = {.token_file = folder.Write("tokens", "first-secret-0001")}});
   // These send no request, so a server that waited for one would not answer.
   EXPECT_ERROR(RawCall(address_, kUnaryPath).Finish(), kUnauthenticated, "needs a token");
   EXPECT_ERROR(RawCall(address_, kStreamPath).Finish(), kUnauthenticated, "needs a token");
@@ -257,10 +257,10 @@ TEST_F(Transport, NeverReadsTheRequestOfACallerWithoutAToken) {
 
 TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
   const TempDir folder;
-  Start({.access = {.token_file = folder.Write("tokens", "secret-one\nsecret-two")}});
-  const auto kept = OpenStream({.headers = {{"authorization", "Bearer secret-one"}}});
-  const auto lost = OpenStream({.headers = {{"authorization", "Bearer secret-two"}}});
-  folder.Write("tokens", "secret-one");
+  Start({.access = {.token_file = folder.Write("tokens", "first-secret-0001\nsecond-secret-002")}});
+  const auto kept = OpenStream({.headers = {{"authorization", "Bearer first-secret-0001"}}});
+  const auto lost = OpenStream({.headers = {{"authorization", "Bearer second-secret-002"}}});
+  folder.Write("tokens", "first-secret-0001");
   ASSERT_TRUE(Eventually([&] { return Must(server_->RefreshTokens()); }));
   lost->Write("");
   EXPECT_ERROR(lost->Finish(), kUnauthenticated, "not one that the server knows");
@@ -271,12 +271,12 @@ TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
 
 TEST_F(Transport, RefusesToLoadWhenItListensOnEveryAddress) {
   const TempDir folder;
-  const AccessOptions access = {.token_file = folder.Write("users", "user-secret"),
-                                .admin_token_file = folder.Write("admins", "admin-secret")};
+  const AccessOptions access = {.token_file = folder.Write("users", "user-secret-00001"),
+                                .admin_token_file = folder.Write("admins", "admin-secret-0001")};
   const auto load = [&](const std::string& address) {
     Start({.address = address, .access = access});
     return RawUnary(address_, "/gruve.v1.Gruve/LoadModel", "",
-                    {.headers = {{"authorization", "Bearer admin-secret"}}});
+                    {.headers = {{"authorization", "Bearer admin-secret-0001"}}});
   };
   EXPECT_OK(load("localhost:0"));
   EXPECT_ERROR(load("0.0.0.0:0"), kPermissionDenied, "--allow-remote-load");
