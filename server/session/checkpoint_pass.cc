@@ -14,8 +14,7 @@ StoreOperation WriteOf(const ServedSession& session, std::chrono::nanoseconds id
   return {.kind = StoreOperation::Kind::kPut,
           .key = StoreKeyOf(session.name()),
           .epoch = session.epoch,
-          .lifetime = std::chrono::ceil<std::chrono::milliseconds>(left + grace),
-          .record = EncodeRecord(session.id, session)};
+          .lifetime = std::chrono::ceil<std::chrono::milliseconds>(left + grace)};
 }
 
 CheckpointPass::CheckpointPass(SessionTable& table, std::chrono::nanoseconds grace)
@@ -56,6 +55,7 @@ std::span<StoreOperation> CheckpointPass::Snapshot() {
     session.changed = false;
     batch_.push_back({session.epoch, due.hash, &session, session.position});
     writes_.push_back(WriteOf(session, std::max(now - session.last_used, {}), grace_));
+    writes_.back().record = EncodeRecord(session.id, session);
     bytes += writes_.back().record.size();
   }
   return writes_;

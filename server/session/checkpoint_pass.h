@@ -44,7 +44,7 @@ class CheckpointPass {
   std::vector<StoreOperation> writes_;
 };
 
-// Writes the session's contents as they are, if it has been idle for `idle`.
+// The write of a session that has been idle for `idle`. It has no record yet.
 StoreOperation WriteOf(const ServedSession& session, std::chrono::nanoseconds idle,
                        std::chrono::nanoseconds grace);
 

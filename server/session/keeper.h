@@ -67,6 +67,9 @@ struct Errand {
   // Both or neither. An error is UNAVAILABLE.
   std::shared_ptr<Mailbox> mailbox;
   Done done;
+  // If set, the record is made from this when its turn comes, so that few records exist at once.
+  // Its holder leaves it as it is until `done`.
+  const ServedSession* source = nullptr;
 };
 
 // Keeps a table's sessions in a store. Its thread is the only one that waits for the store: it
@@ -175,8 +178,8 @@ class Errands {
 
   Worker& worker() const { return worker_; }
   // Only if there is a store. `done` is called later, on this worker if that is listening.
-  void Add(StoreOperation operation, Errand::Done done) {
-    errands_.push_back({std::move(operation), nullptr, worker_.mailbox(), std::move(done)});
+  void Add(StoreOperation operation, Errand::Done done, const ServedSession* source = nullptr) {
+    errands_.push_back({std::move(operation), nullptr, worker_.mailbox(), std::move(done), source});
   }
 
  private:

@@ -9,6 +9,7 @@
 #include "gruve/log/log.h"
 #include "gruve/session/checkpoint_pass.h"
 #include "gruve/session/keeper.h"
+#include "gruve/session/record.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -80,19 +81,21 @@ void Keeper::Serve() {
 
 void Keeper::RunErrands() {
   constexpr size_t kMostErrands = 4096;
-  const auto bytes_of = [this](const StoreOperation& operation) {
-    const bool loads = operation.kind == StoreOperation::Kind::kTake;
-    return loads ? expected_record_bytes_ : operation.record.size();
+  const auto bytes_of = [this](const Errand& errand) -> size_t {
+    if (const ServedSession* source = errand.source) {
+      return source->format->bytes() + source->last_step.kept_bytes;
+    }
+    return errand.operation.kind == StoreOperation::Kind::kTake ? expected_record_bytes_ : 0;
   };
   std::unique_lock lock(mutex_);
   std::vector<Errand> errands = std::exchange(errands_, {});
   lock.unlock();
   for (std::span<Errand> rest = errands; !rest.empty();) {
     size_t count = 1;
-    for (size_t bytes = bytes_of(rest[0].operation); count < std::min(rest.size(), kMostErrands) &&
-                                                     bytes < kMostErrandBytes && !rest[0].visit &&
-                                                     !rest[count].visit;) {
-      bytes += bytes_of(rest[count++].operation);
+    for (size_t bytes = bytes_of(rest[0]); count < std::min(rest.size(), kMostErrands) &&
+                                           bytes < kMostErrandBytes && !rest[0].visit &&
+                                           !rest[count].visit;) {
+      bytes += bytes_of(rest[count++]);
     }
     RunSomeErrands(rest.first(count));
     rest = rest.subspan(count);
@@ -107,10 +110,15 @@ void Keeper::RunSomeErrands(std::span<Errand> errands) {
   }
   std::vector<StoreOperation> operations;
   operations.reserve(errands.size());
-  for (Errand& errand : errands) operations.push_back(std::move(errand.operation));
+  for (Errand& errand : errands) {
+    StoreOperation& operation = operations.emplace_back(std::move(errand.operation));
+    if (errand.source != nullptr)
+      operation.record = EncodeRecord(errand.source->id, *errand.source);
+  }
   const absl::Status status = Apply(operations);
   NoteRecordSizes(operations, status.ok());
   for (size_t index = 0; index < errands.size(); ++index) {
+    if (errands[index].source != nullptr) std::string().swap(operations[index].record);
     errands[index].operation = std::move(operations[index]);
   }
   PostResults(errands, status);

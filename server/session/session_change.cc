@@ -9,8 +9,9 @@ absl::Status SessionContestedError(const SessionName& name) {
   return absl::UnavailableError(DescribeSession(name) + " is being used on another server too");
 }
 
-SessionChange::SessionChange(ServedSession& session, SessionTable& table)
-    : session_(session), table_(table), before_(session.Copy()) {
+SessionChange::SessionChange(ServedSession& session, SessionTable& table, bool edits_contents)
+    : session_(session), table_(table) {
+  if (edits_contents) before_ = session.Copy();
   table.BeginChange(session);
 }
 
@@ -33,20 +34,22 @@ void SessionChange::Commit(std::shared_ptr<SessionChange> change, Then then, Err
     write.kind = StoreOperation::Kind::kCreate;
     write.epoch = change->table_.NewGeneration();
   }
-  errands.Add(std::move(write),
-              [change = std::move(change), then, done = std::move(done)](
-                  const absl::Status& status, const StoreOperation& written, Worker& worker) {
-                if (!status.ok()) {
-                  change->Undo();
-                  done(status, worker);
-                } else if (written.outcome == StoreOperation::Outcome::kRefused) {
-                  change->table_.Vacate(change->session_);
-                  done(absl::AbortedError("another server has the session"), worker);
-                } else {
-                  change->End(then, written.epoch);
-                  done(status, worker);
-                }
-              });
+  errands.Add(
+      std::move(write),
+      [change = std::move(change), then, done = std::move(done)](
+          const absl::Status& status, const StoreOperation& written, Worker& worker) {
+        if (!status.ok()) {
+          change->Undo();
+          done(status, worker);
+        } else if (written.outcome == StoreOperation::Outcome::kRefused) {
+          change->table_.Vacate(change->session_);
+          done(absl::AbortedError("another server has the session"), worker);
+        } else {
+          change->End(then, written.epoch);
+          done(status, worker);
+        }
+      },
+      then == Then::kCloses ? nullptr : &session);
 }
 
 absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,

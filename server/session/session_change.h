@@ -2,6 +2,7 @@
 #define GRUVE_SESSION_SESSION_CHANGE_H_
 
 #include <memory>
+#include <optional>
 
 #include "gruve/session/session_fetch.h"
 
@@ -17,7 +18,8 @@ class SessionChange {
  public:
   enum class Then : uint8_t { kStaysOpen, kCloses };
 
-  SessionChange(ServedSession& session, SessionTable& table);
+  // One that will not touch the contents, such as a close, needs no copy of them to undo.
+  SessionChange(ServedSession& session, SessionTable& table, bool edits_contents = true);
 
   void Undo() { table_.UndoChange(session_, std::move(before_)); }
   // It counts as a use. After UNAVAILABLE the change is undone. After ABORTED the store has another
@@ -30,7 +32,7 @@ class SessionChange {
 
   ServedSession& session_;
   SessionTable& table_;
-  SessionContents before_;
+  std::optional<SessionContents> before_;
 };
 
 // What a session on `served` starts with. Pieces that are left out start as the model starts them,

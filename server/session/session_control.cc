@@ -23,7 +23,10 @@ void InTurn(const SessionName& name, Errands& errands, const SessionUse& use) {
 // Edits a session and commits that, as often as another server is found to have it.
 class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
  public:
-  using Edit = std::function<absl::Status(ServedSession&, SessionTable&)>;
+  struct Edit {
+    std::function<absl::Status(ServedSession&, SessionTable&)> apply;
+    bool edits_contents;
+  };
 
   SessionEditor(Edit edit, SessionChange::Then then, FactsDone done)
       : edit_(std::move(edit)), then_(then), done_(std::move(done)) {}
@@ -53,8 +56,8 @@ class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
 
   void Apply(Errands& errands) {
     SessionTable& table = errands.worker().sessions();
-    auto change = std::make_shared<SessionChange>(*session_, table);
-    if (const absl::Status status = edit_(*session_, table); !status.ok()) {
+    auto change = std::make_shared<SessionChange>(*session_, table, edit_.edits_contents);
+    if (const absl::Status status = edit_.apply(*session_, table); !status.ok()) {
       change->Undo();
       return Finish(status, errands.worker());
     }
@@ -121,7 +124,8 @@ void SetSessionState(const SessionName& name, NamedTensors state, Errands& erran
     contents->generation = table.NewGeneration();
     return table.Fill(session, *std::move(contents));
   };
-  EditSession(name, restart, SessionChange::Then::kStaysOpen, errands, std::move(done));
+  EditSession(name, {restart, /*edits_contents=*/true}, SessionChange::Then::kStaysOpen, errands,
+              std::move(done));
 }
 
 void ForkSession(const SessionName& name, std::string_view new_id, Errands& errands,
@@ -145,13 +149,14 @@ void CheckpointSession(const SessionName& name, Errands& errands, FactsDone done
         DescribeSession(session.name()) + " is not stored: " +
         (table.keeper() ? "it closes with its stream" : "the server has no state store"));
   };
-  EditSession(name, check, SessionChange::Then::kStaysOpen, errands, std::move(done));
+  EditSession(name, {check, /*edits_contents=*/false}, SessionChange::Then::kStaysOpen, errands,
+              std::move(done));
 }
 
 void CloseSession(const SessionName& name, Errands& errands, FactsDone done) {
-  EditSession(
-      name, [](ServedSession&, SessionTable&) { return absl::OkStatus(); },
-      SessionChange::Then::kCloses, errands, std::move(done));
+  const auto nothing = [](ServedSession&, SessionTable&) { return absl::OkStatus(); };
+  EditSession(name, {nothing, /*edits_contents=*/false}, SessionChange::Then::kCloses, errands,
+              std::move(done));
 }
 
 void CloseTiedSessions(uint64_t tie, Worker& worker) {

@@ -205,12 +205,14 @@ void SessionTable::EndChange(ServedSession& session, uint64_t epoch, TimePoint l
   session.last_used = last_used;
 }
 
-void SessionTable::UndoChange(ServedSession& session, SessionContents before) {
+void SessionTable::UndoChange(ServedSession& session, std::optional<SessionContents> before) {
   Shard& shard = ShardOf(session.hash);
   const std::lock_guard lock(shard.mutex);
-  if (before.format == nullptr || session.vacant) return Empty(shard, session);
-  state_bytes_ += before.format->bytes() - session.format->bytes();
-  Replace(session, before);
+  if ((before && before->format == nullptr) || session.vacant) return Empty(shard, session);
+  if (before) {
+    state_bytes_ += before->format->bytes() - session.format->bytes();
+    Replace(session, *before);
+  }
   session.provisional = false;
   // The change may have reached the store.
   shard.NoteChanged(session);

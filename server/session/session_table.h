@@ -84,7 +84,7 @@ class SessionTable {
   void BeginChange(ServedSession& session);
   // Its contents are those of its record under `epoch`, or it has no record and that is 0.
   void EndChange(ServedSession& session, uint64_t epoch, TimePoint last_used);
-  void UndoChange(ServedSession& session, SessionContents before);
+  void UndoChange(ServedSession& session, std::optional<SessionContents> before);
   // Its record may be missing or wrong, so the next checkpoint writes it.
   void NoteUnsaved(ServedSession& session);
 

@@ -64,6 +64,22 @@ TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
   EXPECT_EQ(load(100, 700), (std::vector<size_t>{1, 16, 83}));
 }
 
+TEST_F(Checkpoints, ManyLargeSessionsAreWrittenAFewAtATime) {
+  size_t most_bytes = 0;
+  store_.on_batch = [&](auto operations) {
+    size_t bytes = 0;
+    for (const StoreOperation& operation : operations) bytes += operation.record.size();
+    most_bytes = std::max(most_bytes, bytes);
+  };
+  const OpenOptions large = {.state = {{"gru_0", Must(Random({1, 90'000, 6}, 1))}}};
+  Replica first(store_);
+  const std::vector sessions = Must(first.TryOpen(std::vector<std::string_view>(12), large));
+  EXPECT_GT(most_bytes, 2 << 20);
+  EXPECT_LT(most_bytes, 20 << 20);
+  EXPECT_EQ(Must(Replica(store_).Look(sessions.back().id)).state_bytes,
+            90'000 * Replica::kStateBytes);
+}
+
 TEST_F(Checkpoints, AllButStepsAreDurableBeforeTheirAnswers) {
   Replica first(store_);
   const SessionFacts source = first.Open("source");
