@@ -214,6 +214,8 @@ class GrpcChannel final : public Channel {
     return peer_->channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
   }
 
+  const std::string& token() const override { return peer_->credentials.token; }
+
   Attempt Call(const std::string& method, const MessageLite& request, MessageLite& response,
                const Limits& limits) override {
     grpc::ByteBuffer sent;

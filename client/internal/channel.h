@@ -53,6 +53,8 @@ class Channel {
 
   // A failed channel keeps failing calls until its own back-off ends, though the server be back.
   virtual bool HasFailed() = 0;
+  // As it was read when the channel was made.
+  virtual const std::string& token() const = 0;
 
   // `method` is the name of one in gruve.v1.Gruve, or a full path that starts with '/'.
   virtual Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "grpc/health/v1/health.pb.h"
+#include "gruve/client/internal/credentials.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::internal {
@@ -23,6 +24,7 @@ Attempt Connection::Try(const std::string& method, const MessageLite& request,
   const absl::StatusOr<std::shared_ptr<Channel>> channel = GetChannel();
   if (!channel.ok()) return {channel.status()};
   Attempt attempt = (*channel)->Call(method, request, response, limits_);
+  if (RenewsToken(**channel, attempt.status)) return Try(method, request, response);
   if (attempt.fate == Attempt::Fate::kSilent || absl::IsDeadlineExceeded(attempt.status)) Forget();
   return attempt;
 }
@@ -66,6 +68,14 @@ absl::StatusOr<std::shared_ptr<Channel>> Connection::GetChannel() {
 void Connection::Forget() {
   const std::lock_guard lock(mutex_);
   channel_.reset();
+}
+
+bool Connection::RenewsToken(const Channel& channel, const absl::Status& status) {
+  if (!absl::IsUnauthenticated(status)) return false;
+  const absl::StatusOr<Credentials> now = Credentials::Read(options_);
+  if (!now.ok() || now->token == channel.token()) return false;
+  Forget();
+  return true;
 }
 
 void Connection::NoteFailure(bool certain) {

@@ -32,6 +32,9 @@ class Connection {
   absl::StatusOr<std::shared_ptr<Channel>> GetChannel();
   // Makes later calls connect anew, for a peer that has gone silent. Calls under way go on.
   void Forget();
+  // Whether `status` refused a token that has since been replaced in its file. Later calls then use
+  // the new one.
+  bool RenewsToken(const Channel& channel, const absl::Status& status);
   // Ends the calls under way.
   void Stop() { stopped_ = true; }
 

@@ -195,12 +195,15 @@ void Courier::Retry(const CursorPtr& cursor, const absl::Status& cause, bool los
   const Clock::time_point since = errand.failing_since.value_or(now);
   errand.failing_since = since;
   const Clock::time_point give_up = since + options_.resume_timeout;
+  errand.in_doubt |= lost;
   if (now >= give_up) {
-    return Finish(cursor, absl::Status(cause.code(),
-                                       absl::StrCat(lost ? "the connection did not return"
-                                                         : "the step was not taken",
-                                                    " within ", InSeconds(options_.resume_timeout),
-                                                    " s: ", cause.message())));
+    const char* what = lost              ? "the connection did not return"
+                       : errand.in_doubt ? "the step was not answered"
+                                         : "the step was not taken";
+    return Finish(cursor,
+                  absl::Status(errand.in_doubt ? absl::StatusCode::kUnavailable : cause.code(),
+                               absl::StrCat(what, " within ", InSeconds(options_.resume_timeout),
+                                            " s: ", cause.message())));
   }
   if (now >= errand.deadline) {
     return Finish(cursor, absl::DeadlineExceededError(absl::StrCat("no server answered within ",

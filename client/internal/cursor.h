@@ -34,6 +34,9 @@ struct Errand {
   // While the replica is behind: the position that it has reached.
   std::optional<uint64_t> replay_at;
 
+  // An answer was lost, so the step may have been taken, whatever later tries are told.
+  bool in_doubt = false;
+
   Clock::time_point deadline;
   // Since when it has got nowhere, and since when the store has refused a checkpoint.
   std::optional<Clock::time_point> failing_since;

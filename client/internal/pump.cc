@@ -209,11 +209,14 @@ void Pump::OnDeadline(Lock& lock) {
 }
 
 void Pump::OnBreak(Lock& lock, const absl::Status& cause, bool silent) {
+  const bool has_new_token = channel_ && connection_->RenewsToken(*channel_, cause);
   stream_.reset();
   channel_.reset();
   if (silent) connection_->Forget();
-  if (!IsPassing(cause)) return FailIf(lock, cause, /*lost=*/false, Always);
-  connection_->NoteFailure(/*certain=*/silent);
+  if (!has_new_token) {
+    if (!IsPassing(cause)) return FailIf(lock, cause, /*lost=*/false, Always);
+    connection_->NoteFailure(/*certain=*/silent);
+  }
   FailIf(lock, absl::UnavailableError(cause.message()), /*lost=*/true, Always);
 }
 

@@ -140,7 +140,7 @@ def test_a_folder_that_cannot_be_read_is_named(tmp_path: Path) -> None:
     (tmp_path / "vad/1").chmod(0)
     # Root reads any folder, unless it gives up the right to.
     drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    command = [*drop, SERVER, "--models", tmp_path, "--listen", "127.0.0.1:0"]
+    command: list[str | Path] = [*drop, SERVER, "--models", tmp_path, "--listen", "127.0.0.1:0"]
     with Process(command) as server:
         server.wait_for_log('cannot read ".*/vad/1": Permission denied')
 

@@ -14,6 +14,7 @@ import pytest
 
 import gruve
 from gruve._replicas import score
+from gruve._router import Router
 from pysupport.cases import Case
 from pysupport.fixtures import StartServer
 from pysupport.paths import BIN
@@ -337,6 +338,23 @@ def test_imported_sessions_go_to_their_own_replicas(start_server: StartServer) -
         with pytest.raises(gruve.GroupError, match="ALREADY_EXISTS") as caught:
             new.import_sessions([*records, b"GRVS"])
         assert len(caught.value.errors) == len(ids) + 1
+
+
+def test_sync_keeps_the_steps_of_a_server_that_is_lost_meanwhile(
+    start_server: StartServer, stream: Digits, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    server = start_server("--state", tmp_path, *LAZY)
+    ask = Router.ask
+
+    async def ask_after_a_crash(*arguments: Any) -> Any:
+        server.restart()
+        return await ask(*arguments)
+
+    with gruve.Client(server.address) as client, client.open_session("digits") as session:
+        stream.step(session, 0, 4)
+        monkeypatch.setattr(Router, "ask", ask_after_a_crash)
+        session.sync()
+        stream.step(session, 4, 8)
 
 
 def test_a_session_knows_its_durable_position(replicas: list[Server], stream: Digits) -> None:

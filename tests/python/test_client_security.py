@@ -1,5 +1,6 @@
 import asyncio
 import socket
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import gruve
 from pysupport.cases import Case
 from pysupport.certificates import Certificates
 from pysupport.fixtures import StartServer
+from pysupport.paths import BIN, DIGITS
+from pysupport.processes import TIMEOUT_SECONDS, wait_until
 from python.support import Digits, refused
 
 
@@ -62,6 +65,34 @@ def test_mutual_tls_needs_the_clients_certificate(
     for pair in ((None, None), (certificates.stranger_cert, certificates.stranger_key)):
         with pytest.raises(gruve.Error, match=r"^(UNAUTHENTICATED|UNAVAILABLE)"):
             asyncio.run(infer(*pair))
+
+
+def test_streams_go_on_through_a_rotation_of_their_token(
+    start_server: StartServer, digits: Case, tmp_path: Path
+) -> None:
+    tokens = tmp_path / "tokens"
+    tokens.write_text("ann first-0123456789")
+    server = start_server("--token-file", tokens)
+    rows = (DIGITS / "data/two.csv").read_text().splitlines(keepends=True)
+    command: list[str | Path] = [BIN / "gruve", "stream", "digits", "--session", "piped"]
+    command += ["--server", server.address, "--token-file", tokens]
+    stream = Digits(digits)
+    with (
+        gruve.Client(server.address, token_file=tokens) as client,
+        client.open_session("digits") as session,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as piped,
+    ):
+        assert piped.stdin is not None
+        piped.stdin.write("".join(rows[:-2]).encode())
+        piped.stdin.flush()
+        stream.step(session, 0, 4)
+        wait_until(lambda: sum(s.position for s in client.list_sessions()) == 4 + 6, "six rows")
+        tokens.write_text("ann second-0123456789")
+        server.wait_for_log("the tokens have changed")
+        stream.step(session, 4, 8)
+        piped.communicate("".join(rows[-2:]).encode(), TIMEOUT_SECONDS)
+        assert piped.returncode == 0
+        assert client.attach_session("digits", "piped").position == 8
 
 
 def test_a_session_belongs_to_its_token(

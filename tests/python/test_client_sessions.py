@@ -164,7 +164,7 @@ def test_a_restart_without_a_store_is_an_error(start_server: StartServer, stream
 
 def test_a_step_that_timed_out_can_be_repeated(start_server: StartServer, stream: Digits) -> None:
     server = start_server()
-    with gruve.Client(server.address, timeout=1) as client:
+    with gruve.Client(server.address, timeout=3) as client:
         session = client.open_session("digits")
         server.signal(signal.SIGSTOP)
         with refused("DEADLINE_EXCEEDED", server.address):

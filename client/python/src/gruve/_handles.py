@@ -6,10 +6,12 @@ from typing import ClassVar, TypeVar, overload
 
 from gruve._cursor import Cursor
 from gruve._errors import Error, invalid
+from gruve._files import FilePath
 from gruve._models import Models
 from gruve._router import Router
 from gruve._sessions import Sessions
-from gruve._settings import FilePath, Settings, parse_servers, tls_credentials, token_metadata
+from gruve._settings import Settings, parse_servers, tls_credentials
+from gruve._token import Token
 from gruve._transport import AsyncioTransport, BlockingTransport
 
 
@@ -46,13 +48,12 @@ class ClientBase:
         """
         addresses, names = parse_servers(server)
         credentials = tls_credentials(tls or bool(tls_server_name), tls_ca, tls_cert, tls_key)
-        metadata = token_metadata(token, token_file)
         settings = Settings(
             addresses,
             names,
             credentials,
             tls_server_name,
-            metadata,
+            Token(token, token_file),
             timeout,
             resume_timeout,
             replay_bytes,

@@ -85,7 +85,20 @@ class Router:
 
     async def send(self, calls: Sequence[Call]) -> list[Any]:
         """One attempt at each call. Gives a response or an Error for each."""
+        token = self.settings.token
+        sent_with = token.metadata
         results = await self.transport.call(calls)
+        refused = [
+            index
+            for index, result in enumerate(results)
+            if isinstance(result, Error) and result.code == "UNAUTHENTICATED"
+        ]
+        if refused:
+            token.reread()
+        if refused and token.metadata != sent_with:
+            again = await self.transport.call([calls[index] for index in refused])
+            for index, result in zip(refused, again, strict=True):
+                results[index] = result
         for call, result in zip(calls, results, strict=True):
             if not isinstance(result, Error):
                 self.replicas.note_answer(call.address)

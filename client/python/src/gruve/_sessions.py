@@ -155,10 +155,17 @@ class Sessions:
     async def sync(self, cursor: Cursor) -> None:
         with self._claim([cursor]):
             # A server that is merely behind must not cost the session its kept steps.
-            for error in (await self._stepper.catch_up([cursor])).values():
+            errors = await self._stepper.catch_up([cursor])
+            for error in errors.values():
                 if error.code not in ("OUT_OF_RANGE", "ABORTED", "DATA_LOSS"):
                     raise error
-        await self.restart(cursor, "GetSession", {})
+            info = await self._router.ask("GetSession", cursor, {})
+            # It may have fallen behind again since.
+            is_behind = not errors and cursor.kept_between(info.position, cursor.position)
+            if info.generation != cursor.generation or (
+                info.position != cursor.position and not is_behind
+            ):
+                self._stepper.adopt(cursor, info)
 
     async def fork(self, cursor: Cursor, new_id: str, keep_open: bool) -> Cursor:
         fork = Cursor(cursor.model, _or_random(new_id), cursor.model_info, keep_open)

@@ -5,15 +5,14 @@ import ipaddress
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
 from gruve._errors import invalid, quoted
-
-FilePath = str | os.PathLike[str]
+from gruve._files import FilePath, read_file
+from gruve._token import Token
 
 _DNS_PREFIX = "dns:///"
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+(%\w+)?\]|[A-Za-z0-9._-]+):(?P<port>[0-9]{1,5})")
@@ -26,7 +25,7 @@ class Settings:
     names: list[str]
     credentials: Any
     tls_server_name: str | None
-    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    token: Token
     timeout: float
     resume_timeout: float
     replay_bytes: int
@@ -90,44 +89,11 @@ def parse_servers(server: str | Sequence[str] | None) -> tuple[list[str], list[s
     return addresses, names
 
 
-def _read(what: str, path: FilePath) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise invalid(f"{what}: {error.strerror}") from None
-
-
-def _read_token(path: FilePath) -> str:
-    what = f"token_file {quoted(os.fspath(path))}"
-    content = _read(what, path)
-    if b"\0" in content:
-        raise invalid(f"{what} is not UTF-8 text")
-    lines = content.decode("utf-8-sig", "replace").splitlines()
-    tokens = [words for line in lines if (words := re.sub(r"(^|\s)#.*", "", line).split())]
-    if len(tokens) != 1:
-        raise invalid(f"{what} holds {len(tokens)} tokens, expected one")
-    return tokens[0][-1]  # In the server's file, a name may come before it.
-
-
-def token_metadata(token: str | None, file: FilePath | None) -> tuple[tuple[str, str], ...]:
-    if file is not None:
-        if token is not None:
-            raise invalid("both token and token_file were given, expected one of them")
-        token = _read_token(file)
-    if token is None:
-        token = os.environ.get("GRUVE_TOKEN")
-        if not token:
-            return ()
-    if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise invalid('a token is one word of printable ASCII, without "Bearer" before it')
-    return (("authorization", f"Bearer {token.strip()}"),)
-
-
 def _read_pem(argument: str, path: FilePath | None, holds: str) -> bytes | None:
     if path is None:
         return None
     what = f"{argument} {quoted(os.fspath(path))}"
-    pem = _read(what, path).removeprefix(codecs.BOM_UTF8)
+    pem = read_file(what, path).removeprefix(codecs.BOM_UTF8)
     if f"{holds}-----".encode() not in pem:
         raise invalid(f"{what} holds no {holds.lower()} in PEM form")
     if b"ENCRYPTED PRIVATE KEY" in pem or b"4,ENCRYPTED" in pem:

@@ -117,7 +117,7 @@ class Transport(abc.ABC):
         return self._channels.secure_channel(address, self._settings.credentials, options)
 
     def _start(self, stub: Any, call: Call) -> Any:
-        metadata = self._settings.metadata + call.metadata
+        metadata = self._settings.token.metadata + call.metadata
         return stub(call.request, timeout=self._settings.timeout, metadata=metadata)
 
 
