@@ -78,7 +78,7 @@ struct Graph {
   std::vector<Tensor> constants;
   // What looks wrong in the file, though it runs.
   std::vector<std::string> warnings;
-  // It has a scalar such as the 1e-40 of log(x + 1e-40), which must not be flushed to zero.
+  // It has a constant such as the 1e-40 of log(x + 1e-40), which must not be flushed to zero.
   bool needs_denormals = false;
   int next_node_id = 0;
 

@@ -19,9 +19,15 @@
 namespace gruve {
 namespace {
 
-bool IsDenormalScalar(const Tensor& constant) {
-  return constant.IsDefined() && constant.type() == DataType::kFloat32 &&
-         constant.element_count() == 1 && std::fpclassify(*constant.data<float>()) == FP_SUBNORMAL;
+// Wholly, as an epsilon is. Weights that have decayed to nothing here and there do not count.
+bool IsDenormal(const Tensor& constant) {
+  const auto is_denormal = [](float value) { return std::fpclassify(value) == FP_SUBNORMAL; };
+  if (!constant.IsDefined() || constant.type() != DataType::kFloat32 ||
+      constant.element_count() == 0 || !is_denormal(*constant.data<float>())) {
+    return false;
+  }
+  const absl::StatusOr<Tensor> packed = Packed(constant, DataType::kFloat32);
+  return packed.ok() && std::ranges::all_of(packed->values<const float>(), is_denormal);
 }
 
 // A model that is too large even with free axes of size 1 could answer no request.
@@ -47,7 +53,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   GRUVE_RETURN_IF_ERROR(ports);
   GRUVE_RETURN_IF_ERROR(nodes);
   GRUVE_RETURN_IF_ERROR(FoldConstants(graph));
-  graph.needs_denormals = std::ranges::any_of(graph.constants, IsDenormalScalar);
+  graph.needs_denormals = std::ranges::any_of(graph.constants, IsDenormal);
   RecoverGrus(graph);
   // Whether a model streams is found in float32, where rounding cannot be mistaken for a fault.
   EngineOptions exact_options = options;

@@ -33,6 +33,13 @@ std::vector<Value> ValuesOfPorts(const std::vector<Port>& ports, const std::vect
   return chosen;
 }
 
+// Such as ones_like(x) in the longest trace of the streaming proof, which needs only its shape.
+bool IsTooLongToFold(const Value& value) {
+  constexpr int64_t kLongestAxis = 1 << 19;
+  return value.is_constant() && !value.is_weight &&
+         std::ranges::any_of(value.shape(), [](int64_t size) { return size > kLongestAxis; });
+}
+
 // Rows share each pass over the weights, but all their values must stay in cache.
 int64_t BestRowCount(int64_t row_bytes, int64_t weight_bytes) {
   constexpr int64_t kCacheBytes = 128 << 10;
@@ -112,6 +119,12 @@ absl::Status Planner::AddGraph(const Graph& graph, std::vector<Value>& values,
 absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vector<Value> inputs,
                                                     std::vector<AxisUse>* uses) {
   ++clock_;
+  for (Value& input : inputs) {
+    if (!tracing_ || !IsTooLongToFold(input)) continue;
+    GRUVE_ASSIGN_OR_RETURN(const Value unknown, NewBuffer(input.type, input.shape()));
+    input.buffer = unknown.buffer;
+    input.storage = nullptr;
+  }
   OpContext context(*this, node, std::move(inputs));
   const Node* outer = std::exchange(node_, &node);
   const Operator& op = *FindOperator(node.op);

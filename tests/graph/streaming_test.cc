@@ -157,6 +157,14 @@ TEST_F(Streaming, RefusesSegmentsThatOnlyLongStreamsShow) {
   EXPECT_THAT(ObstacleWithOutput(y), HasSubstr("does not take every number of frames"));
 }
 
+TEST_F(Streaming, AllowsAWideConstantThatIsComputedForEachFrame) {
+  // For a million frames, it would take 4 GB.
+  const ValueId wide = Op("MatMul", {x_, Weights({4, 1024})});
+  const ValueId repeated = Op("Expand", {Weights({1024}), Op("Shape", {wide})});
+  Output("y", Gru(Op("Max", {wide, Op("Tanh", {repeated})}), 1024, 6).y);
+  EXPECT_TRUE(StreamsLikeWhole(*Compile(), Sequence()));
+}
+
 TEST_F(Streaming, RefusesACapThatIsHiddenInTheSizeOfATable) {
   const ValueId length = Op("Shape", {x_}, {{"end", int64_t{1}}});
   const ValueId capped = Op("Shape", {Op("Slice", {Weights({16000}), Ints({0}), length})});

@@ -116,8 +116,6 @@ class TimingFinder {
   std::string ObstacleFarOn(const Probe& near) const {
     const InputShapes shapes = WithFrames(DeclaredShapes(graph_, 1), timing_.input_axes, kFarProof);
     absl::StatusOr<Trace> trace = MakeTrace(graph_, AsPlanInputs(shapes), weights_);
-    // A limit of gruve's own says nothing about the model.
-    if (absl::IsResourceExhausted(trace.status())) return "";
     if (!trace.ok()) {
       return absl::StrCat("it does not take every number of frames: ", trace.status().message());
     }
