@@ -8,6 +8,7 @@
 
 #include "gruve/client/command/conversion.h"
 #include "gruve/client/command/csv_layout.h"
+#include "gruve/client/command/interrupt.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/tensor/csv.h"
 #include "gruve/tensor/status.h"
@@ -114,6 +115,7 @@ absl::Status ReadStdinChunks(const v1::TensorInfo& input, int64_t chunk, const S
   RowBuffer rows(input, chunk, sink);
   std::array<char, 65536> bytes{};
   while (true) {
+    GRUVE_RETURN_IF_ERROR(AwaitStdin());
     // Unlike fread, this returns as soon as there is anything.
     const ssize_t count = read(STDIN_FILENO, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -48,6 +49,12 @@ void ParseRecord(absl::string_view text, int64_t line, SessionFile& file) {
   }
 }
 
+// That of another export, which was joined to one that had been cut. A record ends in Base64.
+bool HoldsAHeader(absl::string_view records) {
+  const std::string header = absl::StrCat(kSessionMagic, kSessionFileVersion);
+  return absl::StrContains(records, header + "\n") || absl::StrContains(records, header + "\r");
+}
+
 // Takes one export from the start of `rest`, which is on line `line`.
 absl::Status ParseExport(absl::string_view& rest, int64_t line, SessionFile& file) {
   const absl::string_view header = rest.substr(0, rest.find_first_of("\n@"));
@@ -68,7 +75,8 @@ absl::Status ParseExport(absl::string_view& rest, int64_t line, SessionFile& fil
   const absl::string_view digits = rest.substr(0, rest.find(' '));
   rest.remove_prefix(digits.size());
   uint32_t count = 0;
-  if (!has_end || !absl::SimpleAtoi(digits, &count) || !absl::ConsumePrefix(&rest, " sessions")) {
+  if (!has_end || HoldsAHeader(records) || !absl::SimpleAtoi(digits, &count) ||
+      !absl::ConsumePrefix(&rest, " sessions")) {
     return absl::DataLossError("it is cut short: its last line is not \"@@end COUNT sessions\"");
   }
   file.count += count;

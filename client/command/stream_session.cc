@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "gruve/client/command/interrupt.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
@@ -55,6 +56,8 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
 }
 
 absl::Status StreamSession::Start(const NamedTensors& state) {
+  // The steps that it has taken must become durable, and their outputs be written.
+  if (!id_.empty()) CatchInterrupts();
   if (session_) {
     for (const NamedTensor& piece : state) {
       notices_.push_back(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
@@ -94,6 +97,7 @@ absl::Status StreamSession::OpenNamed() {
 }
 
 absl::StatusOr<NamedTensors> StreamSession::Step(const NamedTensors& inputs) {
+  GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
   if (!session_) {
     GRUVE_RETURN_IF_ERROR(TryFirstStep(inputs));
     GRUVE_RETURN_IF_ERROR(OpenNamed());

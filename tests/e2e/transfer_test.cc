@@ -50,6 +50,8 @@ TEST_F(TransferCommand, TakesExportsThatWereJoined) {
   ASSERT_OK(client_.CloseSessions("gru", {"a", "b"}));
   const std::string second = Exported({"c"});
   EXPECT_TRUE(FailsWith(Import(first + second.substr(0, 40), other_), "cut short"));
+  EXPECT_TRUE(
+      FailsWith(Import(first.substr(0, first.find("@gru b")) + second, other_), "cut short"));
   EXPECT_TRUE(FailsWith(Import(first + "regards", other_), "line 5 starts with \"regards\""));
   EXPECT_EQ(Import(first + "\xef\xbb\xbf" + second, other_).err,
             "gruve: imported 3 of 3 sessions\n");

@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -357,12 +358,73 @@ def test_sync_keeps_the_steps_of_a_server_that_is_lost_meanwhile(
         stream.step(session, 4, 8)
 
 
+def test_a_row_of_another_version_can_be_repeated_apart(
+    start_server: StartServer, tmp_path: Path
+) -> None:
+    servers = []
+    for units in (5, 6):
+        (tmp_path / str(units)).mkdir()
+        weights = np.random.default_rng(units).random((3 * units, 4 + units), "f")
+        np.savez(
+            tmp_path / f"{units}/m.npz", weight_ih_l0=weights[:, :4], weight_hh_l0=weights[:, 4:]
+        )
+        servers.append(start_server(models=tmp_path / str(units)))
+    frames = np.ones((40, 1, 1, 4), "f")
+    with gruve.Client(addresses(servers)) as client, client.open_sessions("m", 40) as group:
+        with pytest.raises(gruve.GroupError, match=r"PARTIAL.*different versions") as caught:
+            group.step(frames)
+        rest = list(caught.value.errors)
+        gruve.SessionGroup(group[index] for index in rest).step(frames[rest])
+        assert {info.position for info in client.list_sessions()} == {1}
+
+
+def test_a_step_stays_in_doubt_if_its_server_comes_back_full(
+    start_server: StartServer, stream: Digits, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    lost = [gruve.Error("UNAVAILABLE", "the connection broke")]
+
+    async def send(*_: Any) -> list[gruve.Error]:
+        return [lost.pop() if lost else gruve.Error("RESOURCE_EXHAUSTED", "full; try again")]
+
+    with gruve.Client(start_server().address, resume_timeout=0.5) as client:
+        session = client.open_session("digits")
+        monkeypatch.setattr(Router, "send", send)
+        with refused("UNAVAILABLE", "an answer was lost"):
+            session.step(stream.frames(0, 1))
+
+
 def test_a_session_knows_its_durable_position(replicas: list[Server], stream: Digits) -> None:
     with gruve.Client(addresses(replicas)) as client, client.open_session("digits") as session:
         stream.step(session, 0, 4)
         before = session.durable_position
         session.checkpoint()
         assert (before, session.durable_position) == (0, 4)
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "stdout"])
+def test_the_command_saves_its_session_when_it_is_cut_off(
+    start_server: StartServer, tmp_path: Path, ending: str
+) -> None:
+    server = start_server("--state", tmp_path, *LAZY)
+    command: list[str | Path] = [BIN / "gruve", "stream", "digits", "--session", "mic"]
+    command += ["--server", server.address]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe) as piped:
+        assert piped.stdin and piped.stdout and piped.stderr
+        row = b"0,0,8,16,16,12,0,0\n"
+        piped.stdin.write(row)
+        piped.stdout.readline()
+        if ending == "stdout":
+            piped.stdout.close()
+            piped.stdin.write(row)
+        else:
+            piped.terminate()
+        assert piped.wait(TIMEOUT_SECONDS) == 1
+        position = 2 if ending == "stdout" else 1
+        assert re.search(f"{ending}.* stands at position {position}", piped.stderr.read().decode())
+    server.restart()
+    with gruve.Client(server.address) as client:
+        assert client.attach_session("digits", "mic").position == position
 
 
 def test_the_command_continues_a_session(

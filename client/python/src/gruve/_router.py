@@ -175,6 +175,7 @@ class Router:
         answers = [Answer()] * len(cursors)
         # For each unanswered session, the servers that were tried since the last pause.
         tried: dict[int, tuple[str, ...]] = dict.fromkeys(range(len(cursors)), ())
+        in_doubt: set[int] = set()
         while tried:
             batches = await self._place(cursors, tried, most_rows)
             if not batches:
@@ -210,6 +211,7 @@ class Router:
                         if answers[index].error:
                             continue
                     elif failed and code in _BROKEN:
+                        in_doubt.add(index)
                         tried[index] += (address,)
                     elif code == "UNAVAILABLE" or _is_busy(answer.error):
                         # The server is alive, so the session waits for it.
@@ -221,6 +223,11 @@ class Router:
                         elif failed and code == "ALREADY_EXISTS" and answers[index].error:
                             answer = Answer(error=Error(code, result.message + _PERHAPS_OURS))
                     answers[index] = answer
+        for index in in_doubt:
+            # This code would say that nothing has happened.
+            if (error := answers[index].error) and error.code == "RESOURCE_EXHAUSTED":
+                message = f"an answer was lost, and then: {error.message}"
+                answers[index] = Answer(error=Error("UNAVAILABLE", message))
         return answers
 
     async def _place(

@@ -66,8 +66,8 @@ def _join_rows(cursors: Sequence[Cursor], answers: Sequence[Answer], errors: Err
             for index in indexes:
                 errors[index] = Error(
                     "FAILED_PRECONDITION",
-                    f"{cursors[index]} took the step, but its outputs are {shapes[0]} and those "
-                    f"of the group are {shapes[1]}: they run different versions of the model",
+                    f"the outputs of {cursors[index]} are {shapes[0]} and those of the group are "
+                    f"{shapes[1]}, since they run different versions: repeat its step apart",
                 )
             continue
         rows = [answers[index].row for index in indexes]
@@ -108,6 +108,8 @@ class Stepper:
         ready = {index: step for index, step in enumerate(steps) if index not in errors}
         answers = await self._deliver(cursors, ready)
         errors |= errors_of(answers)
+        # First, so that a row that fits no array stays where it is, and its step can be repeated.
+        outputs = _join_rows(cursors, answers, errors)
         now = time.monotonic()
         for index, step in ready.items():
             if index in errors:
@@ -122,7 +124,7 @@ class Stepper:
         if len(self._unsaved) > self._prune_at:
             self._unsaved -= {c for c in self._unsaved.copy() if c.used_at < now - _FORGET_SECONDS}
             self._prune_at = max(2 * len(self._unsaved), 1024)
-        return _join_rows(cursors, answers, errors), errors
+        return outputs, errors
 
     async def catch_up(self, cursors: Sequence[Cursor]) -> Errors:
         """Brings each session's server to the client's position."""
