@@ -19,8 +19,8 @@ spec:
       args:
         - --models=/mnt/models
         - --log-format=json
-        # Sessions take up to three times this, which must fit in the memory limit.
-        - --max-state-mib=400
+        # Sessions take up to three times this, or six with a store, which must fit in the limit.
+        - --max-state-mib=256
       ports:
         # Knative allows one port, and takes this name to mean HTTP/2.
         - {name: h2c, containerPort: 8001, protocol: TCP}

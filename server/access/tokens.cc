@@ -51,10 +51,10 @@ absl::Status CheckToken(std::string_view token) {
 // A line that has lost its token must not let in whoever knows the name.
 absl::Status CheckIsNoName(std::string_view token) {
   const size_t shortest = std::ranges::any_of(token, absl::ascii_isdigit) ? 16 : 24;
-  if (token.size() >= shortest) return absl::OkStatus();
+  if (token.size() >= shortest && !absl::StrContains(Piece(token), '@')) return absl::OkStatus();
   return Invalid(
       "it looks like a name without its token; a token alone has at least 16 characters with a "
-      "digit among them, or 24 without");
+      "digit among them, or 24 without, and no '@'");
 }
 
 absl::Status CheckTokenName(std::string_view name, std::string_view token) {

@@ -184,7 +184,7 @@ void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
            "When an unused session expires");
   add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMostCount, "Sessions in memory");
   add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMostCount,
-             "Their state; they take up to three times that", kMebibyte);
+             "Their state; they take several times that", kMebibyte);
   add.Number(
       "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMostCount,
       "Requests and replies under way; by default a\nquarter of the memory limit, up to 2048",

@@ -143,6 +143,8 @@ class Keeper {
   uint64_t last_serial_ = 0;
   // What a record that is yet to be loaded counts for in a batch.
   size_t expected_record_bytes_ = kMostErrandBytes;
+  // The largest of the last batch that had any.
+  size_t recent_record_bytes_ = 0;
   absl::Status last_failure_;
   TimePoint retry_at_ = TimePoint::min();
   bool writes_work_ = true;

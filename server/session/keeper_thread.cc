@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <optional>
 
 #include "gruve/log/log.h"
 #include "gruve/session/checkpoint_pass.h"
@@ -116,7 +115,6 @@ void Keeper::RunSomeErrands(std::span<Errand> errands) {
       operation.record = EncodeRecord(errand.source->id, *errand.source);
   }
   const absl::Status status = Apply(operations);
-  NoteRecordSizes(operations, status.ok());
   for (size_t index = 0; index < errands.size(); ++index) {
     if (errands[index].source != nullptr) std::string().swap(operations[index].record);
     errands[index].operation = std::move(operations[index]);
@@ -124,18 +122,19 @@ void Keeper::RunSomeErrands(std::span<Errand> errands) {
   PostResults(errands, status);
 }
 
-// A record's size is known only once it is loaded, so loads start singly and grow with what they
-// find. They start again after a failure, since too many large ones may be what timed out.
+// A record's size is known only once it is loaded, so loads start singly and grow towards what
+// suits recent records. They start again after a failure, since too many large ones may be what
+// timed out.
 void Keeper::NoteRecordSizes(std::span<const StoreOperation> operations, bool were_applied) {
   constexpr size_t kGrowth = 16;
-  std::optional<size_t> largest;
+  size_t largest = 0;
   for (const StoreOperation& operation : operations) {
-    if (operation.kind != StoreOperation::Kind::kTake) continue;
-    largest = std::max(largest.value_or(0), operation.record.size());
+    largest = std::max(largest, operation.record.size());
   }
-  if (!largest) return;
-  expected_record_bytes_ =
-      were_applied ? std::max(*largest, expected_record_bytes_ / kGrowth) : kMostErrandBytes;
+  if (largest > 0) recent_record_bytes_ = largest;
+  expected_record_bytes_ = were_applied
+                               ? std::max(recent_record_bytes_, expected_record_bytes_ / kGrowth)
+                               : kMostErrandBytes;
 }
 
 absl::Status Keeper::RunRevocations() {
@@ -199,6 +198,7 @@ absl::Status Keeper::Apply(std::span<StoreOperation> operations) {
   for (StoreOperation& operation : operations) operation.serial = ++last_serial_;
   GRUVE_RETURN_IF_ERROR(Try([&] {
     absl::Status status = store_->Apply(operations);
+    NoteRecordSizes(operations, status.ok());
     for (const StoreOperation& operation : operations) {
       if (!status.ok() && operation.kind == StoreOperation::Kind::kCreate) {
         Revoke(operation.key, operation.epoch);

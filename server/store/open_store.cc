@@ -1,6 +1,5 @@
 #include "gruve/store/open_store.h"
 
-#include <algorithm>
 #include <fstream>
 
 #include "absl/strings/ascii.h"
@@ -33,12 +32,7 @@ absl::StatusOr<std::string> ReadPassword(const std::string& path) {
 }
 
 // As a folder, it would give each replica a store of its own.
-bool LooksLikeHostAndPort(absl::string_view text) {
-  const size_t colon = text.rfind(':');
-  return colon != absl::string_view::npos && colon + 1 < text.size() &&
-         !absl::StrContains(text, '/') &&
-         std::ranges::all_of(text.substr(colon + 1), absl::ascii_isdigit);
-}
+bool LooksLikeAnAddress(const std::string& text) { return text.find(':') < text.find('/'); }
 
 }  // namespace
 
@@ -49,7 +43,7 @@ absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& option
     if (!options.password_file.empty()) {
       return Invalid("a password file is for Redis, but the state store is a folder");
     }
-    if (LooksLikeHostAndPort(options.address)) {
+    if (LooksLikeAnAddress(options.address)) {
       return Invalid(
           "the state store looks like HOST:PORT; write redis:// before it for Redis, or ./ for a "
           "folder");

@@ -44,6 +44,7 @@ TEST_F(TokenFiles, AreReadAsPeopleSaveThem) {
 TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
   for (const auto& [file, cause] : std::vector<std::pair<std::string, std::string>>{
            {"# none\n", "holds no token"},
+           {"ana-2024@example.com", "a name without its token"},
            {"tenant-42 \n", "a name without its token"},
            {"speech-enhancement # revoked secret", "a name without its token"},
            {"\nsecret\n", "line 2: the token has 6 characters"},

@@ -37,6 +37,7 @@ TEST_F(Checkpoints, ASuccessorGoesOnFromTheDurablePositionAndRepeatsItsLastStep)
 TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
   std::vector<size_t> batches;
   store_.on_batch = [&](auto operations) { batches.push_back(operations.size()); };
+  Replica replica(store_);
   const auto load = [&](int count, size_t bytes) {
     const auto key = [&](int index) { return absl::StrCat(bytes, ":", index); };
     for (int index = 0; index < count; ++index) {
@@ -45,7 +46,6 @@ TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
                     .lifetime = std::chrono::hours(1),
                     .record = std::string(bytes, 'x')});
     }
-    Replica replica(store_);
     int loaded = 0;
     {
       Errands errands(replica.worker);
@@ -61,7 +61,11 @@ TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
     return std::exchange(batches, {});
   };
   EXPECT_EQ(load(9, 4 << 20), (std::vector<size_t>{1, 4, 4}));
-  EXPECT_EQ(load(100, 700), (std::vector<size_t>{1, 16, 83}));
+  // Names that the store lacks say nothing of sizes.
+  for (int look = 0; look < 10; ++look) EXPECT_FALSE(replica.Look("absent").ok());
+  batches.clear();
+  EXPECT_EQ(load(5, (4 << 20) + 1), (std::vector<size_t>{4, 1}));
+  EXPECT_EQ(load(100, 700), (std::vector<size_t>{4, 64, 32}));
 }
 
 TEST_F(Checkpoints, ManyLargeSessionsAreWrittenAFewAtATime) {

@@ -24,10 +24,10 @@ TEST(RedisAddress, ReadsEachPart) {
 }
 
 TEST(RedisAddress, RefusesWhatIsWrongWithoutRepeatingIt) {
-  for (const char* url :
-       {"redis://secret@host:1", "redis://:secret", "redis://:secret@host:0",
-        "redis://host:1/secret", "redis:/:secret@host", "http://:secret@host",
-        "redis://host?password=secret", "rediss://:secret@host", ":secret@host:6379"}) {
+  for (const char* url : {"redis://secret@host:1", "redis://:secret", "redis://:secret@host:0",
+                          "redis://host:1/secret", "redis:/:secret@host", "http://:secret@host",
+                          "redis://host?password=secret", "rediss://:secret@host",
+                          ":secret@host:6379", ":secret@host:6379/0"}) {
     const absl::Status status = OpenStore({url}).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) << url;
     EXPECT_THAT(status.ToString(), Not(HasSubstr("secret")));

@@ -39,8 +39,9 @@ resources:
   requests: {cpu: "2", memory: 2Gi}
   limits: {cpu: "2", memory: 2Gi}
 
-# Sessions take up to three times this, which must fit in the memory limit beside the models.
-maxStateMib: 400
+# Sessions take up to three times this, and six while all their steps wait for the store. That must
+# fit in the memory limit beside the models.
+maxStateMib: 256
 
 # How long a pod goes on serving, unready, so that clients and proxies stop sending to it first.
 drainDelaySeconds: 10
