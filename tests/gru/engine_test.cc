@@ -1,12 +1,14 @@
 #include "gruve/gru/engine.h"
 
 #include <cmath>
+#include <iostream>
 #include <limits>
 #include <thread>
 #include <vector>
 
 #include "gruve/gru/onednn_matmul.h"
 #include "gruve/tensor/copy.h"
+#include "gruve/tensor/dot_kernel.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -222,6 +224,22 @@ TEST(OneDnnEngineTest, LeavesWhatItLacksToTheFusedEngine) {
   EXPECT_EQ(engine({2, 3}, Precision::kBFloat16),
             HasNativeBFloat16() ? Engine::kOneDnn : Engine::kFused);
   EXPECT_EQ(engine({2, 3}, Precision::kInt8), Engine::kFused);
+}
+
+// A kernel that is never chosen would pass every other test.
+TEST(EngineTest, UsesTheWidestVectorsOfTheCpu) {
+  const int64_t lanes = BestDotKernel().lanes;
+  std::cout << "Vectors of " << lanes << " floats; oneDNN "
+            << (HasNativeBFloat16() ? "has" : "lacks") << " bfloat16\n";
+#if defined(__x86_64__)
+  // Highway counts AES among what its x86 targets need, and some virtual machines hide it.
+  if (!__builtin_cpu_supports("aes")) GTEST_SKIP() << "the CPU has no AES";
+  EXPECT_EQ(lanes, __builtin_cpu_supports("avx512bw") ? 16
+                   : __builtin_cpu_supports("avx2")   ? 8
+                                                      : 1);
+#elif defined(__aarch64__)
+  EXPECT_EQ(lanes, 4);
+#endif
 }
 
 TEST(EngineTest, AutoMatchesTheReferenceAndNamesItsChoice) {

@@ -105,6 +105,39 @@ TEST(OneDnnMatmulTest, TakesOnlyPassesOfEnoughRows) {
   }
 }
 
+TEST(OneDnnMatmulTest, AutoTakesItForManySequencesOfAWideLayer) {
+  for (const int64_t units : {95, 96, 150}) {
+    RandomViews random(units);
+    const RandomGru gru(random, {37, units, units == 96 ? ResetForm::kBefore : ResetForm::kAfter});
+    const auto layer = gru.Pack({Engine::kAuto, Precision::kBFloat16});
+    for (const int64_t rows : {15, 16, 70}) {
+      SCOPED_TRACE(testing::Message() << rows << " rows of " << units << " units");
+      const bool matmuls = HasNativeBFloat16() && units >= 96 && rows >= 16;
+      EXPECT_EQ(layer->EngineFor(2, rows), matmuls ? Engine::kOneDnn : Engine::kFused);
+      const GruPass pass = gru.DensePass(rows, 2, 1);
+      const GruPass got = gru.Run(*layer, pass);
+      const GruPass fused = gru.Run({Engine::kFused, Precision::kBFloat16}, pass);
+      EXPECT_EQ(static_cast<bool>(HaveCloseResults(got, fused, 0)), !matmuls);
+      EXPECT_TRUE(HaveCloseResults(got, fused, 1e-2));
+    }
+  }
+}
+
+TEST(OneDnnMatmulTest, KeepsNanInItsSequence) {
+  RandomViews random(4);
+  const GruCell cell = {41, 50};
+  const RandomGru gru(random, cell);
+  const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, OperandsToTest().back()));
+  const GruPass pass = gru.DensePass(20, 2, 1);
+  const GruPass clean = gru.Run(*layer, pass);
+  *pass.input.At(2).data<float>() = NAN;
+  *pass.initial_state.At(3).data<float>() = INFINITY;
+  const GruPass dirty = gru.Run(*layer, pass);
+  EXPECT_TRUE(IsClose(dirty.output.Slice(0, 0, 2), clean.output.Slice(0, 0, 2), 0));
+  EXPECT_TRUE(IsClose(dirty.output.Slice(0, 4, 16), clean.output.Slice(0, 4, 16), 0));
+  EXPECT_TRUE(std::isnan(*dirty.final_state.At(2).data<float>()));
+}
+
 TEST(OneDnnMatmulTest, LeavesTheLayerToTheFusedKernelWhereItCannotRun) {
   RandomViews random(3);
   const GruCell cell = {41, 50};

@@ -55,12 +55,15 @@ TEST(GruTeamTest, WalksALoneSequenceInStagesWithoutChangingABit) {
 }
 
 TEST(GruTeamTest, SplitsMatmulsWithoutChangingABit) {
+  using Operands = OneDnnMatmul::Operands;
   RandomViews random(1);
   const GruCell cell = {64, 64};
   const RandomGru gru(random, cell);
-  const auto layer =
-      Must(PackMatmulLayer(cell, gru.weights(), 16, OneDnnMatmul::Operands::kFloat32));
-  ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(150, 3, 1));
+  for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
+    if (operands == Operands::kBFloat16 && !HasNativeBFloat16()) continue;
+    const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 16, operands));
+    ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(150, 3, 1));
+  }
 }
 
 }  // namespace
