@@ -3,6 +3,7 @@
 #include <deque>
 #include <vector>
 
+#include "gruve/gru/onednn_matmul.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/checks.h"
 
@@ -63,14 +64,18 @@ constexpr std::array<int32_t, 2> kRaggedLengths = {3, 2};
 template <typename T>
 class FusedConfigTest : public ::testing::Test {
  protected:
-  // Only the results are rounded to bfloat16, and they lie in [-1,1].
-  static constexpr double kTolerance = std::is_same_v<T, float> ? 1e-6 : 0x1p-9 + 1e-6;
+  static double Tolerance(Engine engine) {
+    if (std::is_same_v<T, float>) return 1e-6;
+    // oneDNN rounds what it multiplies. The others round only the results, which lie in [-1,1].
+    return engine == Engine::kOneDnn && HasNativeBFloat16() ? 1e-2 : 0x1p-9 + 1e-6;
+  }
 };
 using FusedTypes = ::testing::Types<float, BFloat16>;
 TYPED_TEST_SUITE(FusedConfigTest, FusedTypes);
 
 TYPED_TEST(FusedConfigTest, MatchesPyTorchStackedBidirectionalAndRagged) {
   for (const Engine engine : {Engine::kReference, Engine::kFused, Engine::kOneDnn}) {
+    SCOPED_TRACE(EngineName(engine));
     SmallGru<TypeParam> gru(2, GruDirection::kBidirectional, ResetForm::kAfter);
     gru.config.lengths = kRaggedLengths;
     ASSERT_OK(gru.Run(engine));
@@ -80,18 +85,19 @@ TYPED_TEST(FusedConfigTest, MatchesPyTorchStackedBidirectionalAndRagged) {
                         0.2009895F,  0.5627450F,  0.8732145F, 0.8266738F,  0.3064178F, -0.1612681F,
                         -0.3327520F, 0.5255803F,  0.3024178F, 0.5218144F,  0.6371158F, 0.5865684F,
                         0.4394777F,  -0.2052556F, 0,          0,           0,          0}),
-                this->kTolerance));
+                this->Tolerance(engine)));
     EXPECT_TRUE(
         IsClose(AsFloats(gru.config.layer_output),
                 Pinned({0.4738221F, 0.1771034F, -0.3720362F, -0.3372022F, 0.5432334F, 0.9164544F,
                         0.3731926F, 0.7902769F, 0.6371158F, 0.5865684F, -0.3327520F, 0.5255803F,
                         0.1860880F, -0.1163962F, 0.2009895F, 0.5627450F}),
-                this->kTolerance));
+                this->Tolerance(engine)));
   }
 }
 
 TYPED_TEST(FusedConfigTest, MatchesOnnxRuntimeResetBeforeInReverse) {
   for (const Engine engine : {Engine::kReference, Engine::kFused, Engine::kOneDnn}) {
+    SCOPED_TRACE(EngineName(engine));
     SmallGru<TypeParam> gru(1, GruDirection::kReverse, ResetForm::kBefore);
     std::array<float, 8> one_cell{};
     gru.config.one_cell = one_cell;
@@ -101,10 +107,10 @@ TYPED_TEST(FusedConfigTest, MatchesOnnxRuntimeResetBeforeInReverse) {
         IsClose(AsFloats(gru.config.cell_out),
                 Pinned({0.1834913F, 0.1377732F, -0.0111336F, 0.5603411F, 0.0431456F, 0.0629449F,
                         0.0667596F, 0.4691646F, -0.4355500F, -0.5023264F, 0, 0}),
-                this->kTolerance));
+                this->Tolerance(engine)));
     EXPECT_TRUE(IsClose(AsFloats(gru.config.layer_output),
                         Pinned({0.1834913F, 0.1377732F, -0.0111336F, 0.5603411F}),
-                        this->kTolerance));
+                        this->Tolerance(engine)));
   }
 }
 
