@@ -85,3 +85,4 @@ TERM=vt100 "${GRUVE_BOCHS:-bochs-bin}" -q -f bochsrc -unlock <<<c >bochs.out 2>&
 trap 'kill -KILL $! 2>/dev/null || true' EXIT
 tail --follow --lines +1 --pid $! serial.log
 grep -q '^The tests passed' serial.log || fail "the tests did not pass; Bochs's logs are in $work"
+grep -qF '[       OK ]' serial.log || fail "no test matches \"$filter\""
