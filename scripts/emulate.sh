@@ -73,7 +73,7 @@ ata0-master: type=cdrom, path=cd.iso, status=inserted
 boot: cdrom
 com1: enabled=1, mode=file, dev=serial.log
 display_library: $display
-sound: driver=dummy
+speaker: enabled=0
 log: bochs.log
 error: action=ignore
 panic: action=fatal
