@@ -53,9 +53,9 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
     return Pack(cell, rounded, Precision::kFloat32);
   }
   const int64_t lanes = BestDotKernel().lanes;
+  StepKernel* const step = BestStepKernel(precision);
   const bool steps =
-      precision == Precision::kFloat32 && cell.reset == ResetForm::kAfter &&
-      HasStandardGates(cell) &&
+      step != nullptr && cell.reset == ResetForm::kAfter && HasStandardGates(cell) &&
       (cell.input_size + cell.hidden_size) * kPanelVectors * lanes <= kMostStepPanelFloats;
   const bool split = steps && cell.hidden_size >= kLeastSplitUnits;
   GruWeights ordered = weights;
@@ -72,10 +72,10 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
                                       }));
   fused.width = fused.input.panels.width() / kGateCount;
   if (steps) {
-    fused.step = BestStepKernel();
-    fused.tiny_step = BestTinyStepKernel(cell);
+    fused.step = step;
+    if (precision == Precision::kFloat32) fused.tiny_step = BestTinyStepKernel(cell);
     fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split};
-    if (split) fused.walk = BestWalkKernel();
+    if (split) fused.walk = BestWalkKernel(precision);
   }
   return fused;
 }
@@ -88,7 +88,10 @@ bool FusedCell::AddMatmuls(const GruWeights& weights, OneDnnMatmul::Operands ope
         GRUVE_ASSIGN_OR_RETURN(
             matrix.matmul, OneDnnMatmul::Create(gates, biases, matrix.panels.lanes(), operands));
         matmul_bytes = std::max(matmul_bytes, matrix.matmul->scratch_bytes());
-        return CheckAgreement(*matrix.matmul, matrix.panels);
+        // The cell's own panels may be split.
+        GRUVE_ASSIGN_OR_RETURN(const Panels plain,
+                               Panels::Pack(gates, biases, Precision::kBFloat16));
+        return CheckAgreement(*matrix.matmul, plain);
       });
   if (status.ok()) return true;
   for (FusedMatrix* matrix : {&input, &hidden, &candidate}) matrix->matmul.reset();

@@ -13,6 +13,7 @@
 
 #include "gruve/gru/gates_inl.h"
 #include "gruve/gru/whole_step.h"
+#include "gruve/tensor/dot_lanes_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,8 +28,9 @@ HWY_INLINE int64_t BlockEnd(const PanelView& hidden, int64_t panel) {
   return std::min(BlockStart(panel) + kBlockPanels * kLanes, hidden.depth);
 }
 
-// The sums of kRows rows and kPanels adjacent panels. `panel` is always the first of them.
-template <int kRows, int kPanels>
+// The sums of kRows rows and kPanels adjacent panels. `panel` is always the first of them. With
+// kHalf, the weights are bfloat16.
+template <bool kHalf, int kRows, int kPanels>
 struct StepSums {
   static constexpr int kCount = kRows * kPanels;
 
@@ -61,7 +63,7 @@ struct StepSums {
   }
   // The first rows of `other`.
   template <int kMore>
-  HWY_INLINE void Copy(const StepSums<kMore, kPanels>& other) {
+  HWY_INLINE void Copy(const StepSums<kHalf, kMore, kPanels>& other) {
     ForEach([&](Vec& sum, int row, int64_t column) HWY_ATTR { sum = other.At(row, column); });
   }
   HWY_INLINE void Add(const StepSums& other) {
@@ -81,26 +83,48 @@ struct StepSums {
   template <bool kDown = false>
   HWY_INLINE void AddTerms(const float* const* rows, const PanelView& panels, int64_t panel,
                            int64_t first, int64_t end, int64_t top = 0) {
-    const int64_t stride = panels.depth * kPanelWidth;
-    const float* weights = panels.weights + panel * stride + first * kPanelWidth;
+    const int64_t stride = (kHalf ? (panels.depth + 1) >> 1 : panels.depth) * kPanelWidth;
+    const float* weights = panels.weights + panel * stride + (first >> kHalf) * kPanelWidth;
     const float* in[kRows];
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) in[r] = rows[r] + (kDown ? top - 1 : first);
     constexpr int64_t kStep = kDown ? -1 : 1;
+    const int64_t last = (end - first) * kStep;
+    int64_t k = 0;
+    if constexpr (kHalf) {
+      if ((first & 1) != 0 && k != last) {
+        AddRow<LanePart::kOdd>(in, k, weights, stride);
+        k += kStep, weights += kPanelWidth;
+      }
+      for (; (last - k) * kStep >= 2; k += 2 * kStep, weights += kPanelWidth) {
+        AddRow<LanePart::kEven>(in, k, weights, stride);
+        AddRow<LanePart::kOdd>(in, k + kStep, weights, stride);
+      }
+      if (k != last) AddRow<LanePart::kEven>(in, k, weights, stride);
+    } else {
 #ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
 #pragma GCC unroll 2
 #endif
-    for (int64_t k = 0; k != (end - first) * kStep; k += kStep, weights += kPanelWidth) {
-      // Whichever are fewer stay in registers: the weights of one panel, or the inputs.
-      constexpr int kVectors = kPanels * kGateCount;
-      GRUVE_UNROLLED for (int outer = 0; outer < (kPanels == 1 ? kRows : kVectors); ++outer) {
-        GRUVE_UNROLLED for (int inner = 0; inner < (kPanels == 1 ? kVectors : kRows); ++inner) {
-          const int row = kPanels == 1 ? outer : inner;
-          const int v = kPanels == 1 ? inner : outer;
-          const Vec w =
-              hn::Load(kFloats, weights + v / kGateCount * stride + v % kGateCount * kLanes);
-          Vec& sum = sums[row * kPanels + v / kGateCount][v % kGateCount];
-          sum = hn::MulAdd(Splat(in[row][k]), w, sum);
-        }
+      for (; k != last; k += kStep, weights += kPanelWidth) {
+        AddRow<LanePart::kWhole>(in, k, weights, stride);
+      }
+    }
+  }
+
+  template <LanePart kPart>
+  HWY_INLINE void AddRow(const float* const (&in)[kRows], int64_t k, const float* weights,
+                         int64_t stride) {
+    // Many rows leave no registers in which to keep the lanes for their second half.
+    if constexpr (kPart == LanePart::kOdd && kRows > 4) asm("" : "+r"(weights));
+    // Whichever are fewer stay in registers: the weights of one panel, or the inputs.
+    constexpr int kVectors = kPanels * kGateCount;
+    GRUVE_UNROLLED for (int outer = 0; outer < (kPanels == 1 ? kRows : kVectors); ++outer) {
+      GRUVE_UNROLLED for (int inner = 0; inner < (kPanels == 1 ? kVectors : kRows); ++inner) {
+        const int row = kPanels == 1 ? outer : inner;
+        const int v = kPanels == 1 ? inner : outer;
+        const Vec w =
+            LoadWeights<kPart>(weights + v / kGateCount * stride + v % kGateCount * kLanes);
+        Vec& sum = sums[row * kPanels + v / kGateCount][v % kGateCount];
+        sum = hn::MulAdd(Splat(in[row][k]), w, sum);
       }
     }
   }

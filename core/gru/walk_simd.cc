@@ -32,9 +32,9 @@ HWY_INLINE BlockRuns RunsOf(const PanelView& hidden, const Walk& walk, int64_t p
 
 // Starts a sum with the stages that a walk has behind it: the lower sum going forward, and the
 // upper going backward.
-template <bool kBackward, int kRows, int kPanels>
+template <bool kBackward, bool kHalf, int kRows, int kPanels>
 HWY_INLINE void SumBehind(const float* const* states, const PanelView& hidden,
-                          const BlockRuns& runs, StepSums<kRows, kPanels>& sums) {
+                          const BlockRuns& runs, StepSums<kHalf, kRows, kPanels>& sums) {
   if constexpr (kBackward) {
     sums.Clear();
     sums.template AddTerms<true>(states, hidden, runs.panel, runs.block_end, runs.later_end,
@@ -45,17 +45,17 @@ HWY_INLINE void SumBehind(const float* const* states, const PanelView& hidden,
   }
 }
 
-template <bool kBackward, int kPanels>
+template <bool kBackward, bool kHalf, int kPanels>
 HWY_NOINLINE void WalkBlock(const Wave& wave, const PanelView& hidden, const Walk& walk,
                             int64_t panel) {
   const BlockRuns runs = RunsOf(hidden, walk, panel);
   const std::array<const float*, 2> states = {wave.states[0], wave.next_states[0]};
-  StepSums<1, kPanels> lower, upper;
+  StepSums<kHalf, 1, kPanels> lower, upper;
   if (walk.starting) {
     SumBehind<!kBackward>(states.data(), hidden, runs, lower);
     lower.StoreRow(0, walk.carry, panel);
   }
-  StepSums<2, kPanels> behind;
+  StepSums<kHalf, 2, kPanels> behind;
   SumBehind<kBackward>(states.data(), hidden, runs, behind);
   (kBackward ? lower : upper).Load(walk.carry, panel);
   (kBackward ? upper : lower).Copy(behind);
@@ -64,12 +64,12 @@ HWY_NOINLINE void WalkBlock(const Wave& wave, const PanelView& hidden, const Wal
   upper.template AddTerms<true>(states.data(), hidden, panel, runs.later_end, hidden.depth,
                                 runs.stage_end);
   lower.Add(upper);
-  StepSums<1, kPanels> from_input;
+  StepSums<kHalf, 1, kPanels> from_input;
   from_input.Load(wave.from_input, panel);
   lower.Advance(from_input, wave, hidden.depth, 0, panel);
 }
 
-template <bool kBackward>
+template <bool kBackward, bool kHalf>
 HWY_INLINE void WalkBlocks(const Wave& wave, const PanelView& hidden, const Walk& walk) {
   const int64_t first = wave.first / kLanes;
   const int64_t total = wave.end / kLanes - first;
@@ -77,19 +77,22 @@ HWY_INLINE void WalkBlocks(const Wave& wave, const PanelView& hidden, const Walk
   for (int64_t done = 0; done < total; done += kBlockPanels) {
     const int64_t offset = kBackward ? last - done : done;
     if (offset + kBlockPanels <= total) {
-      WalkBlock<kBackward, kBlockPanels>(wave, hidden, walk, first + offset);
+      WalkBlock<kBackward, kHalf, kBlockPanels>(wave, hidden, walk, first + offset);
     } else {
-      WalkBlock<kBackward, 1>(wave, hidden, walk, first + offset);
+      WalkBlock<kBackward, kHalf, 1>(wave, hidden, walk, first + offset);
     }
   }
 }
 
+template <bool kHalf>
 void WalkWave(const Wave& wave, const PanelView& hidden, const Walk& walk) {
-  if (walk.backward) return WalkBlocks<true>(wave, hidden, walk);
-  WalkBlocks<false>(wave, hidden, walk);
+  if (walk.backward) return WalkBlocks<true, kHalf>(wave, hidden, walk);
+  WalkBlocks<false, kHalf>(wave, hidden, walk);
 }
 
-WalkKernel* TargetWalkKernel() { return WalkWave; }
+WalkKernel* TargetWalkKernel(Precision precision) {
+  return precision == Precision::kFloat32 ? WalkWave<false> : WalkWave<kTilesWiden>;
+}
 
 }  // namespace
 }  // namespace gruve::HWY_NAMESPACE
@@ -100,7 +103,9 @@ namespace gruve {
 
 HWY_EXPORT(TargetWalkKernel);
 
-WalkKernel* BestWalkKernel() { return HWY_DYNAMIC_DISPATCH(TargetWalkKernel)(); }
+WalkKernel* BestWalkKernel(Precision precision) {
+  return HWY_DYNAMIC_DISPATCH(TargetWalkKernel)(precision);
+}
 
 }  // namespace gruve
 #endif

@@ -1,4 +1,4 @@
-// The commonest cell in one piece: float32, reset-after and standard gates. A tile's sums go from
+// The commonest cell in one piece: reset-after, with the standard gates. A tile's sums go from
 // the products to the gates in registers. All these kernels give a layer the same bits.
 
 #ifndef GRUVE_GRU_WHOLE_STEP_H_
@@ -8,6 +8,7 @@
 
 #include "gruve/gru/wave.h"
 #include "gruve/tensor/dot_kernel.h"
+#include "gruve/tensor/precision.h"
 
 namespace gruve {
 
@@ -28,10 +29,10 @@ struct StepPanels {
 // block. For `backward`, see DotKernel.
 using StepKernel = void(const Wave& wave, const StepPanels& panels, bool backward);
 
-// These are for the instruction set of BestDotKernel().
-StepKernel* BestStepKernel();
+// These are for the instruction set of BestDotKernel(). Null if that has none for the precision.
+StepKernel* BestStepKernel(Precision precision);
 
-// For a cell that would leave half a vector empty: each vector holds four units of several
+// For a float32 cell that would leave half a vector empty: each vector holds four units of several
 // sequences. It computes all the units, and always multiplies the inputs.
 struct TinyStepKernel {
   StepKernel* step = nullptr;  // Null if the cell would not gain.
@@ -57,7 +58,8 @@ struct Walk {
 // The panels are split, and the wave has from_input.
 using WalkKernel = void(const Wave& wave, const PanelView& hidden, const Walk& walk);
 
-WalkKernel* BestWalkKernel();
+// For a precision that has a StepKernel.
+WalkKernel* BestWalkKernel(Precision precision);
 
 }  // namespace gruve
 

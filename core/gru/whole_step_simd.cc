@@ -15,10 +15,10 @@ namespace {
 
 constexpr int kStepRows = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 4;
 
-template <int kRows, int kPanels>
+template <bool kHalf, int kRows, int kPanels>
 HWY_NOINLINE void StepTile(const Wave& wave, const StepPanels& panels, int64_t row, int64_t panel) {
   const auto& [input, hidden, split] = panels;
-  StepSums<kRows, kPanels> sums, from_input;
+  StepSums<kHalf, kRows, kPanels> sums, from_input;
   if (wave.from_input == nullptr) {
     sums.Load(input.bias, panel);
     sums.AddTerms(wave.inputs + row, input, panel, 0, input.depth);
@@ -31,7 +31,7 @@ HWY_NOINLINE void StepTile(const Wave& wave, const StepPanels& panels, int64_t r
   sums.Load(hidden.bias, panel);
   sums.AddTerms(wave.states + row, hidden, panel, 0, lower_end);
   if (kPanels <= kBlockPanels && split) {
-    StepSums<kRows, kPanels> lower;
+    StepSums<kHalf, kRows, kPanels> lower;
     lower.SetAside(sums);
     sums.Clear();
     sums.template AddTerms<true>(wave.states + row, hidden, panel, lower_end, hidden.depth,
@@ -42,20 +42,22 @@ HWY_NOINLINE void StepTile(const Wave& wave, const StepPanels& panels, int64_t r
 }
 
 // One panel of every row. The panel stays in cache for all of them.
+template <bool kHalf>
 HWY_INLINE void StepRows(const Wave& wave, const StepPanels& panels, int64_t panel) {
   int64_t row = 0;
   for (; row + kStepRows <= wave.count; row += kStepRows)
-    StepTile<kStepRows, 1>(wave, panels, row, panel);
+    StepTile<kHalf, kStepRows, 1>(wave, panels, row, panel);
   if (kStepRows > 4 && row + 4 <= wave.count) {
-    StepTile<4, 1>(wave, panels, row, panel);
+    StepTile<kHalf, 4, 1>(wave, panels, row, panel);
     row += 4;
   }
-  if (wave.count - row == 3) StepTile<3, 1>(wave, panels, row, panel);
-  if (wave.count - row == 2) StepTile<2, 1>(wave, panels, row, panel);
-  if (wave.count - row == 1) StepTile<1, 1>(wave, panels, row, panel);
+  if (wave.count - row == 3) StepTile<kHalf, 3, 1>(wave, panels, row, panel);
+  if (wave.count - row == 2) StepTile<kHalf, 2, 1>(wave, panels, row, panel);
+  if (wave.count - row == 1) StepTile<kHalf, 1, 1>(wave, panels, row, panel);
 }
 
 // Few rows take several panels at once, so that enough sums hide the latency of an FMA.
+template <bool kHalf>
 void StepWave(const Wave& wave, const StepPanels& panels, bool backward) {
   const int64_t most = wave.count > 2 ? 1 : wave.count == 2 || panels.split ? kBlockPanels : 4;
   const int64_t first = static_cast<uint64_t>(wave.first) / kLanes;
@@ -64,16 +66,19 @@ void StepWave(const Wave& wave, const StepPanels& panels, bool backward) {
   for (int64_t done = 0; done < total; done += most) {
     int64_t panel = first + (backward ? last - done : done);
     const int64_t count = std::min(most, first + total - panel);
-    if (count == 4) StepTile<1, 4>(wave, panels, 0, panel);
+    if (count == 4) StepTile<kHalf, 1, 4>(wave, panels, 0, panel);
     if (count & 2) {
-      (wave.count == 1 ? StepTile<1, 2> : StepTile<2, 2>)(wave, panels, 0, panel);
+      (wave.count == 1 ? StepTile<kHalf, 1, 2> : StepTile<kHalf, 2, 2>)(wave, panels, 0, panel);
       panel += 2;
     }
-    if (count & 1) StepRows(wave, panels, panel);
+    if (count & 1) StepRows<kHalf>(wave, panels, panel);
   }
 }
 
-StepKernel* TargetStepKernel() { return StepWave; }
+StepKernel* TargetStepKernel(Precision precision) {
+  if (precision == Precision::kFloat32) return StepWave<false>;
+  return kTilesWiden && precision == Precision::kBFloat16 ? StepWave<kTilesWiden> : nullptr;
+}
 
 }  // namespace
 }  // namespace gruve::HWY_NAMESPACE
@@ -84,7 +89,9 @@ namespace gruve {
 
 HWY_EXPORT(TargetStepKernel);
 
-StepKernel* BestStepKernel() { return HWY_DYNAMIC_DISPATCH(TargetStepKernel)(); }
+StepKernel* BestStepKernel(Precision precision) {
+  return HWY_DYNAMIC_DISPATCH(TargetStepKernel)(precision);
+}
 
 }  // namespace gruve
 #endif

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "gruve/tensor/dot_simd.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
-#include "gruve/tensor/activation_inl.h"
+#include "gruve/tensor/dot_lanes_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,15 +27,6 @@ constexpr int kFewRows = 2;
 constexpr int GroupPanels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 // Many rows take this much of each panel at a time, which then stays in cache for all of them.
 constexpr int64_t kDepthBlock = 256;
-
-enum class LanePart : uint8_t { kWhole, kEven, kOdd };
-
-HWY_INLINE Vec EvenHalf(Vec pairs) {
-  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pairs)));
-}
-HWY_INLINE Vec OddHalf(Vec pairs) {
-  return hn::And(pairs, hn::BitCast(kFloats, hn::Set(kInts, -65536)));
-}
 
 // Some depth of some adjacent panels.
 struct Block {
@@ -62,27 +53,36 @@ struct Tile {
     }
   }
 
-  // Adds the terms of one matrix row of one panel. The weights stay in registers.
+  // Adds the terms of one matrix row, which is kPart of the lanes at `weights`.
+  template <LanePart kPart>
+  HWY_INLINE void Add(int64_t index, const float* weights, int64_t panel_stride) {
+    // Loading a lane again for its second half takes no registers, where keeping it would.
+    if constexpr (kPart == LanePart::kOdd) asm("" : "+r"(weights));
+    if constexpr (kRows > kFewRows) {
+      AddToManyRows<kPart>(index, weights);
+    } else {
+      AddToFewRows<kPart>(index, weights, panel_stride);
+    }
+  }
+
+  // For one panel, whose weights stay in registers.
+  template <LanePart kPart>
   HWY_INLINE void AddToManyRows(int64_t index, const float* weights) {
     Vec w[kWidth];
-    GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) w[v] = hn::Load(kFloats, weights + v * kLanes);
+    GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) w[v] = LoadWeights<kPart>(weights + v * kLanes);
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
       const Vec x = Splat(in[r][index]);
       GRUVE_UNROLLED for (int v = 0; v < kWidth; ++v) sums[r][v] = hn::MulAdd(x, w[v], sums[r][v]);
     }
   }
 
-  // The same for several panels, of whose lanes it takes kPart. The inputs stay in registers.
+  // For several panels. The inputs stay in registers.
   template <LanePart kPart>
   HWY_INLINE void AddToFewRows(int64_t index, const float* weights, int64_t panel_stride) {
-    // Loading a lane again for its second half takes no registers, where keeping it would.
-    if constexpr (kPart == LanePart::kOdd) asm("" : "+r"(weights));
     Vec x[kRows];
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) x[r] = Splat(in[r][index]);
     GRUVE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      Vec w = hn::Load(kFloats, weights + v / kWidth * panel_stride + v % kWidth * kLanes);
-      if constexpr (kPart == LanePart::kEven) w = EvenHalf(w);
-      if constexpr (kPart == LanePart::kOdd) w = OddHalf(w);
+      const Vec w = LoadWeights<kPart>(weights + v / kWidth * panel_stride + v % kWidth * kLanes);
       GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(x[r], w, sums[r][v]);
     }
   }
@@ -104,22 +104,18 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
 #pragma GCC unroll 4
 #endif
   for (const float* weights = block.weights; weights != last; weights += kWidth * kLanes) {
-    if constexpr (kRows > kFewRows) {
-      tile.AddToManyRows(index, weights);
-    } else if constexpr (kHalf) {
-      tile.template AddToFewRows<LanePart::kEven>(index, weights, block.panel_stride);
-      tile.template AddToFewRows<LanePart::kOdd>(index + step, weights, block.panel_stride);
+    if constexpr (kHalf) {
+      tile.template Add<LanePart::kEven>(index, weights, block.panel_stride);
+      tile.template Add<LanePart::kOdd>(index + step, weights, block.panel_stride);
     } else {
-      tile.template AddToFewRows<LanePart::kWhole>(index, weights, block.panel_stride);
+      tile.template Add<LanePart::kWhole>(index, weights, block.panel_stride);
     }
     index += kTerms * step;
     // Hides the index from GCC, which would otherwise step a pointer for every row.
     asm("" : "+r"(index));
   }
   if constexpr (kHalf) {
-    if (block.depth % 2 != 0) {
-      tile.template AddToFewRows<LanePart::kEven>(index, last, block.panel_stride);
-    }
+    if (block.depth % 2 != 0) tile.template Add<LanePart::kEven>(index, last, block.panel_stride);
   }
   const int64_t out_stride = rows.out_stride;
   float* out = rows.out + row * out_stride + block.column;
@@ -136,7 +132,7 @@ constexpr auto TilesByRows(std::integer_sequence<int, kFewer...> /*counts*/) {
 
 template <bool kHalf, int kWidth>
 HWY_INLINE void RunPanel(const ProductRows& rows, const Block& block) {
-  constexpr int kRows = kHalf ? kFewRows : TileRows(kWidth);
+  constexpr int kRows = kHalf && !kTilesWiden ? kFewRows : TileRows(kWidth);
   static constexpr auto kTiles =
       TilesByRows<kHalf, kWidth>(std::make_integer_sequence<int, kRows>());
   int64_t row = 0;
@@ -164,9 +160,9 @@ HWY_NOINLINE void RunWidened(const ProductRows& rows, Block block, int64_t width
   const float* from = block.weights;
   for (int64_t k = 0; k < block.depth; k += 2) {
     for (int64_t i = k * step; i < (k + 1) * step; i += kLanes, from += kLanes) {
-      const Vec pairs = hn::Load(kFloats, from);
-      hn::Store(EvenHalf(pairs), kFloats, &wide[i]);
-      hn::Store(OddHalf(pairs), kFloats, &wide[i + step]);
+      const Vec odd = LoadWeights<LanePart::kOdd>(from);
+      hn::Store(LoadWeights<LanePart::kEven>(from), kFloats, &wide[i]);
+      hn::Store(odd, kFloats, &wide[i + step]);
     }
   }
   block.weights = wide.data();
@@ -188,7 +184,7 @@ HWY_INLINE void RunBlock(const ProductRows& rows, const PanelView& panels, int64
                        .column = column,
                        .start = (fresh ? panels.bias : rows.out) + column,
                        .start_stride = fresh ? 0 : rows.out_stride};
-  if (kHalf && rows.count > kFewRows) return RunWidened(rows, block, vectors);
+  if (kHalf && !kTilesWiden && rows.count > kFewRows) return RunWidened(rows, block, vectors);
   RunGroup<kHalf>(rows, block, vectors);
 }
 

@@ -49,7 +49,10 @@ TEST(GruTeamTest, WalksALoneSequenceInStagesWithoutChangingABit) {
     RandomViews random(units);
     const RandomGru gru(random, {3, units});
     OnEachInstructionSet([&] {
-      ExpectTheSameBitsOnAnyThreads(gru, *gru.Pack({Engine::kFused}), gru.DensePass(1, 9, 1));
+      for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
+        const auto layer = gru.Pack({Engine::kFused, precision});
+        ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.DensePass(1, 9, 1));
+      }
     });
   }
 }
