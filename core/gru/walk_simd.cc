@@ -91,7 +91,8 @@ void WalkWave(const Wave& wave, const PanelView& hidden, const Walk& walk) {
 }
 
 WalkKernel* TargetWalkKernel(Precision precision) {
-  return precision == Precision::kFloat32 ? WalkWave<false> : WalkWave<kTilesWiden>;
+  if (precision == Precision::kFloat32) return WalkWave<false>;
+  return kTilesWiden && precision == Precision::kBFloat16 ? WalkWave<kTilesWiden> : nullptr;
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ struct Walk {
 // The panels are split, and the wave has from_input.
 using WalkKernel = void(const Wave& wave, const PanelView& hidden, const Walk& walk);
 
-// For a precision that has a StepKernel.
+// Null where BestStepKernel is.
 WalkKernel* BestWalkKernel(Precision precision);
 
 }  // namespace gruve

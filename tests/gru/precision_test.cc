@@ -47,6 +47,20 @@ TEST(NarrowWeightsTest, MatchTheReferenceOnTheSameRoundedWeights) {
   }
 }
 
+// A lane holds two rows of bfloat16, so an odd size ends a run of rows within a lane.
+TEST(NarrowWeightsTest, BFloat16WalksLayersOfOddSizes) {
+  for (const int64_t units : {57, 97, 129, 257}) {
+    RandomViews random(units);
+    const RandomGru gru(random, {101, units});
+    const GruPass pass = gru.DensePass(1, 9, 1);
+    const GruPass expected = gru.Run({Engine::kReference, Precision::kBFloat16}, pass);
+    OnEachInstructionSet([&] {
+      EXPECT_TRUE(HaveCloseResults(gru.Run({Engine::kFused, Precision::kBFloat16}, pass), expected))
+          << units << " units";
+    });
+  }
+}
+
 TEST(NarrowWeightsTest, TheErrorDoesNotGrowOver100000StreamedFrames) {
   constexpr int64_t kChunks = 100;
   RandomViews random(1);

@@ -65,6 +65,7 @@ TEST(GruTeamTest, SplitsMatmulsWithoutChangingABit) {
   for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
     if (operands == Operands::kBFloat16 && !HasNativeBFloat16()) continue;
     const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 16, operands));
+    ASSERT_EQ(layer->EngineFor(3, 150), Engine::kOneDnn);
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(150, 3, 1));
   }
 }
