@@ -28,11 +28,21 @@ HWY_INLINE int64_t BlockEnd(const PanelView& hidden, int64_t panel) {
   return std::min(BlockStart(panel) + kBlockPanels * kLanes, hidden.depth);
 }
 
+// A part of another panel, which a tile fetches into the cache while it works on its own.
+struct Lookahead {
+  // So many tiles fetch a whole panel between them, each a cache line for every two rows.
+  static constexpr int64_t kParts = 6;
+  int64_t panel = 0;
+  int64_t part = 0;
+};
+
 // The sums of kRows rows and kPanels adjacent panels. `panel` is always the first of them. With
 // kHalf, the weights are bfloat16.
 template <bool kHalf, int kRows, int kPanels>
 struct StepSums {
   static constexpr int kCount = kRows * kPanels;
+  // It is the batches of AVX-512 in f32 that wait for weights from beyond the second cache.
+  static constexpr bool kLooksAhead = HWY_TARGET <= HWY_AVX3 && !kHalf && kRows > 4;
 
   // GCC would compile an implicit constructor for the baseline CPU, where it cannot make vectors.
   HWY_INLINE StepSums() {}  // NOLINT(modernize-use-equals-default)
@@ -82,7 +92,7 @@ struct StepSums {
   // below `top`, from there down.
   template <bool kDown = false>
   HWY_INLINE void AddTerms(const float* const* rows, const PanelView& panels, int64_t panel,
-                           int64_t first, int64_t end, int64_t top = 0) {
+                           int64_t first, int64_t end, int64_t top = 0, Lookahead ahead = {}) {
     const int64_t stride = (kHalf ? (panels.depth + 1) >> 1 : panels.depth) * kPanelWidth;
     const float* weights = panels.weights + panel * stride + (first >> kHalf) * kPanelWidth;
     const float* in[kRows];
@@ -101,10 +111,14 @@ struct StepSums {
       }
       if (k != last) AddRow<LanePart::kEven>(in, k, weights, stride);
     } else {
+      constexpr int64_t kFetched = kPanelWidth / Lookahead::kParts;
+      const float* fetched =
+          panels.weights + ahead.panel * stride + (ahead.part * panels.depth + first) * kFetched;
 #ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
 #pragma GCC unroll 2
 #endif
       for (; k != last; k += kStep, weights += kPanelWidth) {
+        if constexpr (kLooksAhead) __builtin_prefetch(fetched, 0, 2), fetched += kFetched;
         AddRow<LanePart::kWhole>(in, k, weights, stride);
       }
     }
