@@ -41,8 +41,6 @@ struct Lookahead {
 template <bool kHalf, int kRows, int kPanels>
 struct StepSums {
   static constexpr int kCount = kRows * kPanels;
-  // It is the batches of AVX-512 in f32 that wait for weights from beyond the second cache.
-  static constexpr bool kLooksAhead = HWY_TARGET <= HWY_AVX3 && !kHalf && kRows > 4;
 
   // GCC would compile an implicit constructor for the baseline CPU, where it cannot make vectors.
   HWY_INLINE StepSums() {}  // NOLINT(modernize-use-equals-default)
@@ -111,6 +109,8 @@ struct StepSums {
       }
       if (k != last) AddRow<LanePart::kEven>(in, k, weights, stride);
     } else {
+      // It is the batches of AVX-512 that wait for weights from beyond the second cache.
+      constexpr bool kLooksAhead = HWY_TARGET <= HWY_AVX3 && kRows > 4;
       constexpr int64_t kFetched = kPanelWidth / Lookahead::kParts;
       const float* fetched =
           panels.weights + ahead.panel * stride + (ahead.part * panels.depth + first) * kFetched;
@@ -118,7 +118,11 @@ struct StepSums {
 #pragma GCC unroll 2
 #endif
       for (; k != last; k += kStep, weights += kPanelWidth) {
-        if constexpr (kLooksAhead) __builtin_prefetch(fetched, 0, 2), fetched += kFetched;
+        if constexpr (kLooksAhead) {
+          // hwy::Prefetch aims at the first cache, which a wide panel does not fit.
+          __builtin_prefetch(fetched, /*rw=*/0, /*locality=*/2);
+          fetched += kFetched;
+        }
         AddRow<LanePart::kWhole>(in, k, weights, stride);
       }
     }
