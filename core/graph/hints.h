@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace gruve {
 
@@ -13,6 +14,8 @@ struct ModelHints {
   std::map<std::string, int> time_axis;
   // From each state input to the output that feeds it. If given, there is no other explicit state.
   std::optional<std::map<std::string, std::string>> state;
+  // The names of the features of a frame, in the order in which the model takes them.
+  std::vector<std::string> columns;
 };
 
 }  // namespace gruve

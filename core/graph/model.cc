@@ -65,6 +65,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
     model = std::shared_ptr<Model>(new Model(exact->graph_, options));
     GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
   }
+  model->columns_ = hints.columns;
   // A streamer has its own copy of the graph, which holds on to the constants.
   if (ReleasePackedWeights(model->graph_, model->weights_) && model->streamer_ != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(model->streamer_,

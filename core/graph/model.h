@@ -33,6 +33,8 @@ class Model {
   std::span<const Port> outputs_and_final_states() const { return graph_.outputs; }
   const ModelSummary& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return graph_.warnings; }
+  // The names of a frame's features, or empty if model.json gives none.
+  const std::vector<std::string>& columns() const { return columns_; }
   const EngineOptions& options() const { return weights_.options(); }
   // Below float32: the largest difference from float32 on a seeded random sample, as a share of the
   // output's largest value, for the worst output or final state. Empty in float32, or if no sample
@@ -69,6 +71,7 @@ class Model {
   std::vector<bool> decides_shape_;
   mutable PackedWeights weights_;
   ModelSummary summary_;
+  std::vector<std::string> columns_;
   Timing timing_;
   std::optional<double> precision_error_;
   std::unique_ptr<const Streamer> streamer_;

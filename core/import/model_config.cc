@@ -1,6 +1,7 @@
 #include "gruve/import/model_config.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -30,6 +31,23 @@ absl::Status ReadStateHints(const Json& json, ModelHints& hints) {
       return Invalid(Quoted(input), " has ", Quoted(output.dump()), ", expected an output's name");
     }
     state[input] = output.get<std::string>();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadColumns(const Json& json, ModelHints& hints) {
+  if (!json.is_array() || json.empty()) {
+    return Invalid(R"(expected a list of names, such as ["pressure", "flow"])");
+  }
+  // A header is matched in any letter case, so names must differ by more than that.
+  std::set<std::string> seen;
+  for (const Json& entry : json) {
+    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
+    if (name.empty()) return Invalid("it has ", Quoted(entry.dump()), ", expected a name");
+    if (!seen.insert(absl::AsciiStrToLower(name)).second) {
+      return Invalid("it has ", Quoted(name), " twice");
+    }
+    hints.columns.push_back(name);
   }
   return absl::OkStatus();
 }
@@ -127,6 +145,7 @@ absl::Status ReadListedLayers(const Json& json, std::vector<ListedLayer>& layers
 absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelConfig& config) {
   if (key == "time_axis") return ReadTimeAxisHints(value, config.hints);
   if (key == "state") return ReadStateHints(value, config.hints);
+  if (key == "columns") return ReadColumns(value, config.hints);
   if (key == "layers") return ReadListedLayers(value, config.layers);
   if (key == "batch_first") {
     if (!value.is_boolean())
@@ -136,7 +155,8 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
   }
   if (key == "version") return absl::OkStatus();
   return Invalid(
-      R"(unknown key; expected "version", "time_axis", "state", "layers" or "batch_first")");
+      R"(unknown key; expected "version", "time_axis", "state", "columns", "layers" or )",
+      R"("batch_first")");
 }
 
 }  // namespace

@@ -83,6 +83,7 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   if (info.streams()) DescribeState(*model.streamer()->default_format(), info);
   info.set_precision(PrecisionName(model.options().precision));
   if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
+  for (const std::string& column : model.columns()) info.add_columns(column);
   for (const std::string& warning : model.warnings()) info.add_warnings(warning);
   // A client would refuse the whole message, and with it the list of all models.
   const google::protobuf::LogSilencer silencer;
