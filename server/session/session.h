@@ -12,28 +12,12 @@
 #include <string>
 #include <string_view>
 
-#include "gruve/graph/model.h"
-#include "gruve/session/counters.h"
+#include "gruve/session/served_model.h"
 
 namespace gruve {
 
 struct ServedSession;
 class Worker;
-
-// One version of a model, under the name that it is served by. Immutable.
-struct ServedModel {
-  std::string name;
-  std::shared_ptr<const Model> model;
-  int64_t version = 1;
-  // Identifies the weights, in hexadecimal. Stored state opens only on a model with the same.
-  std::string fingerprint;
-  // Versions of one name share them.
-  std::shared_ptr<ModelCounters> counters = std::make_shared<ModelCounters>();
-};
-
-// Gives the model that a record names, or says why it cannot. It may be slow.
-using ModelFinder = std::function<absl::StatusOr<std::shared_ptr<const ServedModel>>(
-    const std::string& name, int64_t version, const std::string& fingerprint)>;
 
 // Whose a session is: 0 without tokens, and otherwise the same on every server.
 using Owner = uint64_t;

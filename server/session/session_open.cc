@@ -167,7 +167,7 @@ void OpenSessions(const std::shared_ptr<const ServedModel>& served,
   contents->tie = options.tie;
   contents->idle_timeout = options.idle_timeout.count() > 0
                                ? options.idle_timeout
-                               : errands.worker().sessions().limits().idle_timeout;
+                               : errands.worker().sessions().IdleTimeoutOf(*served);
   std::make_shared<Opening>(options.owner, *std::move(contents), std::move(done))
       ->Start(ids, errands);
 }

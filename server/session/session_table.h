@@ -48,6 +48,10 @@ class SessionTable {
   // Read once for many calls, since it costs as much as one of them.
   TimePoint Now() const { return clock_(); }
   const SessionLimits& limits() const { return limits_; }
+  // The idle time-out of a session on `served` that asks for none.
+  std::chrono::nanoseconds IdleTimeoutOf(const ServedModel& served) const {
+    return served.idle_timeout.count() > 0 ? served.idle_timeout : limits_.idle_timeout;
+  }
   int64_t session_count() const { return session_count_; }
   int64_t state_bytes() const { return state_bytes_; }
   // Never 0, and unlike any other of this table or, in all likelihood, of any other.

@@ -52,7 +52,7 @@ absl::Status StepWork::Restart(ServedSession& session, SessionTable& table) cons
   GRUVE_ASSIGN_OR_RETURN(
       SessionContents contents,
       StartingContents(job_->start_model_, job_->start_state_, job_->allows_non_finite_));
-  contents.idle_timeout = table.limits().idle_timeout;
+  contents.idle_timeout = table.IdleTimeoutOf(*job_->start_model_);
   contents.generation = table.NewGeneration();
   return table.Fill(session, std::move(contents));
 }
