@@ -1,1 +1,1 @@
-gruve_library(access PUBLIC gruve::tensor PRIVATE OpenSSL::SSL OpenSSL::Crypto)
+gruve_library(access PUBLIC gruve::tensor PRIVATE gruve::log OpenSSL::SSL OpenSSL::Crypto)

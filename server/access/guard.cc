@@ -5,13 +5,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "gruve/access/text_file.h"
+#include "gruve/log/log.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
-
-constexpr char kUsersFlag[] = "--token-file";
-constexpr char kAdminsFlag[] = "--admin-token-file";
 
 // Empty if the header is of another scheme.
 std::string_view BearerToken(std::string_view authorization) {
@@ -21,31 +19,24 @@ std::string_view BearerToken(std::string_view authorization) {
   return {token.data(), token.size()};
 }
 
-// `before` is what it held when it was last taken. A pipe can be read only once.
-absl::StatusOr<std::string> ReadTokenFile(std::string_view flag, const std::string& path,
-                                          const std::string& before) {
-  std::error_code ignored;
-  if (path.empty() || (!before.empty() && std::filesystem::is_other(path, ignored))) return before;
-  return ReadFlagFile(flag, path);
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Guard>> Guard::Open(const AccessOptions& options, bool is_loopback) {
   auto guard = std::make_unique<Guard>(options, is_loopback);
-  GRUVE_ASSIGN_OR_RETURN(const Texts texts, guard->ReadTexts());
-  GRUVE_RETURN_IF_ERROR(guard->Adopt(texts));
+  guard->last_reading_ = guard->ReadTokenFiles();
+  if (!guard->last_reading_.errors.empty()) return guard->last_reading_.errors[0];
+  guard->Adopt(guard->last_reading_);
   return guard;
 }
 
 absl::StatusOr<Identity> Guard::Identify(std::string_view authorization,
-                                         bool has_certificate) const {
-  if (needs_certificate() && !has_certificate) {
+                                         std::string_view certificate) const {
+  if (needs_certificate() && certificate.empty()) {
     return absl::UnauthenticatedError("the server needs a client certificate, and none was sent");
   }
   const bool needs_token = !options_.token_file.empty();
-  if (!needs_token && options_.admin_token_file.empty()) return Identity();
-  const std::string_view token = BearerToken(authorization);
+  const bool reads_token = needs_token || !options_.admin_token_file.empty();
+  const std::string_view token = reads_token ? BearerToken(authorization) : "";
   std::optional<Identity> caller;
   if (!token.empty()) {
     std::unique_lock lock(mutex_);
@@ -53,12 +44,18 @@ absl::StatusOr<Identity> Guard::Identify(std::string_view authorization,
     lock.unlock();
     caller = tokens->Find(token);
   }
-  // Where users have no tokens, all share their sessions.
-  if (!needs_token) return Identity{.is_admin = caller.has_value()};
-  if (caller) return *caller;
-  return absl::UnauthenticatedError(
-      token.empty() ? "the server needs a token, in the header \"authorization: Bearer TOKEN\""
-                    : "the token is not one that the server knows");
+  if (needs_token) {
+    if (caller) return *caller;
+    return absl::UnauthenticatedError(
+        token.empty() ? "the server needs a token, in the header \"authorization: Bearer TOKEN\""
+                      : "the token is not one that the server knows");
+  }
+  // Users have no tokens, so a token can only be the admin's, and does not decide the owner.
+  Identity identity = {.is_admin = caller.has_value()};
+  if (needs_certificate()) {
+    GRUVE_ASSIGN_OR_RETURN(identity.owner, certificate_owners_.Find(certificate));
+  }
+  return identity;
 }
 
 absl::Status Guard::CheckAdmin(const Identity& caller) const {
@@ -96,37 +93,48 @@ std::vector<std::string> Guard::Warnings() const {
   return warnings;
 }
 
-absl::StatusOr<bool> Guard::RefreshTokens() {
-  GRUVE_ASSIGN_OR_RETURN(const Texts texts, ReadTexts());
-  if (std::exchange(last_read_, texts) != texts || texts == adopted_) return false;
-  GRUVE_RETURN_IF_ERROR(Adopt(texts));
-  return true;
+void Guard::RefreshTokens() {
+  Reading reading = ReadTokenFiles();
+  if (reading != last_reading_) {
+    last_reading_ = std::move(reading);
+    // A file that is being written is often empty or cut short, so one with errors gets more time.
+    readings_to_wait_ = last_reading_.errors.empty() ? 1 : 2;
+    return;
+  }
+  if (readings_to_wait_ == 0 || --readings_to_wait_ > 0) return;
+  for (const absl::Status& error : reading.errors) {
+    LogError(absl::StrCat(error.message(), "; only the tokens of valid lines are accepted"));
+  }
+  if (reading.tokens == *tokens_) return;
+  Adopt(reading);
+  LogInfo("the tokens have changed");
 }
 
-absl::StatusOr<Guard::Texts> Guard::ReadTexts() const {
-  Texts texts;
-  GRUVE_ASSIGN_OR_RETURN(texts.users,
-                         ReadTokenFile(kUsersFlag, options_.token_file, adopted_.users));
-  GRUVE_ASSIGN_OR_RETURN(texts.admins,
-                         ReadTokenFile(kAdminsFlag, options_.admin_token_file, adopted_.admins));
-  return texts;
+Guard::Reading Guard::ReadTokenFiles() {
+  Reading reading;
+  const auto read = [&](std::string_view flag, const std::string& path, bool is_admin,
+                        std::string& text) {
+    if (path.empty()) return absl::OkStatus();
+    // A pipe can be read only once.
+    if (std::error_code ignored; text.empty() || !std::filesystem::is_other(path, ignored)) {
+      text.clear();
+      GRUVE_ASSIGN_OR_RETURN(text, ReadFlagFile(flag, path));
+    }
+    return Within(DescribeFlagFile(flag, path), reading.tokens.Add(text, is_admin));
+  };
+  for (const absl::Status& status :
+       {read("--token-file", options_.token_file, /*is_admin=*/false, users_text_),
+        read("--admin-token-file", options_.admin_token_file, /*is_admin=*/true, admins_text_)}) {
+    if (!status.ok()) reading.errors.push_back(status);
+  }
+  return reading;
 }
 
-absl::Status Guard::Adopt(const Texts& texts) {
-  auto tokens = std::make_shared<TokenSet>();
-  if (!options_.token_file.empty()) {
-    GRUVE_RETURN_IF_ERROR(Within(DescribeFlagFile(kUsersFlag, options_.token_file),
-                                 tokens->Add(texts.users, /*is_admin=*/false)));
-  }
-  if (!options_.admin_token_file.empty()) {
-    GRUVE_RETURN_IF_ERROR(Within(DescribeFlagFile(kAdminsFlag, options_.admin_token_file),
-                                 tokens->Add(texts.admins, /*is_admin=*/true)));
-  }
-  adopted_ = texts;
+void Guard::Adopt(const Reading& reading) {
+  auto tokens = std::make_shared<const TokenSet>(reading.tokens);
   const std::lock_guard lock(mutex_);
   tokens_ = std::move(tokens);
   ++edition_;
-  return absl::OkStatus();
 }
 
 }  // namespace gruve

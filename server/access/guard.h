@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/access/certificate_owners.h"
 #include "gruve/access/options.h"
 #include "gruve/access/tokens.h"
 
@@ -25,33 +26,43 @@ class Guard {
       : options_(std::move(options)), is_loopback_(is_loopback) {}
 
   bool needs_certificate() const { return !options_.tls_client_ca.empty(); }
-  // `authorization` is that header, and `has_certificate` says that TLS has verified one.
-  absl::StatusOr<Identity> Identify(std::string_view authorization, bool has_certificate) const;
+  // `authorization` is that header, and `certificate` the PEM of the client's certificate, which
+  // TLS has verified, or empty.
+  absl::StatusOr<Identity> Identify(std::string_view authorization,
+                                    std::string_view certificate) const;
   // Whether the caller may load and unload models.
   absl::Status CheckAdmin(const Identity& caller) const;
   // It changes with the tokens, after which a caller must be identified again.
   uint64_t edition() const { return edition_; }
   std::vector<std::string> Warnings() const;
 
-  // Takes new tokens once two calls in a row have read the same, since a file may be half written.
-  // True if it did. For one thread.
-  absl::StatusOr<bool> RefreshTokens();
+  // Reads the token files again, and logs what has changed. From then on only the tokens of their
+  // valid lines are accepted, and a file that cannot be read has none. Since a file may be half
+  // written, a change takes effect once two calls in a row have read the same, or three if a file
+  // has errors. For one thread.
+  void RefreshTokens();
 
  private:
-  struct Texts {
-    std::string users;
-    std::string admins;
+  // What the token files held at one time.
+  struct Reading {
+    TokenSet tokens;
+    // The first error of each file that has any.
+    std::vector<absl::Status> errors;
 
-    bool operator==(const Texts&) const = default;
+    bool operator==(const Reading&) const = default;
   };
 
-  absl::StatusOr<Texts> ReadTexts() const;
-  absl::Status Adopt(const Texts& texts);
+  Reading ReadTokenFiles();
+  void Adopt(const Reading& reading);
 
   const AccessOptions options_;
   const bool is_loopback_;
-  Texts adopted_;
-  Texts last_read_;
+  mutable CertificateOwners certificate_owners_;
+  std::string users_text_;
+  std::string admins_text_;
+  Reading last_reading_;
+  // How many more equal readings it takes to adopt the last one. 0 once it is adopted.
+  int readings_to_wait_ = 0;
   std::atomic<uint64_t> edition_ = 0;
 
   mutable std::mutex mutex_;

@@ -1,3 +1,5 @@
+// Reads the text files that flags name.
+
 #ifndef GRUVE_ACCESS_TEXT_FILE_H_
 #define GRUVE_ACCESS_TEXT_FILE_H_
 
@@ -8,8 +10,8 @@
 
 namespace gruve {
 
-// A small file as editors and shells save it, in UTF-8 or UTF-16 and with any line ends, as plain
-// bytes with "\n". An error names the flag that gave the path.
+// Reads a small UTF-8 file, without its byte order mark and with "\n" for its line ends. An error
+// names the flag that gave the path.
 absl::StatusOr<std::string> ReadFlagFile(std::string_view flag, const std::string& path);
 
 // Such as `--tls-key "server.key"`.

@@ -9,21 +9,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "gruve/access/openssl_pointers.h"
 #include "gruve/access/text_file.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-template <auto kFree>
-struct FreeWith {
-  template <typename T>
-  void operator()(T* object) const {
-    kFree(object);
-  }
-};
-using OwnedBio = std::unique_ptr<BIO, FreeWith<BIO_free>>;
-using OwnedCertificate = std::unique_ptr<X509, FreeWith<X509_free>>;
 using OwnedKey = std::unique_ptr<EVP_PKEY, FreeWith<EVP_PKEY_free>>;
 
 // Without it, OpenSSL asks at the terminal.

@@ -1,7 +1,5 @@
 #include "gruve/access/tokens.h"
 
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -13,25 +11,10 @@
 namespace gruve {
 namespace {
 
-std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  return digest;
-}
-
-// Stored sessions carry this, so it can never change.
-uint64_t OwnerOf(std::string_view name, std::string_view token) {
-  const auto digest = DigestOf(name.empty() ? absl::StrCat("gruve token ", Piece(token))
-                                            : absl::StrCat("gruve name ", Piece(name)));
-  uint64_t owner = 0;
-  for (size_t index = 0; index < sizeof owner; ++index) owner = owner << 8 | digest[index];
-  return std::max<uint64_t>(owner, 1);
-}
-
 absl::Status CheckToken(std::string_view token) {
-  constexpr size_t kShortest = 8;
+  constexpr size_t kMinLength = 8;
   // It travels in a header, and gRPC takes 8 KiB of those.
-  constexpr size_t kLongest = 4096;
+  constexpr size_t kMaxLength = 4096;
   if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
     return Invalid("the token has a character that is not printable ASCII");
   }
@@ -41,28 +24,39 @@ absl::Status CheckToken(std::string_view token) {
     return Invalid("the token holds ", Quoted(token.substr(at, 1)),
                    "; expected TOKEN, or NAME and TOKEN with a space between, without quotes");
   }
-  if (token.size() < kShortest || token.size() > kLongest) {
-    return Invalid("the token has ", token.size(), " characters, expected ", kShortest, " to ",
-                   kLongest);
+  if (token.size() < kMinLength || token.size() > kMaxLength) {
+    return Invalid("the token has ", token.size(), " characters, expected ", kMinLength, " to ",
+                   kMaxLength);
   }
   return absl::OkStatus();
 }
 
-// A line that has lost its token must not let in whoever knows the name.
-absl::Status CheckIsNoName(std::string_view token) {
-  const size_t shortest = std::ranges::any_of(token, absl::ascii_isdigit) ? 16 : 24;
-  if (token.size() >= shortest && !absl::StrContains(Piece(token), '@')) return absl::OkStatus();
-  return Invalid(
-      "it looks like a name without its token; a token alone has at least 16 characters with a "
-      "digit among them, or 24 without, and no '@'");
+bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-@", c); }
+
+bool IsHexOrUuid(std::string_view word) {
+  constexpr size_t kMinHexDigits = 16;
+  std::string pattern(word);
+  std::ranges::replace_if(pattern, absl::ascii_isxdigit, '0');
+  return pattern == "00000000-0000-0000-0000-000000000000" ||
+         (pattern.size() >= kMinHexDigits && pattern.find_first_not_of('0') == std::string::npos);
 }
 
-absl::Status CheckTokenName(std::string_view name, std::string_view token) {
-  if (name.empty()) return CheckIsNoName(token);
-  const auto is_allowed = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("._-@", c);
-  };
-  if (!std::ranges::all_of(name, is_allowed)) {
+// This and CheckedName accept no word in common, so a line that has lost its token lets nobody in.
+absl::Status CheckLoneToken(std::string_view word, bool file_has_names) {
+  constexpr size_t kMinLength = 16;
+  const bool cannot_be_name = IsHexOrUuid(word) || (word.size() >= kMinLength &&
+                                                    !std::ranges::all_of(word, IsNameCharacter));
+  if (cannot_be_name && !file_has_names) return absl::OkStatus();
+  return Invalid("it may be a name without its token",
+                 file_has_names ? ", since other lines have names" : "",
+                 "; write NAME TOKEN, or \"Bearer TOKEN\" for a token that has no name");
+}
+
+// Returns the name without the colon that may follow it.
+absl::StatusOr<std::string_view> CheckedName(std::string_view word, std::string_view token) {
+  const bool has_colon = word.size() > 1 && word.ends_with(':');
+  const std::string_view name = word.substr(0, word.size() - (has_colon ? 1 : 0));
+  if (!std::ranges::all_of(name, IsNameCharacter)) {
     return Invalid(
         "the name before the token may have only letters, digits, '.', '_', '-' and '@'");
   }
@@ -71,52 +65,80 @@ absl::Status CheckTokenName(std::string_view name, std::string_view token) {
     return Invalid(
         "the name is longer than its token; expected the name first, and then the token");
   }
-  return absl::OkStatus();
+  if (!has_colon && IsHexOrUuid(name)) {
+    return Invalid("the name has the form of a token; if it is a name, write \"NAME: TOKEN\"");
+  }
+  return name;
 }
 
-// Without its comment. A line that was pasted from a header starts with "Bearer", which is no name.
-std::vector<std::string_view> WordsOfTokenLine(absl::string_view line) {
-  std::vector<std::string_view> words;
-  for (const absl::string_view word :
-       absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
-    if (word[0] == '#') break;
-    if (!absl::EqualsIgnoreCase(word, "bearer")) words.emplace_back(word.data(), word.size());
+// A line's words without its comment: [NAME] [Bearer] TOKEN, if it is valid.
+struct TokenLine {
+  explicit TokenLine(absl::string_view line) {
+    for (const absl::string_view word :
+         absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
+      if (word[0] == '#') break;
+      ends_with_bearer = absl::EqualsIgnoreCase(word, "bearer");
+      has_bearer |= ends_with_bearer;
+      if (!ends_with_bearer) words.emplace_back(word.data(), word.size());
+    }
   }
-  return words;
-}
+
+  bool is_blank() const { return words.empty() && !has_bearer; }
+  bool has_name() const { return words.size() > 1; }
+
+  absl::StatusOr<uint64_t> Owner(bool file_has_names) const {
+    if (ends_with_bearer) return Invalid("no token follows \"Bearer\"");
+    if (words.size() > 2) {
+      return Invalid("it has ", words.size(), " words, expected TOKEN or NAME TOKEN");
+    }
+    const std::string_view token = words.back();
+    GRUVE_RETURN_IF_ERROR(CheckToken(token));
+    if (has_name()) {
+      GRUVE_ASSIGN_OR_RETURN(const std::string_view name, CheckedName(words[0], token));
+      return OwnerOf("name", name);
+    }
+    if (!has_bearer) GRUVE_RETURN_IF_ERROR(CheckLoneToken(token, file_has_names));
+    return OwnerOf("token", token);
+  }
+
+  // Without "Bearer".
+  std::vector<std::string_view> words;
+  bool has_bearer = false;
+  bool ends_with_bearer = false;
+};
 
 }  // namespace
 
 absl::Status TokenSet::Add(std::string_view text, bool is_admin) {
+  std::vector<TokenLine> lines;
+  for (const absl::string_view line : absl::StrSplit(Piece(text), '\n')) lines.emplace_back(line);
+  if (std::ranges::all_of(lines, &TokenLine::is_blank)) return Invalid("it holds no token");
+  const bool has_names = std::ranges::any_of(lines, &TokenLine::has_name);
+  absl::Status first_error;
   int number = 0;
-  bool found = false;
-  for (const absl::string_view line : absl::StrSplit(Piece(text), '\n')) {
+  for (const TokenLine& line : lines) {
     ++number;
-    const std::vector<std::string_view> words = WordsOfTokenLine(line);
-    if (words.empty()) continue;
-    found = true;
+    if (line.is_blank()) continue;
+    const absl::StatusOr<uint64_t> owner = line.Owner(has_names);
     const absl::Status status =
-        words.size() > 2 ? Invalid("it has ", words.size(), " words, expected TOKEN or NAME TOKEN")
-                         : AddToken(words.size() == 2 ? words[0] : "", words.back(), is_admin);
-    if (!status.ok()) return Within(absl::StrCat("line ", number), status);
+        owner.ok() ? AddToken(line.words.back(), {*owner, is_admin}) : owner.status();
+    if (!status.ok()) first_error.Update(Within(absl::StrCat("line ", number), status));
   }
-  return found ? absl::OkStatus() : Invalid("it holds no token");
+  return first_error;
 }
 
-absl::Status TokenSet::AddToken(std::string_view name, std::string_view token, bool is_admin) {
-  GRUVE_RETURN_IF_ERROR(CheckToken(token));
-  GRUVE_RETURN_IF_ERROR(CheckTokenName(name, token));
-  const Identity identity = {OwnerOf(name, token), is_admin};
-  const Identity& known = by_digest_.emplace(DigestOf(token), identity).first->second;
-  if (known.is_admin != is_admin) return Invalid("the token is both a user's and the admin's");
-  if (known != identity) return Invalid("the token is already there under another name");
-  return absl::OkStatus();
+absl::Status TokenSet::AddToken(std::string_view token, const Identity& identity) {
+  std::optional<Identity>& known = by_digest_.emplace(DigestOf(token), identity).first->second;
+  if (known == identity) return absl::OkStatus();
+  const bool is_in_both_files = known && known->is_admin != identity.is_admin;
+  known.reset();
+  return Invalid(is_in_both_files ? "the token is both a user's and the admin's"
+                                  : "the token is already there under another name");
 }
 
 std::optional<Identity> TokenSet::Find(std::string_view token) const {
   const auto found = by_digest_.find(DigestOf(token));
-  if (found == by_digest_.end()) return std::nullopt;
-  return found->second;
+  return found == by_digest_.end() ? std::nullopt : found->second;
 }
 
 }  // namespace gruve

@@ -42,17 +42,8 @@ absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, const Re
   return std::make_unique<Keeper>(std::move(options), std::move(store), sessions);
 }
 
-// `last` is how it went before, so that an error is logged once.
-void RefreshTokens(RpcServer& server, absl::Status& last) {
-  const absl::StatusOr<bool> changed = server.RefreshTokens();
-  if (changed.value_or(false)) LogInfo("the tokens have changed");
-  if (std::exchange(last, changed.status()) != changed.status() && !changed.ok()) {
-    LogError(absl::StrCat(changed.status().message(), "; the tokens stay as they were"));
-  }
-}
-
-// A failure breaks no promise, since those steps were never called durable. So it is only logged.
-void WriteLastCheckpoint(Keeper& keeper) {
+// Tries for a few seconds, or until the next signal.
+absl::Status WriteLastCheckpoint(Keeper& keeper) {
   constexpr auto kPatience = std::chrono::seconds(5);
   constexpr auto kPause = std::chrono::milliseconds(250);
   const auto deadline = std::chrono::steady_clock::now() + kPatience;
@@ -61,14 +52,11 @@ void WriteLastCheckpoint(Keeper& keeper) {
          !StopSignals::Wait(kPause)) {
     status = keeper.Checkpoint();
   }
-  if (status.ok()) return;
-  const int64_t unsaved = keeper.counters().unsaved_sessions;
-  LogError(absl::StrCat("the last checkpoint failed, so ", unsaved,
-                        " sessions go back to their durable positions: ", status.message()),
-           {{"unsaved_sessions", unsaved}});
+  return Within("the last checkpoint failed, so sessions go back to their durable positions",
+                status);
 }
 
-void Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
+absl::Status Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
   // First, since a proxy moves sessions away as soon as it finds the server unready.
   if (keeper != nullptr) keeper->BeginDrain();
   server.BeginDrain();
@@ -76,7 +64,7 @@ void Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
   // Load balancers take a while to hear that it is unready. A second signal cuts this short.
   StopSignals::Wait(flags.drain_delay);
   server.Stop();
-  if (keeper != nullptr) WriteLastCheckpoint(*keeper);
+  return keeper != nullptr ? WriteLastCheckpoint(*keeper) : absl::OkStatus();
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -105,13 +93,12 @@ absl::Status Serve(const Flags& flags) {
   for (const std::string& warning : server->Warnings()) LogWarning(warning);
   LogAddress("listening on ", flags.rpc.address, server->port());
 
-  for (absl::Status tokens; !StopSignals::Wait(std::chrono::seconds(1));) {
+  while (!StopSignals::Wait(std::chrono::seconds(1))) {
     sessions.Sweep();
     models.FreeUnused();
-    RefreshTokens(*server, tokens);
+    server->RefreshTokens();
   }
-  Drain(flags, *server, keeper.get());
-  return absl::OkStatus();
+  return Drain(flags, *server, keeper.get());
 }
 
 }  // namespace

@@ -11,23 +11,44 @@
 namespace gruve {
 namespace {
 
-// Ends the listener. Unlike SIGUSR1, it has no effect if it comes from outside later.
+// Ends the listener. It has no effect if it comes from outside later.
 constexpr int kEndOfLoading = SIGURG;
+
+bool HasDefaultAction(int signal) {
+  struct sigaction action = {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_DFL;
+}
 
 sigset_t StopSet() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  // Linux delivers a blocked signal even if it is ignored, which would defeat nohup.
+  for (const int signal : {SIGHUP, SIGQUIT, SIGXCPU, SIGPWR}) {
+    if (HasDefaultAction(signal)) sigaddset(&signals, signal);
+  }
   return signals;
+}
+
+// These would end the process without a checkpoint, although none of them asks it to stop. A
+// handler that a profiler or a sanitizer has installed stays.
+void IgnoreOtherSignals() {
+  const auto ignore = [](int signal) {
+    if (HasDefaultAction(signal)) std::signal(signal, SIG_IGN);
+  };
+  // A closed connection, or a limit on the size of files, is an error of the call that meets it.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) ignore(signal);
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGSTKFLT}) {
+    ignore(signal);
+  }
+  for (int signal = SIGRTMIN; signal <= SIGRTMAX; ++signal) ignore(signal);
 }
 
 }  // namespace
 
 StopSignals::StopSignals() {
-  // A closed connection, or a limit on the size of files, is an error of the call that meets it.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  IgnoreOtherSignals();
   sigset_t signals = StopSet();
   sigaddset(&signals, kEndOfLoading);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);

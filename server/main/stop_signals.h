@@ -6,7 +6,10 @@
 
 namespace gruve {
 
-// SIGTERM and SIGINT. Make it before any thread starts, so that all leave the signals to it.
+// Receives the signals that ask the server to stop: SIGTERM and SIGINT, and also SIGHUP, SIGQUIT,
+// SIGXCPU and SIGPWR unless the process was started with them ignored. It ignores the other signals
+// that would end the process, except those that report a crash. Make it before any thread starts,
+// so that all threads leave the signals to it.
 //
 // Until Hold, a signal ends the process at once, with 0: a load cannot be interrupted, and nothing
 // has been accepted that could be lost.

@@ -20,7 +20,8 @@ class Worker;
 // it among threads, and must end it with exactly one Reply or Fail, after which it is gone.
 class Call : public Requester {
  public:
-  // Whose sessions it may use: 0 without tokens, and otherwise the same on every server.
+  // Whose sessions it may use: 0 without tokens or certificates, and otherwise the same on every
+  // server.
   virtual uint64_t owner() const { return 0; }
   // A header of the call or its stream, or empty. `name` is in lower case.
   virtual std::string_view Header(std::string_view /*name*/) const { return {}; }

@@ -42,13 +42,13 @@ void OpenCall::OnDone(bool /*ok*/, Worker& worker) {
 absl::StatusOr<Identity> OpenCall::Identify() {
   token_edition_ = registry_.guard.edition();
   // TLS lets a peer in without a certificate, but not with one that it cannot verify.
-  bool has_certificate = false;
-  if (registry_.guard.needs_certificate()) {
-    const auto peer = context_.auth_context();
-    has_certificate =
-        peer != nullptr && !peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty();
+  std::string_view certificate;
+  const auto peer = registry_.guard.needs_certificate() ? context_.auth_context() : nullptr;
+  if (peer != nullptr) {
+    const auto found = peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+    if (!found.empty()) certificate = {found[0].data(), found[0].size()};
   }
-  return registry_.guard.Identify(FindHeader("authorization"), has_certificate);
+  return registry_.guard.Identify(FindHeader("authorization"), certificate);
 }
 
 absl::Status OpenCall::Admit() {

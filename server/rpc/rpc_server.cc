@@ -98,7 +98,7 @@ class GrpcServer final : public RpcServer {
   int port() const override { return port_; }
   bool ready() const override { return registry_.ready; }
   std::vector<std::string> Warnings() const override { return warnings_; }
-  absl::StatusOr<bool> RefreshTokens() override { return guard_->RefreshTokens(); }
+  void RefreshTokens() override { guard_->RefreshTokens(); }
 
   RpcCounts Counts() override {
     RpcCounts counts = {.refused_connections = doorway_.refused(),

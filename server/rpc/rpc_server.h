@@ -45,8 +45,8 @@ class RpcServer {
 
   // The rest is for one thread.
 
-  // Reads the token files again. True if the tokens changed; after an error they have not.
-  virtual absl::StatusOr<bool> RefreshTokens() = 0;
+  // Reads the token files again, and logs what has changed. Call it about once a second.
+  virtual void RefreshTokens() = 0;
   // Tells probes that it is not ready, and serves on.
   virtual void BeginDrain() = 0;
   // Takes no more, answers what it has accepted, and ends the streams. It returns once every call

@@ -110,11 +110,9 @@ TEST_F(SecureCommand, NamesAFileThatIsWrong) {
 TEST_F(SecureCommand, TakesATokenAsPeopleSaveIt) {
   const std::string token = "0123456789abcdef";
   const SmallGruServer served({"--token-file", files_.Write("tokens", "ada " + token)});
-  std::string utf16 = "\xff\xfe";
-  for (const char c : token + "\r\n") utf16 += {c, '\0'};
   for (const std::string& text :
        {token, "\xef\xbb\xbf" + token + "\r\n", "# mine\n\n\t" + token + " \n\n",
-        "ada " + token + " # hers\n", "Bearer " + token, utf16}) {
+        "ada " + token + " # hers\n", "Bearer " + token}) {
     EXPECT_TRUE(Succeeds(Models(served, {"--token-file", files_.Write("token", text)}))) << text;
   }
   EXPECT_TRUE(FailsWith(Models(served, {}), "token"));

@@ -158,7 +158,7 @@ def test_a_store_that_is_down_shows_in_metrics_and_in_the_last_log_line(
         wait_until(lambda: not metrics(server)["gruve_store_up"], "a failed checkpoint")
     assert metrics(server)["gruve_store_durable_lag_seconds"] > 0
     assert get(server.http_address, "/readyz")[0] == 200
-    assert server.stop() == 0
+    assert server.stop() == 1
     assert "the last checkpoint failed" in server.log
 
 

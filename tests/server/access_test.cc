@@ -38,8 +38,9 @@ class GuardedServer : public ::testing::Test {
     running_ = std::make_unique<SmallGruServer>(std::vector<std::string>{
         "--tls-cert", files_->Path("server.pem"), "--tls-key", files_->Path("server.key"),
         "--tls-client-ca", files_->Path("ca.pem"), "--token-file",
-        files_->folder.Write("users", "ana ana-secret\nana ana-secret-2\nben-secret-000001\n"),
-        "--admin-token-file", files_->folder.Write("admins", "admin-secret-0001")});
+        files_->folder.Write("users",
+                             "ana ana-secret\nana ana-secret-2\nBearer ben-secret-000001\n"),
+        "--admin-token-file", files_->folder.Write("admins", "root admin-secret-0001")});
   }
   static void TearDownTestSuite() {
     const ProcessResult result = running_->server.Stop();

@@ -18,7 +18,7 @@ class TokenFiles : public ::testing::Test {
     return Guard::Open(options, /*is_loopback=*/true);
   }
   uint64_t OwnerIn(const std::string& file, const std::string& token) {
-    return Must(Must(Open(file))->Identify("Bearer " + token, false)).owner;
+    return Must(Must(Open(file))->Identify("Bearer " + token, "")).owner;
   }
 
   const TempDir folder_;
@@ -27,18 +27,25 @@ class TokenFiles : public ::testing::Test {
 TEST_F(TokenFiles, AreReadAsPeopleSaveThem) {
   // From `printf 'gruve name ana' | sha256sum`. Stored sessions depend on it.
   constexpr uint64_t kAna = 0xbd0584887b1ccd7c;
-  std::string wide = "\xff\xfe";
-  for (const char c : std::string("ana c2VjcmV0MQ==\r\n")) wide.append({c, '\0'});
   for (const std::string& file : std::vector<std::string>{
-           "ana c2VjcmV0MQ==", "\ufeffana c2VjcmV0MQ==\r\n\r\n", wide,
+           "ana c2VjcmV0MQ==", "\ufeffana c2VjcmV0MQ==\r\n\r\n", "ana: c2VjcmV0MQ==",
            "# the users\r  ana \t c2VjcmV0MQ==  # since May\rben other-secret\r",
            "ana\u00a0c2VjcmV0MQ==\n", "ana Bearer c2VjcmV0MQ==\nana c2VjcmV0MQ==\n"}) {
     EXPECT_EQ(OwnerIn(file, "c2VjcmV0MQ=="), kAna) << file;
   }
   const std::string pasted = "Bearer first-secret-0001\nBearer second-secret-002\n";
   EXPECT_NE(OwnerIn(pasted, "first-secret-0001"), OwnerIn(pasted, "second-secret-002"));
-  EXPECT_EQ(OwnerIn(pasted, "first-secret-0001"),
-            OwnerIn("first-secret-0001", "first-secret-0001"));
+}
+
+TEST_F(TokenFiles, TakeAWordAloneOnlyIfItCannotBeAName) {
+  for (const std::string token :
+       {"3b8a5d20c7e14f96a2d6b0e4c1f79a58", "1B4E28BA-2FA1-11D2-883F-0016D3CCA427",
+        "q0Jx7Yb1mT4kVw9sLd2HcA==", "q0Jx7Yb1mT4k/w9sLd2HcAe5"}) {
+    EXPECT_EQ(OwnerIn(token, token), OwnerIn("ana first-secret-0001\nBearer " + token, token));
+    EXPECT_ERROR(Open("ana first-secret-0001\n" + token), kInvalidArgument,
+                 "other lines have names");
+    EXPECT_ERROR(Open(token + " " + std::string(64, 'x')), kInvalidArgument, "the name");
+  }
 }
 
 TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
@@ -47,12 +54,18 @@ TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
            {"ana-2024@example.com", "a name without its token"},
            {"tenant-42 \n", "a name without its token"},
            {"speech-enhancement # revoked secret", "a name without its token"},
+           {"speech-enhancement-production-eu-west-2024", "a name without its token"},
+           {"analytics Bearer", "no token follows"},
+           {std::string("\xff\xfe"
+                        "a\0",
+                        4),
+            "save it as UTF-8"},
            {"\nsecret\n", "line 2: the token has 6 characters"},
            {"ana = first-secret-0001", "3 words"},
            {"TOKEN=first-secret-0001", "holds \"=\""},
            {"\"first-secret-0001\"", "without quotes"},
            {"first-secret-0001,ana", "holds \",\""},
-           {"ana: first-secret-0001", "the name before the token"},
+           {"ana/ben first-secret-0001", "the name before the token"},
            {"secret-one-of-many analytics", "expected the name first"},
            {"secret-\xc3\xa9t\xc3\xa9", "not printable ASCII"},
            {"ana first-secret-0001\nben first-secret-0001", "another name"}}) {
@@ -61,7 +74,7 @@ TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
     EXPECT_ERROR(status, kInvalidArgument, "--token-file");
     EXPECT_EQ(status.message().find("secret"), absl::string_view::npos) << status;
   }
-  EXPECT_ERROR(Open("first-secret-0001", "first-secret-0001"), kInvalidArgument,
+  EXPECT_ERROR(Open("ana first-secret-0001", "ana first-secret-0001"), kInvalidArgument,
                "both a user's and the admin's");
   EXPECT_ERROR(Guard::Open({.token_file = folder_.path() / "absent"}, true), kNotFound,
                "--token-file");
@@ -69,36 +82,49 @@ TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
 
 TEST_F(TokenFiles, AdmitOnlyAWholeTokenOfTheBearerScheme) {
   const auto guard = Must(Open("ana first-secret-0001"));
-  EXPECT_OK(guard->Identify("bearer  first-secret-0001", false));
+  EXPECT_OK(guard->Identify("bearer  first-secret-0001", ""));
   for (const char* header :
        {"", "Bearer ", "first-secret-0001", "Basic first-secret-0001", "Bearer first-secret-000",
         "Bearer first-secret-00011", "Bearer FIRST-SECRET-0001", "Bearer ana"}) {
-    EXPECT_ERROR(guard->Identify(header, false), kUnauthenticated, "token");
+    EXPECT_ERROR(guard->Identify(header, ""), kUnauthenticated, "token");
   }
 }
 
 TEST_F(TokenFiles, ANamedTokenIsRotatedWithoutChangingItsOwner) {
   const auto guard = Must(Open("ana first-secret-0001"));
-  const Identity before = Must(guard->Identify("Bearer first-secret-0001", false));
+  const Identity before = Must(guard->Identify("Bearer first-secret-0001", ""));
   folder_.Write("users", "ana secret-t");
-  EXPECT_FALSE(Must(guard->RefreshTokens()));
+  guard->RefreshTokens();
+  EXPECT_FALSE(guard->Identify("Bearer secret-t", "").ok());
   folder_.Write("users", "ana second-secret-002");
-  EXPECT_FALSE(Must(guard->RefreshTokens()));
-  EXPECT_TRUE(Must(guard->RefreshTokens()));
-  EXPECT_FALSE(guard->Identify("Bearer first-secret-0001", false).ok());
+  guard->RefreshTokens();
+  guard->RefreshTokens();
+  EXPECT_FALSE(guard->Identify("Bearer first-secret-0001", "").ok());
+  EXPECT_TRUE(Must(guard->Identify("Bearer second-secret-002", "")) == before);
+}
 
-  folder_.Write("users", "ana bad");
-  EXPECT_FALSE(Must(guard->RefreshTokens()));
-  EXPECT_ERROR(guard->RefreshTokens(), kInvalidArgument, "line 1");
-  EXPECT_TRUE(Must(guard->Identify("Bearer second-secret-002", false)) == before);
+TEST_F(TokenFiles, AFileThatIsEmptyForAMomentCutsNobodyOff) {
+  const auto guard = Must(Open("ana first-secret-0001"));
+  for (const char* text : {"", "", "ana fir", "ana first-secret-0001", "ana first-secret-0001"}) {
+    folder_.Write("users", text);
+    guard->RefreshTokens();
+    EXPECT_OK(guard->Identify("Bearer first-secret-0001", ""));
+  }
+}
+
+TEST_F(TokenFiles, ATokenThatGainsASecondNameHasNeither) {
+  const auto guard = Must(Open("ana first-secret-0001"));
+  folder_.Write("users", "ben first-secret-0001\nana first-secret-0001\nben first-secret-0001");
+  for (int reading = 0; reading < 3; ++reading) guard->RefreshTokens();
+  EXPECT_ERROR(guard->Identify("Bearer first-secret-0001", ""), kUnauthenticated, "token");
 }
 
 TEST_F(TokenFiles, DecideWhoMayLoadModels) {
-  const std::string users = folder_.Write("users", "user-secret-00001");
-  const std::string admins = folder_.Write("admins", "admin-secret-0001");
+  const std::string users = folder_.Write("users", "ana user-secret-00001");
+  const std::string admins = folder_.Write("admins", "root admin-secret-0001");
   const auto load = [](const AccessOptions& options, bool is_loopback, const std::string& token) {
     const auto guard = Must(Guard::Open(options, is_loopback));
-    return guard->CheckAdmin(Must(guard->Identify("Bearer " + token, false)));
+    return guard->CheckAdmin(Must(guard->Identify("Bearer " + token, "")));
   };
   EXPECT_OK(load({}, true, ""));
   EXPECT_OK(load({.allow_remote_load = true}, false, ""));
@@ -116,6 +142,14 @@ TEST_F(TokenFiles, DecideWhoMayLoadModels) {
   EXPECT_THAT(Must(Guard::Open({.token_file = users}, true))->Warnings(), ::testing::IsEmpty());
   EXPECT_THAT(Must(Guard::Open({.token_file = users}, false))->Warnings(),
               ::testing::ElementsAre(::testing::HasSubstr("in the clear")));
+}
+
+TEST(ClientCertificates, TheOwnerOfANameNeverChanges) {
+  // Stored sessions depend on it. The lines after the subject are DNS:localhost and IP:127.0.0.1:
+  // printf 'gruve certificate CN=client\n82096c6f63616c686f7374\n87047f000001' | sha256sum
+  constexpr uint64_t kClient = 0x22c6ac7106f75ca8;
+  const auto guard = Must(Guard::Open({.tls_client_ca = "ca.pem"}, /*is_loopback=*/true));
+  EXPECT_EQ(Must(guard->Identify("", TestCertificates().Text("client.pem"))).owner, kClient);
 }
 
 TEST(TlsFiles, NameWhatIsWrong) {

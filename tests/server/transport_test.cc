@@ -247,7 +247,7 @@ TEST_F(Transport, CancelsAClientThatHoldsTheRoomWithAReplyItDoesNotRead) {
 
 TEST_F(Transport, NeverReadsTheRequestOfACallerWithoutAToken) {
   const TempDir folder;
-  Start({.access = {.token_file = folder.Write("tokens", "first-secret-0001")}});
+  Start({.access = {.token_file = folder.Write("tokens", "ana first-secret-0001")}});
   // These send no request, so a server that waited for one would not answer.
   EXPECT_ERROR(RawCall(address_, kUnaryPath).Finish(), kUnauthenticated, "needs a token");
   EXPECT_ERROR(RawCall(address_, kStreamPath).Finish(), kUnauthenticated, "needs a token");
@@ -257,11 +257,12 @@ TEST_F(Transport, NeverReadsTheRequestOfACallerWithoutAToken) {
 
 TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
   const TempDir folder;
-  Start({.access = {.token_file = folder.Write("tokens", "first-secret-0001\nsecond-secret-002")}});
+  Start({.access = {.token_file =
+                        folder.Write("tokens", "ana first-secret-0001\nben second-secret-002")}});
   const auto kept = OpenStream({.headers = {{"authorization", "Bearer first-secret-0001"}}});
   const auto lost = OpenStream({.headers = {{"authorization", "Bearer second-secret-002"}}});
-  folder.Write("tokens", "first-secret-0001");
-  ASSERT_TRUE(Eventually([&] { return Must(server_->RefreshTokens()); }));
+  folder.Write("tokens", "ana first-secret-0001");
+  for (int reading = 0; reading < 2; ++reading) server_->RefreshTokens();
   lost->Write("");
   EXPECT_ERROR(lost->Finish(), kUnauthenticated, "not one that the server knows");
   ASSERT_TRUE(kept->Write(""));
@@ -271,8 +272,9 @@ TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
 
 TEST_F(Transport, RefusesToLoadWhenItListensOnEveryAddress) {
   const TempDir folder;
-  const AccessOptions access = {.token_file = folder.Write("users", "user-secret-00001"),
-                                .admin_token_file = folder.Write("admins", "admin-secret-0001")};
+  const AccessOptions access = {
+      .token_file = folder.Write("users", "ana user-secret-00001"),
+      .admin_token_file = folder.Write("admins", "root admin-secret-0001")};
   const auto load = [&](const std::string& address) {
     Start({.address = address, .access = access});
     return RawUnary(address_, "/gruve.v1.Gruve/LoadModel", "",

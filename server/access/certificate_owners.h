@@ -1,0 +1,34 @@
+// Finds the owner of sessions that a client certificate stands for.
+
+#ifndef GRUVE_ACCESS_CERTIFICATE_OWNERS_H_
+#define GRUVE_ACCESS_CERTIFICATE_OWNERS_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace gruve {
+
+// The owner comes from the certificate's subject together with its set of alternative names, since
+// some authorities tell their clients apart by only the one and some by only the other. The key,
+// the dates and the issuer do not count, so a renewed certificate keeps its sessions.
+//
+// Parsing a certificate takes longer than a step, so the results are cached. Thread-safe.
+class CertificateOwners {
+ public:
+  // Returns UNAUTHENTICATED for a certificate that has no name at all.
+  absl::StatusOr<uint64_t> Find(std::string_view pem);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, uint64_t, std::less<>> by_pem_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_ACCESS_CERTIFICATE_OWNERS_H_

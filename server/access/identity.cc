@@ -1,0 +1,24 @@
+#include "gruve/access/identity.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+
+Sha256Digest DigestOf(std::string_view text) {
+  Sha256Digest digest;
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  return digest;
+}
+
+uint64_t OwnerOf(std::string_view kind, std::string_view credential) {
+  const Sha256Digest digest = DigestOf(absl::StrCat("gruve ", Piece(kind), " ", Piece(credential)));
+  uint64_t owner = 0;
+  for (size_t index = 0; index < sizeof owner; ++index) owner = owner << 8 | digest[index];
+  return std::max<uint64_t>(owner, 1);
+}
+
+}  // namespace gruve
