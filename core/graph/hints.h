@@ -1,19 +1,35 @@
 #ifndef GRUVE_GRAPH_HINTS_H_
 #define GRUVE_GRAPH_HINTS_H_
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "gruve/tensor/tensor.h"
+
 namespace gruve {
 
-// What model.json says of a model that cannot be found from its graph.
+// What model.json or config.pbtxt says of a model that cannot be found from its graph.
 struct ModelHints {
+  // Whether a step of a session is exactly one call of the graph, with only `state` carried over.
+  enum class Calls : uint8_t {
+    kNever,
+    // Steps count frames, and may be cut and batched freely, if that is proved to change nothing.
+    kUnlessProvedEqual,
+    kAlways,
+  };
+
   // From the name of an input or output to its time axis, which may count from the end.
   std::map<std::string, int> time_axis;
   // From each state input to the output that feeds it. If given, there is no other explicit state.
   std::optional<std::map<std::string, std::string>> state;
+  // The first value of a state input, which is broadcast to its shape. The others start at zero.
+  std::map<std::string, Tensor> initial_state;
+  Calls calls = Calls::kNever;
+  // Takes an input that may be state for data, without asking for `state`.
+  bool takes_doubtful_state_for_data = false;
   // The names of the features of a frame, in the order in which the model takes them.
   std::vector<std::string> columns;
 };

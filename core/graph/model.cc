@@ -11,6 +11,7 @@
 #include "gruve/graph/precision_error.h"
 #include "gruve/graph/release_weights.h"
 #include "gruve/graph/simplify.h"
+#include "gruve/graph/stream/call_timing.h"
 #include "gruve/graph/stream/chunk_check.h"
 #include "gruve/graph/stream/probe.h"
 #include "gruve/tensor/copy.h"
@@ -96,11 +97,40 @@ absl::Status Model::Analyze(const ModelHints& hints) {
   decides_shape_ = FindShapeInputs(graph_);
   GRUVE_RETURN_IF_ERROR(CheckSmallestPlanFits(graph_, weights_));
 
-  GRUVE_ASSIGN_OR_RETURN(timing_, FindTiming(graph_, output_count_, hints, weights_));
-  for (const StatePair& pair : timing_.state) {
-    graph_.inputs[pair.input].if_omitted = Port::IfOmitted::kZeros;
+  const absl::Status frames = AnalyzeFrames(hints);
+  // Implicit state would carry over what separate calls forget.
+  const bool frames_equal_calls = streamer_ != nullptr && timing_.memories.empty();
+  if (hints.calls == ModelHints::Calls::kAlways ||
+      (hints.calls == ModelHints::Calls::kUnlessProvedEqual && !frames_equal_calls)) {
+    GRUVE_RETURN_IF_ERROR(AnalyzeCalls(hints));
+  } else {
+    GRUVE_RETURN_IF_ERROR(frames);
   }
   std::ranges::copy(timing_.warnings, std::back_inserter(graph_.warnings));
+  return absl::OkStatus();
+}
+
+void Model::SetUpState(const ModelHints& hints) {
+  for (const StatePair& pair : timing_.state) {
+    Port& input = graph_.inputs[pair.input];
+    input.if_omitted = Port::IfOmitted::kZeros;
+    const auto initial = hints.initial_state.find(input.name);
+    if (initial != hints.initial_state.end()) timing_.initial_state[pair.input] = initial->second;
+  }
+}
+
+absl::Status Model::AnalyzeCalls(const ModelHints& hints) {
+  streamer_ = nullptr;
+  GRUVE_ASSIGN_OR_RETURN(
+      timing_, FindCallTiming(graph_, output_count_, hints, timing_.input_axes, weights_));
+  SetUpState(hints);
+  GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, timing_, weights_));
+  return absl::OkStatus();
+}
+
+absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
+  GRUVE_ASSIGN_OR_RETURN(timing_, FindTiming(graph_, output_count_, hints, weights_));
+  SetUpState(hints);
   CorrectOutputs(graph_, timing_, weights_);
   if (!timing_.obstacle.empty()) return absl::OkStatus();
 
@@ -114,7 +144,7 @@ absl::Status Model::Analyze(const ModelHints& hints) {
 
 absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) const {
   GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(graph_.inputs, inputs));
-  const bool frame_by_frame = timing_.one_frame && streamer_ != nullptr;
+  const bool frame_by_frame = timing_.one_frame && !timing_.call && streamer_ != nullptr;
   bool has_more_frames = false;
   int64_t frames = 0;
   for (size_t index = 0; index < matched.size(); ++index) {
@@ -168,7 +198,8 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
   if (auto plan = plans_.Find(key)) return plan;
 
   absl::Status first_error;
-  for (const InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, timing_.input_axes)) {
+  for (const InputShapes& guess :
+       GuessOmittedShapes(graph_.inputs, shapes, timing_.length_axes())) {
     const auto plan = MakePlanFor(inputs, guess);
     if (plan.ok()) {
       const int64_t bytes = (*plan)->held_bytes() + 3 * std::ssize(key);
@@ -185,9 +216,8 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::MakePlanFor(const std::vector
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!shapes[index]) continue;
     if (!inputs[index].IsDefined()) {
-      GRUVE_RETURN_IF_ERROR(Dims::Packed(*shapes[index]).status());
-      GRUVE_ASSIGN_OR_RETURN(const Tensor zero, Zeros({}, graph_.inputs[index].type));
-      known[index].constant = zero.View(zero.dims().BroadcastTo(*shapes[index]).value_or(Dims()));
+      GRUVE_ASSIGN_OR_RETURN(known[index].constant,
+                             timing_.InitialState(graph_, static_cast<int>(index), *shapes[index]));
     } else if (decides_shape_[index]) {
       GRUVE_ASSIGN_OR_RETURN(known[index].constant, CopyOf(inputs[index]));
     }
@@ -206,6 +236,9 @@ absl::StatusOr<NamedTensors> Model::RandomInputs(int64_t frames, uint64_t seed) 
     const int axis = timing_.input_axes[index];
     if (axis != kNoTimeAxis && (timing_.one_frame || (*port.axes)[axis].is_free())) {
       shape[axis] = frames;
+    }
+    if (timing_.call && timing_.call->length_axes[index] != kNoTimeAxis) {
+      shape[timing_.call->length_axes[index]] = std::max(frames, timing_.call->sample_length);
     }
     GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
     if (dims.element_count() > kMostElements) {

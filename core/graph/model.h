@@ -60,6 +60,10 @@ class Model {
   Model(Graph graph, const EngineOptions& options) : graph_(std::move(graph)), weights_(options) {}
 
   absl::Status Analyze(const ModelHints& hints);
+  // These set `timing_` and, if the model can have sessions of that kind, `streamer_`.
+  absl::Status AnalyzeFrames(const ModelHints& hints);
+  absl::Status AnalyzeCalls(const ModelHints& hints);
+  void SetUpState(const ModelHints& hints);
   // Takes over what was found of `exact`, the same graph in float32.
   absl::Status Imitate(const Model& exact);
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const std::vector<Tensor>& inputs) const;

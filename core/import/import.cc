@@ -44,9 +44,8 @@ std::string_view FormatOf(const std::filesystem::path& file) {
   return format != nullptr ? format->name : "";
 }
 
-absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
-    const std::filesystem::path& file, const EngineOptions& options,
-    std::vector<std::filesystem::path>* data_files) {
+absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
+                                          std::vector<std::filesystem::path>* data_files) {
   const FileFormat* format = FindFormat(file);
   if (format == nullptr) return UnknownFormat(file);
   if (format->read == nullptr) {
@@ -66,8 +65,14 @@ absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
   absl::StatusOr<Graph> graph = format->read({bytes, folder, config, data_files});
   if (!graph.ok()) return Within(Quoted(file.filename().string()), graph.status());
-  std::string().swap(bytes);
-  return Model::Compile(*std::move(graph), options, config.hints);
+  return ImportedGraph{*std::move(graph), config.hints};
+}
+
+absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
+    const std::filesystem::path& file, const EngineOptions& options,
+    std::vector<std::filesystem::path>* data_files) {
+  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported, ImportGraph(file, data_files));
+  return Model::Compile(std::move(imported.graph), options, imported.hints);
 }
 
 }  // namespace gruve

@@ -1,6 +1,20 @@
 #include "gruve/graph/stream/probe.h"
 
+#include "gruve/graph/simplify.h"
+
 namespace gruve {
+
+std::string WhyNotProbed(const Graph& graph) {
+  const std::vector<bool> decides_shape = FindShapeInputs(graph);
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    const Port& input = graph.inputs[index];
+    if (!input.axes) return absl::StrCat("input ", Quoted(input.name), " has no declared shape");
+    if (decides_shape[index]) {
+      return absl::StrCat("the values of input ", Quoted(input.name), " decide a shape");
+    }
+  }
+  return "";
+}
 
 InputShapes DeclaredShapes(const Graph& graph, int64_t free_size) {
   InputShapes shapes;

@@ -4,6 +4,7 @@
 #define GRUVE_GRAPH_STREAM_PROBE_H_
 
 #include <span>
+#include <string>
 
 #include "gruve/graph/inputs.h"
 #include "gruve/graph/trace.h"
@@ -24,6 +25,9 @@ inline constexpr int64_t kLongProof = 10007;
 // For a cap or a segment length that the first two stay below. A file's 32-bit arithmetic on shapes
 // could overflow at a much larger one.
 inline constexpr int64_t kFarProof = 1'000'003;
+
+// Why the graph cannot be planned before a request comes, or empty.
+std::string WhyNotProbed(const Graph& graph);
 
 // Every input's declared shape, with free axes of `free_size`. Inputs that may be absent are.
 InputShapes DeclaredShapes(const Graph& graph, int64_t free_size);

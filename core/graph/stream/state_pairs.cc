@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gruve/graph/operator.h"
 #include "gruve/graph/ops/gru_spec.h"
@@ -164,7 +165,7 @@ StatePairs ConfirmStatePairs(const Graph& graph, const std::vector<StatePair>& s
     if (count != 1 && result.ambiguity.empty()) {
       result.ambiguity =
           absl::StrCat("input ", Quoted(graph.inputs[pair.input].name),
-                       " could be fed back in several ways", AskForState(graph, pair));
+                       " could be fed back in several ways", AskForState(graph, {&pair, 1}));
     }
   }
   std::ranges::copy_if(chosen, std::back_inserter(result.pairs), [&](const StatePair& pair) {
@@ -209,10 +210,15 @@ std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair
   return "";
 }
 
-std::string AskForState(const Graph& graph, const StatePair& pair) {
-  return absl::StrCat("; list the state in model.json, such as {\"state\": {",
-                      Quoted(graph.inputs[pair.input].name), ": ",
-                      Quoted(graph.outputs[pair.output].name), "}}");
+bool IsNamedLikeState(const std::string& name) { return StemOf(name).marks_state; }
+
+std::string AskForState(const Graph& graph, std::span<const StatePair> pairs) {
+  const auto append = [&](std::string* text, const StatePair& pair) {
+    absl::StrAppend(text, Quoted(graph.inputs[pair.input].name), ": ",
+                    Quoted(graph.outputs[pair.output].name));
+  };
+  return absl::StrCat("; list all the state in model.json, such as {\"state\": {",
+                      absl::StrJoin(pairs, ", ", append), "}}");
 }
 
 }  // namespace gruve

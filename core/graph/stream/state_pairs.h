@@ -35,8 +35,12 @@ bool CanFeedBack(const Graph& graph, const StatePair& pair, const Trace& trace);
 std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair> state,
                                    const TimeFlow& flow);
 
-// The end of a message that asks for `pair` to be settled in model.json.
-std::string AskForState(const Graph& graph, const StatePair& pair);
+// Whether a word of `name`, such as "prev" or "cache", suggests state.
+bool IsNamedLikeState(const std::string& name);
+
+// The end of a message that asks for the state to be settled in model.json. Its example lists all
+// of `pairs`, since "state" must be complete.
+std::string AskForState(const Graph& graph, std::span<const StatePair> pairs);
 
 }  // namespace gruve
 

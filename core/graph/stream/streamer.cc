@@ -121,7 +121,8 @@ absl::StatusOr<PreparedSteps> Streamer::PrepareMatched(std::vector<Tensor> input
 
 absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::LayoutForFreeSize(
     int64_t size) const {
-  InputShapes shapes = WithFrames(DeclaredShapes(graph_, size), timing_.input_axes, 1);
+  InputShapes shapes = WithFrames(DeclaredShapes(graph_, size), timing_.length_axes(),
+                                  timing_.call ? timing_.call->sample_length : 1);
   for (const StatePair& pair : timing_.state) shapes[pair.input].reset();
   return LayoutFor(shapes);
 }
@@ -131,7 +132,7 @@ absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::LayoutFor(
   const std::string key = ShapesKey(shapes);
   if (auto layout = layouts_.Find(key)) return layout;
   absl::Status first_error;
-  for (InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, timing_.input_axes)) {
+  for (InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, timing_.length_axes())) {
     auto layout = MakeLayout(std::move(guess));
     if (layout.ok()) {
       return layouts_.Insert(key, *layout, kBytesOfALayout + (*layout)->state_format()->bytes());
@@ -158,10 +159,10 @@ absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::MakeLayout(InputSh
 
   NamedTensors initial;
   for (const StatePair& pair : timing_.state) {
-    const Port& port = graph_.inputs[pair.input];
-    GRUVE_ASSIGN_OR_RETURN(Tensor zeros,
-                           Repeated(0, port.type, shapes[pair.input].value_or(Shape())));
-    initial.push_back({port.name, std::move(zeros)});
+    GRUVE_ASSIGN_OR_RETURN(
+        Tensor value,
+        timing_.InitialState(graph_, pair.input, shapes[pair.input].value_or(Shape())));
+    initial.push_back({graph_.inputs[pair.input].name, std::move(value)});
   }
   for (const Memory& memory : timing_.memories) {
     GRUVE_ASSIGN_OR_RETURN(Tensor value,

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "gruve/graph/ops/gru_spec.h"
-#include "gruve/graph/simplify.h"
 #include "gruve/graph/stream/state_pairs.h"
 #include "gruve/graph/stream/time_axes.h"
+#include "gruve/graph/stream/unpaired_state.h"
+#include "gruve/tensor/make.h"
 
 namespace gruve {
 namespace {
@@ -13,19 +14,6 @@ namespace {
 constexpr char kAskForTimeAxis[] =
     "no GRU was found to run along an axis of an input; if one is time, name it in model.json, "
     "such as {\"time_axis\": {\"x\": 1}}";
-
-// Why the graph cannot be planned before a request comes, or empty.
-std::string WhyNotProbed(const Graph& graph) {
-  const std::vector<bool> decides_shape = FindShapeInputs(graph);
-  for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    const Port& input = graph.inputs[index];
-    if (!input.axes) return absl::StrCat("input ", Quoted(input.name), " has no declared shape");
-    if (decides_shape[index]) {
-      return absl::StrCat("the values of input ", Quoted(input.name), " decide a shape");
-    }
-  }
-  return "";
-}
 
 absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
   for (const auto& [name, axis] : hints.time_axis) {
@@ -54,7 +42,9 @@ class TimingFinder {
     TimeFlow flow = FollowTime(graph_, *probe, timing_.input_axes, timing_.state, output_count());
     GRUVE_RETURN_IF_ERROR(FindOutputAxes(flow, probe->long_trace));
     if (!has_time_) Refuse(ObstacleWithoutTime(probe->long_trace, flow));
-    if (timing_.one_frame && !hints_.state) Refuse(UnclaimedState(probe->long_trace));
+    if (!hints_.state && !hints_.takes_doubtful_state_for_data) {
+      RefuseUnpairedState(probe->long_trace);
+    }
     if (timing_.one_frame && flow.joins_sequences) {
       Refuse("two of its inputs are joined along time; if one is state, list it in model.json");
     }
@@ -94,6 +84,8 @@ class TimingFinder {
       }
       if (!has_time_) first_time_axis_ = {axes[index], static_cast<int>(input.axes->size())};
       has_time_ = true;
+      has_one_frame_input_ |= size == 1;
+      has_longer_input_ |= size > 1;
       frames_ = size;
     }
     timing_.one_frame = frames_ == 1;
@@ -238,18 +230,14 @@ class TimingFinder {
     return timing_.state.empty() || has_sequences || !has_data ? kAskForTimeAxis : "";
   }
 
-  // A file that takes one frame must be given all its state back, or its answers are wrong.
-  std::string UnclaimedState(const Trace& trace) const {
-    if (timing_.state.size() + 1 >= graph_.inputs.size()) return "";
-    for (int input = 0; input < std::ssize(graph_.inputs); ++input) {
-      if (timing_.IsStateInput(input) || timing_.input_axes[input] != kNoTimeAxis) continue;
-      for (int output = 0; output < output_count(); ++output) {
-        if (timing_.IsStateOutput(output) || !CanFeedBack(graph_, {input, output}, trace)) continue;
-        return absl::StrCat("input ", Quoted(graph_.inputs[input].name), " may or may not be state",
-                            AskForState(graph_, {input, output}));
-      }
-    }
-    return "";
+  // State that is taken for data, or held constant, gives wrong answers that no proof can notice.
+  void RefuseUnpairedState(const Trace& trace) {
+    const std::string request = AskAboutUnpairedState(graph_, timing_, hints_, trace);
+    if (request.empty()) return;
+    timing_.has_doubtful_state = true;
+    // A cache of earlier frames beside one new frame looks like an input of another length.
+    if (has_one_frame_input_ && has_longer_input_) timing_.obstacle = request;
+    Refuse(request);
   }
 
   const Graph& graph_;
@@ -257,6 +245,8 @@ class TimingFinder {
   PackedWeights& weights_;
   Timing& timing_;
   bool has_time_ = false;
+  bool has_one_frame_input_ = false;
+  bool has_longer_input_ = false;
   // As the time axes declare it.
   int64_t frames_ = 1;
   // Its index, and the rank of its input.
@@ -264,6 +254,22 @@ class TimingFinder {
 };
 
 }  // namespace
+
+absl::StatusOr<Tensor> Timing::InitialState(const Graph& graph, int input,
+                                            const Shape& shape) const {
+  const Port& port = graph.inputs[input];
+  GRUVE_RETURN_IF_ERROR(Dims::Packed(shape).status());
+  GRUVE_ASSIGN_OR_RETURN(Tensor first, Zeros({}, port.type));
+  if (const auto given = initial_state.find(input); given != initial_state.end()) {
+    first = given->second;
+  }
+  const std::optional<Dims> repeated = first.dims().BroadcastTo(shape);
+  if (!repeated) {
+    return Invalid("state ", Quoted(port.name), " starts as ", first.Describe(),
+                   ", but these inputs need ", ShapeToString(shape));
+  }
+  return first.View(*repeated);
+}
 
 bool Timing::IsStateInput(int input) const {
   return std::ranges::count(state, input, &StatePair::input) > 0;

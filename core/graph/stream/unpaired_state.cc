@@ -1,0 +1,138 @@
+#include "gruve/graph/stream/unpaired_state.h"
+
+#include <algorithm>
+
+#include "gruve/graph/operator.h"
+#include "gruve/graph/stream/state_pairs.h"
+
+namespace gruve {
+namespace {
+
+// Extends `reached`, which is indexed by ValueId, to all that is computed from those values without
+// passing through a GRU.
+std::vector<bool> SpreadUpToGrus(const Graph& graph, std::vector<bool> reached) {
+  for (const Node& node : graph.nodes) {
+    if (node.op == "GRU" || FindOperator(node.op)->reads_shape_only) continue;
+    const auto is_reached = [&](ValueId id) { return id != kNoValue && reached[id]; };
+    if (std::ranges::none_of(node.inputs, is_reached)) continue;
+    for (const ValueId output : node.outputs) {
+      if (output != kNoValue) reached[output] = true;
+    }
+  }
+  return reached;
+}
+
+std::vector<int64_t> SizesOtherThanOne(const Value& value) {
+  const Shape shape = value.shape();
+  std::vector<int64_t> sizes(shape.begin(), shape.end());
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+class UnpairedStateFinder {
+ public:
+  UnpairedStateFinder(const Graph& graph, const Timing& timing, const ModelHints& hints,
+                      const Trace& trace)
+      : graph_(graph), timing_(timing), hints_(hints), trace_(trace) {
+    std::vector<bool> gru_outputs(graph.constants.size());
+    for (const Node& node : graph.nodes) {
+      for (const ValueId output : node.outputs) {
+        if (node.op == "GRU" && output != kNoValue) gru_outputs[output] = true;
+      }
+    }
+    follows_gru_ = SpreadUpToGrus(graph, std::move(gru_outputs));
+    for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+      if (!timing.IsStateInput(input) && InputValue(input).is_present()) data_.push_back(input);
+    }
+  }
+
+  // Returns the likeliest pairs among the doubtful ones, or none if there is no doubt.
+  std::vector<StatePair> Find() const {
+    std::vector<StatePair> doubts;
+    // State usually comes after the data, so later inputs choose first.
+    for (auto input = data_.rbegin(); input != data_.rend(); ++input) {
+      std::vector<int> outputs = OutputsThatMayFeed(*input);
+      std::erase_if(outputs, [&](int output) {
+        return std::ranges::count(doubts, output, &StatePair::output) > 0;
+      });
+      // One input at least is data.
+      if (outputs.empty() || doubts.size() + 1 == data_.size()) continue;
+      // An output that follows a GRU is more likely to be the answer.
+      const auto follows_gru = [&](int output) { return FollowsGru(output); };
+      doubts.insert(doubts.begin(), {*input, *std::ranges::min_element(outputs, {}, follows_gru)});
+    }
+    return doubts;
+  }
+
+ private:
+  const Value& InputValue(int input) const { return trace_.values[graph_.inputs[input].value]; }
+  bool FollowsGru(int output) const { return follows_gru_[graph_.outputs[output].value]; }
+  bool HasTime(int input) const { return timing_.input_axes[input] != kNoTimeAxis; }
+
+  // A caller may add or drop an axis of size 1 on the way back. That is too weak a sign for the
+  // answer of a GRU.
+  bool Fits(int input, int output) const {
+    const Value& in = InputValue(input);
+    const Value& out = trace_.values[graph_.outputs[output].value];
+    return CanFeedBack(graph_, {input, output}, trace_) ||
+           (!FollowsGru(output) && in.type == out.type &&
+            SizesOtherThanOne(in) == SizesOtherThanOne(out));
+  }
+
+  std::vector<int> OutputsThatMayFeed(int input) const {
+    const Port& port = graph_.inputs[input];
+    // State has a fixed size, and the user's own word on what has frames settles it.
+    const bool has_frames = HasTime(input) && ((*port.axes)[timing_.input_axes[input]].is_free() ||
+                                               hints_.time_axis.contains(port.name));
+    std::vector<int> outputs;
+    for (int output = 0; output < std::ssize(timing_.output_axes) && !has_frames; ++output) {
+      if (!timing_.IsStateOutput(output) && Fits(input, output)) outputs.push_back(output);
+    }
+    if (!outputs.empty() && AreAnswers(input, outputs)) outputs.clear();
+    return outputs;
+  }
+
+  // Whether `outputs` are the model's answers, which have the shape of `input` by chance.
+  bool AreAnswers(int input, const std::vector<int>& outputs) const {
+    const auto follows_gru = [&](int output) { return FollowsGru(output); };
+    if (IsNamedLikeState(graph_.inputs[input].name) || !std::ranges::all_of(outputs, follows_gru)) {
+      return false;
+    }
+    if (HasTime(input)) {
+      // A filter answers in the shape of its signal, and an echo canceller takes two such signals.
+      const int signal = *std::ranges::find_if(data_, [&](int other) { return HasTime(other); });
+      return input == signal ||
+             (outputs.size() == 1 && InputValue(input).dims.Conforms(InputValue(signal).dims));
+    }
+    if (timing_.one_frame) return false;
+    // A speaker's embedding reaches the answer through the GRU, while a running total bypasses it.
+    std::vector<bool> reached(graph_.constants.size());
+    reached[graph_.inputs[input].value] = true;
+    reached = SpreadUpToGrus(graph_, std::move(reached));
+    return std::ranges::none_of(outputs,
+                                [&](int output) { return reached[graph_.outputs[output].value]; });
+  }
+
+  const Graph& graph_;
+  const Timing& timing_;
+  const ModelHints& hints_;
+  const Trace& trace_;
+  // By ValueId.
+  std::vector<bool> follows_gru_;
+  // The inputs that are not known to be state.
+  std::vector<int> data_;
+};
+
+}  // namespace
+
+std::string AskAboutUnpairedState(const Graph& graph, const Timing& timing, const ModelHints& hints,
+                                  const Trace& trace) {
+  std::vector<StatePair> pairs = UnpairedStateFinder(graph, timing, hints, trace).Find();
+  if (pairs.empty()) return "";
+  const std::string& name = graph.inputs[pairs[0].input].name;
+  pairs.insert(pairs.end(), timing.state.begin(), timing.state.end());
+  return absl::StrCat("input ", Quoted(name), " may or may not be state", AskForState(graph, pairs),
+                      ", leaving out any input that is data");
+}
+
+}  // namespace gruve
