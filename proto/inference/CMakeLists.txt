@@ -1,9 +1,14 @@
+function(gruve_inference_proto target name)
+  set(messages ${PROJECT_BINARY_DIR}/generated/inference/${name}.pb)
+  add_custom_command(OUTPUT ${messages}.cc ${messages}.h
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/.. --cpp_out ${PROJECT_BINARY_DIR}/generated
+            inference/${name}.proto
+    DEPENDS ${name}.proto)
+  add_library(${target} STATIC ${messages}.cc)
+  target_link_libraries(${target} PUBLIC gruve_messages)
+endfunction()
+
 # Apart from gruve's own messages, so that a program can link the client library and Triton's too:
 # both would otherwise register the package `inference`.
-set(messages ${PROJECT_BINARY_DIR}/generated/inference/inference.pb)
-add_custom_command(OUTPUT ${messages}.cc ${messages}.h
-  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/.. --cpp_out ${PROJECT_BINARY_DIR}/generated
-          inference/inference.proto
-  DEPENDS inference.proto)
-add_library(gruve_inference_messages STATIC ${messages}.cc)
-target_link_libraries(gruve_inference_messages PUBLIC gruve_messages)
+gruve_inference_proto(gruve_inference_messages inference)
+gruve_inference_proto(gruve_triton_config_messages config_file)

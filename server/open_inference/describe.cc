@@ -4,49 +4,82 @@
 #include <vector>
 
 #include "gruve/open_inference/tensors.h"
+#include "gruve/repository/triton_settings.h"
 
 namespace gruve::open_inference {
 namespace {
 
 constexpr char kPlatform[] = "gruve";
 
-// perf_analyzer fills every input that it is told of with random bytes. So `lengths` of bare
-// weights, which has no neutral value, is taken but not listed.
-std::vector<const Port*> ListedInputs(const Model& model, bool as_sequence) {
-  std::vector<const Port*> ports;
+struct ListedTensor {
+  const Port* port;
+  // With the batch axis.
+  Shape shape;
+};
+
+struct Listing {
+  std::vector<ListedTensor> inputs;
+  std::vector<ListedTensor> outputs;
+  int max_batch_size = 0;
+};
+
+// Gives the sizes in config.pbtxt where the model leaves them free.
+ListedTensor ListTensor(const Port& port, const std::map<std::string, Shape>& configured) {
+  const auto found = configured.find(port.name);
+  const Shape given = found != configured.end() ? found->second : Shape();
+  // The protocol cannot say that a rank is unknown.
+  if (!port.axes) return {&port, given.empty() ? Shape{Axis::kFree} : given};
+  ListedTensor listed = {&port};
+  for (const Axis& axis : *port.axes) {
+    const bool is_given = axis.is_free() && given.size() == port.axes->size();
+    listed.shape.push_back(is_given ? given[listed.shape.size()] : axis.size);
+  }
+  return listed;
+}
+
+Listing ListingOf(const ServedModel& served, bool as_sequence) {
+  const Model& model = *served.model;
+  const TritonSettings settings = served.triton != nullptr ? *served.triton : TritonSettings();
+  Listing listing;
   for (int index = 0; index < std::ssize(model.inputs()); ++index) {
     const Port& port = model.inputs()[index];
-    if (port.if_omitted == Port::IfOmitted::kAbsent) continue;
-    if (!as_sequence || !model.timing().IsStateInput(index)) ports.push_back(&port);
+    // perf_analyzer fills every input that it is told of with random bytes. So `lengths` of bare
+    // weights, which has no neutral value, is taken but not listed.
+    if (port.if_omitted == Port::IfOmitted::kAbsent || settings.IsControl(port.name)) continue;
+    if (as_sequence && model.timing().IsStateInput(index)) continue;
+    listing.inputs.push_back(ListTensor(port, settings.inputs));
   }
-  return ports;
-}
-
-std::vector<const Port*> ListedOutputs(const Model& model, bool as_sequence) {
-  std::vector<const Port*> ports;
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     const Port& port = model.outputs()[index];
-    if (!as_sequence || model.timing().IsStepOutput(index)) ports.push_back(&port);
+    const bool is_usual = !as_sequence || model.timing().IsStepOutput(index);
+    if (settings.outputs.empty() ? is_usual : settings.outputs.contains(port.name)) {
+      listing.outputs.push_back(ListTensor(port, settings.outputs));
+    }
   }
-  return ports;
+  const auto has_batch = [](const ListedTensor& tensor) {
+    return !tensor.shape.empty() && tensor.shape[0] == Axis::kFree;
+  };
+  // A file that is fixed at a batch of 1 is described with whole shapes.
+  if (std::ranges::all_of(listing.inputs, has_batch) &&
+      std::ranges::all_of(listing.outputs, has_batch)) {
+    listing.max_batch_size = settings.max_batch_size;
+  }
+  return listing;
 }
 
-// The protocol cannot say that a rank is unknown.
-void FillSizes(const Port& port, google::protobuf::RepeatedField<int64_t>& sizes) {
-  for (const Axis& axis : port.axes.value_or(std::vector<Axis>(1))) sizes.Add(axis.size);
-}
-
-void FillTensorMetadata(const Port& port, inference::ModelMetadataResponse::TensorMetadata& entry) {
-  entry.set_name(port.name);
-  entry.set_datatype(DatatypeName(port.type));
-  FillSizes(port, *entry.mutable_shape());
+void FillTensorMetadata(const ListedTensor& tensor,
+                        inference::ModelMetadataResponse::TensorMetadata& entry) {
+  entry.set_name(tensor.port->name);
+  entry.set_datatype(DatatypeName(tensor.port->type));
+  entry.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
 }
 
 template <typename Entry>
-void FillTensorConfig(const Port& port, Entry& entry) {
-  entry.set_name(port.name);
-  entry.set_data_type(ConfigDatatype(port.type));
-  FillSizes(port, *entry.mutable_dims());
+void FillTensorConfig(const ListedTensor& tensor, int max_batch_size, Entry& entry) {
+  entry.set_name(tensor.port->name);
+  entry.set_data_type(ConfigDatatype(tensor.port->type));
+  entry.mutable_dims()->Assign(tensor.shape.begin() + (max_batch_size > 0 ? 1 : 0),
+                               tensor.shape.end());
 }
 
 void FillDuration(int64_t count, int64_t nanoseconds, inference::StatisticDuration& duration) {
@@ -56,30 +89,32 @@ void FillDuration(int64_t count, int64_t nanoseconds, inference::StatisticDurati
 
 }  // namespace
 
-inference::ModelMetadataResponse MetadataOf(const Model& model, bool as_sequence) {
+inference::ModelMetadataResponse MetadataOf(const ServedModel& served, bool as_sequence) {
+  const Listing listing = ListingOf(served, as_sequence);
   inference::ModelMetadataResponse metadata;
   metadata.set_platform(kPlatform);
-  for (const Port* port : ListedInputs(model, as_sequence)) {
-    FillTensorMetadata(*port, *metadata.add_inputs());
-  }
-  for (const Port* port : ListedOutputs(model, as_sequence)) {
-    FillTensorMetadata(*port, *metadata.add_outputs());
+  for (const ListedTensor& input : listing.inputs)
+    FillTensorMetadata(input, *metadata.add_inputs());
+  for (const ListedTensor& output : listing.outputs) {
+    FillTensorMetadata(output, *metadata.add_outputs());
   }
   return metadata;
 }
 
-inference::ModelConfig ConfigOf(const Model& model, bool as_sequence,
+inference::ModelConfig ConfigOf(const ServedModel& served, bool as_sequence,
                                 std::chrono::nanoseconds idle_timeout) {
+  const Listing listing = ListingOf(served, as_sequence);
   inference::ModelConfig config;
   config.set_platform(kPlatform);
   config.set_backend(kPlatform);
-  for (const Port* port : ListedInputs(model, as_sequence)) {
+  config.set_max_batch_size(listing.max_batch_size);
+  for (const ListedTensor& tensor : listing.inputs) {
     inference::ModelInput& input = *config.add_input();
-    FillTensorConfig(*port, input);
-    input.set_optional(port->if_omitted != Port::IfOmitted::kRefuse);
+    FillTensorConfig(tensor, listing.max_batch_size, input);
+    input.set_optional(tensor.port->if_omitted != Port::IfOmitted::kRefuse);
   }
-  for (const Port* port : ListedOutputs(model, as_sequence)) {
-    FillTensorConfig(*port, *config.add_output());
+  for (const ListedTensor& tensor : listing.outputs) {
+    FillTensorConfig(tensor, listing.max_batch_size, *config.add_output());
   }
   if (as_sequence) {
     config.mutable_sequence_batching()->set_max_sequence_idle_microseconds(

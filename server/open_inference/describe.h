@@ -5,8 +5,7 @@
 
 #include <chrono>
 
-#include "gruve/graph/model.h"
-#include "gruve/session/counters.h"
+#include "gruve/session/served_model.h"
 #include "inference/inference.pb.h"
 
 namespace gruve::open_inference {
@@ -14,8 +13,8 @@ namespace gruve::open_inference {
 // These leave names and versions to the caller. `as_sequence` hides the state, as Triton hides a
 // sequence model's implicit state.
 
-inference::ModelMetadataResponse MetadataOf(const Model& model, bool as_sequence);
-inference::ModelConfig ConfigOf(const Model& model, bool as_sequence,
+inference::ModelMetadataResponse MetadataOf(const ServedModel& served, bool as_sequence);
+inference::ModelConfig ConfigOf(const ServedModel& served, bool as_sequence,
                                 std::chrono::nanoseconds idle_timeout);
 inference::ModelStatistics StatisticsOf(const ModelCounters& counters);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/open_inference/configured.h"
 #include "gruve/open_inference/infer.h"
 #include "gruve/session/step_job.h"
 
@@ -33,6 +34,7 @@ class SequenceStep final : public StepJob {
     row.ends = marks.end;
     inputs_ = std::move(exchange_->inputs());
     if (marks.start) GRUVE_RETURN_IF_ERROR(ReadStart());
+    sent_inputs_ = inputs_.size();
     for (auto& [name, tensor] : inputs_) {
       Shape shape = tensor.shape();
       shape.insert(shape.begin(), 1);
@@ -57,6 +59,7 @@ class SequenceStep final : public StepJob {
                            models_.Find(std::string(model_name_), exchange_->name().version));
     const Model& model = *start_model_->model;
     GRUVE_RETURN_IF_ERROR(CheckStreams(*start_model_));
+    GRUVE_RETURN_IF_ERROR(CheckSendsNoControl(*start_model_, inputs_));
     for (NamedTensor& input : std::exchange(inputs_, {})) {
       (IsStateOf(model, input.name) ? start_state_ : inputs_).push_back(std::move(input));
     }
@@ -70,18 +73,23 @@ class SequenceStep final : public StepJob {
       return Invalid("sequence ", Quoted(rows_[0].id), " started on version ", served->version,
                      ", not ", *version);
     }
+    // A step that is run again may find its session on a model with other control inputs.
+    inputs_.resize(sent_inputs_);
+    GRUVE_RETURN_IF_ERROR(CheckSendsNoControl(*served, inputs_));
     for (const auto& [name, tensor] : inputs_) {
       if (!IsStateOf(model, name)) continue;
       return Invalid("input ", Quoted(name),
                      " is state, which a sequence holds: give it only with sequence_start, or "
                      "leave out sequence_id to carry it yourself");
     }
-    return exchange_->CheckOutputs(model);
+    accepted_ = served;
+    GRUVE_RETURN_IF_ERROR(AddControlInputs(*served, exchange_->marks(), inputs_));
+    return CheckRequestedOutputs(*served, *exchange_);
   }
 
   absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                         const Shape& shape) override {
-    if (!exchange_->wants_all_outputs() && !exchange_->NamesOutput(name)) {
+    if (!WantsOutput(*accepted_, *exchange_, name, /*is_usual=*/true)) {
       return exchange_->DropOutput(name, type, shape);
     }
     GRUVE_ASSIGN_OR_RETURN(const Dims one_row, Dims::Packed(shape));
@@ -90,21 +98,25 @@ class SequenceStep final : public StepJob {
     return output.View(one_row);
   }
 
-  // As in Triton, state comes back only if it is asked for by name.
-  NamedTensors WantedState(const Model& model, const StateFormat& format,
+  // As in Triton, state comes back only if it is asked for by name, or config.pbtxt lists it.
+  NamedTensors WantedState(const ServedModel& served, const StateFormat& format,
                            const std::byte* bytes) const {
+    const Model& model = *served.model;
     NamedTensors wanted;
     for (const auto [input, output] : model.timing().state) {
       const std::string& name = model.outputs()[output].name;
-      if (!exchange_->NamesOutput(name) || model.timing().IsStepOutput(output)) continue;
+      if (model.timing().IsStepOutput(output) ||
+          !WantsOutput(served, *exchange_, name, /*is_usual=*/false)) {
+        continue;
+      }
       const NamedTensors state = format.Views(bytes);
       wanted.push_back({name, *FindTensor(state, model.inputs()[input].name)});
     }
     return wanted;
   }
 
-  absl::Status ExpectState(const Model& model, const StateFormat& format) override {
-    for (const auto& [name, tensor] : WantedState(model, format, format.initial())) {
+  absl::Status ExpectState(const Model& /*model*/, const StateFormat& format) override {
+    for (const auto& [name, tensor] : WantedState(*accepted_, format, format.initial())) {
       GRUVE_RETURN_IF_ERROR(exchange_->Reserve(name, tensor.type(), tensor.shape()).status());
     }
     return absl::OkStatus();
@@ -112,7 +124,7 @@ class SequenceStep final : public StepJob {
 
   void Stepped(const Row& /*row*/, const ServedSession& session) override {
     for (const auto& [name, tensor] :
-         WantedState(*session.served->model, *session.format, session.current_state())) {
+         WantedState(*session.served, *session.format, session.current_state())) {
       exchange_->CopyOutput(name, tensor);
     }
   }
@@ -124,6 +136,10 @@ class SequenceStep final : public StepJob {
 
   const Repository& models_;
   const std::shared_ptr<Exchange> exchange_;
+  // How many of `inputs_` are the client's. Control inputs follow them.
+  size_t sent_inputs_ = 0;
+  // The version that was last accepted, which is the one that outputs are being bound for.
+  std::shared_ptr<const ServedModel> accepted_;
 };
 
 }  // namespace

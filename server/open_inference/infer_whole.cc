@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "gruve/open_inference/configured.h"
 #include "gruve/open_inference/infer.h"
 #include "gruve/session/infer_work.h"
 
@@ -7,12 +8,17 @@ namespace gruve::open_inference {
 namespace {
 
 // The inference reads from the request, and writes straight into the response.
-absl::StatusOr<Inference> PrepareWhole(const Model& model, Exchange& exchange) {
-  GRUVE_RETURN_IF_ERROR(exchange.CheckOutputs(model));
+absl::StatusOr<Inference> PrepareWhole(const ServedModel& served, Exchange& exchange) {
+  const Model& model = *served.model;
+  if (served.triton != nullptr && served.triton->needs_sequence) {
+    return Invalid("its config.pbtxt makes it a sequence model, so a request needs a sequence_id ",
+                   "other than 0 or empty");
+  }
+  GRUVE_RETURN_IF_ERROR(CheckRequestedOutputs(served, exchange));
   GRUVE_ASSIGN_OR_RETURN(Inference inference, model.Prepare(exchange.inputs()));
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     const std::string& name = model.outputs()[index].name;
-    if (!exchange.wants_all_outputs() && !exchange.NamesOutput(name)) continue;
+    if (!WantsOutput(served, exchange, name, /*is_usual=*/true)) continue;
     GRUVE_ASSIGN_OR_RETURN(Tensor destination, exchange.AddOutput(name, inference.OutputType(index),
                                                                   inference.OutputShape(index)));
     inference.SetDestination(index, std::move(destination));
@@ -30,7 +36,7 @@ void ScheduleWhole(const Repository& models, const std::shared_ptr<Exchange>& ex
     if (!status.ok()) return exchange->Fail(Within("model " + Quoted(served->name), status));
     exchange->Succeed(served->version);
   };
-  absl::StatusOr<Inference> inference = PrepareWhole(*served.model, *exchange);
+  absl::StatusOr<Inference> inference = PrepareWhole(served, *exchange);
   if (!inference.ok()) return done(inference.status());
   ScheduleInference(*std::move(inference), std::move(done), worker, &exchange->call(),
                     served.counters.get());

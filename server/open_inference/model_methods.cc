@@ -1,6 +1,7 @@
 #include "gruve/open_inference/describe.h"
 #include "gruve/open_inference/infer.h"
 #include "gruve/open_inference/methods.h"
+#include "gruve/repository/triton_settings.h"
 #include "gruve/server/handlers.h"
 
 namespace gruve::open_inference {
@@ -16,7 +17,9 @@ absl::StatusOr<NamedModel> FindNamed(const Repository& models, const std::string
   GRUVE_ASSIGN_OR_RETURN(const ModelName parsed, ModelName::Parse(name, version));
   GRUVE_ASSIGN_OR_RETURN(auto served, models.Find(std::string(parsed.model), parsed.version));
   if (parsed.as_sequence) GRUVE_RETURN_IF_ERROR(CheckStreams(*served));
-  return NamedModel{std::move(served), parsed.as_sequence};
+  const bool is_configured = served->triton != nullptr && served->triton->has_sequence_batching &&
+                             served->model->streamer() != nullptr;
+  return NamedModel{std::move(served), parsed.as_sequence || is_configured};
 }
 
 absl::StatusOr<inference::ModelReadyResponse> AnswerModelReady(
@@ -30,9 +33,16 @@ absl::StatusOr<inference::ModelMetadataResponse> AnswerModelMetadata(
     const Repository& models, const inference::ModelMetadataRequest& request, Worker& /*worker*/) {
   GRUVE_ASSIGN_OR_RETURN(const NamedModel found,
                          FindNamed(models, request.name(), request.version()));
-  inference::ModelMetadataResponse response = MetadataOf(*found.served->model, found.as_sequence);
+  inference::ModelMetadataResponse response = MetadataOf(*found.served, found.as_sequence);
   response.set_name(request.name());
-  response.add_versions(absl::StrCat(found.served->version));
+  if (request.version().empty()) {
+    const LoadedVersions versions = models.Versions(found.served->name);
+    for (auto one = versions.rbegin(); one != versions.rend(); ++one) {
+      response.add_versions(absl::StrCat(one->first));
+    }
+  } else {
+    response.add_versions(absl::StrCat(found.served->version));
+  }
   return response;
 }
 
@@ -42,7 +52,7 @@ absl::StatusOr<inference::ModelConfigResponse> AnswerModelConfig(
                          FindNamed(models, request.name(), request.version()));
   inference::ModelConfigResponse response;
   *response.mutable_config() =
-      ConfigOf(*found.served->model, found.as_sequence, worker.sessions().limits().idle_timeout);
+      ConfigOf(*found.served, found.as_sequence, worker.sessions().IdleTimeoutOf(*found.served));
   response.mutable_config()->set_name(request.name());
   return response;
 }

@@ -19,7 +19,7 @@ struct ModelName {
   // Without the suffix.
   std::string_view model;
   bool as_sequence = false;
-  // Empty for whichever is served.
+  // Empty for the highest that is served.
   std::optional<int64_t> version;
 };
 

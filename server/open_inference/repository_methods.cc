@@ -1,3 +1,5 @@
+#include <set>
+
 #include "gruve/open_inference/methods.h"
 #include "gruve/open_inference/model_name.h"
 #include "gruve/server/handlers.h"
@@ -17,11 +19,15 @@ absl::StatusOr<inference::RepositoryIndexResponse> AnswerIndex(
   inference::RepositoryIndexResponse response;
   for (const ModelState& state : models.Index()) {
     if (request.ready() && !state.ready) continue;
-    auto& entry = *response.add_models();
-    entry.set_name(state.name);
-    entry.set_version(absl::StrCat(state.version));
-    entry.set_state(state.ready ? "READY" : "UNAVAILABLE");
-    entry.set_reason(state.reason);
+    std::set<int64_t> versions = {state.version};
+    for (const auto& [version, model] : models.Versions(state.name)) versions.insert(version);
+    for (const int64_t version : versions) {
+      auto& entry = *response.add_models();
+      entry.set_name(state.name);
+      entry.set_version(absl::StrCat(version));
+      entry.set_state(state.ready ? "READY" : "UNAVAILABLE");
+      entry.set_reason(state.reason);
+    }
   }
   return response;
 }

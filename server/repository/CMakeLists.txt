@@ -1,3 +1,4 @@
 gruve_library(repository
   PUBLIC gruve::proto gruve::session
-  PRIVATE gruve::describe gruve::import gruve::log nlohmann_json::nlohmann_json PkgConfig::xxhash)
+  PRIVATE gruve::describe gruve::import gruve::log gruve_triton_config_messages
+          nlohmann_json::nlohmann_json PkgConfig::xxhash)

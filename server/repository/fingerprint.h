@@ -15,7 +15,16 @@
 
 namespace gruve {
 
-// Of the bytes of the files, and of what their model.json says.
+struct ByteRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// Hashes a file as if the bytes in `as_zeros`, which are in order and apart, were zero.
+absl::StatusOr<std::string> HashOfFile(const std::filesystem::path& path,
+                                       std::span<const ByteRange> as_zeros = {});
+
+// Of the bytes of the files, and of what their model.json says about how to compute.
 absl::StatusOr<std::string> FingerprintOfFiles(const std::filesystem::path& file, Paths data_files);
 
 // `weights` must be packed. Their order does not matter.

@@ -3,11 +3,13 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "gruve/import/import.h"
+#include "gruve/repository/triton_config.h"
 
 namespace gruve {
 namespace {
@@ -20,23 +22,58 @@ bool IsModelFile(const fs::path& path) {
   return !FormatOf(path).empty() && (fs::is_regular_file(path, error) || error);
 }
 
-// Offers model.EXT in `folder`, which is NAME or NAME/VERSION.
-void OfferFolder(std::map<std::string, VersionFiles>& models, const std::string& name,
-                 const fs::path& folder, std::optional<int64_t> version) {
+// Offers the model's file in `folder`, which is NAME or NAME/VERSION: `file_name` if that is not
+// empty, or else model.EXT.
+void OfferFolder(ModelFiles& model, const fs::path& folder, const std::string& file_name,
+                 std::optional<int64_t> version) {
+  const auto offer = [&](const fs::path& file) {
+    VersionFiles& files = model.versions[version.value_or(1)];
+    // Triton's layout for a model with data files is a folder in place of the file.
+    std::error_code error;
+    files.model.push_back(fs::is_directory(file, error) ? file / "model.onnx" : file);
+    files.triton_config = model.triton_config;
+  };
+  // Even if it is missing, so that a misspelt name is reported, and unloads nothing.
+  if (version && !file_name.empty()) return offer(folder / file_name);
   std::error_code ignored;
   for (const fs::path& entry : VisibleEntries(folder, ignored)) {
     const std::string leaf = entry.filename().string();
+    const bool is_model = (entry.stem() == "model" && IsModelFile(entry)) ||
+                          (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored));
     int64_t number = 0;
-    if (entry.stem() == "model" && IsModelFile(entry)) {
-      models[name][version.value_or(1)].push_back(entry);
-    } else if (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored)) {
-      // Triton's layout for a model with data files.
-      models[name][version.value_or(1)].push_back(entry / leaf);
+    if (file_name.empty() ? is_model : leaf == file_name) {
+      offer(entry);
     } else if (!version && std::ranges::all_of(leaf, absl::ascii_isdigit) &&
-               absl::SimpleAtoi(leaf, &number)) {
-      OfferFolder(models, name, entry, number);
+               absl::SimpleAtoi(leaf, &number) && fs::is_directory(entry, ignored)) {
+      OfferFolder(model, entry, file_name, number);
     }
   }
+}
+
+VersionPolicy PolicyOf(const triton::VersionPolicy& policy) {
+  if (policy.has_latest()) return {.count = policy.latest().num_versions()};
+  if (policy.has_all()) return {.count = std::numeric_limits<size_t>::max()};
+  if (!policy.has_specific()) return {};
+  const auto& listed = policy.specific().versions();
+  const std::set<int64_t> versions(listed.begin(), listed.end());
+  return {versions.size(), versions};
+}
+
+void OfferModelFolder(ModelFiles& model, const fs::path& folder) {
+  std::string file_name;
+  const fs::path file = folder / kTritonConfigName;
+  // A broken link counts, or the model would be served without its settings.
+  if (std::error_code error; fs::exists(fs::symlink_status(file, error))) {
+    model.triton_config = file;
+    model.triton_config_stamp = StampOf({file});
+    if (const absl::StatusOr<triton::Config> config = ReadTritonConfig(file); config.ok()) {
+      model.policy = PolicyOf(config->version_policy());
+      file_name = config->default_model_filename();
+    } else {
+      model.policy = config.status();
+    }
+  }
+  OfferFolder(model, folder, file_name, std::nullopt);
 }
 
 }  // namespace
@@ -51,11 +88,11 @@ Paths VisibleEntries(const fs::path& folder, std::error_code& error) {
   return entries;
 }
 
-absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(const fs::path& path) {
-  std::map<std::string, VersionFiles> models;
+absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path& path) {
+  std::map<std::string, ModelFiles> models;
   std::error_code error;
   if (fs::is_regular_file(path, error)) {
-    models[path.stem().string()][1].push_back(path);
+    models[path.stem().string()].versions[1].model.push_back(path);
     return models;
   }
   const Paths entries = VisibleEntries(path, error);
@@ -65,16 +102,19 @@ absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(const fs::pat
   }
   for (const fs::path& entry : entries) {
     if (fs::is_directory(entry, error)) {
-      OfferFolder(models, entry.filename().string(), entry, std::nullopt);
+      OfferModelFolder(models[entry.filename().string()], entry);
     } else if (IsModelFile(entry)) {
-      models[entry.stem().string()][1].push_back(entry);
+      models[entry.stem().string()].versions[1].model.push_back(entry);
     }
   }
+  std::erase_if(models, [](const auto& named) {
+    return named.second.versions.empty() && named.second.triton_config.empty();
+  });
   // Exporting a checkpoint leaves it beside the result, and it is never the one that is meant.
   const auto is_pickle = [](const fs::path& file) { return FormatOf(file) == "pickle"; };
-  for (auto& [name, versions] : models) {
-    for (auto& [version, files] : versions) {
-      if (!std::ranges::all_of(files, is_pickle)) std::erase_if(files, is_pickle);
+  for (auto& [name, model] : models) {
+    for (auto& [version, files] : model.versions) {
+      if (!std::ranges::all_of(files.model, is_pickle)) std::erase_if(files.model, is_pickle);
     }
   }
   return models;

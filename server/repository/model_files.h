@@ -1,4 +1,4 @@
-// What is on disk. Nothing here reads a model.
+// What is on disk. Nothing here reads a model, only its config.pbtxt.
 
 #ifndef GRUVE_REPOSITORY_MODEL_FILES_H_
 #define GRUVE_REPOSITORY_MODEL_FILES_H_
@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -17,16 +18,42 @@
 namespace gruve {
 
 using Paths = std::vector<std::filesystem::path>;
-// The file of each version, highest first. More than one file is a conflict.
-using VersionFiles = std::map<int64_t, Paths, std::greater<>>;
+
+inline constexpr char kTritonConfigName[] = "config.pbtxt";
+
+struct VersionFiles {
+  // The model's file. More than one is a conflict.
+  Paths model;
+  // Empty if there is none.
+  std::filesystem::path triton_config;
+};
+
+// Which versions to serve: the highest `count` that load, out of those that it allows.
+struct VersionPolicy {
+  size_t count = 1;
+  // Empty to allow all.
+  std::set<int64_t> specific;
+
+  bool Allows(int64_t version) const { return specific.empty() || specific.contains(version); }
+};
+
+struct ModelFiles {
+  // Highest first. It may be empty if there is a config.pbtxt.
+  std::map<int64_t, VersionFiles, std::greater<>> versions;
+  std::filesystem::path triton_config;
+  // That of the config.pbtxt before `policy` was read from it.
+  std::string triton_config_stamp;
+  // An error if the config.pbtxt is refused.
+  absl::StatusOr<VersionPolicy> policy = VersionPolicy();
+};
 
 // In order, and without those whose names start with a dot.
 Paths VisibleEntries(const std::filesystem::path& folder, std::error_code& error);
 
 // By name, the models at `path`: a file NAME.EXT, or a folder of NAME.EXT, NAME/model.EXT and
-// NAME/VERSION/model.EXT. Hidden entries and other files are ignored.
-absl::StatusOr<std::map<std::string, VersionFiles>> FindModelFiles(
-    const std::filesystem::path& path);
+// NAME/VERSION/model.EXT, unless NAME/config.pbtxt gives another name. Hidden entries and other
+// files are ignored.
+absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::filesystem::path& path);
 
 // Text that changes whenever one of `files` is written, replaced or removed, or a link to it turns.
 std::string StampOf(const Paths& files);

@@ -8,7 +8,6 @@
 #include "gruve/import/model_config.h"
 #include "gruve/log/log.h"
 #include "gruve/repository/prepare.h"
-#include "gruve/repository/triton_config.h"
 
 namespace gruve {
 namespace {
@@ -22,27 +21,31 @@ absl::Status FailedToLoad(const std::string& name, const absl::Status& status) {
   return Within("model " + Quoted(name) + " failed to load", status);
 }
 
-bool HasConfig(const Paths& files) { return !ModelConfigPathFor(files[0]).empty(); }
+bool HasModelJson(const VersionFiles& files) { return !ModelConfigPathFor(files.model[0]).empty(); }
+
+bool IsGone(const ModelFiles& files) {
+  return files.versions.empty() && files.triton_config.empty();
+}
+
+// The highest version that it would serve, for messages.
+int64_t WantedVersion(const ModelFiles& files) {
+  if (files.policy.ok() && !files.policy->specific.empty()) return *files.policy->specific.rbegin();
+  return files.versions.empty() ? 1 : files.versions.begin()->first;
+}
+
+// Returns an error if a config.pbtxt is refused, or asks for files that are not there.
+absl::Status CheckPolicyCanBeMet(const ModelFiles& files) {
+  GRUVE_RETURN_IF_ERROR(files.policy.status());
+  for (const int64_t version : files.policy->specific) {
+    if (files.versions.contains(version)) continue;
+    return Invalid(kTritonConfigName, ": version_policy names version ", version,
+                   ", which has no file");
+  }
+  if (!files.versions.empty()) return absl::OkStatus();
+  return Invalid("it has a ", kTritonConfigName, ", but no VERSION/model.onnx");
+}
 
 bool IsPrintableName(const std::string& name) { return !absl::StrContains(Quoted(name), "\\x"); }
-
-std::set<std::string> StampsOfEach(const Paths& parts) {
-  std::set<std::string> stamps;
-  for (const std::filesystem::path& part : parts) stamps.insert(StampOf({part}));
-  return stamps;
-}
-
-// An ONNX file and its data files each hold weights, and nothing in them shows that they belong
-// together. So if one has been written since `before`, all must have been.
-absl::Status CheckReplacedTogether(const Paths& parts, const std::set<std::string>& before) {
-  const auto is_old = [&](const auto& part) { return before.contains(StampOf({part})); };
-  const auto old = std::ranges::find_if(parts, is_old);
-  const auto fresh = std::ranges::find_if_not(parts, is_old);
-  if (old == parts.end() || fresh == parts.end()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(Quoted(fresh->filename().string()), " has been replaced, but not ",
-                   Quoted(old->filename().string()), ": replace that too, or touch it"));
-}
 
 // Nothing else would tell why the models in it are missing.
 void WarnOfUnreadableFolders(const std::filesystem::path& folder, int depth) {
@@ -60,15 +63,12 @@ void WarnOfUnreadableFolders(const std::filesystem::path& folder, int depth) {
 absl::Status ModelFolder::LoadAll() {
   const std::lock_guard lock(mutex_);
   GRUVE_RETURN_IF_ERROR(Refresh());
-  std::error_code ignored;
-  for (const std::filesystem::path& entry : VisibleEntries(path_, ignored)) {
-    WarnOfTritonConfig(entry, models_.contains(entry.filename().string()));
-  }
   WarnOfUnreadableFolders(path_, /*depth=*/2);
   if (models_.empty()) LogWarning("there are no models in " + Quoted(path_.string()));
   for (auto& [name, model] : models_) {
     if (!IsPrintableName(name)) continue;
-    const bool is_lone_file = model.files.begin()->second[0] == path_;
+    const bool is_lone_file =
+        !model.files.versions.empty() && model.files.versions.begin()->second.model[0] == path_;
     logs_failures_ = !is_lone_file;
     const absl::Status status = ServeNow(name, model);
     logs_failures_ = true;
@@ -87,7 +87,7 @@ void ModelFolder::Look() {
   for (auto next = models_.begin(); next != models_.end();) {
     auto& [name, model] = *next;
     Look(name, model);
-    next = model.settled && model.files.empty() ? models_.erase(next) : std::next(next);
+    next = model.settled && IsGone(model.files) ? models_.erase(next) : std::next(next);
   }
 }
 
@@ -95,16 +95,16 @@ absl::Status ModelFolder::Load(const std::string& name) {
   const std::lock_guard lock(mutex_);
   GRUVE_RETURN_IF_ERROR(Refresh());
   const auto found = models_.find(name);
-  if (found == models_.end() || found->second.files.empty() || !IsPrintableName(name)) {
+  if (found == models_.end() || IsGone(found->second.files) || !IsPrintableName(name)) {
     return absl::NotFoundError("there is no file for model " + Quoted(name));
   }
   Watched& model = found->second;
   model.unloaded = false;
   // Whoever asks for a load says that the files are complete.
-  std::set<std::string> parts_before = std::exchange(model.served_parts, {});
+  std::map<int64_t, ServedParts> parts_before = std::exchange(model.served_parts, {});
   for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_passing=*/false);
   const absl::Status status = ServeNow(name, model);
-  if (model.served_parts.empty()) model.served_parts = std::move(parts_before);
+  model.served_parts.merge(parts_before);
   return FailedToLoad(name, status);
 }
 
@@ -121,13 +121,13 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
     const std::string& name, int64_t version, const std::string& fingerprint) {
   const std::lock_guard lock(mutex_);
   // Another call may have loaded it while this one waited.
-  if (auto served = table_.WithFingerprint(name, fingerprint)) return served;
+  if (auto served = table_.WithFingerprint(name, version, fingerprint)) return served;
   const auto missing = [&](const std::string& why) {
     return absl::StrCat("version ", version, " of model ", Quoted(name), " with fingerprint ",
                         Quoted(fingerprint), " is not here: ", why);
   };
   const auto is_known = [&] {
-    return models_.contains(name) && models_[name].files.contains(version);
+    return models_.contains(name) && models_[name].files.versions.contains(version);
   };
   // Another replica may have seen a new version first.
   if (const absl::Status status = is_known() ? absl::OkStatus() : Refresh(); !status.ok()) {
@@ -135,7 +135,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
   }
   if (!is_known()) return absl::FailedPreconditionError(missing("it has no file"));
 
-  const Paths& files = models_[name].files[version];
+  const VersionFiles& files = models_[name].files.versions[version];
   VersionReader& reader = models_[name].readers[version];
   for (int reads = 0; reads <= kMostReadsAtOnce; ++reads) {
     if (const auto outcome = reader.Outcome(files); outcome && !outcome->ok()) {
@@ -144,7 +144,8 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
     } else if (outcome && **outcome != fingerprint) {
       return absl::FailedPreconditionError(missing("its files have other weights, " + **outcome));
     }
-    const auto read = Read(name, version, std::chrono::system_clock::now());
+    const auto read =
+        Read(name, version, std::chrono::system_clock::now(), LoadPurpose::kStoredSessions);
     if (!read || !read->ok() || (*read)->served->fingerprint != fingerprint) continue;
     table_.Keep((*read)->served);
     ++loads_;
@@ -158,10 +159,10 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
 
 absl::Status ModelFolder::Refresh() {
   GRUVE_ASSIGN_OR_RETURN(auto found, FindModelFiles(path_));
-  for (auto& [name, model] : models_) model.files.clear();
+  for (auto& [name, model] : models_) model.files = {};
   for (auto& [name, files] : found) {
     if (!models_.contains(name) && !IsPrintableName(name)) {
-      LogWarning(absl::StrCat("ignored ", Quoted(files.begin()->second[0].string()),
+      LogWarning(absl::StrCat("ignored ", Quoted((path_ / name).string()),
                               ": its name is not printable UTF-8"));
     }
     models_[name].files = std::move(files);
@@ -169,13 +170,30 @@ absl::Status ModelFolder::Refresh() {
   return absl::OkStatus();
 }
 
-void ModelFolder::Look(const std::string& name, Watched& model) {
-  const auto served = Served(name);
-  std::string stamp;
-  for (const auto& [version, files] : model.files) {
+std::string ModelFolder::StampOfModel(Watched& model, const LoadedVersions& served) {
+  std::string stamp = model.files.triton_config_stamp;
+  const VersionPolicy policy = model.files.policy.value_or(VersionPolicy());
+  size_t served_count = 0;
+  for (const auto& [version, files] : model.files.versions) {
+    if (!policy.Allows(version)) continue;
     stamp += model.readers[version].Stamp(files);
-    if (served != nullptr && version == served->version) break;
+    if (served.contains(version) && ++served_count == policy.count) break;
   }
+  return stamp;
+}
+
+bool ModelFolder::HasLostFiles(const Watched& model, const LoadedVersions& served) {
+  const ModelFiles& files = model.files;
+  if (files.versions.empty()) return true;
+  if (model.had_triton_config && files.triton_config.empty()) return true;
+  if (!served.empty() && files.versions.begin()->first < served.begin()->first) return true;
+  const auto wanted = files.versions.find(WantedVersion(files));
+  return model.had_model_json && wanted != files.versions.end() && !HasModelJson(wanted->second);
+}
+
+void ModelFolder::Look(const std::string& name, Watched& model) {
+  const LoadedVersions served = Served(name);
+  std::string stamp = StampOfModel(model, served);
   if (stamp != model.stamp) {
     model.stamp = std::move(stamp);
     model.quiet_since = std::chrono::system_clock::now();
@@ -191,72 +209,121 @@ void ModelFolder::Look(const std::string& name, Watched& model) {
       if (reader.ForgetFailure(/*only_passing=*/true)) model.settled = false;
     }
   }
+  if (model.awaits_parts && model.quiet_looks == kLooksToAwaitOtherParts) model.settled = false;
   if (model.settled) return;
-  const bool has_lost = model.files.empty() ||
-                        (served != nullptr && model.files.begin()->first < served->version) ||
-                        (model.had_config && !HasConfig(model.files.begin()->second));
   const bool believes_loss = model.quiet_looks >= kLooksToBelieveALoss;
-  if (has_lost && !believes_loss) return;
+  if (!believes_loss && HasLostFiles(model, served)) return;
 
-  std::erase_if(model.readers, [&](const auto& one) { return !model.files.contains(one.first); });
-  if (model.files.empty() && table_.Forget(name)) {
+  const auto& versions = model.files.versions;
+  std::erase_if(model.readers, [&](const auto& one) { return !versions.contains(one.first); });
+  // A config.pbtxt that is refused may name files that cannot be found without it.
+  if (versions.empty() && model.files.policy.ok() && table_.Forget(name)) {
     LogInfo("unloaded model " + Quoted(name) + ": its files are gone", {{"model", name}});
   }
-  model.settled = model.files.empty() || model.unloaded || !IsPrintableName(name) ||
+  model.settled = IsGone(model.files) || model.unloaded || !IsPrintableName(name) ||
                   table_.IsFromRpc(name) ||
                   ServeBest(name, model, model.quiet_since, believes_loss).has_value();
 }
 
-std::shared_ptr<const ServedModel> ModelFolder::Served(const std::string& name) const {
-  return table_.IsFromRpc(name) ? nullptr : table_.Find(name).value_or(nullptr);
+LoadedVersions ModelFolder::Served(const std::string& name) const {
+  return table_.IsFromRpc(name) ? LoadedVersions() : table_.Versions(name);
 }
 
 std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watched& model,
                                                    WallTime quiet_since, bool may_go_back) {
-  const auto served = Served(name);
-  absl::Status highest;
-  for (const auto& [version, files] : model.files) {
-    if (!may_go_back && served != nullptr && version < served->version) return std::nullopt;
-    const std::optional<absl::Status> status = ServeVersion(name, version, model, quiet_since);
-    if (!status) return std::nullopt;
-    highest.Update(*status);
+  const LoadedVersions served = Served(name);
+  const VersionPolicy policy = model.files.policy.value_or(VersionPolicy{.count = 0});
+  const auto misses_one_above = [&](int64_t version) {
+    return !may_go_back && std::ranges::any_of(served, [&](const auto& one) {
+      return one.first > version && !model.files.versions.contains(one.first);
+    });
+  };
+  model.awaits_parts = false;
+  absl::Status problem;
+  int64_t problem_version = WantedVersion(model.files);
+  LoadedVersions next;
+  for (const auto& [version, files] : model.files.versions) {
+    if (next.size() == policy.count) break;
+    if (!policy.Allows(version)) continue;
+    if (misses_one_above(version)) return std::nullopt;
+    const LoadedModel* old = served.contains(version) ? &served.at(version) : nullptr;
+    const auto loaded = LoadVersion(name, version, old, model, quiet_since);
+    if (!loaded) return std::nullopt;
+    if (!loaded->ok() && problem.ok()) problem_version = version;
+    problem.Update(loaded->status());
     // What is in memory is better than an older version.
-    if (status->ok() || (served != nullptr && version == served->version)) break;
+    if (loaded->ok() || old != nullptr) next[version] = loaded->ok() ? **loaded : *old;
   }
-  table_.SetProblem(name, model.files.begin()->first, std::string(highest.message()));
-  return highest;
+  if (next.size() < policy.count && misses_one_above(-1)) return std::nullopt;
+  const absl::Status unmet = CheckPolicyCanBeMet(model.files);
+  if (std::exchange(model.unmet_policy, unmet) != unmet && !unmet.ok()) {
+    ReportFailure(name, problem_version, unmet);
+  }
+  problem.Update(unmet);
+  // The policy is read before the versions are, and must come from the same config.pbtxt.
+  if (const ModelFiles& files = model.files;
+      !files.triton_config.empty() && StampOf({files.triton_config}) != files.triton_config_stamp) {
+    return std::nullopt;
+  }
+  if (!next.empty()) problem.Update(Publish(next, served, model));
+  table_.SetProblem(name, problem_version, std::string(problem.message()));
+  return problem;
 }
 
-std::optional<absl::Status> ModelFolder::ServeVersion(const std::string& name, int64_t version,
-                                                      Watched& model, WallTime quiet_since) {
-  const Paths& files = model.files[version];
+std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::string& name,
+                                                                    int64_t version,
+                                                                    const LoadedModel* served,
+                                                                    Watched& model,
+                                                                    WallTime quiet_since) {
+  const VersionFiles& files = model.files.versions[version];
   VersionReader& reader = model.readers[version];
-  const auto served = Served(name);
-  if (served != nullptr && served->version == version &&
-      reader.Confirm(files, served->fingerprint)) {
-    // A part that was written with the same bytes may be the first of a new export.
-    if (const Paths parts = reader.Parts(files);
-        CheckReplacedTogether(parts, model.served_parts).ok()) {
-      model.served_parts = StampsOfEach(parts);
-    }
-    return absl::OkStatus();
+  const auto check_parts = [&] {
+    const auto before = model.served_parts.find(version);
+    if (served == nullptr || before == model.served_parts.end()) return absl::OkStatus();
+    return before->second.CheckReplacedTogether(reader.Parts(files));
+  };
+  if (served != nullptr && reader.Confirm(files, *served->served)) {
+    if (check_parts().ok()) model.served_parts[version].Record(reader.Parts(files));
+    return *served;
   }
   if (const auto outcome = reader.Outcome(files); outcome && !outcome->ok()) {
     return outcome->status();
   }
-  const auto read = Read(name, version, quiet_since);
-  if (!read) return std::nullopt;
-  GRUVE_RETURN_IF_ERROR(read->status());
-  const Paths parts = reader.Parts(files);
-  if (absl::Status mixed = CheckReplacedTogether(parts, model.served_parts); !mixed.ok()) {
-    ReportFailure(name, version, mixed);
-    return mixed;
+  auto read = Read(name, version, quiet_since, LoadPurpose::kNewRequests);
+  if (!read || !read->ok()) return read;
+  const absl::Status mixed = check_parts();
+  if (mixed.ok()) {
+    model.served_parts[version].Record(reader.Parts(files));
+  } else if ((*read)->served->fingerprint == served->served->fingerprint) {
+    // An edit of the settings alone mixes no weights.
+    return read;
+  } else if (model.quiet_looks >= kLooksToAwaitOtherParts) {
+    // The record stays, so that the other parts are loaded at once if they do come.
+    LogWarning(absl::StrCat("model ", Quoted(name), ": ", mixed.message(), ", for ",
+                            model.quiet_looks, " looks; the files are taken as they are"),
+               {{"model", name}, {"version", version}});
+  } else {
+    const absl::Status waiting(mixed.code(),
+                               absl::StrCat(mixed.message(), ": replace that too, or touch it"));
+    ReportFailure(name, version, waiting);
+    model.awaits_parts = true;
+    return waiting;
   }
-  GRUVE_RETURN_IF_ERROR(table_.Publish(**read, ModelTable::Source::kFiles));
-  model.served_parts = StampsOfEach(parts);
-  model.had_config = HasConfig(files);
-  ++loads_;
-  LogLoaded(*(*read)->info);
+  return read;
+}
+
+absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersions& served,
+                                  Watched& model) {
+  GRUVE_RETURN_IF_ERROR(table_.Publish(next, ModelTable::Source::kFiles));
+  std::erase_if(model.served_parts, [&](const auto& one) { return !next.contains(one.first); });
+  for (const auto& [version, loaded] : next) {
+    if (served.contains(version) && served.at(version).served == loaded.served) continue;
+    const VersionFiles& files = model.files.versions[version];
+    if (version == next.begin()->first) model.had_model_json = HasModelJson(files);
+    model.had_triton_config = !files.triton_config.empty();
+    ++loads_;
+    LogLoaded(*loaded.info);
+  }
   return absl::OkStatus();
 }
 
@@ -266,19 +333,22 @@ absl::Status ModelFolder::ServeNow(const std::string& name, Watched& model) {
             ServeBest(name, model, std::chrono::system_clock::now(), /*may_go_back=*/true))
       return *status;
   }
-  table_.SetProblem(name, model.files.begin()->first, std::string(StillChanging().message()));
+  table_.SetProblem(name, WantedVersion(model.files), std::string(StillChanging().message()));
   model.settled = false;
   return StillChanging();
 }
 
 std::optional<absl::StatusOr<LoadedModel>> ModelFolder::Read(const std::string& name,
-                                                             int64_t version,
-                                                             WallTime quiet_since) {
+                                                             int64_t version, WallTime quiet_since,
+                                                             LoadPurpose purpose) {
   Watched& model = models_[name];
+  // Versions that load together are not in the table yet, and must share their counters too.
+  std::shared_ptr<ModelCounters> counters = model.counters.lock();
+  if (counters == nullptr) model.counters = counters = table_.CountersFor(name);
   auto read = model.readers[version].Read(
-      model.files[version],
-      {.name = name, .version = version, .counters = table_.CountersFor(name)}, options_,
-      quiet_since);
+      model.files.versions[version],
+      {.name = name, .version = version, .counters = std::move(counters)}, options_, quiet_since,
+      purpose);
   if (read && !read->ok()) ReportFailure(name, version, read->status());
   return read;
 }
@@ -286,9 +356,10 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::Read(const std::string& 
 void ModelFolder::ReportFailure(const std::string& name, int64_t version, const absl::Status& why) {
   ++failures_;
   std::string message(FailedToLoad(name, why).message());
-  if (models_[name].files.size() > 1) absl::StrAppend(&message, " (in version ", version, ")");
-  if (const auto served = Served(name)) {
-    absl::StrAppend(&message, "; still serving version ", served->version);
+  if (models_[name].files.versions.size() > 1)
+    absl::StrAppend(&message, " (in version ", version, ")");
+  if (const LoadedVersions served = Served(name); !served.empty()) {
+    absl::StrAppend(&message, "; still serving version ", served.begin()->first);
   }
   if (logs_failures_) LogError(message, {{"model", name}, {"version", version}});
 }

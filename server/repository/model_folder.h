@@ -7,21 +7,26 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
+#include <optional>
 #include <string>
 
 #include "gruve/repository/model_table.h"
+#include "gruve/repository/served_parts.h"
 #include "gruve/repository/version_reader.h"
 
 namespace gruve {
 
-// Keeps a table in step with the models on disk: of each, the highest version that loads. It logs
-// what it does. Thread-safe: calls take turns, and can take as long as a load.
+// Keeps a table in step with the models on disk: of each, the highest version that loads, or those
+// that its config.pbtxt selects. It logs what it does. Thread-safe: calls take turns, and can take
+// as long as a load.
 class ModelFolder {
  public:
   // Files that are being replaced can be missing for a while. So a change that removes a model,
-  // its served version or its model.json must last for this many looks.
+  // a served version, its model.json or its config.pbtxt must last for this many looks.
   static constexpr int kLooksToBelieveALoss = 5;
+  // If only some of an ONNX file and its data files are replaced, the others may be yet to come.
+  // But what is served may itself be a mixture that this change repairs, so the wait has an end.
+  static constexpr int kLooksToAwaitOtherParts = 120;
 
   // `table` must outlive it.
   ModelFolder(std::filesystem::path path, const EngineOptions& options, ModelTable& table)
@@ -43,12 +48,18 @@ class ModelFolder {
   using WallTime = std::chrono::system_clock::time_point;
 
   struct Watched {
-    VersionFiles files;
+    ModelFiles files;
     std::map<int64_t, VersionReader> readers;
+    std::weak_ptr<ModelCounters> counters;
     bool unloaded = false;
-    bool had_config = false;
-    // The stamp of each part of the served version, when they were last known to belong together.
-    std::set<std::string> served_parts;
+    bool had_model_json = false;
+    bool had_triton_config = false;
+    // The parts of each served version, when they were last known to belong together.
+    std::map<int64_t, ServedParts> served_parts;
+    // Why its config.pbtxt could not be followed, when that was last logged.
+    absl::Status unmet_policy;
+    // Whether some version is held back until its other parts are replaced.
+    bool awaits_parts = false;
     // The stamp at the last look, how long it has been so, and whether that has been acted on.
     std::string stamp;
     WallTime quiet_since;
@@ -58,20 +69,26 @@ class ModelFolder {
 
   absl::Status Refresh();
   void Look(const std::string& name, Watched& model);
-  // Null unless it is served from files.
-  std::shared_ptr<const ServedModel> Served(const std::string& name) const;
-  // Empty if the files changed meanwhile, or it would have to go back to an older version and may
-  // not. The error is that of the highest version.
+  // Empty unless it is served from files.
+  LoadedVersions Served(const std::string& name) const;
+  // Covers every file that has a say in what is served.
+  static std::string StampOfModel(Watched& model, const LoadedVersions& served);
+  static bool HasLostFiles(const Watched& model, const LoadedVersions& served);
+  // Empty if the files changed meanwhile, or it would have to give up a version whose files are
+  // missing and may not. The error is that of the highest version that has one.
   std::optional<absl::Status> ServeBest(const std::string& name, Watched& model,
                                         WallTime quiet_since, bool may_go_back);
-  std::optional<absl::Status> ServeVersion(const std::string& name, int64_t version, Watched& model,
-                                           WallTime quiet_since);
+  // Returns `served`, which may be null, if the files still hold it, and otherwise reads them.
+  std::optional<absl::StatusOr<LoadedModel>> LoadVersion(const std::string& name, int64_t version,
+                                                         const LoadedModel* served, Watched& model,
+                                                         WallTime quiet_since);
+  absl::Status Publish(const LoadedVersions& next, const LoadedVersions& served, Watched& model);
   // Without waiting for the files to be quiet.
   absl::Status ServeNow(const std::string& name, Watched& model);
   void ReportFailure(const std::string& name, int64_t version, const absl::Status& why);
   // Reports a failure.
   std::optional<absl::StatusOr<LoadedModel>> Read(const std::string& name, int64_t version,
-                                                  WallTime quiet_since);
+                                                  WallTime quiet_since, LoadPurpose purpose);
 
   const std::filesystem::path path_;
   const EngineOptions options_;

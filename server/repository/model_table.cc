@@ -3,6 +3,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -18,15 +19,21 @@ v1::ModelInfo WithProblem(v1::ModelInfo info, const std::string& problem) {
 absl::StatusOr<LoadedModel> ModelTable::Lookup(const std::string& name,
                                                std::optional<int64_t> version) const {
   const std::shared_lock lock(mutex_);
-  GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
-  return entry->model;
+  GRUVE_ASSIGN_OR_RETURN(const LoadedModel* model, ServedVersion(name, version));
+  return *model;
 }
 
 absl::StatusOr<std::shared_ptr<const ServedModel>> ModelTable::Find(
     const std::string& name, std::optional<int64_t> version) const {
   const std::shared_lock lock(mutex_);
-  GRUVE_ASSIGN_OR_RETURN(const Entry* entry, ServedEntry(name, version));
-  return entry->model.served;
+  GRUVE_ASSIGN_OR_RETURN(const LoadedModel* model, ServedVersion(name, version));
+  return model->served;
+}
+
+LoadedVersions ModelTable::Versions(const std::string& name) const {
+  const std::shared_lock lock(mutex_);
+  const Entry* entry = ListedEntry(name);
+  return entry != nullptr ? entry->versions : LoadedVersions();
 }
 
 absl::StatusOr<v1::ModelInfo> ModelTable::Describe(const std::string& name) const {
@@ -60,7 +67,7 @@ std::vector<std::shared_ptr<const ServedModel>> ModelTable::InMemory() const {
   const std::shared_lock lock(mutex_);
   std::vector<std::shared_ptr<const ServedModel>> all;
   for (const auto& [name, entry] : entries_) {
-    if (entry.model.served != nullptr) all.push_back(entry.model.served);
+    for (const auto& [version, model] : entry.versions) all.push_back(model.served);
   }
   for (const Retired& retired : retired_) all.push_back(retired.served);
   return all;
@@ -90,17 +97,20 @@ std::shared_ptr<ModelCounters> ModelTable::CountersFor(const std::string& name) 
 }
 
 std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
-    const std::string& name, const std::string& fingerprint) const {
-  const auto matches = [&](const std::shared_ptr<const ServedModel>& served) {
-    return served != nullptr && served->name == name && served->fingerprint == fingerprint;
+    const std::string& name, int64_t version, const std::string& fingerprint) const {
+  std::shared_ptr<const ServedModel> best;
+  const auto offer = [&](const std::shared_ptr<const ServedModel>& served) {
+    if (served->name != name || served->fingerprint != fingerprint) return;
+    // It takes no sessions, so it has to be loaded again for those that are stored.
+    if (served->model->timing().has_doubtful_state) return;
+    if (best == nullptr || (best->version != version && served->version == version)) best = served;
   };
   const std::shared_lock lock(mutex_);
-  const Entry* entry = ListedEntry(name);
-  if (entry != nullptr && matches(entry->model.served)) return entry->model.served;
-  for (const Retired& retired : retired_) {
-    if (matches(retired.served)) return retired.served;
+  if (const Entry* entry = ListedEntry(name)) {
+    for (const auto& [number, model] : entry->versions) offer(model.served);
   }
-  return nullptr;
+  for (const Retired& retired : retired_) offer(retired.served);
+  return best;
 }
 
 bool ModelTable::IsFromRpc(const std::string& name) const {
@@ -109,7 +119,8 @@ bool ModelTable::IsFromRpc(const std::string& name) const {
   return entry != nullptr && entry->source == Source::kRpc;
 }
 
-absl::Status ModelTable::Publish(LoadedModel model, Source source) {
+absl::Status ModelTable::Publish(LoadedVersions versions, Source source) {
+  LoadedModel model = versions.begin()->second;
   const std::string name = model.served->name;
   const std::unique_lock lock(mutex_);
   Entry& entry = entries_[name];
@@ -117,8 +128,8 @@ absl::Status ModelTable::Publish(LoadedModel model, Source source) {
     return absl::AlreadyExistsError("model " + Quoted(name) +
                                     " is already loaded; unload it first");
   }
-  Retire(entry);
-  entry = {std::move(model), source};
+  Retire(entry, versions);
+  entry = {std::move(model), std::move(versions), source};
   return absl::OkStatus();
 }
 
@@ -169,8 +180,8 @@ const ModelTable::Entry* ModelTable::ListedEntry(const std::string& name) const 
   return found == entries_.end() || found->second.unloaded ? nullptr : &found->second;
 }
 
-absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(
-    const std::string& name, std::optional<int64_t> version) const {
+absl::StatusOr<const LoadedModel*> ModelTable::ServedVersion(const std::string& name,
+                                                             std::optional<int64_t> version) const {
   const Entry* entry = ListedEntry(name);
   if (entry == nullptr) return UnknownModel(name);
   const auto& [served, info] = entry->model;
@@ -178,11 +189,16 @@ absl::StatusOr<const ModelTable::Entry*> ModelTable::ServedEntry(
     return absl::FailedPreconditionError(
         absl::StrCat("model ", Quoted(name), " failed to load: ", info->error()));
   }
-  if (version && *version != served->version) {
-    return absl::NotFoundError(absl::StrCat("version ", *version, " of model ", Quoted(name),
-                                            " is not served; version ", served->version, " is"));
+  if (!version) return &entry->model;
+  if (const auto found = entry->versions.find(*version); found != entry->versions.end()) {
+    return &found->second;
   }
-  return entry;
+  const auto append = [](std::string* text, const auto& one) { absl::StrAppend(text, one.first); };
+  const bool is_one = entry->versions.size() == 1;
+  return absl::NotFoundError(absl::StrCat("version ", *version, " of model ", Quoted(name),
+                                          " is not served; ", is_one ? "version " : "versions ",
+                                          absl::StrJoin(entry->versions, ", ", append),
+                                          is_one ? " is" : " are"));
 }
 
 absl::Status ModelTable::UnknownModel(const std::string& name) const {
@@ -197,8 +213,14 @@ absl::Status ModelTable::UnknownModel(const std::string& name) const {
   return absl::NotFoundError(message);
 }
 
-void ModelTable::Retire(Entry& entry) {
-  if (entry.model.served != nullptr) retired_.push_back({std::move(entry.model.served)});
+void ModelTable::Retire(Entry& entry, const LoadedVersions& staying) {
+  for (auto& [version, model] : std::exchange(entry.versions, {})) {
+    const auto next = staying.find(version);
+    if (next == staying.end() || next->second.served != model.served) {
+      retired_.push_back({std::move(model.served)});
+    }
+  }
+  entry.model.served = nullptr;
 }
 
 }  // namespace gruve

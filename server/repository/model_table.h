@@ -1,6 +1,7 @@
 #ifndef GRUVE_REPOSITORY_MODEL_TABLE_H_
 #define GRUVE_REPOSITORY_MODEL_TABLE_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,9 @@ struct LoadedModel {
   std::shared_ptr<const v1::ModelInfo> info;
 };
 
+// The served versions of one model, highest first.
+using LoadedVersions = std::map<int64_t, LoadedModel, std::greater<>>;
+
 // How a name stands.
 struct ModelState {
   std::string name;
@@ -34,11 +38,13 @@ class ModelTable {
  public:
   enum class Source : uint8_t { kFiles, kRpc };
 
-  // Without a version, whichever is served. No other version takes new requests.
+  // Without a version, the highest that is served. Only served versions take new requests.
   absl::StatusOr<LoadedModel> Lookup(const std::string& name,
                                      std::optional<int64_t> version = {}) const;
   absl::StatusOr<std::shared_ptr<const ServedModel>> Find(
       const std::string& name, std::optional<int64_t> version = {}) const;
+  // Empty unless the model is served.
+  LoadedVersions Versions(const std::string& name) const;
   // These two include models that failed to load.
   absl::StatusOr<v1::ModelInfo> Describe(const std::string& name) const;
   std::vector<v1::ModelInfo> List() const;
@@ -56,8 +62,10 @@ class ModelTable {
   friend class Repository;
 
   struct Entry {
-    // `served` is null if it failed to load or is unloaded.
+    // The highest version. `served` is null if it failed to load or is unloaded.
     LoadedModel model;
+    // All that are served, that one included.
+    LoadedVersions versions;
     Source source = Source::kFiles;
     bool unloaded = false;
     std::string problem;
@@ -69,13 +77,14 @@ class ModelTable {
 
   // Those that the versions of `name` share, or new ones.
   std::shared_ptr<ModelCounters> CountersFor(const std::string& name) const;
-  // Null unless it is in memory.
-  std::shared_ptr<const ServedModel> WithFingerprint(const std::string& name,
+  // Null unless it is in memory. Among several, it prefers `version`, and then one that is served.
+  std::shared_ptr<const ServedModel> WithFingerprint(const std::string& name, int64_t version,
                                                      const std::string& fingerprint) const;
   bool IsFromRpc(const std::string& name) const;
 
-  // Only files replace a served model, and only one that came from files.
-  absl::Status Publish(LoadedModel model, Source source);
+  // Serves just `versions`, which must not be empty. Only files replace a served model, and only
+  // one that came from files.
+  absl::Status Publish(LoadedVersions versions, Source source);
   // Says why the newest files of `name` are not served. An empty `problem` says that they are.
   void SetProblem(const std::string& name, int64_t version, const std::string& problem);
   // Holds a version that takes no new requests.
@@ -87,10 +96,10 @@ class ModelTable {
 
   // These are called with the mutex held.
   const Entry* ListedEntry(const std::string& name) const;
-  absl::StatusOr<const Entry*> ServedEntry(const std::string& name,
-                                           std::optional<int64_t> version) const;
+  absl::StatusOr<const LoadedModel*> ServedVersion(const std::string& name,
+                                                   std::optional<int64_t> version) const;
   absl::Status UnknownModel(const std::string& name) const;
-  void Retire(Entry& entry);
+  void Retire(Entry& entry, const LoadedVersions& staying = {});
 
   mutable std::shared_mutex mutex_;
   std::map<std::string, Entry> entries_;

@@ -59,7 +59,7 @@ absl::StatusOr<v1::ModelInfo> Repository::LoadWeights(const std::string& name,
   const absl::StatusOr<LoadedModel> model =
       ModelOfWeights({.name = name, .counters = CountersFor(name)}, weights, reset, options_);
   if (!model.ok()) return Within("model " + Quoted(name), model.status());
-  GRUVE_RETURN_IF_ERROR(Publish(*model, Source::kRpc));
+  GRUVE_RETURN_IF_ERROR(Publish({{model->served->version, *model}}, Source::kRpc));
   LogLoaded(*model->info);
   return *model->info;
 }
@@ -73,7 +73,7 @@ absl::Status Repository::Unload(const std::string& name) {
 
 absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::FindStored(
     const std::string& name, int64_t version, const std::string& fingerprint) const {
-  if (auto served = WithFingerprint(name, fingerprint)) return served;
+  if (auto served = WithFingerprint(name, version, fingerprint)) return served;
   if (folder_ != nullptr) return folder_->FindStored(name, version, fingerprint);
   return absl::FailedPreconditionError(
       absl::StrCat("no model ", Quoted(name), " has the fingerprint ", Quoted(fingerprint)));

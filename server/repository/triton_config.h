@@ -1,13 +1,22 @@
+// Reads Triton's config.pbtxt. docs/triton-config.md says what each field does.
+
 #ifndef GRUVE_REPOSITORY_TRITON_CONFIG_H_
 #define GRUVE_REPOSITORY_TRITON_CONFIG_H_
 
 #include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "inference/config_file.pb.h"
 
 namespace gruve {
 
-// Triton's config.pbtxt is never applied. If the model's `folder` has one, this logs a warning of
-// each setting in it by which Triton would answer otherwise, or that the model is missing.
-void WarnOfTritonConfig(const std::filesystem::path& folder, bool has_model);
+// Returns an error that names the field, if one is unknown, or would change answers in a way that
+// gruve does not follow.
+absl::StatusOr<triton::Config> ReadTritonConfig(const std::filesystem::path& file);
+
+// Returns an error unless `name`, the value of `field`, is a path that stays inside its folder.
+absl::Status CheckStaysInFolder(const char* field, const std::string& name);
 
 }  // namespace gruve
 

@@ -1,72 +1,176 @@
 #include "gruve/repository/version_reader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "gruve/import/import.h"
 #include "gruve/import/model_config.h"
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/prepare.h"
+#include "gruve/repository/triton_config.h"
+#include "gruve/repository/triton_rewrite.h"
 
 namespace gruve {
 namespace {
 
-std::string StampWithConfig(Paths files) {
-  files.push_back(ModelConfigPathFor(files[0]));
-  return StampOf(files);
+std::string StampWithConfig(const VersionFiles& files) {
+  return StampOf(files.model) + StampOf({ModelConfigPathFor(files.model[0]), files.triton_config});
 }
 
-absl::StatusOr<LoadedModel> ReadModelFiles(const Paths& files, ServedModel served,
-                                           const EngineOptions& options, Paths& data_files) {
-  if (files.size() > 1) {
-    return Invalid("both ", Quoted(files[0].string()), " and ", Quoted(files[1].string()),
+Paths SettingsFiles(const VersionFiles& files, const VersionReader::NamedFiles& named) {
+  Paths settings = {ModelConfigPathFor(files.model[0]), files.triton_config};
+  std::erase(settings, std::filesystem::path());
+  settings.insert(settings.end(), named.initial_state.begin(), named.initial_state.end());
+  return settings;
+}
+
+absl::StatusOr<std::string> HashOfSettings(const Paths& settings) {
+  std::string hashes;
+  for (const std::filesystem::path& file : settings) {
+    GRUVE_ASSIGN_OR_RETURN(const std::string hash, HashOfFile(file));
+    hashes += hash;
+  }
+  return hashes;
+}
+
+// The folder is the deepest that holds all of `files`.
+ModelSource SourceOf(Paths files) {
+  std::error_code ignored;
+  for (auto& file : files) file = std::filesystem::absolute(file, ignored).lexically_normal();
+  ModelSource source = {files[0].parent_path()};
+  for (const std::filesystem::path& file : files) {
+    while (std::ranges::mismatch(source.folder, file).in1 != source.folder.end()) {
+      source.folder = source.folder.parent_path();
+    }
+  }
+  for (const std::filesystem::path& file : files) {
+    std::filesystem::path relative = file.lexically_relative(source.folder);
+    if (std::ranges::count(source.files, relative) == 0) source.files.push_back(relative);
+  }
+  return source;
+}
+
+// Holds it to the longest time that a session may ask for, which cannot overflow a clock.
+std::chrono::nanoseconds IdleTimeoutIn(const triton::Config& config) {
+  constexpr uint64_t kMaxMicroseconds = 1'000'000'000ULL * 1'000'000;
+  return std::chrono::microseconds(
+      std::min(config.sequence_batching().max_sequence_idle_microseconds(), kMaxMicroseconds));
+}
+
+absl::StatusOr<ImportedGraph> ImportWithTritonConfig(const VersionFiles& files, ServedModel& served,
+                                                     VersionReader::NamedFiles& named) {
+  GRUVE_ASSIGN_OR_RETURN(const triton::Config config, ReadTritonConfig(files.triton_config));
+  const std::filesystem::path folder = files.triton_config.parent_path();
+  if (std::error_code error; !config.default_model_filename().empty() &&
+                             ModelConfigPathFor(files.model[0]).empty() &&
+                             std::filesystem::exists(folder / "model.json", error)) {
+    return Invalid("with default_model_filename, model.json must be beside the model's file");
+  }
+  GRUVE_ASSIGN_OR_RETURN(ImportedGraph model, ImportGraph(files.model[0], &named.data));
+  GRUVE_ASSIGN_OR_RETURN(TritonSettings settings,
+                         ApplyTritonConfig(config, folder, model, named.initial_state));
+  served.triton = std::make_shared<const TritonSettings>(std::move(settings));
+  served.idle_timeout = IdleTimeoutIn(config);
+  return model;
+}
+
+absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedModel served,
+                                           const EngineOptions& options, LoadPurpose purpose,
+                                           VersionReader::NamedFiles& named) {
+  const std::filesystem::path& file = files.model[0];
+  if (files.model.size() > 1) {
+    return Invalid("both ", Quoted(file.string()), " and ", Quoted(files.model[1].string()),
                    " claim that name");
   }
-  GRUVE_ASSIGN_OR_RETURN(served.model, ImportModel(files[0], options, &data_files));
-  GRUVE_ASSIGN_OR_RETURN(served.fingerprint, FingerprintOfFiles(files[0], data_files));
-  return PrepareToServe(std::move(served), FormatOf(files[0]));
+  // A pipe would block. A file that is missing gets its reason from the read.
+  if (std::error_code error; std::filesystem::is_other(file, error)) {
+    return Invalid(Quoted(file.string()), " is not a regular file");
+  }
+  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported,
+                         files.triton_config.empty()
+                             ? ImportGraph(file, &named.data)
+                             : ImportWithTritonConfig(files, served, named));
+  imported.hints.takes_doubtful_state_for_data = purpose == LoadPurpose::kStoredSessions;
+  GRUVE_ASSIGN_OR_RETURN(served.model,
+                         Model::Compile(std::move(imported.graph), options, imported.hints));
+  GRUVE_ASSIGN_OR_RETURN(served.fingerprint, FingerprintOfFiles(file, named.data));
+  const Paths settings = SettingsFiles(files, named);
+  GRUVE_ASSIGN_OR_RETURN(served.settings_hash, HashOfSettings(settings));
+  Paths all = {file};
+  all.insert(all.end(), named.data.begin(), named.data.end());
+  all.insert(all.end(), settings.begin(), settings.end());
+  served.source = SourceOf(std::move(all));
+  return PrepareToServe(std::move(served), FormatOf(file));
 }
 
 }  // namespace
 
-std::string VersionReader::Stamp(const Paths& files) const {
-  return StampWithConfig(files) + StampOf(data_files_);
+absl::StatusOr<LoadedModel> ReadModelCopy(const ModelSource& copy, ServedModel blank,
+                                          const EngineOptions& options) {
+  if (copy.files.empty()) return Invalid("the model has no files");
+  VersionFiles files = {{copy.folder / copy.files[0]}};
+  const auto config =
+      std::ranges::find(copy.files, kTritonConfigName, &std::filesystem::path::filename);
+  if (config != copy.files.end()) files.triton_config = copy.folder / *config;
+  VersionReader::NamedFiles named;
+  return ReadModelFiles(files, std::move(blank), options, LoadPurpose::kStoredSessions, named);
 }
 
-std::optional<absl::StatusOr<std::string>> VersionReader::Outcome(const Paths& files) const {
+Paths VersionReader::NamedFiles::All() const {
+  Paths all = data;
+  all.insert(all.end(), initial_state.begin(), initial_state.end());
+  return all;
+}
+
+std::string VersionReader::Stamp(const VersionFiles& files) const {
+  return StampWithConfig(files) + StampOf(named_.All());
+}
+
+std::optional<absl::StatusOr<std::string>> VersionReader::Outcome(const VersionFiles& files) const {
   if (Stamp(files) != stamp_) return std::nullopt;
   return outcome_;
 }
 
-bool VersionReader::Confirm(const Paths& files, const std::string& fingerprint) {
+bool VersionReader::Confirm(const VersionFiles& files, const ServedModel& served) {
   std::string stamp = Stamp(files);
-  if (stamp == stamp_) return outcome_.ok() && *outcome_ == fingerprint;
-  const absl::StatusOr<std::string> found = FingerprintOfFiles(files[0], data_files_);
-  if (files.size() > 1 || !found.ok() || *found != fingerprint) return false;
+  if (stamp == stamp_) {
+    return outcome_.ok() && *outcome_ == served.fingerprint &&
+           settings_hash_ == served.settings_hash;
+  }
+  if (files.model.size() > 1 ||
+      HashOfSettings(SettingsFiles(files, named_)).value_or("?") != served.settings_hash ||
+      FingerprintOfFiles(files.model[0], named_.data).value_or("") != served.fingerprint) {
+    return false;
+  }
   stamp_ = std::move(stamp);
-  outcome_ = fingerprint;
+  outcome_ = served.fingerprint;
+  settings_hash_ = served.settings_hash;
   return true;
 }
 
 std::optional<absl::StatusOr<LoadedModel>> VersionReader::Read(
-    const Paths& files, ServedModel blank, const EngineOptions& options,
-    std::chrono::system_clock::time_point quiet_since) {
+    const VersionFiles& files, ServedModel blank, const EngineOptions& options,
+    std::chrono::system_clock::time_point quiet_since, LoadPurpose purpose) {
   const std::string own_before = StampWithConfig(files);
-  const std::string data_before = StampOf(data_files_);
-  const Paths known = std::exchange(data_files_, {});
-  absl::StatusOr<LoadedModel> model = ReadModelFiles(files, std::move(blank), options, data_files_);
-  const std::string data_after = StampOf(data_files_);
-  const bool data_was_quiet =
-      data_files_ == known ? data_after == data_before : !AnyChangedSince(data_files_, quiet_since);
+  const Paths known = std::exchange(named_, {}).All();
+  const std::string named_before = StampOf(known);
+  absl::StatusOr<LoadedModel> model =
+      ReadModelFiles(files, std::move(blank), options, purpose, named_);
+  const Paths named = named_.All();
+  const std::string named_after = StampOf(named);
+  const bool named_were_quiet =
+      named == known ? named_after == named_before : !AnyChangedSince(named, quiet_since);
   stamp_.clear();
-  if (!data_was_quiet || StampWithConfig(files) != own_before) return std::nullopt;
-  stamp_ = own_before + data_after;
+  if (!named_were_quiet || StampWithConfig(files) != own_before) return std::nullopt;
+  stamp_ = own_before + named_after;
   outcome_ = model.ok() ? absl::StatusOr<std::string>(model->served->fingerprint) : model.status();
+  settings_hash_ = model.ok() ? model->served->settings_hash : "";
   return model;
 }
 
-Paths VersionReader::Parts(const Paths& files) const {
-  Paths parts = data_files_;
-  parts.push_back(files[0]);
+Paths VersionReader::Parts(const VersionFiles& files) const {
+  Paths parts = named_.data;
+  parts.push_back(files.model[0]);
   return parts;
 }
 

@@ -5,14 +5,26 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "gruve/graph/model.h"
 #include "gruve/session/counters.h"
 
 namespace gruve {
+
+struct TritonSettings;
+
+// Every file that a model was made from. They may have changed since.
+struct ModelSource {
+  std::filesystem::path folder;
+  // Relative to `folder`, and inside it. The model's own file is first, and then come any data
+  // files, model.json, config.pbtxt and files of initial state. Empty for weights that came by RPC.
+  std::vector<std::filesystem::path> files;
+};
 
 // One version of a model, under the name that it is served by. Immutable.
 struct ServedModel {
@@ -21,6 +33,11 @@ struct ServedModel {
   int64_t version = 1;
   // Identifies the weights, in hexadecimal. Stored state opens only on a model with the same.
   std::string fingerprint;
+  // Identifies the bytes of its model.json, config.pbtxt and files of initial state.
+  std::string settings_hash;
+  ModelSource source;
+  // Null unless it has a config.pbtxt.
+  std::shared_ptr<const TritonSettings> triton;
   // How long its sessions may be idle unless they ask for another time. 0 takes --idle-timeout.
   std::chrono::nanoseconds idle_timeout{};
   // Versions of one name share them.

@@ -5,6 +5,7 @@
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/repository.h"
+#include "gruve/tensor/file.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/npz.h"
 #include "gruve/testing/checks.h"
@@ -228,6 +229,103 @@ TEST_F(Folder, NeverMixesTheFilesOfTwoExports) {
   EXPECT_EQ(answer(), -3);
 }
 
+TEST_F(Folder, RepairsAMixtureThatItStartedOn) {
+  const auto answer = [&] { return AnswerOf(*Served(), Must(Create({1}, {2}))).data<float>()[0]; };
+  const auto replace = [&](const char* file, const std::string& bytes) {
+    fs::rename(folder_.Write(".next", bytes), folder_.path() / "m" / file);
+    LookLong();
+  };
+  folder_.Write("m/model.onnx", OnnxWithDataFile());
+  folder_.Write("m/data", FloatBytes(10));
+  Start();
+  replace("data", FloatBytes(20));
+  EXPECT_EQ(answer(), 12);
+  Look(ModelFolder::kLooksToAwaitOtherParts);
+  EXPECT_EQ(answer(), 22);
+  EXPECT_EQ(models_.Index().at(0).reason, "");
+  // If the other part does come after all, it does not wait in its turn.
+  replace("model.onnx", OnnxWithDataFile("Mul"));
+  EXPECT_EQ(answer(), 40);
+}
+
+TEST_F(Folder, HashesRangesAsZerosAcrossBlocks) {
+  std::string bytes(200'000, 'x');
+  const fs::path full = folder_.Write("full", bytes);
+  const std::vector<ByteRange> holes = {{0, 5}, {100, 200}, {65'000, 140'000}, {199'999, 200'000}};
+  for (const auto [begin, end] : holes) std::fill(bytes.begin() + begin, bytes.begin() + end, '\0');
+  EXPECT_EQ(Must(HashOfFile(full, holes)), Must(HashOfFile(folder_.Write("holes", bytes))));
+}
+
+TEST_F(Folder, WaitsLongerForAConfigThatIsMissing) {
+  folder_.Write("m/1/model.npz", Weights(1));
+  folder_.Write("m/2/model.npz", Weights(2));
+  const fs::path config =
+      folder_.Write("m/config.pbtxt", "version_policy { specific { versions: 1 } }");
+  Start();
+  fs::remove(config);
+  Look(3);
+  EXPECT_TRUE(Serves(1));
+  LookLong();
+  EXPECT_TRUE(Serves(2, 2));
+}
+
+TEST_F(Folder, FindsAStoredSessionsOwnVersionWhateverThePolicy) {
+  const std::string same = Must(FingerprintOfFiles(folder_.Write("m/1/model.npz", Weights(1)), {}));
+  folder_.Write("m/2/model.npz", Weights(1));
+  const std::string last = Must(FingerprintOfFiles(folder_.Write("m/3/model.npz", Weights(3)), {}));
+  folder_.Write("m/config.pbtxt", "version_policy { specific { versions: [1, 2] } }");
+  Start();
+  EXPECT_EQ(Must(models_.Find("m", 1))->counters, Served()->counters);
+  EXPECT_EQ(Must(models_.FindStored("m", 1, same))->version, 1);
+  EXPECT_TRUE(HasWeights(*Must(models_.FindStored("m", 3, last)), 3));
+  EXPECT_ERROR(models_.Find("m", 3), kNotFound, "versions 2, 1 are");
+}
+
+TEST_F(Folder, StreamsAModelWithDoubtfulStateForItsStoredSessionsOnly) {
+  // Its "sum" has the shape of "a", and so may be meant to feed it.
+  onnx::ModelProto model;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(
+      R"(opset_import { version: 17 } graph {
+           input { name: "x" type { tensor_type { elem_type: 1 shape { dim { dim_value: 1 } } } } }
+           input { name: "a" type { tensor_type { elem_type: 1 shape { dim { dim_value: 1 } } } } }
+           input { name: "h" type { tensor_type { elem_type: 1 shape { dim { dim_value: 1 } } } } }
+           node { op_type: "Add" input: ["x", "a"] output: "sum" } output { name: "sum" }
+           node { op_type: "Add" input: ["x", "h"] output: "h_out" } output { name: "h_out" } })",
+      &model));
+  folder_.Write("m.onnx", model.SerializeAsString());
+  Start();
+  const auto stored = Must(models_.FindStored("m", 1, Served()->fingerprint));
+  EXPECT_NE(stored->model->streamer(), nullptr);
+  EXPECT_EQ(Must(models_.FindStored("m", 1, stored->fingerprint)), stored);
+  LookLong();
+  EXPECT_THAT(Served()->model->timing().obstacle, HasSubstr("may or may not be state"));
+}
+
+TEST_F(Folder, LoadsTheSameModelFromACopyOfItsFiles) {
+  folder_.Write("m/4/net.onnx/model.onnx", OnnxWithDataFile());
+  folder_.Write("m/4/net.onnx/data", FloatBytes(10));
+  folder_.Write("m/4/net.onnx/model.json", R"({"columns": ["a"]})");
+  folder_.Write("m/initial_state/first", FloatBytes(5));
+  folder_.Write("m/config.pbtxt", R"(default_model_filename: "net.onnx" sequence_batching {
+      state { input_name: "x" output_name: "y" initial_state { dims: 1 data_file: "first" } } })");
+  Start();
+  const std::shared_ptr<const ServedModel> original = Served();
+  EXPECT_THAT(original->source.files,
+              ElementsAre("4/net.onnx/model.onnx", "4/net.onnx/data", "4/net.onnx/model.json",
+                          "config.pbtxt", "initial_state/first"));
+  const TempDir other;
+  for (const fs::path& file : original->source.files) {
+    other.Write(file, Must(ReadFile(original->source.folder / file)));
+  }
+  fs::remove_all(folder_.path() / "m");
+  const auto copy =
+      Must(ReadModelCopy({other.path(), original->source.files}, {.name = "m"}, {})).served;
+  EXPECT_EQ(copy->fingerprint, original->fingerprint);
+  EXPECT_EQ(copy->settings_hash, original->settings_hash);
+  Workspace workspace;
+  EXPECT_EQ(Must(copy->model->Infer({}, workspace))[0].tensor.data<float>()[0], 15);
+}
+
 TEST_F(Folder, WaitsLongerForAModelJsonThatTheOldVersionHad) {
   const std::string config = R"({"time_axis": {"x": 0}})";
   folder_.Write("m/1/model.npz", Weights(1));
@@ -303,6 +401,10 @@ TEST_F(Folder, HasTheFingerprintsOfTheFirstRelease) {
   EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
   folder_.Write("model.json", "{ \"version\": 1 }\r\n");
   EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
+  folder_.Write("model.json", R"({"columns": ["a"], "reset_gate": "before"})");
+  EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
+  folder_.Write("model.json", R"({"reset_gate": "after"})");
+  EXPECT_NE(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
   folder_.Write("model.json", R"({"time_axis": {"y": 1, "x": 0} /* why */, "layers": [1e-05]})");
   EXPECT_EQ(Must(FingerprintOfFiles(file, {folder_.Write("b", "two"), folder_.Write("a", "one")})),
             "1ccc8990ce397f5d");
