@@ -374,11 +374,11 @@ def test_a_setting_that_is_not_applied_refuses_the_model_by_name(
     # An ensemble has no file.
     (tmp_path / "m0/1/model.onnx").unlink()
     with connect(start_server(models=tmp_path)) as client:
-        index = {each.name: each for each in client.get_model_repository_index().models}
-    assert index["00"].state == "READY"
+        states = {each.name: each for each in client.get_model_repository_index().models}
+    assert states["00"].state == "READY"
     for number, words in enumerate(REFUSALS.values()):
-        assert index[f"m{number}"].state == "UNAVAILABLE", words
-        assert words in index[f"m{number}"].reason
+        assert states[f"m{number}"].state == "UNAVAILABLE", words
+        assert words in states[f"m{number}"].reason
 
 
 def test_perf_analyzer_takes_a_sequence_model_by_its_own_name(

@@ -89,8 +89,8 @@ def test_tls_and_tokens_guard_it(
 ) -> None:
     tokens = [f"{name}-0123456789abcdef" for name in ("first", "second", "admin", "wrong")]
     mine, other, admin, wrong = ({"authorization": f"Bearer {token}"} for token in tokens)
-    (tmp_path / "users").write_text("\n".join(tokens[:2]))
-    (tmp_path / "admin").write_text(tokens[2])
+    (tmp_path / "users").write_text(f"first {tokens[0]}\nsecond {tokens[1]}\n")
+    (tmp_path / "admin").write_text(f"admin {tokens[2]}\n")
     flags = ["--token-file", tmp_path / "users", "--admin-token-file", tmp_path / "admin"]
     server = start_server(*certificates.server_flags(mutual=True), *flags)
     first, last = steps_of(image, 1, chunk=4)
