@@ -401,7 +401,8 @@ TEST_F(Folder, HasTheFingerprintsOfTheFirstRelease) {
   EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
   folder_.Write("model.json", "{ \"version\": 1 }\r\n");
   EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
-  folder_.Write("model.json", R"({"columns": ["a"], "reset_gate": "before"})");
+  folder_.Write("model.json",
+                R"({"columns": ["a"], "allow_zeros": ["w"], "reset_gate": "before"})");
   EXPECT_EQ(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
   folder_.Write("model.json", R"({"reset_gate": "after"})");
   EXPECT_NE(Must(FingerprintOfFiles(file, {})), "8322b6d4c5010dec");
