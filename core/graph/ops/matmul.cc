@@ -107,9 +107,10 @@ absl::Status PlanMatMul(OpContext& context) {
   return context.SetOutput(0, out);
 }
 
-// y = alpha * y + beta * c
-absl::Status EmitGemmTerms(OpContext& context, const Value& y, float alpha, float beta) {
-  const Value c = OpContext::WithRank(context.input(2), y.rank());
+// y = alpha * y + beta * addend, where `addend` may be absent.
+absl::Status EmitGemmTerms(OpContext& context, const Value& y, const Value& addend, float alpha,
+                           float beta) {
+  const Value c = OpContext::WithRank(addend, y.rank());
   if (c.is_present() && !c.dims.BroadcastTo(y.shape())) {
     return Invalid("cannot add ", ShapeToString(c.shape()), " to ", ShapeToString(y.shape()));
   }
@@ -144,16 +145,18 @@ absl::Status PlanGemm(OpContext& context) {
   const auto& [a, b] = factors;
   GRUVE_RETURN_IF_ERROR(CheckFactors(context, a, b));
 
-  const Value& c = context.input(2);
   const float alpha = attributes.Float("alpha", 1);
   const float beta = attributes.Float("beta", 1);
+  // With beta = 0, C is not read, so a NaN or an infinity in it does not reach the result. The
+  // product is computed even with alpha = 0. ONNX Runtime does both.
+  const Value c = beta != 0 ? context.input(2) : Value();
   const std::optional<Dims> bias = c.dims.BroadcastTo({1, b.size(1)});
   if (context.AreWeights({1, 2}) && alpha == 1 && (!c.is_present() || (bias && beta == 1))) {
     return PlanDense(context, a, b, bias ? c.View(bias->Next()) : c);
   }
   GRUVE_ASSIGN_OR_RETURN(Value y, EmitProducts(context, OpContext::WithRank(a, 2), b));
   if (rank == 1) y = y.At(0);
-  GRUVE_RETURN_IF_ERROR(EmitGemmTerms(context, y, alpha, beta));
+  GRUVE_RETURN_IF_ERROR(EmitGemmTerms(context, y, c, alpha, beta));
   GRUVE_RETURN_IF_ERROR(EmitFusedActivation(context, y));
   return context.SetOutput(0, y);
 }
