@@ -10,7 +10,6 @@ constexpr std::pair<std::string_view, SimpleActivation> kSimpleActivations[] = {
     {"relu", {"Relu"}},
     {"tanh", {"Tanh"}},
     {"sigmoid", {"Sigmoid"}},
-    {"hard_sigmoid", {"HardSigmoid", 0.2F, 0.5F}},
     {"leaky_relu", {"LeakyRelu", 0.2F}},
     {"elu", {"Elu", 1}},
     {"softplus", {"Softplus"}},
@@ -63,7 +62,7 @@ absl::Status ReturnWithAlpha(Call& call, const char* op, float alpha) {
 }  // namespace
 
 std::optional<SimpleActivation> FindSimpleActivation(std::string_view name, Version version) {
-  if (name == "hard_sigmoid" && version.major >= 3) return {{"HardSigmoid", 1.0F / 6, 0.5F}};
+  if (name == "hard_sigmoid") return {{"HardSigmoid", version.hard_sigmoid_slope(), 0.5F}};
   for (const auto& [known, activation] : kSimpleActivations) {
     if (known == name) return activation;
   }
@@ -85,6 +84,10 @@ absl::Status ReturnActivated(Call& call, const Flow& flow) {
   }
   const std::string name = call.layer.String("activation", "linear");
   if (name == "linear") return call.Return(flow);
+  if (name == "gelu" && !call.version().has_gelu()) {
+    return Unsupported(
+        "its activation \"gelu\" is a custom function, since Keras had none before 2.4");
+  }
   const std::optional<SimpleActivation> simple = FindSimpleActivation(name, call.build.version);
   if (!simple) return call.Return(flow.With(FindOtherActivation(name)(call, flow.value)));
   Attributes attributes;
@@ -125,7 +128,7 @@ absl::Status BuildRelu(Call& call) {
     const ValueId below = call.Op("Relu", {call.Op("Sub", {call.Scalar(threshold), x.value})});
     y = call.Op("Sub", {y, call.Op("Mul", {below, call.Scalar(slope)})});
   }
-  return call.Return(x.With(y));
+  return call.Return(call.version().relu_layer_drops_mask() ? Flow{y, x.rank} : x.With(y));
 }
 
 absl::Status BuildPRelu(Call& call) {
@@ -148,7 +151,8 @@ absl::Status BuildSoftmax(Call& call) {
   }
   const ValueId kept = call.Op("Where", {x.mask, x.value, call.Scalar(-1e9)});
   const ValueId y = call.Op("Softmax", {kept}, along);
-  return call.Return(x.With(call.IsKeras3() ? call.Op("Where", {x.mask, y, call.Scalar(0)}) : y));
+  if (!call.version().softmax_zeroes_masked()) return call.Return(x.With(y));
+  return call.Return(x.With(call.Op("Where", {x.mask, y, call.Scalar(0)})));
 }
 
 }  // namespace gruve::keras

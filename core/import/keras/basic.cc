@@ -21,7 +21,8 @@ ValueId SplitLeadingAxis(Call& call, ValueId value, ValueId like) {
 
 absl::StatusOr<Flow> CallOnEachFrame(Call& call, const Layer& inner, const Flow& x) {
   Flow frames = {MergeLeadingAxes(call, x.value), x.rank - 1, x.type};
-  if (x.mask_rank > 2) {
+  // Keras 3 hands a nested model each frame's mask, and Multiply reads it.
+  if (x.mask_rank > 2 || (x.has_mask() && x.rank == 3 && call.IsKeras3() && inner.is_model())) {
     frames.mask = MergeLeadingAxes(call, x.mask);
     frames.mask_rank = x.mask_rank - 1;
   }

@@ -5,22 +5,29 @@
 #include "gruve/tensor/copy.h"
 
 namespace gruve::keras {
-namespace {
 
-// Keras 3.16.0 applies a mask in these layers but does not pass it on, unlike the releases before.
-void DropMasksAsKerasDid(Call& call) {
-  const std::string& type = call.layer.type;
-  if (call.build.version != Version{3, 16, 0} ||
+void EndMasksAfter(Build& build, const Layer& layer, Flows& outputs) {
+  using Rule = Version::MaskAfterSequenceLayer;
+  const Rule rule = build.version.mask_after_sequence_layer();
+  const std::string& type = layer.type;
+  if (rule == Rule::kPassedOn ||
       (type != "GRU" && type != "RNN" && type != "Bidirectional" && type != "TimeDistributed") ||
-      std::ranges::none_of(call.outputs, &Flow::has_mask)) {
+      std::ranges::none_of(outputs, &Flow::has_mask)) {
     return;
   }
-  for (Flow& output : call.outputs) output = {output.value, output.rank, output.type};
-  call.build.graph.warnings.push_back(absl::StrCat("the mask ends at ", call.layer.Describe(),
-                                                   ", as in Keras 3.16.0, which saved the file"));
+  if (rule == Rule::kDropped) {
+    for (Flow& output : outputs) output = output.WithoutMask();
+    build.graph.warnings.push_back(absl::StrCat("the mask ends at ", layer.Describe(),
+                                                ", as in Keras 3.16.0, which saved the file"));
+    return;
+  }
+  for (Flow& output : outputs) {
+    if (!output.has_mask()) continue;
+    // A value of its own shows whether anything reads the mask from here on.
+    output.mask = build.graph.Apply("Identity", {output.mask});
+    build.unknown_masks.emplace_back(output.mask, &layer);
+  }
 }
-
-}  // namespace
 
 absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
                                 const Json& arguments) {
@@ -38,7 +45,7 @@ absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
     input.type = DataType::kFloat32;
   }
   GRUVE_RETURN_IF_ERROR(Within(layer.Describe(), layer.kind->build(call)));
-  DropMasksAsKerasDid(call);
+  EndMasksAfter(build, layer, call.outputs);
   return std::move(call.outputs);
 }
 

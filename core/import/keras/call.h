@@ -4,6 +4,7 @@
 #define GRUVE_IMPORT_KERAS_CALL_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gruve/graph/graph.h"
@@ -21,6 +22,10 @@ struct Flow {
   int mask_rank = 0;
 
   bool has_mask() const { return mask != kNoValue; }
+  Flow WithoutMask() const { return {value, rank, type}; }
+  Flow WithMaskOf(const Flow& other) const {
+    return {value, rank, type, other.mask, other.mask_rank};
+  }
   // Other elements under the same mask.
   Flow With(ValueId other) const { return {other, rank, type, mask, mask_rank}; }
 };
@@ -38,11 +43,18 @@ struct Build {
   bool has_stateful_layer = false;
   // Some layer's weights or output shape may rest on the declared number of frames.
   bool needs_declared_length = false;
+  // Masks that the saving release may or may not pass on, each with the layer that gives it. The
+  // model is refused if an output depends on one.
+  std::vector<std::pair<ValueId, const Layer*>> unknown_masks;
 };
 
 // Calls `layer`. `arguments` are the positional ones of an operation. Errors name the layer.
 absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
                                 const Json& arguments = {});
+
+// Ends the masks of `outputs` if the saving release passes none on from `layer`. CallLayer has
+// applied this to its result.
+void EndMasksAfter(Build& build, const Layer& layer, Flows& outputs);
 
 class Call {
  public:
@@ -52,6 +64,7 @@ class Call {
   const Json& arguments;
   Flows outputs;
 
+  const Version& version() const { return build.version; }
   bool IsKeras3() const { return build.version.major >= 3; }
 
   // The sole input, which must have from `min_rank` to `max_rank` axes.

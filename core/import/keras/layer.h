@@ -3,12 +3,12 @@
 #ifndef GRUVE_IMPORT_KERAS_LAYER_H_
 #define GRUVE_IMPORT_KERAS_LAYER_H_
 
-#include <compare>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "gruve/import/json.h"
+#include "gruve/import/keras/version.h"
 #include "gruve/tensor/status.h"
 #include "gruve/tensor/tensor.h"
 
@@ -16,15 +16,6 @@ namespace gruve::keras {
 
 class Call;
 struct Layer;
-
-// Of the Keras that saved the file.
-struct Version {
-  int major = 2;
-  int minor = 0;
-  int patch = 0;
-
-  friend auto operator<=>(const Version&, const Version&) = default;
-};
 
 struct WeightCount {
   int trainable = 0;

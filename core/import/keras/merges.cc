@@ -1,5 +1,4 @@
-// Layers that join several inputs. Keras 2 keeps a frame that every mask keeps, and Keras 3 one
-// that any mask keeps, where an input without a mask keeps all.
+// Layers that join several inputs. What becomes of their masks depends on the version.
 
 #include <algorithm>
 
@@ -10,21 +9,25 @@ namespace {
 
 // `value` under the joined masks of the inputs.
 absl::Status ReturnMerged(Call& call, ValueId value, int rank) {
+  const Version::MergedMask rule = call.version().merged_mask();
+  const bool keeps_any = rule == Version::MergedMask::kKeptByAny;
   Flow y = {value, rank};
+  if (rule == Version::MergedMask::kNoMask) return call.Return(y);
   for (const Flow& input : call.inputs) {
-    if (!input.has_mask() && call.IsKeras3()) return call.Return({value, rank});
+    // An input without a mask keeps every frame.
+    if (!input.has_mask() && keeps_any) return call.Return({value, rank});
     if (!input.has_mask()) continue;
     if (y.has_mask() && y.mask_rank != input.mask_rank) {
       return Unsupported("the masks of its inputs have different ranks");
     }
     const bool is_new = y.has_mask() && y.mask != input.mask;
-    y.mask = is_new ? call.Op(call.IsKeras3() ? "Or" : "And", {y.mask, input.mask}) : input.mask;
+    y.mask = is_new ? call.Op(keeps_any ? "Or" : "And", {y.mask, input.mask}) : input.mask;
     y.mask_rank = input.mask_rank;
   }
   return call.Return(y);
 }
 
-// In Keras 3, a masked frame stays out of a product. Where all are masked, the result is zero.
+// A masked frame stays out of a product. Where all are masked, the result is zero.
 ValueId MaskedProduct(Call& call) {
   ValueId product = kNoValue;
   ValueId any_kept = kNoValue;
@@ -63,8 +66,9 @@ ValueId MergeValues(Call& call) {
   if (type == "Multiply") op = "Mul";
   const bool is_extreme = type == "Maximum" || type == "Minimum";
   if (is_extreme) op = type == "Maximum" ? "Max" : "Min";
-  if (call.IsKeras3() && type == "Multiply") return MaskedProduct(call);
-  if (call.IsKeras3() && is_extreme) return MaskedExtreme(call, op);
+  const bool skips_masked = call.version().merges_skip_masked_frames();
+  if (skips_masked && type == "Multiply") return MaskedProduct(call);
+  if (skips_masked && is_extreme) return MaskedExtreme(call, op);
 
   ValueId result = call.inputs[0].value;
   for (const Flow& input : std::span(call.inputs).subspan(1)) {
@@ -97,7 +101,8 @@ absl::Status BuildConcatenate(Call& call) {
   std::vector<ValueId> parts;
   for (const Flow& input : call.inputs) parts.push_back(input.value);
   const ValueId joined = call.Op("Concat", parts, along);
-  if (axes[0] == rank - 1 || std::ranges::none_of(call.inputs, &Flow::has_mask)) {
+  if (axes[0] == rank - 1 || call.version().merged_mask() == Version::MergedMask::kNoMask ||
+      std::ranges::none_of(call.inputs, &Flow::has_mask)) {
     return ReturnMerged(call, joined, rank);
   }
 
@@ -126,7 +131,7 @@ absl::Status BuildDot(Call& call) {
     }
     ValueId value = x.value;
     if (call.layer.Bool("normalize", false)) {
-      value = UnitLength(call, value, axes, call.IsKeras3() ? 1e-24 : 1e-12);
+      value = UnitLength(call, value, axes, call.version().dot_min_square());
     }
     if (x.rank == 2) value = call.Unsqueeze(value, 2);
     sides.push_back(axes[0] == 2 - side ? value : call.Transpose(value, {0, 2, 1}));

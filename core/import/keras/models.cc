@@ -29,15 +29,14 @@ bool IsReady(const LayerUse& use, const Results& results) {
 // initial state takes every frame, though the mask goes on to later layers.
 absl::StatusOr<Flows> CallPastMask(Build& build, const Layer& layer, Flows inputs) {
   const Flow masked = inputs[0];
-  inputs[0] = {masked.value, masked.rank, masked.type};
+  inputs[0] = masked.WithoutMask();
   GRUVE_ASSIGN_OR_RETURN(Flows outputs, CallLayer(build, layer, std::move(inputs)));
   build.graph.warnings.push_back(absl::StrCat(
       layer.Describe(), " has an initial state, so it ignores its mask, as in Keras 3"));
   for (Flow& output : outputs) {
-    if (output.rank != masked.rank || build.version == Version{3, 16, 0}) continue;
-    output.mask = masked.mask;
-    output.mask_rank = masked.mask_rank;
+    if (output.rank == masked.rank) output = output.WithMaskOf(masked);
   }
+  EndMasksAfter(build, layer, outputs);
   return outputs;
 }
 
@@ -47,6 +46,7 @@ absl::StatusOr<Flows> CallUse(Call& model, const LayerUse& use, const Wiring& wi
   for (const Source& source : use.inputs) {
     GRUVE_ASSIGN_OR_RETURN(inputs.emplace_back(), FlowFrom(source, wiring, results));
   }
+  const Flow first_input = inputs[0];
   for (size_t index = 0; index < std::min(inputs.size(), use.masks.size()); ++index) {
     if (!use.masks[index]) continue;
     GRUVE_ASSIGN_OR_RETURN(const Flow mask, FlowFrom(*use.masks[index], wiring, results));
@@ -60,7 +60,15 @@ absl::StatusOr<Flows> CallUse(Call& model, const LayerUse& use, const Wiring& wi
   if (model.IsKeras3() && has_initial_state && inputs[0].has_mask() && !is_given_mask) {
     return CallPastMask(model.build, *use.layer, std::move(inputs));
   }
-  return CallLayer(model.build, *use.layer, std::move(inputs), use.arguments);
+  GRUVE_ASSIGN_OR_RETURN(Flows outputs,
+                         CallLayer(model.build, *use.layer, std::move(inputs), use.arguments));
+  // A nested model attaches the argument to its input, so its layers pass it on in any release.
+  if (is_given_mask && !model.version().passes_on_mask_argument() && !use.layer->is_model()) {
+    for (Flow& output : outputs) {
+      if (output.has_mask()) output = output.WithMaskOf(first_input);
+    }
+  }
+  return outputs;
 }
 
 }  // namespace

@@ -94,7 +94,8 @@ ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double least_square
 absl::Status BuildUnitNorm(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, NormAxes(call, x));
-  return call.Return(x.With(UnitLength(call, x.value, axes, call.IsKeras3() ? 1e-24 : 1e-12)));
+  return call.Return(
+      x.With(UnitLength(call, x.value, axes, call.version().unit_norm_min_square())));
 }
 
 absl::Status BuildNormalization(Call& call) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "gruve/graph/simplify.h"
 #include "gruve/import/keras/call.h"
 #include "gruve/import/keras/wiring.h"
 
@@ -104,6 +105,20 @@ void NameTimeAxes(Build& build) {
   }
 }
 
+absl::Status RefuseUnknownMasks(Build& build) {
+  if (build.unknown_masks.empty()) return absl::OkStatus();
+  Prune(build.graph);
+  const std::vector<int> uses = build.graph.UseCounts();
+  for (const auto& [mask, layer] : build.unknown_masks) {
+    if (uses[mask] == 0) continue;
+    return Unsupported(
+        "its answers depend on whether the mask goes on after ", layer->Describe(),
+        ". It does up to Keras 3.15 and does not in 3.16.0, and the file is from a "
+        "later release; give the later layers mask= explicitly, or export it to ONNX");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> GraphOfModel(const Layer& model, Version version) {
@@ -122,6 +137,7 @@ absl::StatusOr<Graph> GraphOfModel(const Layer& model, Version version) {
     ports.output_names.assign(call.outputs.size(), model.children.back().name);
   }
   AddOutputs(build.graph, call.outputs, ports.output_names);
+  GRUVE_RETURN_IF_ERROR(RefuseUnknownMasks(build));
   NameTimeAxes(build);
   return std::move(build.graph);
 }

@@ -59,6 +59,14 @@ void SetGruActivations(const Call& cell, Attributes& attributes) {
   attributes.Set("activation_beta", std::move(betas));
 }
 
+// Whether the layer has the settings with which TensorFlow 2 takes its path for cuDNN.
+bool HasCudnnForm(const Layer& layer) {
+  return layer.type == "GRU" && layer.String("activation", "") == "tanh" &&
+         layer.String("recurrent_activation", "") == "sigmoid" &&
+         layer.Bool("reset_after", false) && layer.Bool("use_bias", true) &&
+         !layer.Bool("unroll", false) && layer.Float("recurrent_dropout", 0) == 0;
+}
+
 struct Direction {
   const Layer& layer;
   bool backward;
@@ -105,9 +113,16 @@ absl::StatusOr<DirectionOutputs> RunDirection(Build& build, const Direction& dir
                      {"layout", int64_t{1}},
                      {"linear_before_reset", int64_t{reset_after}}}};
   SetGruActivations(cell, node.attributes);
-  // Before its first frame a layer's output is zero, which is its state unless one was given.
-  if (x.has_mask() && !direction.zero_output_for_mask) {
-    node.attributes.Set("masked_output", has_start ? "previous" : "state");
+  const bool zeroes_masked =
+      direction.zero_output_for_mask &&
+      !(build.version.cudnn_form_never_zeroes_masked() && HasCudnnForm(layer));
+  // Until its first unmasked frame a layer's output is zero, which is its state unless one was
+  // given. Old releases give the state in either case.
+  const bool output_is_state =
+      !zeroes_masked && (!has_start || (build.version.masked_output_starts_as_state() &&
+                                        !layer.Bool("unroll", false)));
+  if (x.has_mask() && !zeroes_masked) {
+    node.attributes.Set("masked_output", output_is_state ? "state" : "previous");
   }
   const std::vector<ValueId> outputs = build.graph.AddNode(std::move(node)).outputs;
   const ValueId frames = cell.Op("Squeeze", {outputs[0], cell.Ints({2})});
@@ -117,7 +132,7 @@ absl::StatusOr<DirectionOutputs> RunDirection(Build& build, const Direction& dir
     const bool turn = direction.backward != reverse_output;
     return DirectionOutputs{x.With(turn ? ReverseFrames(cell, frames) : frames), state};
   }
-  if (!x.has_mask() || (!has_start && !direction.zero_output_for_mask)) {
+  if (!x.has_mask() || output_is_state) {
     return DirectionOutputs{state, state};
   }
   const ValueId last = cell.Scalar(direction.backward ? 0 : -1, DataType::kInt64);
@@ -154,8 +169,10 @@ absl::Status BuildBidirectional(Call& call) {
     const Layer& layer = call.layer.children[index];
     GRUVE_ASSIGN_OR_RETURN(const ValueId initial_state, InitialState(call, index, 2));
     const bool is_mirror = index == 1 && layer.entry == forward.entry;
+    const bool zeroes_masked =
+        layer.Bool("return_sequences", false) && call.version().bidirectional_zeroes_masked();
     const Direction direction = {layer, layer.Bool("go_backwards", false) != is_mirror,
-                                 layer.Bool("return_sequences", false), initial_state};
+                                 zeroes_masked, initial_state};
     GRUVE_ASSIGN_OR_RETURN(results.emplace_back(),
                            RunDirection(call.build, direction, call.inputs[0], index == 1));
   }

@@ -129,6 +129,11 @@ def save_with_backslashes() -> None:
             target.writestr(name, content)
 
 
+def save_wide() -> None:
+    """Its kernel is large enough to be the last thing in the file."""
+    keras.Sequential([keras.Input((50,)), L.Dense(40, use_bias=False)]).save(FOLDER / "wide.h5")
+
+
 def save_refused() -> None:
     layers = [
         keras.Input((4, 2)),
@@ -159,6 +164,7 @@ def main() -> None:
         save(causal, "keras")
         save(stateful, "h5")
         save_with_backslashes()
+        save_wide()
         save_refused()
 
 
