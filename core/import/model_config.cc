@@ -52,6 +52,23 @@ absl::Status ReadColumns(const Json& json, ModelHints& hints) {
   return absl::OkStatus();
 }
 
+absl::Status ReadResetGate(const Json& json, ModelConfig& config) {
+  if (json != "before" && json != "after") {
+    return Invalid("it is ", Quoted(json.dump()), R"(, expected "before" or "after")");
+  }
+  config.reset_gate = json == "before" ? ResetForm::kBefore : ResetForm::kAfter;
+  return absl::OkStatus();
+}
+
+absl::Status ReadAllowZeros(const Json& json, ModelConfig& config) {
+  if (!json.is_array() ||
+      !std::all_of(json.begin(), json.end(), [](const Json& name) { return name.is_string(); })) {
+    return Invalid(R"(expected a list of tensors' names, such as ["fc.weight"])");
+  }
+  for (const Json& name : json) config.allow_zeros.insert(name.get<std::string>());
+  return absl::OkStatus();
+}
+
 // Each type of layer, and its keys besides "type".
 constexpr std::pair<std::string_view, std::string_view> kListedTypes[] = {
     {"Embedding", "name"},
@@ -153,13 +170,27 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
     config.batch_first = value.get<bool>();
     return absl::OkStatus();
   }
+  if (key == "reset_gate") return ReadResetGate(value, config);
+  if (key == "allow_zeros") return ReadAllowZeros(value, config);
   if (key == "version") return absl::OkStatus();
-  return Invalid(
-      R"(unknown key; expected "version", "time_axis", "state", "columns", "layers" or )",
-      R"("batch_first")");
+  return Invalid(R"(unknown key; expected "version", "time_axis", "state", "columns", "layers", )",
+                 R"("batch_first", "reset_gate" or "allow_zeros")");
 }
 
 }  // namespace
+
+absl::Status RefuseResetGate(const ModelConfig& config) {
+  if (!config.reset_gate) return absl::OkStatus();
+  return Invalid(
+      R"("reset_gate" in model.json is only for an ONNX export from PyTorch that has a )",
+      "GRU with linear_before_reset=0. This file is not one, so remove the key");
+}
+
+absl::Status RefuseAllowZeros(const ModelConfig& config) {
+  if (config.allow_zeros.empty()) return absl::OkStatus();
+  return Invalid(R"("allow_zeros" in model.json is not for this file, whose checksums show that )",
+                 "it is complete. Remove the key");
+}
 
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   GRUVE_ASSIGN_OR_RETURN(const Json json, ParseJson(text));

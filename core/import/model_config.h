@@ -4,11 +4,15 @@
 #define GRUVE_IMPORT_MODEL_CONFIG_H_
 
 #include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gruve/graph/hints.h"
+#include "gruve/gru/cell.h"
 #include "gruve/import/listed_layer.h"
 
 namespace gruve {
@@ -21,7 +25,15 @@ struct ModelConfig {
   // For a state_dict; docs/weights.md has their format.
   std::vector<ListedLayer> layers;
   bool batch_first = false;
+  // How to run a PyTorch export whose GRUs have linear_before_reset=0.
+  std::optional<ResetForm> reset_gate;
+  // The tensors whose zeros are the model's own, though they look like an unfinished copy.
+  std::set<std::string> allow_zeros;
 };
+
+// A reader calls these where a key cannot apply. Each fails if `config` has its key.
+absl::Status RefuseResetGate(const ModelConfig& config);
+absl::Status RefuseAllowZeros(const ModelConfig& config);
 
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text);
 

@@ -6,6 +6,7 @@
 namespace gruve {
 
 absl::StatusOr<Graph> ReadNpzWeights(const ModelFile& file) {
+  GRUVE_RETURN_IF_ERROR(RefuseAllowZeros(file.config));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors tensors, FromNpz(file.bytes));
   return GraphOfStateDict(tensors, file.config);
 }

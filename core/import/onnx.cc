@@ -4,6 +4,7 @@
 #include "gruve/graph/ops/onnx_type.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/import/onnx_tensor.h"
+#include "gruve/import/onnx_weights.h"
 #include "gruve/import/readers.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -12,6 +13,8 @@
 namespace gruve {
 namespace {
 
+// Before it, operators had other rules for broadcasting, and some ran in training mode by default.
+constexpr int kOldestOpset = 7;
 constexpr int kMaxOnnxNodes = 200'000;
 constexpr int kMaxOnnxNesting = 8;
 
@@ -51,17 +54,43 @@ absl::StatusOr<Tensor> ConstantOfNode(const Node& node) {
   return Unsupported("expected one value, of numbers");
 }
 
-// PyTorch's GRU always resets after the product, so such a node is a fault of its exporter.
-void WarnOfResetFromPyTorch(Graph& graph) {
-  const auto found = std::ranges::find_if(graph.nodes, [](const Node& node) {
-    return node.op == "GRU" && node.attributes.Int("linear_before_reset", 0) == 0;
-  });
-  if (found == graph.nodes.end()) return;
-  graph.warnings.push_back(
-      found->Describe() +
-      " has linear_before_reset=0, which no PyTorch GRU has. It runs as the file says, so its "
-      "answers may differ from PyTorch's: export it again with dynamo=False "
-      "(pytorch/pytorch#189225)");
+// Collects the GRUs of `graph` and its subgraphs that have linear_before_reset=0.
+// NOLINTNEXTLINE(misc-no-recursion): the protobuf parser limits the depth.
+void FindResetBeforeGrus(onnx::GraphProto& graph, std::vector<onnx::NodeProto*>& found) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    bool resets_before = node.op_type() == "GRU" && IsStandardDomain(node.domain());
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.name() == "linear_before_reset" && attribute.i() != 0) resets_before = false;
+      if (attribute.has_g()) FindResetBeforeGrus(*attribute.mutable_g(), found);
+    }
+    if (resets_before) found.push_back(&node);
+  }
+}
+
+// PyTorch's GRU always resets after the product, but some versions of its exporter write
+// linear_before_reset=0. The model then has one answer in PyTorch and another in ONNX Runtime, and
+// only the user knows which is wanted.
+absl::Status ApplyResetGate(const ModelConfig& config, onnx::ModelProto& model) {
+  std::vector<onnx::NodeProto*> grus;
+  if (model.producer_name() == "pytorch") FindResetBeforeGrus(*model.mutable_graph(), grus);
+  if (grus.empty()) return RefuseResetGate(config);
+  if (!config.reset_gate) {
+    return Invalid(
+        "GRU node ", Quoted(grus[0]->name()),
+        " has linear_before_reset=0, which no PyTorch GRU has: some versions of its exporter write "
+        "that by mistake (pytorch/pytorch#189225). Choose in model.json: ",
+        R"({"reset_gate": "after"} gives PyTorch's answers, and {"reset_gate": "before"} runs )",
+        "the file as it is written, as ONNX Runtime does");
+  }
+  if (config.reset_gate == ResetForm::kBefore) return absl::OkStatus();
+  for (onnx::NodeProto* gru : grus) {
+    // The reader keeps the last attribute of a name.
+    onnx::AttributeProto& attribute = *gru->add_attribute();
+    attribute.set_name("linear_before_reset");
+    attribute.set_type(onnx::AttributeProto::INT);
+    attribute.set_i(1);
+  }
+  return absl::OkStatus();
 }
 
 // Reads one graph. A subgraph gets a further input for each outer value that it uses, and so does
@@ -223,23 +252,24 @@ absl::StatusOr<Graph> ReadOnnx(const ModelFile& file) {
   onnx::ModelProto model;
   if (!model.ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) ||
       !model.has_graph()) {
-    return Invalid("not an ONNX file, or one that is truncated or nests too deep");
+    return Invalid("not an ONNX file, or one that is truncated, partly copied or nests too deep");
   }
   const auto standard = std::ranges::find_if(
       model.opset_import(), [](const auto& opset) { return IsStandardDomain(opset.domain()); });
   if (standard == model.opset_import().end())
     return Invalid("it names no opset; it may be truncated");
-  if (standard->version() < 1 || standard->version() > kLatestOpset) {
-    return Unsupported("its opset is ", standard->version(), ", expected at most ", kLatestOpset);
+  if (standard->version() < kOldestOpset || standard->version() > kLatestOpset) {
+    return Unsupported("its opset is ", standard->version(), ", expected ", kOldestOpset, " to ",
+                       kLatestOpset);
   }
-  DataFolder folder = {.path = file.folder, .named = file.data_files};
+  GRUVE_RETURN_IF_ERROR(ApplyResetGate(file.config, model));
+  DataFolder folder = {.path = file.folder,
+                       .named = file.data_files,
+                       .check = UnwrittenCheck(file.config.allow_zeros),
+                       .weights = FindOnnxWeights(model.graph())};
   GRUVE_ASSIGN_OR_RETURN(
       Graph graph, OnnxReader(folder, static_cast<int>(standard->version())).Read(model.graph()));
-  if (constexpr int kOldestOpset = 9; standard->version() < kOldestOpset) {
-    graph.warnings.push_back(absl::StrCat("its opset is ", standard->version(),
-                                          ", but its operators run as in opset ", kOldestOpset));
-  }
-  if (model.producer_name() == "pytorch") WarnOfResetFromPyTorch(graph);
+  GRUVE_RETURN_IF_ERROR(folder.check.Finish());
   return graph;
 }
 

@@ -24,8 +24,25 @@ absl::StatusOr<Tensor> TensorFromList(const List& list, DataType type, const Sha
   return tensor;
 }
 
+// ZeroTailStart of a file that has `size` bytes. A failed read counts as zeros.
+uint64_t ZeroTailStartOfFile(const std::filesystem::path& file, uint64_t size) {
+  constexpr uint64_t kReadBytes = 1 << 16;
+  std::ifstream stream(file, std::ios::binary);
+  // No tensor within the limit on data files can tell a longer tail from one of this length.
+  const uint64_t lowest = size - std::min(size, DataFolder::kMaxBytes);
+  for (uint64_t end = size; end > lowest;) {
+    std::string block(std::min(end, kReadBytes), '\0');
+    end -= block.size();
+    stream.seekg(static_cast<std::streamoff>(end)).read(block.data(), std::ssize(block));
+    if (const size_t start = ZeroTailStart(block); start > 0) return end + start;
+  }
+  return 0;
+}
+
+// Notes the tensor's place in the data file in `stored`.
 absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataType type,
-                                          const Shape& shape, DataFolder& folder) {
+                                          const Shape& shape, DataFolder& folder,
+                                          StoredTensor& stored) {
   GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
   std::string location;
   uint64_t offset = 0;
@@ -66,6 +83,11 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
     return TooLarge("the tensors in its data file ", Quoted(location), " take over ", kMostReads,
                     " times the file's size");
   }
+  if (!folder.zero_tail_starts.contains(file)) {
+    folder.zero_tail_starts[file] = ZeroTailStartOfFile(file, size);
+  }
+  stored.offset = offset;
+  stored.is_before_zero_tail = offset + length >= folder.zero_tail_starts[file];
   GRUVE_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(type, shape));
   std::ifstream stream(file, std::ios::binary);
   if (!stream.seekg(static_cast<std::streamoff>(offset))
@@ -75,11 +97,12 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
   return tensor;
 }
 
-absl::StatusOr<Tensor> TensorFromFields(const onnx::TensorProto& proto, DataFolder& folder) {
+absl::StatusOr<Tensor> TensorFromFields(const onnx::TensorProto& proto, DataFolder& folder,
+                                        StoredTensor& stored) {
   GRUVE_ASSIGN_OR_RETURN(const DataType type, TypeFromOnnx(proto.data_type()));
   const Shape shape(proto.dims().begin(), proto.dims().end());
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    return TensorFromDataFile(proto, type, shape, folder);
+    return TensorFromDataFile(proto, type, shape, folder, stored);
   }
   if (proto.has_raw_data()) return Tensor::FromBytes(type, shape, proto.raw_data());
   switch (type) {
@@ -100,11 +123,21 @@ absl::StatusOr<Tensor> TensorFromFields(const onnx::TensorProto& proto, DataFold
 }  // namespace
 
 absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder& folder) {
-  absl::StatusOr<Tensor> tensor = TensorFromFields(proto, folder);
+  StoredTensor stored = {.name = proto.name(), .is_weight = folder.weights.contains(proto.name())};
+  absl::StatusOr<Tensor> tensor = TensorFromFields(proto, folder, stored);
   if (!tensor.ok()) return Within("tensor " + Quoted(proto.name()), tensor.status());
   if (tensor->type() == DataType::kBool) {
     for (uint8_t& value : tensor->values<uint8_t>()) value = value != 0 ? 1 : 0;
   }
+  if (!IsFloating(tensor->type())) return tensor;
+  stored.shape = tensor->shape();
+  stored.bytes = tensor->bytes();
+  const absl::Status written = folder.check.Check(stored);
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location")
+      GRUVE_RETURN_IF_ERROR(Within("data file " + Quoted(entry.value()), written));
+  }
+  GRUVE_RETURN_IF_ERROR(written);
   return tensor;
 }
 

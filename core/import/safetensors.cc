@@ -7,6 +7,7 @@
 #include "gruve/import/json.h"
 #include "gruve/import/readers.h"
 #include "gruve/import/state_dict.h"
+#include "gruve/import/unwritten.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -78,12 +79,26 @@ absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file) {
   const std::string_view data = rest.substr(header_bytes);
   std::map<int64_t, int64_t> claimed;
   NamedTensors tensors;
+  UnwrittenCheck check(file.config.allow_zeros);
+  const uint64_t zero_tail_start = ZeroTailStart(file.bytes);
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
     absl::StatusOr<Tensor> tensor = ReadSafetensor(entry, data, claimed);
     if (!tensor.ok()) return Within("tensor " + Quoted(name), tensor.status());
-    tensors.push_back({name, *std::move(tensor)});
+    tensors.push_back({name, *tensor});
+    if (!IsFloating(tensor->type())) continue;
+    const uint64_t offset =
+        sizeof header_bytes + header_bytes + entry["data_offsets"][0].get<uint64_t>();
+    GRUVE_RETURN_IF_ERROR(
+        check.Check({.name = name,
+                     .shape = tensor->shape(),
+                     .bytes = tensor->bytes(),
+                     .is_weight = tensor->rank() > 1 || name.ends_with("weight") ||
+                                  name.ends_with("running_var"),
+                     .offset = offset,
+                     .is_before_zero_tail = offset + tensor->byte_count() >= zero_tail_start}));
   }
+  GRUVE_RETURN_IF_ERROR(check.Finish());
   return GraphOfStateDict(tensors, file.config);
 }
 

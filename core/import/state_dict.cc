@@ -217,14 +217,18 @@ class LayerChain {
 
 absl::StatusOr<Graph> GraphOfStateDict(std::span<const NamedTensor> tensors,
                                        const ModelConfig& config) {
+  GRUVE_RETURN_IF_ERROR(RefuseResetGate(config));
   if (config.layers.empty()) {
     absl::StatusOr<Graph> bare = GraphOfWeights(tensors);
     const std::string guess = bare.ok() ? "" : GuessModelConfig(tensors);
     if (guess.empty()) return bare;
-    return Unsupported(bare.status().message(),
-                       ", or list the layers in a model.json beside the file. Check the order of "
-                       "this guess, and add any activations, LastStep or Conv1d padding: ",
-                       guess);
+    return Unsupported(
+        bare.status().message(),
+        ", or list the layers in a model.json beside the file. Weights do not show "
+        "all that the model's code does, so compare this outline with its forward(): replace each "
+        "CHOOSE, check the order and the types, and add any activation, LastStep, FinalState or "
+        "eps: ",
+        guess);
   }
   LayerChain chain(tensors, config);
   for (size_t index = 0; index < config.layers.size(); ++index) {

@@ -16,7 +16,8 @@ namespace gruve {
 absl::StatusOr<Graph> GraphOfStateDict(std::span<const NamedTensor> tensors,
                                        const ModelConfig& config);
 
-// A model.json for `tensors`, guessed from their shapes. Empty unless they are a GRU's and others'.
+// The outline of a model.json for `tensors`, guessed from their shapes. It does not load until the
+// user has replaced each "CHOOSE: ..." in it. Empty unless the tensors are a GRU's and others'.
 std::string GuessModelConfig(std::span<const NamedTensor> tensors);
 
 }  // namespace gruve

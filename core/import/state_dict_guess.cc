@@ -1,9 +1,11 @@
-// Guesses a state_dict's layers, for a message. Nothing runs on a guess.
+// Guesses a state_dict's layers, for a message. A setting that the tensors do not show gets a text
+// that model.json refuses, so that nothing runs on a guess.
 
 #include <algorithm>
 #include <map>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "gruve/import/gru_stack.h"
 #include "gruve/import/state_dict.h"
 #include "gruve/tensor/status.h"
@@ -54,6 +56,23 @@ std::vector<GuessedLayer> GuessModules(std::span<const NamedTensor> tensors) {
   return layers;
 }
 
+bool IsLinearMap(const GuessedLayer& layer) {
+  return layer.type == "Linear" || layer.type == "Conv1d";
+}
+
+std::string OutlineOf(const GuessedLayer& layer, std::span<const NamedTensor> tensors) {
+  std::string type = layer.type;
+  // One vector without a bias is as likely to be the weight of these other modules.
+  if (type == "LayerNorm" && FindTensor(tensors, layer.name + ".bias") == nullptr) {
+    type = "CHOOSE: LayerNorm, unless it is RMSNorm or PReLU, which need ONNX";
+  }
+  const char* settings = type != "Conv1d"
+                             ? ""
+                             : R"(, "stride": "CHOOSE: often 1", "dilation": "CHOOSE: often 1", )"
+                               R"("padding": "CHOOSE: a number, or [before, after]")";
+  return absl::StrCat(R"({"type": ")", type, R"(", "name": )", Quoted(layer.name), settings, "}");
+}
+
 }  // namespace
 
 std::string GuessModelConfig(std::span<const NamedTensor> tensors) {
@@ -77,12 +96,17 @@ std::string GuessModelConfig(std::span<const NamedTensor> tensors) {
     left.erase(next);
   }
 
-  std::string list;
-  for (const GuessedLayer& layer : chain) {
-    absl::StrAppend(&list, list.empty() ? "" : ", ", R"({"type": ")", layer.type, R"(", "name": )",
-                    Quoted(layer.name), "}");
+  std::vector<std::string> entries;
+  for (size_t index = 0; index < chain.size(); ++index) {
+    // Two linear maps in a row nearly always have an activation between them.
+    if (index > 0 && IsLinearMap(chain[index - 1]) && IsLinearMap(chain[index])) {
+      entries.emplace_back(R"({"type": "CHOOSE: an activation such as ReLU, or remove this"})");
+    }
+    entries.push_back(OutlineOf(chain[index], tensors));
   }
-  return absl::StrCat(R"({"batch_first": false, "layers": [)", list, "]}");
+  return absl::StrCat(
+      R"({"batch_first": "CHOOSE: true if x is [batch, time, ...], false if [time, batch, ...]", )",
+      R"("layers": [)", absl::StrJoin(entries, ", "), "]}");
 }
 
 }  // namespace gruve

@@ -1,9 +1,13 @@
 // keras_files/make.py has the models, which Keras saved and ran.
 
+#include <map>
+
+#include "absl/strings/str_replace.h"
 #include "gruve/import/import.h"
 #include "gruve/import/readers.h"
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/file.h"
+#include "gruve/tensor/zip.h"
 #include "gruve/testing/paths.h"
 
 namespace gruve {
@@ -47,6 +51,33 @@ INSTANTIATE_TEST_SUITE_P(Files, SavedByKeras,
                                            "2.22.0/nested.keras", "3.15.1/masks.keras",
                                            "3.15.1/nested.h5", "3.15.1/nested.keras",
                                            "3.16.0/masks.keras"));
+
+// The file, as if another release had saved it. `changes` are made to its description.
+std::string WithKerasVersion(const std::string& file, const std::string& version,
+                             const std::map<std::string, std::string>& changes = {}) {
+  const std::string bytes = Must(ReadFile(KerasFile(file)));
+  ZipReader archive = Must(ZipReader::Open(bytes));
+  const ZipEntry entries[] = {
+      {"metadata.json", R"({"keras_version": ")" + version + "\"}"},
+      {"config.json", absl::StrReplaceAll(Must(archive.Read("config.json")), changes)},
+      {"model.weights.h5", Must(archive.Read("model.weights.h5"))}};
+  return Must(ToZip(entries));
+}
+
+TEST(Keras, RefusesALaterReleaseOnlyIfItsAnswersRestOnAnUnknownRule) {
+  EXPECT_ERROR(ReadKeras({WithKerasVersion("3.16.0/masks.keras", "3.17.0")}), kUnimplemented,
+               "whether the mask goes on after");
+  EXPECT_OK(ReadKeras({WithKerasVersion("3.15.1/causal.keras", "3.17.0")}));
+}
+
+TEST(Keras, RefusesAGeluFromBeforeKerasHadOne) {
+  const auto read = [](const char* version) {
+    return ReadKeras(
+        {WithKerasVersion("3.15.1/causal.keras", version, {{"\"relu\"", "\"gelu\""}})});
+  };
+  EXPECT_OK(read("2.4.0"));
+  EXPECT_ERROR(read("2.3.0-tf"), kUnimplemented, "custom function");
+}
 
 TEST(Keras, NamesSeveralOutputsAfterTheirLayers) {
   const auto model = Must(ImportModel(KerasFile("3.15.1/nested.keras")));

@@ -124,13 +124,12 @@ TEST_F(OnnxSubgraph, NamesWhatIsUnsupportedInsideABody) {
   EXPECT_ERROR(Import(), kUnimplemented, "operator \"Det\"");
 }
 
-TEST_F(OnnxSubgraph, WarnsOfAResetThatPyTorchDoesNotHave) {
+TEST_F(OnnxSubgraph, AsksForTheResetGateOfAPyTorchGruInsideABody) {
   AddWeights("w", Must(Random({1, 6, 2}, 1)));
-  AddOnnxNode(graph_, "GRU", "x w w", "y");
-  EXPECT_THAT(Must(Import())->warnings(), ::testing::IsEmpty());
+  onnx::NodeProto& loop = AddOnnxNode(graph_, "Loop", "_ _ x", "y");
+  AddOnnxNode(AddOnnxSubgraph(loop, "body", "i c a", "c b"), "GRU", "a w w", "_ b");
   model_.set_producer_name("pytorch");
-  EXPECT_THAT(Must(Import())->warnings(),
-              ::testing::ElementsAre(::testing::HasSubstr("linear_before_reset=0")));
+  EXPECT_ERROR(Import(), kInvalidArgument, "linear_before_reset=0");
 }
 
 TEST_F(OnnxSubgraph, CountsBytesOfADataFileEachTimeATensorNamesThem) {

@@ -2,7 +2,9 @@
 
 #include "gruve/import/bare_weights.h"
 #include "gruve/import/import.h"
+#include "gruve/import/json.h"
 #include "gruve/import/readers.h"
+#include "gruve/import/state_dict.h"
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/make.h"
@@ -112,11 +114,39 @@ TEST(StateDict, TellsTheFinalStateFromTheLastStep) {
   EXPECT_TRUE(AnswersAsTorch(*Must(ImportWithConfig("text", last_step)), "text", "last_step"));
 }
 
-TEST(StateDict, WithoutAConfigShowsOneThatLoads) {
+TEST(StateDict, WithoutAConfigShowsOneThatLoadsOnceTheUserHasChosen) {
   const auto model = ImportModel(WeightFile("text.safetensors"));
   EXPECT_ERROR(model, kUnimplemented, R"(left out: "embed.weight", "fc.bias")");
   const std::string message(model.status().message());
-  EXPECT_OK(ImportWithConfig("text", message.substr(message.find('{'))));
+  Json config = Must(ParseJson(message.substr(message.find('{'))));
+  EXPECT_ERROR(ImportWithConfig("text", config.dump()), kInvalidArgument, "batch_first");
+  config["batch_first"] = true;
+  EXPECT_OK(ImportWithConfig("text", config.dump()));
+}
+
+TEST(StateDict, LeavesToTheUserWhatTheTensorsDoNotShow) {
+  NamedTensors tensors;
+  for (const auto& [name, shape] :
+       std::vector<std::pair<const char*, Shape>>{{"conv.weight", {3, 7, 2}},
+                                                  {"rnn.weight_ih_l0", {6, 3}},
+                                                  {"rnn.weight_hh_l0", {6, 2}},
+                                                  {"norm.weight", {2}},
+                                                  {"a.weight", {4, 2}},
+                                                  {"b.weight", {5, 4}}}) {
+    tensors.push_back({name, Must(Random(shape, 1))});
+  }
+  const Json layers = Must(ParseJson(GuessModelConfig(tensors)))["layers"];
+  ASSERT_EQ(layers.size(), 6);
+  for (const Json& choice : {layers[0]["stride"], layers[0]["dilation"], layers[0]["padding"],
+                             layers[2]["type"], layers[4]["type"]}) {
+    EXPECT_TRUE(choice.get<std::string>().starts_with("CHOOSE")) << choice;
+  }
+}
+
+TEST(StateDict, RefusesKeysThatCannotApply) {
+  EXPECT_ERROR(ImportWithConfig("float32", R"({"reset_gate": "after"})"), kInvalidArgument,
+               "remove the key");
+  EXPECT_ERROR(ReadNpzWeights({.config = {.allow_zeros = {"a"}}}), kInvalidArgument, "checksums");
 }
 
 TEST(StateDict, RefusesLayersThatDoNotFitTheTensors) {
@@ -143,6 +173,8 @@ TEST(ModelConfig, NamesWhatIsWrong) {
            {R"({"time_axes": {}})", R"("time_axes": unknown key)"},
            {R"({"state": {}, "state": {}})", "given twice"},
            {R"({"time_axis": {"x": "1"}})", "index of an axis"},
+           {R"({"reset_gate": true})", R"(expected "before" or "after")"},
+           {R"({"allow_zeros": true})", "a list of tensors' names"},
            {R"({"batch_first": true})", R"(needs "layers")"},
            {R"({"layers": ["ReLU"]})", "layer 1: expected an object"},
            {R"({"layers": [{"type": "Linear", "eps": 1}]})", R"(unknown key "eps")"},

@@ -3,6 +3,7 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -52,9 +53,21 @@ herr_t NoteLink(hid_t /*group*/, const char* name, const H5L_info_t* info, void*
   return 0;
 }
 
+// Keras names a dataset after its variable, as in "gru/recurrent_kernel:0".
+bool IsWeightPath(const std::string& path) {
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return std::ranges::any_of(
+      std::array{"kernel", "embeddings", "gamma", "variance"},
+      [&](const char* word) { return name.find(word) != std::string::npos; });
+}
+
 class TreeReader {
  public:
-  explicit TreeReader(int64_t file_bytes) : budget_(kMaxGrowth * file_bytes + kSpareBytes) {}
+  TreeReader(std::string_view file, UnwrittenCheck* check)
+      : file_(file),
+        zero_tail_start_(ZeroTailStart(file)),
+        check_(check),
+        budget_(kMaxGrowth * std::ssize(file) + kSpareBytes) {}
 
   Hdf5Contents& contents() { return contents_; }
 
@@ -187,15 +200,32 @@ class TreeReader {
                              entry->second.data()) < 0) {
       return Invalid("the data of ", Quoted(path), " is damaged, or needs an HDF5 plugin");
     }
-    return absl::OkStatus();
+    if (check_ == nullptr || kind != H5T_FLOAT) return absl::OkStatus();
+    return CheckWritten(dataset, path, entry->second, static_cast<uint64_t>(needed));
   }
 
+  absl::Status CheckWritten(hid_t dataset, const std::string& path, const Tensor& values,
+                            uint64_t stored_bytes) {
+    StoredTensor stored = {path, values.shape(), values.bytes(), IsWeightPath(path)};
+    // A dataset in chunks has no one place in the file. Keras writes none.
+    const haddr_t offset = H5Dget_offset(dataset);
+    if (offset <= file_.size() && stored_bytes <= file_.size() - offset) {
+      stored.bytes = file_.substr(offset, stored_bytes);
+      stored.offset = offset;
+      stored.is_before_zero_tail = offset + stored_bytes >= zero_tail_start_;
+    }
+    return check_->Check(stored);
+  }
+
+  const std::string_view file_;
+  const uint64_t zero_tail_start_;
+  UnwrittenCheck* const check_;
   int64_t budget_;
   size_t objects_ = 0;
   Hdf5Contents contents_;
 };
 
-absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes) {
+absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes, UnwrittenCheck* check) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   H5PLset_loading_state(0);
 
@@ -207,14 +237,15 @@ absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes) {
   // An image needs a name that no real file has.
   const Handle file(H5Fopen("/dev/null/image", H5F_ACC_RDONLY, access));
   if (file < 0) return Invalid("its HDF5 data is truncated or damaged");
-  TreeReader reader(std::ssize(bytes));
+  TreeReader reader(bytes, check);
   GRUVE_RETURN_IF_ERROR(reader.ReadGroup(file, "", 0));
+  if (check != nullptr) GRUVE_RETURN_IF_ERROR(check->Finish());
   return std::move(reader.contents());
 }
 
 // Three strings an entry: its kind, its key and its content.
-ChildAnswer ReadImageAsStrings(std::string_view bytes) {
-  GRUVE_ASSIGN_OR_RETURN(Hdf5Contents contents, ReadImage(bytes));
+ChildAnswer ReadImageAsStrings(std::string_view bytes, UnwrittenCheck* check) {
+  GRUVE_ASSIGN_OR_RETURN(Hdf5Contents contents, ReadImage(bytes, check));
   std::vector<std::string> parts;
   for (auto& [path, tensor] : contents.datasets) {
     parts.insert(parts.end(), {"dataset", path, ""});
@@ -249,14 +280,14 @@ absl::StatusOr<Hdf5Contents> ContentsOfStrings(std::vector<std::string> parts) {
 
 bool IsHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
 
-absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes) {
+absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, UnwrittenCheck* check) {
   constexpr int64_t kBytesASecond = 4 << 20;
   if (!IsHdf5(bytes)) return Invalid("not an HDF5 file");
   const ChildLimits limits = {.cpu_seconds = 10 + std::ssize(bytes) / kBytesASecond,
                               .memory_bytes = (256 << 20) + 4 * kMaxGrowth * std::ssize(bytes)};
   GRUVE_ASSIGN_OR_RETURN(
       std::vector<std::string> parts,
-      RunInChild([&] { return ReadImageAsStrings(bytes); }, limits,
+      RunInChild([&] { return ReadImageAsStrings(bytes, check); }, limits,
                  Invalid("its HDF5 data is damaged: the HDF5 library crashed or hung on it")));
   return ContentsOfStrings(std::move(parts));
 }

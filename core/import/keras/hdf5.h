@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/import/unwritten.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve::keras {
@@ -25,7 +26,8 @@ bool IsHdf5(std::string_view bytes);
 
 // Leaves out an optimizer's state. Refuses links, and data kept in other files. The library runs in
 // a child process, since damaged files crash it. Thread-safe, if nothing else here calls HDF5.
-absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes);
+// `check` is given every dataset and is finished. It may be null for bytes that had a checksum.
+absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, UnwrittenCheck* check);
 
 }  // namespace gruve::keras
 

@@ -18,8 +18,12 @@ absl::StatusOr<Version> ParseVersion(const std::string& text) {
       !absl::SimpleAtoi(parts[1], &version.minor) || version.major < 2 || version.major > 3) {
     return Unsupported("its Keras version is ", Quoted(text), ", expected 2 or 3");
   }
-  // Such as "0-tf", which tells nothing that is needed.
-  if (parts.size() < 3 || !absl::SimpleAtoi(parts[2], &version.patch)) version.patch = 0;
+  version.has_tf_suffix = text.ends_with("-tf");
+  // A suffix may follow the digits, as in "4-tf" and "0rc1".
+  const std::string patch = parts.size() > 2 ? parts[2] : "";
+  if (!absl::SimpleAtoi(patch.substr(0, patch.find_first_not_of("0123456789")), &version.patch)) {
+    version.patch = 0;
+  }
   return version;
 }
 
@@ -48,7 +52,7 @@ absl::StatusOr<Graph> ReadArchive(std::string_view bytes) {
                          ParseVersion(stated.is_string() ? stated.get<std::string>() : ""));
   GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config, version));
   GRUVE_ASSIGN_OR_RETURN(const std::string weights, archive.Read("model.weights.h5"));
-  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(weights));
+  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(weights, /*check=*/nullptr));
   GRUVE_RETURN_IF_ERROR(AssignArchiveWeights(file, version, model));
   return GraphOfModel(model, version);
 }
@@ -58,8 +62,9 @@ std::string TextIn(const Hdf5Contents& file, const std::string& key) {
   return found != file.texts.end() && found->second.size() == 1 ? found->second[0] : "";
 }
 
-absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes) {
-  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(bytes));
+absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes, const ModelConfig& settings) {
+  UnwrittenCheck check(settings.allow_zeros);
+  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(bytes, &check));
   const std::string text = TextIn(file, "@model_config");
   if (text.empty()) {
     return Invalid(
@@ -80,9 +85,11 @@ namespace gruve {
 
 // Keras before 2.13 wrote HDF5 under this extension too.
 absl::StatusOr<Graph> ReadKeras(const ModelFile& file) {
-  if (keras::IsHdf5(file.bytes)) return keras::ReadSingleFile(file.bytes);
-  if (IsZip(file.bytes)) return keras::ReadArchive(file.bytes);
-  return Invalid("not a Keras file: neither a zip archive nor HDF5");
+  GRUVE_RETURN_IF_ERROR(RefuseResetGate(file.config));
+  if (keras::IsHdf5(file.bytes)) return keras::ReadSingleFile(file.bytes, file.config);
+  if (!IsZip(file.bytes)) return Invalid("not a Keras file: neither a zip archive nor HDF5");
+  GRUVE_RETURN_IF_ERROR(RefuseAllowZeros(file.config));
+  return keras::ReadArchive(file.bytes);
 }
 
 absl::StatusOr<Graph> ReadKerasH5(const ModelFile& file) { return ReadKeras(file); }
