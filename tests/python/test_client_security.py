@@ -98,7 +98,7 @@ def test_streams_go_on_through_a_rotation_of_their_token(
 def test_a_session_belongs_to_its_token(
     start_server: StartServer, digits: Case, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    (tmp_path / "all").write_text("first-0123456789\nsecond-0123456789\n")
+    (tmp_path / "all").write_text("ann first-0123456789\nbob second-0123456789\n")
     (tmp_path / "mine").write_bytes(
         b"\xef\xbb\xbf# Mine.\r\n\r\n ann first-0123456789 # Laptop\r\n"
     )
@@ -118,7 +118,7 @@ def test_a_session_belongs_to_its_token(
 
 
 def test_bad_credentials_are_named(certificates: Certificates, tmp_path: Path) -> None:
-    (tmp_path / "two").write_text("first-0123456789\nsecond-0123456789\n")
+    (tmp_path / "two").write_text("ann first-0123456789\nbob second-0123456789\n")
     wrong: dict[str, dict[str, Any]] = {
         "tls_ca .*absent.*No such file": {"tls_ca": tmp_path / "absent"},
         "tls_ca .* holds no certificate": {"tls_ca": certificates.client_key},
