@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve::command {
 namespace {
@@ -92,9 +93,8 @@ absl::Status ParseExport(absl::string_view& rest, int64_t line, SessionFile& fil
 }  // namespace
 
 absl::StatusOr<SessionFile> SessionFile::Parse(std::string_view text) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return Invalid("the text is UTF-16; save it as UTF-8");
-  }
+  // A zero byte is damage to one record, and must not refuse the others.
+  GRUVE_RETURN_IF_ERROR(CheckNotUtf16(text));
   SessionFile file;
   absl::string_view rest = Piece(text);
   int64_t line = 1;

@@ -15,8 +15,8 @@ namespace {
 constexpr auto kRedrawInterval = std::chrono::milliseconds(250);
 constexpr char kEraseLine[] = "\r\x1b[K";
 
-size_t CountCharacters(const std::string& utf8) {
-  return std::ranges::count_if(utf8, [](char c) { return (c & 0xc0) != 0x80; });
+size_t PrintedWidth(const std::string& cell) {
+  return std::ranges::count_if(Printable(cell), [](char c) { return (c & 0xc0) != 0x80; });
 }
 
 }  // namespace
@@ -33,26 +33,20 @@ void Tell(std::string_view message) {
   std::fputs(("gruve: " + Printable(message) + "\n").c_str(), stderr);
 }
 
-std::string Printable(std::string_view text) {
-  std::string safe(text);
-  std::ranges::replace_if(safe, absl::ascii_iscntrl, ' ');
-  return safe;
-}
-
 void PrintColumns(const std::vector<Cells>& rows, std::string_view indent) {
   std::vector<size_t> widths;
   for (const Cells& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     // A last cell may be long, as an error is, without widening its column.
     for (size_t i = 0; i + 1 < row.size(); ++i) {
-      widths[i] = std::max(widths[i], CountCharacters(row[i]));
+      widths[i] = std::max(widths[i], PrintedWidth(row[i]));
     }
   }
   for (const Cells& row : rows) {
     std::string line(indent);
     for (size_t i = 0; i < row.size(); ++i) {
       line += Printable(row[i]);
-      if (i + 1 < row.size()) line.append(widths[i] - CountCharacters(row[i]) + 2, ' ');
+      if (i + 1 < row.size()) line.append(widths[i] - PrintedWidth(row[i]) + 2, ' ');
     }
     absl::StripTrailingAsciiWhitespace(&line);
     Print(line + "\n");

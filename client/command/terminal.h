@@ -9,9 +9,11 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve::command {
 
+// Names come from files and from other clients, so pass each through Printable first.
 void Print(std::string_view text);
 // An error if anything printed so far could not be written.
 absl::Status FlushOutput();
@@ -19,12 +21,9 @@ absl::Status FlushOutput();
 // One line on stderr, whatever `message` holds.
 void Tell(std::string_view message);
 
-// `text` with control characters made harmless, since names come from files and other clients.
-std::string Printable(std::string_view text);
-
 using Cells = std::vector<std::string>;
 
-// Prints rows in columns aligned to the left.
+// Prints rows in columns aligned to the left, with each cell made printable.
 void PrintColumns(const std::vector<Cells>& rows, std::string_view indent = "");
 
 // A line on stderr that is rewritten as long work goes on, and erased after it. Only a terminal

@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "gruve/client/internal/tls.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
@@ -72,8 +71,8 @@ bool UsesTls(const TlsOptions& tls) {
 absl::StatusOr<std::string> ParseToken(std::string_view text) {
   std::string token;
   const auto take = [&](std::string_view line, int64_t number) -> absl::Status {
-    const std::vector<absl::string_view> words = absl::StrSplit(
-        absl::StripPrefix(Piece(line), "\xef\xbb\xbf"), absl::ByAnyChar(" \t"), absl::SkipEmpty());
+    const std::vector<absl::string_view> words =
+        absl::StrSplit(Piece(line), absl::ByAnyChar(" \t"), absl::SkipEmpty());
     const auto count =
         std::ranges::find_if(words, [](auto word) { return word[0] == '#'; }) - words.begin();
     if (count == 0) return absl::OkStatus();

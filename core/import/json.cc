@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve {
 namespace {
@@ -59,9 +60,7 @@ class JsonChecker final : public Json::json_sax_t {
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return Invalid("the text is UTF-16; save it as UTF-8");
-  }
+  GRUVE_RETURN_IF_ERROR(CheckNotUtf16(text));
   JsonChecker checker;
   Json::sax_parse(text, &checker, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);

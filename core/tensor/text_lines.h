@@ -1,3 +1,5 @@
+// Text as lines, for readers that cannot wait for the end of their input.
+
 #ifndef GRUVE_TENSOR_TEXT_LINES_H_
 #define GRUVE_TENSOR_TEXT_LINES_H_
 
@@ -10,8 +12,8 @@
 
 namespace gruve {
 
-// Cuts text, as it arrives, into lines that end in LF, CRLF or CR. UTF-16 of either byte order
-// becomes UTF-8, and any other encoding passes through. For one thread at a time.
+// Cuts text, as it arrives, into lines that end in LF, CRLF or CR. Each line is read by Utf8Text,
+// so files that were joined may each have a byte order mark. For one thread at a time.
 class TextLines {
  public:
   static constexpr size_t kMaxLineBytes = size_t{4} << 20;
@@ -24,15 +26,6 @@ class TextLines {
   absl::Status Finish(Visit visit);
 
  private:
-  enum class Encoding : uint8_t { kUnknown, kBytes, kUtf16Little, kUtf16Big };
-
-  absl::Status Decode(std::string_view bytes, Visit visit);
-  absl::Status Cut(std::string_view text, Visit visit);
-
-  Encoding encoding_ = Encoding::kUnknown;
-  // The first byte of the text, or of a UTF-16 unit, while the second has not come.
-  std::string undecoded_;
-  uint32_t high_surrogate_ = 0;
   std::string line_;
   int64_t number_ = 1;
   bool after_cr_ = false;

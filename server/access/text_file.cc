@@ -3,6 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve {
 
@@ -10,9 +11,7 @@ absl::StatusOr<std::string> ReadFlagFile(std::string_view flag, const std::strin
   constexpr int64_t kMaxBytes = 16 << 20;
   const absl::StatusOr<std::string> bytes = ReadFile(path, kMaxBytes);
   if (!bytes.ok()) return Within(flag, bytes.status());
-  if (bytes->starts_with("\xff\xfe") || bytes->starts_with("\xfe\xff")) {
-    return Invalid(DescribeFlagFile(flag, path), " is UTF-16; save it as UTF-8");
-  }
+  GRUVE_RETURN_IF_ERROR(Within(DescribeFlagFile(flag, path), CheckNotUtf16(*bytes)));
   // Files that were joined have a byte order mark in the middle.
   return absl::StrReplaceAll(
       *bytes, {{"\r\n", "\n"}, {"\r", "\n"}, {"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}});

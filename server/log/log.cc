@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 #include "nlohmann/json.hpp"
 
 namespace gruve {
@@ -25,14 +26,7 @@ std::string JsonLine(const std::string& time, const char* level, std::string_vie
 std::string PlainLine(const std::string& time, std::string_view level, std::string_view message) {
   std::string line = time + " ";
   if (level != "info") absl::StrAppend(&line, Piece(level), ": ");
-  for (const unsigned char byte : message) {
-    if (byte < ' ' || byte == 0x7f) {
-      absl::StrAppend(&line, "\\x", absl::Hex(byte, absl::kZeroPad2));
-    } else {
-      line += static_cast<char>(byte);
-    }
-  }
-  return line;
+  return line + Printable(message);
 }
 
 void WriteLine(const char* level, std::string_view message, LogFields fields) {

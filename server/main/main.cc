@@ -12,6 +12,7 @@
 #include "gruve/monitor/monitor.h"
 #include "gruve/repository/watcher.h"
 #include "gruve/service/all_methods.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve {
 namespace {
@@ -115,7 +116,7 @@ int main(int argc, char** argv) {
   if (format == gruve::LogFormat::kJson) {
     gruve::LogError(message);
   } else {
-    std::fprintf(stderr, "gruve-server: %s\n", message.c_str());
+    std::fprintf(stderr, "gruve-server: %s\n", gruve::Printable(message).c_str());
   }
   return flags.ok() ? 1 : 2;
 }

@@ -13,6 +13,13 @@ TEST(Quoted, KeepsUtf8AndEscapesOtherBytes) {
   EXPECT_EQ(Quoted("\xed\xa0\x80"), R"("\xed\xa0\x80")");
 }
 
+TEST(Quoted, EscapesC1ControlsLineSeparatorsAndMarksOfDirection) {
+  EXPECT_EQ(Quoted("\xc2\x9b-\xe2\x80\xa8-\xe2\x80\x8f-\xd8\x9c"),
+            R"("\xc2\x9b-\xe2\x80\xa8-\xe2\x80\x8f-\xd8\x9c")");
+  // Persian needs the zero-width non-joiner.
+  EXPECT_EQ(Quoted("a\u200cb"), "\"a\u200cb\"");
+}
+
 TEST(Quoted, CutsLongText) { EXPECT_LT(Quoted(std::string(100000, 'x')).size(), 300); }
 
 TEST(Within, AddsContextAndKeepsTheCode) {

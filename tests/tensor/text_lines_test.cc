@@ -31,18 +31,18 @@ TEST(TextLines, EndsLinesInEveryStyleHoweverBytesArrive) {
   }
 }
 
-TEST(TextLines, DecodesUtf16) {
-  const std::vector<std::string> expected = {"1:\ufeffé−", "2:\U0001f600"};
+TEST(TextLines, DropsByteOrderMarksAndRefusesUtf16) {
   for (const size_t piece : {1, 3, 100}) {
-    EXPECT_EQ(Must(LinesOf("\xff\xfe\xe9\0\x12\x22\n\0\x3d\xd8\0\xde"sv, piece)), expected);
-    EXPECT_EQ(Must(LinesOf("\xfe\xff\0\xe9\x22\x12\0\n\xd8\x3d\xde\0"sv, piece)), expected);
-    EXPECT_EQ(Must(LinesOf("a\0b\0"sv, piece)), std::vector<std::string>{"1:ab"});
+    EXPECT_EQ(Must(LinesOf("\ufeffé\n\ufeff\xb0", piece)),
+              (std::vector<std::string>{"1:é", "2:\xb0"}));
+    for (const std::string_view text : {"\xff\xfe\n\0"sv, "\xfe\xff\0x"sv, "x\0y\0"sv}) {
+      EXPECT_ERROR(LinesOf(text, piece), kInvalidArgument, "save it as UTF-8");
+    }
   }
-  EXPECT_ERROR(LinesOf("a\0b"sv, 1), kInvalidArgument, "ends inside a character");
 }
 
 TEST(TextLines, RefusesBinaryDataAndAnEndlessLine) {
-  EXPECT_ERROR(LinesOf("ab\nc\0"sv, 9), kInvalidArgument, "line 2 has a zero byte");
+  EXPECT_ERROR(LinesOf("ab\nc\0"sv, 9), kInvalidArgument, "line 2: the text is");
   EXPECT_ERROR(LinesOf(std::string(TextLines::kMaxLineBytes + 1, '1'), 1 << 16), kResourceExhausted,
                "line 1 is longer");
 }

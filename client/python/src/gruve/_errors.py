@@ -1,12 +1,15 @@
 """The exceptions of the package."""
 
 import json
+import re
 from typing import Any
 
 import grpc
 from numpy.typing import NDArray
 
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
+# Controls, line separators and marks of writing direction, which a terminal would act on.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u206f]")
 
 
 class Error(Exception):
@@ -18,7 +21,7 @@ class Error(Exception):
         self.message = message
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.message}"
+        return f"{self.code}: {printable(self.message)}"
 
 
 class GroupError(Error):
@@ -46,5 +49,9 @@ def invalid(message: str) -> Error:
     return Error("INVALID_ARGUMENT", message)
 
 
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return printable(json.dumps(text, ensure_ascii=False))

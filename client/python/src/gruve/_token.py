@@ -14,7 +14,7 @@ def _read_token(path: FilePath) -> str:
     what = f"token_file {quoted(os.fspath(path))}"
     content = read_file(what, path)
     if b"\0" in content:
-        raise invalid(f"{what} is not UTF-8 text")
+        raise invalid(f"{what} is not UTF-8 text; save it as UTF-8")
     lines = content.decode("utf-8-sig", "replace").splitlines()
     tokens = [words for line in lines if (words := re.sub(r"(^|\s)#.*", "", line).split())]
     if len(tokens) != 1:
