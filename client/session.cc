@@ -1,9 +1,9 @@
 #include "gruve/client/session.h"
 
+#include <future>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "gruve/client/client.h"
 #include "gruve/client/internal/courier.h"
 #include "gruve/client/internal/session_calls.h"
 #include "gruve/client/internal/tour.h"
@@ -49,6 +49,14 @@ absl::Status Restart(Courier& courier, Cursor& cursor, const std::string& method
   return status;
 }
 
+absl::Status AwaitCheckpoint(Courier& courier, const std::shared_ptr<Cursor>& cursor) {
+  const auto result = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> future = result->get_future();
+  courier.StartCheckpoint(cursor,
+                          [result](const absl::Status& status) { result->set_value(status); });
+  return future.get();
+}
+
 absl::Status WentBack(const Cursor& cursor, const v1::SessionInfo& info) {
   return absl::UnavailableError(absl::StrCat("session ", Quoted(cursor.id),
                                              " went back to position ", info.position(),
@@ -59,6 +67,18 @@ absl::Status WentBack(const Cursor& cursor, const v1::SessionInfo& info) {
 
 Session::Session(std::shared_ptr<internal::ClientCore> core, std::shared_ptr<Cursor> cursor)
     : core_(std::move(core)), cursor_(std::move(cursor)) {}
+
+Session& Session::operator=(Session&& other) noexcept {
+  // The session that this object held is destroyed with `taken`.
+  Session taken(std::move(other));
+  core_.swap(taken.core_);
+  cursor_.swap(taken.cursor_);
+  return *this;
+}
+
+Session::~Session() {
+  if (cursor_) core_->courier->StartFinalCheckpoint(cursor_);
+}
 
 const std::string& Session::model() const { return cursor_->model; }
 const std::string& Session::id() const { return cursor_->id; }
@@ -77,7 +97,7 @@ absl::Status Session::StepAsync(const NamedTensors& inputs, StepCallback done) {
   return core_->courier->StepAsync(cursor_, inputs, std::move(done));
 }
 
-absl::Status Session::Checkpoint() { return Client::CheckpointSessions({this, 1}); }
+absl::Status Session::Checkpoint() { return AwaitCheckpoint(*core_->courier, cursor_); }
 
 absl::Status Session::Sync() {
   Cursor& cursor = *cursor_;
@@ -118,7 +138,7 @@ absl::StatusOr<NamedTensors> Session::GetState() const {
       return TensorsFromProto(info.state());
     if (caught_up) return WentBack(*cursor_, info);
     // A checkpoint replays what the server has lost.
-    GRUVE_RETURN_IF_ERROR(Session(core_, cursor_).Checkpoint());
+    GRUVE_RETURN_IF_ERROR(AwaitCheckpoint(*core_->courier, cursor_));
   }
 }
 
@@ -137,7 +157,7 @@ absl::StatusOr<Session> Session::Fork(const std::string& new_id) const {
   const uint64_t answered = position();
   // Any replica then has all that is to be copied. That cannot be waited for in a callback, or
   // during a step.
-  if (absl::Status status = Session(core_, cursor_).Checkpoint();
+  if (absl::Status status = AwaitCheckpoint(*core_->courier, cursor_);
       !status.ok() && !absl::IsFailedPrecondition(status)) {
     return status;
   }

@@ -21,8 +21,9 @@ struct Cursor;
 using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
 
 // One live stream, whose state the server holds. A Client makes it, and it may outlive that Client.
-// Destroying it leaves the session open on the server, until it is closed or expires: call
-// Checkpoint first, if it is to survive its server.
+// Destroying it leaves the session open on the server, until it is closed or expires, and starts a
+// checkpoint of its answered steps. The last of a Client's copies and Sessions to be destroyed
+// waits for those, and reports a failure on stderr. Call Checkpoint to get that as a status.
 //
 // Steps that the Sessions of one Client make at about the same time share messages. After a broken
 // connection they are sent again, and still happen exactly once. If the server has a state store,
@@ -34,8 +35,8 @@ using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
 class Session {
  public:
   Session(Session&&) = default;
-  Session& operator=(Session&&) = default;
-  ~Session() = default;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
 
   const std::string& model() const;
   const std::string& id() const;

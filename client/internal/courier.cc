@@ -2,12 +2,36 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <cstdio>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve::internal {
+namespace {
+
+// Whether a checkpoint failed because the session has ended or been restarted, so that its old
+// steps no longer matter.
+bool HasNothingToSave(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsAborted(status) ||
+         (absl::IsFailedPrecondition(status) &&
+          !absl::StrContains(status.message(), ": its record "));
+}
+
+void ReportUnsaved(const Cursor& cursor, const absl::Status& cause) {
+  const std::string line = absl::StrCat(
+      "gruve: session ", Quoted(cursor.id), " of model ", Quoted(cursor.model), " is at position ",
+      cursor.position.load(), ", but may be saved only up to ", cursor.durable.load(), ": ",
+      absl::IsCancelled(cause) ? "the client ended before a server confirmed a checkpoint"
+                               : Printable(std::string(cause.message())),
+      "\n");
+  std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace
 
 Courier::Courier(std::string address, const Settings& options)
     : fleet_(std::move(address), options),
@@ -61,6 +85,23 @@ void Courier::StartCheckpoint(const CursorPtr& cursor,
   Dispatch(cursor);
 }
 
+void Courier::StartFinalCheckpoint(const CursorPtr& cursor) {
+  if (!cursor->Claim().ok()) return;
+  const bool wanted = cursor->kept.bytes() > 0 && !cursor->unreachable;
+  cursor->Release();
+  const auto done = [this, cursor](const absl::StatusOr<NamedTensors>& result) {
+    if (!result.ok() && !HasNothingToSave(result.status())) ReportUnsaved(*cursor, result.status());
+    const std::lock_guard lock(final_mutex_);
+    if (--final_checkpoints_ == 0) final_checkpoint_ended_.notify_all();
+  };
+  if (!wanted || !Begin(*cursor, nullptr, done).ok()) return;
+  {
+    const std::lock_guard lock(final_mutex_);
+    ++final_checkpoints_;
+  }
+  Dispatch(cursor);
+}
+
 absl::Status Courier::CheckNotInCallback() const {
   if (callback_thread_ != std::this_thread::get_id()) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -72,9 +113,17 @@ void Courier::Settle(Cursor& cursor, const std::shared_ptr<Replica>& replica) {
 }
 
 void Courier::Stop() {
-  stopping_ = true;
   // The other threads cannot end before they have run callbacks of their own.
   const bool wait = CheckNotInCallback().ok();
+  if (wait) {
+    // A resume_timeout of 0 must still leave time for one try.
+    constexpr std::chrono::milliseconds kMinWait = std::chrono::seconds(2);
+    std::unique_lock lock(final_mutex_);
+    final_checkpoint_ended_.wait_for(
+        lock, std::min(std::max(options_.resume_timeout, kMinWait), options_.timeout),
+        [this] { return final_checkpoints_ == 0; });
+  }
+  stopping_ = true;
   fleet_.Stop(wait);
   retries_->Stop(wait);
   checkpoints_->Stop(wait);
@@ -152,6 +201,8 @@ void Courier::DispatchAt(const CursorPtr& cursor, Clock::time_point due) {
 void Courier::Finish(const CursorPtr& cursor, absl::StatusOr<NamedTensors> result) {
   Errand errand = std::move(cursor->errand);
   cursor->errand.done = nullptr;
+  cursor->unreachable = !result.ok() && !absl::IsInvalidArgument(result.status()) &&
+                        !absl::IsResourceExhausted(result.status());
   cursor->Release();
   if (!errand.done_is_callback) return errand.done(std::move(result));
   // What the callback owns goes with it, which may be the last Session.

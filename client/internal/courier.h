@@ -2,6 +2,7 @@
 #define GRUVE_CLIENT_INTERNAL_COURIER_H_
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -37,12 +38,16 @@ class Courier : public std::enable_shared_from_this<Courier> {
   absl::Status StepAsync(const CursorPtr& cursor, const NamedTensors& inputs, StepCallback done);
   // Calls `done` exactly once, perhaps before it returns.
   void StartCheckpoint(const CursorPtr& cursor, const std::function<void(absl::Status)>& done);
+  // For a Session that is being destroyed: saves its kept steps in the background. It does nothing
+  // during a step, or if the caller has just been told that the session is out of reach.
+  void StartFinalCheckpoint(const CursorPtr& cursor);
 
   // An error on a thread that is running a callback, and so cannot wait for the library.
   absl::Status CheckNotInCallback() const;
   // Records that `replica` has answered for the session.
   void Settle(Cursor& cursor, const std::shared_ptr<Replica>& replica);
-  // Cancels every errand, and ends the threads. A callback may call it.
+  // Gives final checkpoints up to resume_timeout, cancels every errand, and ends the threads. A
+  // callback may call it, and then it does not wait.
   void Stop();
 
  private:
@@ -72,6 +77,10 @@ class Courier : public std::enable_shared_from_this<Courier> {
   const std::shared_ptr<Agenda> retries_;
   const std::shared_ptr<Agenda> checkpoints_;
   std::atomic<bool> stopping_ = false;
+
+  std::mutex final_mutex_;
+  std::condition_variable final_checkpoint_ended_;
+  int64_t final_checkpoints_ = 0;
 
   std::mutex callback_mutex_;
   std::atomic<std::thread::id> callback_thread_;

@@ -87,6 +87,8 @@ struct Cursor {
   KeptSteps kept;
   // The server has refused them, having taken other inputs in their place.
   bool diverged = false;
+  // Its last step or checkpoint ended with an error which says that the session is out of reach.
+  bool unreachable = false;
   Errand errand;
 
  private:

@@ -71,6 +71,31 @@ TEST_F(ReplayTest, ReplaysOnlyWhatARestartLost) {
   EXPECT_EQ(client.counters().failovers, 0);
 }
 
+TEST_F(ReplayTest, SavesTheStepsOfSessionsThatAreDestroyedOrReplaced) {
+  {
+    const Client client(a_.address());
+    Session session = Must(client.OpenSession("gru", "replaced"));
+    ASSERT_TRUE(Advances(session, 2));
+    session = Must(client.OpenSession("gru", "destroyed"));
+    ASSERT_TRUE(Advances(session, 3));
+  }
+  a_.Kill();
+  const Client other(b_.address());
+  EXPECT_EQ(Must(other.DescribeSession("gru", "replaced")).position(), 4);
+  EXPECT_EQ(Must(other.DescribeSession("gru", "destroyed")).position(), 6);
+}
+
+TEST_F(ReplayTest, SaysWhichStepsADestroyedSessionCouldNotSave) {
+  {
+    Session session = Open(Client(a_.address(), {.resume_timeout = milliseconds(100)}));
+    ASSERT_TRUE(Advances(session, 2));
+    a_.Kill();
+    testing::internal::CaptureStderr();
+  }
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_NE(said.find("at position 4, but may be saved only up to 0"), std::string::npos) << said;
+}
+
 TEST_F(ReplayTest, LeavesAPausedReplicaAndIsNotMisledByItsOldCopy) {
   const Client client(both_, {.failover_timeout = milliseconds(900)});
   Session session = Open(client);

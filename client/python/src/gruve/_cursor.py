@@ -1,6 +1,7 @@
 """What the client knows of one session."""
 
 import collections
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -56,6 +57,13 @@ class Cursor:
     def is_unsaved(self) -> bool:
         """Also if the steps in question were another client's, and so are not kept."""
         return self.stored and self.durable_position < self.position
+
+    def snapshot(self) -> "Cursor":
+        """A copy that can be checkpointed while an unfinished call still has this one."""
+        twin = copy.copy(self)
+        twin.kept = self.kept.copy()
+        twin.busy = False
+        return twin
 
     def keep(self, step: Step) -> None:
         self.last = step

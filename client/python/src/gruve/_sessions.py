@@ -10,17 +10,16 @@ import numpy as np
 
 from gruve._cursor import Cursor
 from gruve._errors import Error, GroupError, invalid
+from gruve._finalizer import save_when_dropped
 from gruve._info import SessionInfo, read_session
 from gruve._messages import Fields, make_request
 from gruve._models import Models
 from gruve._records import name_of
 from gruve._router import Router
-from gruve._stepper import Errors, Stepper, errors_of
+from gruve._stepper import Errors, Stepper, errors_of, has_ended
 from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
 from gruve._transport import Call
 
-# The session is over, or is no longer the one that this client stepped.
-_ENDED = ("NOT_FOUND", "FAILED_PRECONDITION", "ABORTED")
 _ATTEMPTS = 3
 _RECORDS_A_MESSAGE = 256
 
@@ -53,6 +52,8 @@ class Sessions:
         self._models = models
         self._stepper = Stepper(router)
         self._lock = threading.Lock()
+        # The client and each of its sessions refer to this object, so it is the last to go.
+        self._cancel_finalizer = save_when_dropped(self, router, self._stepper)
 
     @contextlib.contextmanager
     def _claim(self, cursors: Sequence[Cursor]) -> Iterator[None]:
@@ -222,7 +223,7 @@ class Sessions:
             answers = await self._router.exchange("CloseSessions", [cursors[i] for i in indexes])
         errors: Errors = {}
         for index, answer in zip(indexes, answers, strict=True):
-            if answer.error and answer.error.code not in _ENDED:
+            if answer.error and not has_ended(answer.error):
                 errors[index] = answer.error
             else:
                 cursors[index].closed = True
@@ -240,17 +241,16 @@ class Sessions:
 
     async def leave_all(self) -> None:
         """Makes every session that is still open durable, and disconnects."""
-        by_model: dict[str, list[Cursor]] = {}
-        for cursor in self._stepper.unsaved():
-            if not cursor.busy and not self._router.transport.closed:
-                by_model.setdefault(cursor.model, []).append(cursor)
+        if self._router.transport.closed:
+            return
+        cursors = [c.snapshot() if c.busy else c for c in self._stepper.unsaved()]
         try:
-            errors = [
-                e for each in by_model.values() for e in (await self.checkpoint(each)).values()
-            ]
+            with self._claim(cursors):
+                failures = await self._stepper.save_all(cursors)
+            self._cancel_finalizer()
         finally:
             await self._router.transport.close()
-        raise_first(dict(enumerate(error for error in errors if error.code not in _ENDED)))
+        raise_first(dict(enumerate(failures.values())))
 
     async def list_all(self, model: str) -> list[SessionInfo]:
         found: dict[tuple[str, str], SessionInfo] = {}

@@ -31,6 +31,14 @@ def errors_of(answers: Sequence[Answer]) -> Errors:
     return {index: answer.error for index, answer in enumerate(answers) if answer.error}
 
 
+def has_ended(error: Error) -> bool:
+    """Whether the session is over, or is no longer the one that this client stepped."""
+    if error.code == "FAILED_PRECONDITION":
+        # A session whose record the server refuses, as it does one of other weights, is still open.
+        return ": its record " not in error.message
+    return error.code in ("NOT_FOUND", "ABORTED")
+
+
 def _split_rows(cursors: Sequence[Cursor], inputs: Arrays) -> list[Step]:
     for name, array in inputs.items():
         if array.shape[:1] != (len(cursors),):
@@ -166,6 +174,18 @@ class Stepper:
             if cursor.kept:
                 errors.setdefault(index, Error("UNAVAILABLE", f"{cursor} keeps falling behind"))
         return errors
+
+    async def save_all(self, cursors: Sequence[Cursor]) -> dict[Cursor, Error]:
+        """Checkpoints sessions of any models. Gives the errors of those that have not ended."""
+        by_model: dict[str, list[Cursor]] = {}
+        for cursor in cursors:
+            by_model.setdefault(cursor.model, []).append(cursor)
+        return {
+            group[index]: error
+            for group in by_model.values()
+            for index, error in (await self.checkpoint(group)).items()
+            if not has_ended(error)
+        }
 
     async def _make_room(self, cursors: Sequence[Cursor], size: int) -> Errors:
         limit = self._router.settings.replay_bytes
