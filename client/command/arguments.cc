@@ -4,9 +4,12 @@
 #include <cstdlib>
 #include <iostream>
 #include <optional>
+#include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "gruve/client/command/commands.h"
+#include "gruve/tensor/parse.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -49,6 +52,33 @@ CLI::Option* AddAmount(CLI::App& app, const std::string& name, const std::string
 
 std::chrono::milliseconds FromSeconds(double seconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+// The list is one line of CSV, so a name with a comma goes in double quotes.
+std::vector<std::string> ParseColumnNames(const std::string& list) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const std::string_view field : SplitFields(list, ',')) {
+    const std::string& name = names.emplace_back(UnquotedText(field));
+    if (name.empty()) throw CLI::ValidationError("--columns has an empty name");
+    if (!seen.insert(absl::AsciiStrToLower(name)).second) {
+      throw CLI::ValidationError("--columns has " + Quoted(name) + " twice");
+    }
+  }
+  return names;
+}
+
+MissingFrames ParseMissing(const std::string& word) {
+  if (word == "stop") return MissingFrames::kStop;
+  if (word == "skip") return MissingFrames::kSkip;
+  if (word == "repeat") return MissingFrames::kRepeat;
+  throw CLI::ValidationError("--missing is " + Quoted(word) + ", expected stop, skip or repeat");
+}
+
+uint64_t ParsePosition(const std::string& text) {
+  uint64_t position = 0;
+  if (absl::SimpleAtoi(text, &position)) return position;
+  throw CLI::ValidationError("--position is " + Quoted(text) + ", expected a whole number from 0");
 }
 
 class Grammar {
@@ -121,11 +151,26 @@ class Grammar {
             "Write an .npz, .npy or .csv file instead of printing");
   }
 
+  void AddCsvOptions(CLI::App& app) {
+    app.add_option_function<std::string>(
+           "--columns",
+           [this](const std::string& list) { arguments_.columns = ParseColumnNames(list); },
+           "The CSV's columns to take, in the order of the model's features")
+        ->type_name("A,B,C");
+    app.add_option_function<std::string>(
+           "--missing",
+           [this](const std::string& word) { arguments_.missing = ParseMissing(word); },
+           "At a CSV row without values: stop, skip it, or repeat the last values")
+        ->type_name("stop|skip|repeat")
+        ->default_str("stop");
+  }
+
   void DefineInfer(CLI::App& parent) {
     CLI::App& app = AddForModel(parent, "infer", "Run a model on whole sequences", Infer);
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + " with a row a frame; - reads stdin")
         ->required();
+    AddCsvOptions(app);
     AddOutput(app);
     AddText(app, "--states", arguments_.states, "FILE", "Also write each GRU's final hidden state");
     app.footer("Example:\n  gruve infer vad --input audio.csv --output speech.npz");
@@ -136,10 +181,17 @@ class Grammar {
         AddForModel(parent, "stream", "Feed a sequence through a session, in chunks", Stream);
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + "; without it, or with -, CSV rows from stdin");
+    AddCsvOptions(app);
     AddOutput(app);
     AddCount(app, "--chunk", arguments_.chunk, "Frames in each step");
-    AddText(app, "--session", arguments_.session, "ID",
-            "Continue this session, or open it, and leave it open");
+    CLI::Option* session = AddText(app, "--session", arguments_.session, "ID",
+                                   "Continue this session, or open it, and leave it open");
+    app.add_option_function<std::string>(
+           "--position",
+           [this](const std::string& text) { arguments_.position = ParsePosition(text); },
+           "Fail unless the session has taken exactly this many frames")
+        ->type_name("N")
+        ->needs(session);
     AddAmount(app, "--resume-timeout", "How long --session waits for a server to return",
               [this](double seconds) {
                 arguments_.client.resume_timeout = FromSeconds(seconds);

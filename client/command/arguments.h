@@ -2,12 +2,14 @@
 #define GRUVE_CLIENT_COMMAND_ARGUMENTS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gruve/client/options.h"
 #include "gruve/load/load.h"
+#include "gruve/tensor/csv.h"
 
 namespace gruve::command {
 
@@ -25,10 +27,14 @@ struct Arguments {
   std::string input;
   std::string output;
   std::string states;
+  std::vector<std::string> columns;
+  MissingFrames missing = MissingFrames::kStop;
   int64_t chunk = 1;
   bool reset_before = false;
 
   std::string session;
+  // Where the session must stand for a stream to go on.
+  std::optional<uint64_t> position;
   std::string new_session;
   std::vector<std::string> sessions;
   std::chrono::milliseconds idle_timeout{0};

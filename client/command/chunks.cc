@@ -16,6 +16,14 @@
 namespace gruve::command {
 namespace {
 
+// A row a step would be a call a row, which is not the answer to the rows as one sequence.
+absl::Status CheckRowsCanBeSteps(const v1::ModelInfo& model, const v1::TensorInfo& input) {
+  if (!HasFreeLengthWithoutTime(model, input)) return absl::OkStatus();
+  return Invalid("each step of this model is one call on input ", Quoted(input.name()), " ",
+                 AxesToString(input),
+                 ", so CSV rows cannot be streamed: use an .npy file, or gruve infer");
+}
+
 // Gathers rows in the model's type until they make a step.
 class RowBuffer {
  public:
@@ -23,7 +31,7 @@ class RowBuffer {
       : input_(input), chunk_(chunk), sink_(sink) {}
 
   // Row by row, so that those before a bad one are still answered.
-  absl::Status Add(const Tensor& table) {
+  absl::Status Add(const Tensor& table, const std::vector<std::string>& times) {
     for (int64_t i = 0; i < table.size(0); ++i) {
       const absl::StatusOr<Tensor> row = ConvertFor(input_, table.At(i));
       ++seen_;
@@ -31,6 +39,7 @@ class RowBuffer {
       type_ = row->type();
       columns_ = row->element_count();
       bytes_ += row->bytes();
+      if (!times.empty()) times_.push_back(times[i]);
       if (++rows_ == chunk_) GRUVE_RETURN_IF_ERROR(Flush());
     }
     return absl::OkStatus();
@@ -42,7 +51,7 @@ class RowBuffer {
     rows_ = 0;
     bytes_.clear();
     GRUVE_ASSIGN_OR_RETURN(const Tensor frames, LayOutRows(input_, table));
-    return sink_({{input_.name(), frames}});
+    return sink_({{input_.name(), frames}}, std::exchange(times_, {}));
   }
 
  private:
@@ -54,13 +63,16 @@ class RowBuffer {
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   std::string bytes_;
+  std::vector<std::string> times_;
 };
 
 }  // namespace
 
-absl::StatusOr<FileChunks> FileChunks::Read(const std::string& path, const v1::ModelInfo& model) {
+absl::StatusOr<FileChunks> FileChunks::Read(const Arguments& arguments,
+                                            const v1::ModelInfo& model) {
+  const std::string& path = arguments.input;
   FileChunks chunks(model);
-  GRUVE_ASSIGN_OR_RETURN(chunks.file_, ReadInputFile(path, model));
+  GRUVE_ASSIGN_OR_RETURN(chunks.file_, ReadInputFile(arguments, model));
   for (NamedTensor& named : std::exchange(chunks.file_.tensors, {})) {
     const bool is_state = FindInfo(model.inputs(), named.name)->is_state();
     if (!is_state) GRUVE_RETURN_IF_ERROR(Within(Quoted(path), CheckFinite(named)));
@@ -72,6 +84,7 @@ absl::StatusOr<FileChunks> FileChunks::Read(const std::string& path, const v1::M
 
 absl::Status FileChunks::CountFrames() {
   if (file_.csv_input != nullptr) {
+    GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(*model_, *file_.csv_input));
     frames_ = file_.tensors[0].tensor.size(0);
     return Cut(0, std::min<int64_t>(frames_, 1)).status();
   }
@@ -110,9 +123,12 @@ absl::StatusOr<NamedTensors> FileChunks::Cut(int64_t start, int64_t count) const
   return inputs;
 }
 
-absl::Status ReadStdinChunks(const v1::TensorInfo& input, int64_t chunk, const StepSink& sink) {
-  CsvReader reader(CsvColumns(input));
-  RowBuffer rows(input, chunk, sink);
+absl::Status ReadStdinChunks(const v1::ModelInfo& model, CsvOptions options, int64_t chunk,
+                             const StepSink& sink, const NoticeSink& notify) {
+  GRUVE_ASSIGN_OR_RETURN(const v1::TensorInfo* input, SoleInput(model));
+  GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(model, *input));
+  CsvReader reader(std::move(options));
+  RowBuffer rows(*input, chunk, sink);
   std::array<char, 65536> bytes{};
   while (true) {
     GRUVE_RETURN_IF_ERROR(AwaitStdin());
@@ -123,7 +139,8 @@ absl::Status ReadStdinChunks(const v1::TensorInfo& input, int64_t chunk, const S
     const absl::Status parsed =
         count > 0 ? reader.Feed({bytes.data(), static_cast<size_t>(count)}) : reader.Finish();
     GRUVE_ASSIGN_OR_RETURN(const Tensor table, reader.TakeRows());
-    absl::Status status = rows.Add(table);
+    for (std::string& notice : reader.TakeNotices()) notify(std::move(notice));
+    absl::Status status = rows.Add(table, reader.TakeTimes());
     status.Update(Within("stdin", parsed));
     if (status.ok() && count > 0) continue;
     GRUVE_RETURN_IF_ERROR(rows.Flush());

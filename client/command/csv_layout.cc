@@ -1,5 +1,6 @@
 #include "gruve/client/command/csv_layout.h"
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -44,10 +45,30 @@ std::optional<Tensor> TryLayout(const v1::TensorInfo& input, int rows_axis, cons
   return table.View(row->With(rows_axis, table.size(0), columns));
 }
 
+bool IsNamedLike(const v1::TensorInfo& input, int axis, const char* word) {
+  return absl::StrContains(absl::AsciiStrToLower(input.axes(axis).name()), word);
+}
+
+bool IsStateOfFixedShape(const v1::TensorInfo& input) {
+  return input.is_state() && !input.unknown_rank() &&
+         std::ranges::none_of(input.axes(), [](const v1::Axis& axis) { return axis.size() < 0; });
+}
+
+// Exporters give axes names such as "s0". The first axis is then taken for the batch, unless its
+// name says otherwise, or the model's state has no room for a batch.
+bool MayBeBatch(const v1::ModelInfo& model, const v1::TensorInfo& input, int axis) {
+  const auto names_it = [&](const char* word) { return IsNamedLike(input, axis, word); };
+  if (names_it("batch")) return true;
+  constexpr const char* kLengthWords[] = {"time", "frame", "seq", "len", "step", "sample"};
+  return axis == 0 && std::ranges::none_of(kLengthWords, names_it) &&
+         !absl::EqualsIgnoreCase(input.axes(0).name(), "t") &&
+         std::ranges::none_of(model.inputs(), IsStateOfFixedShape);
+}
+
 // For an input without a time axis: how likely it is that rows run along `axis`.
 int Plausibility(const v1::TensorInfo& input, int axis, int64_t rows) {
   if (!IsFree(input, axis)) return input.axes(axis).size() == rows ? 3 : 0;
-  return absl::StrContains(absl::AsciiStrToLower(input.axes(axis).name()), "batch") ? 1 : 2;
+  return IsNamedLike(input, axis, "batch") ? 1 : 2;
 }
 
 absl::Status Misfit(const v1::TensorInfo& input, const Tensor& table, const std::string& why) {
@@ -87,6 +108,17 @@ int64_t CsvColumns(const v1::TensorInfo& input) {
   if (input.unknown_rank() || (!input.has_time_axis() && !plain)) return 0;
   const int rows_axis = input.time_axis();
   return HasFreeWidth(input, rows_axis) ? 0 : CountOf(RowSizes(input, rows_axis));
+}
+
+bool HasFreeLengthWithoutTime(const v1::ModelInfo& model, const v1::TensorInfo& input) {
+  if (input.has_time_axis()) return false;
+  bool has_batch = false;
+  for (int axis = 0; axis < input.axes_size(); ++axis) {
+    if (!IsFree(input, axis)) continue;
+    if (has_batch || !MayBeBatch(model, input, axis)) return true;
+    has_batch = true;
+  }
+  return false;
 }
 
 absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& table) {

@@ -17,6 +17,10 @@ namespace gruve::command {
 // The values in a row, or 0 if the file decides.
 int64_t CsvColumns(const v1::TensorInfo& input);
 
+// Whether the model has no time axis for `input`, though an axis other than its batch is free. One
+// call then takes any number of frames, and its answer may depend on how many it is given.
+bool HasFreeLengthWithoutTime(const v1::ModelInfo& model, const v1::TensorInfo& input);
+
 // A view of `table`, which is [rows,columns] and fully packed, in the shape of `input`.
 absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& table);
 

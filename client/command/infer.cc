@@ -4,6 +4,7 @@
 #include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/output.h"
+#include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -33,7 +34,7 @@ absl::Status Infer(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeServed(client, arguments.model));
   GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments.output, model.outputs()));
   GRUVE_ASSIGN_OR_RETURN(const Output states, PrepareStates(arguments, model));
-  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments.input, model));
+  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments, model));
   if (file.csv_input != nullptr) {
     Tensor& table = file.tensors[0].tensor;
     GRUVE_ASSIGN_OR_RETURN(table, LayOutRows(*file.csv_input, table));
@@ -43,7 +44,11 @@ absl::Status Infer(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const InferResult result,
                          client.Infer(arguments.model, file.tensors, options));
   if (options.return_final_states) GRUVE_RETURN_IF_ERROR(states.Write(result.final_states));
-  return output.Write(result.outputs);
+  GRUVE_RETURN_IF_ERROR(output.Write(result.outputs, file.times));
+  // Notices come last, so that a failure has stderr's one line to itself.
+  GRUVE_RETURN_IF_ERROR(FlushOutput());
+  for (const std::string& notice : file.notices) Tell(notice);
+  return absl::OkStatus();
 }
 
 }  // namespace gruve::command

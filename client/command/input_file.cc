@@ -1,12 +1,16 @@
 #include "gruve/client/command/input_file.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "gruve/client/command/conversion.h"
 #include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/tensor/file.h"
+#include "gruve/tensor/npy.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/zip.h"
 
 namespace gruve::command {
 namespace {
@@ -40,22 +44,65 @@ bool TakesOneTokenPerFrame(const v1::TensorInfo& input) {
   return input.has_time_axis() && input.type() != v1::DATA_TYPE_FLOAT32 && CsvColumns(input) == 1;
 }
 
-absl::StatusOr<InputFile> ParseInputs(const std::string& bytes, const v1::ModelInfo& model) {
-  const absl::StatusOr<const v1::TensorInfo*> sole = SoleInput(model);
-  // People write a sentence of tokens down a column or along one row.
-  const bool tokens = sole.ok() && TakesOneTokenPerFrame(**sole);
-  InputFile file;
-  GRUVE_ASSIGN_OR_RETURN(file.tensors,
-                         FromFileBytes(bytes, sole.ok() && !tokens ? CsvColumns(**sole) : 0));
-  if (IsUnnamed(file.tensors, model.inputs())) {
-    GRUVE_RETURN_IF_ERROR(sole.status());
-    auto& [name, tensor] = file.tensors[0];
-    if (name.empty() && !bytes.starts_with("\x93NUMPY")) file.csv_input = *sole;
-    if (file.csv_input != nullptr && tokens && tensor.size(0) == 1) {
-      tensor = tensor.Transposed({1, 0});
-    }
-    name = (*sole)->name();
+// `source` says where the names came from.
+absl::Status CheckColumnCount(const char* source, int64_t count, const v1::TensorInfo& input) {
+  const int64_t features = CsvColumns(input);
+  if (count == 0 || features == 0 || count == features) return absl::OkStatus();
+  return Invalid(source, " has ", count, count == 1 ? " name" : " names", ", but input ",
+                 Quoted(input.name()), " ", AxesToString(input), " takes ", features, " a row");
+}
+
+// Whether `names` has one of the model's own columns in another place than the model has it.
+bool MovesAModelColumn(const std::vector<std::string>& names, const v1::ModelInfo& model) {
+  for (int i = 0; i < model.columns_size(); ++i) {
+    const auto found = std::ranges::find_if(names, [&](const std::string& name) {
+      return absl::EqualsIgnoreCase(name, model.columns(i));
+    });
+    if (found != names.end() && found - names.begin() != i) return true;
   }
+  return false;
+}
+
+absl::StatusOr<InputFile> ParseCsvInput(std::string_view bytes, const Arguments& arguments,
+                                        const v1::ModelInfo& model) {
+  // FromFileBytes knows the formats that are refused by name, each by its first bytes.
+  constexpr size_t kMagicBytes = 64;
+  const absl::Status foreign = FromFileBytes(bytes.substr(0, kMagicBytes)).status();
+  if (absl::IsUnimplemented(foreign)) return foreign;
+
+  InputFile file;
+  GRUVE_ASSIGN_OR_RETURN(file.csv_input, SoleInput(model));
+  GRUVE_ASSIGN_OR_RETURN(CsvOptions options, ChooseCsvOptions(arguments, model, file.notices));
+  // People write a sentence of tokens down a column or along one row.
+  const bool tokens = TakesOneTokenPerFrame(*file.csv_input);
+  if (tokens) options.width = 0;
+  CsvReader reader(std::move(options));
+  GRUVE_ASSIGN_OR_RETURN(Tensor table, reader.ReadAll(bytes));
+  if (tokens && table.size(0) == 1) table = table.Transposed({1, 0});
+  file.tensors = {{file.csv_input->name(), table}};
+  file.times = reader.TakeTimes();
+  for (std::string& notice : reader.TakeNotices()) file.notices.push_back(std::move(notice));
+  return file;
+}
+
+absl::StatusOr<InputFile> ParseNumpyInputs(std::string_view bytes, const Arguments& arguments,
+                                           const v1::ModelInfo& model) {
+  InputFile file;
+  GRUVE_ASSIGN_OR_RETURN(file.tensors, FromFileBytes(bytes));
+  if (!arguments.columns.empty() || arguments.missing != MissingFrames::kStop) {
+    return Invalid("it is a NumPy file, but --columns and --missing are only for CSV");
+  }
+  if (IsUnnamed(file.tensors, model.inputs())) {
+    GRUVE_ASSIGN_OR_RETURN(const v1::TensorInfo* sole, SoleInput(model));
+    file.tensors[0].name = sole->name();
+  }
+  return file;
+}
+
+absl::StatusOr<InputFile> ParseInputs(std::string_view bytes, const Arguments& arguments,
+                                      const v1::ModelInfo& model) {
+  const auto parse = IsZip(bytes) || IsNpy(bytes) ? ParseNumpyInputs : ParseCsvInput;
+  GRUVE_ASSIGN_OR_RETURN(InputFile file, parse(bytes, arguments, model));
   GRUVE_RETURN_IF_ERROR(ConvertAll(file.tensors, model.inputs(), "input"));
   return file;
 }
@@ -87,9 +134,36 @@ absl::StatusOr<const v1::TensorInfo*> SoleInput(const v1::ModelInfo& model) {
                  QuotedList(required.empty() ? NamesOf(model.inputs()) : required));
 }
 
-absl::StatusOr<InputFile> ReadInputFile(const std::string& path, const v1::ModelInfo& model) {
+absl::Status CheckModelColumns(const v1::ModelInfo& model) {
+  const absl::StatusOr<const v1::TensorInfo*> input = SoleInput(model);
+  if (!input.ok()) return absl::OkStatus();
+  return CheckColumnCount(R"("columns" in model.json)", model.columns_size(), **input);
+}
+
+absl::StatusOr<CsvOptions> ChooseCsvOptions(const Arguments& arguments, const v1::ModelInfo& model,
+                                            std::vector<std::string>& notices) {
+  GRUVE_ASSIGN_OR_RETURN(const v1::TensorInfo* input, SoleInput(model));
+  CsvOptions options = {.width = CsvColumns(*input),
+                        .names = {model.columns().begin(), model.columns().end()},
+                        .missing = arguments.missing};
+  if (arguments.columns.empty()) {
+    GRUVE_RETURN_IF_ERROR(CheckModelColumns(model));
+    return options;
+  }
+  GRUVE_RETURN_IF_ERROR(CheckColumnCount("--columns", std::ssize(arguments.columns), *input));
+  if (MovesAModelColumn(arguments.columns, model)) {
+    notices.push_back("--columns overrides the order that the model has for its features: " +
+                      QuotedList(options.names));
+  }
+  options.names = arguments.columns;
+  options.needs_header = true;
+  return options;
+}
+
+absl::StatusOr<InputFile> ReadInputFile(const Arguments& arguments, const v1::ModelInfo& model) {
+  const std::string& path = arguments.input;
   GRUVE_ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(path));
-  absl::StatusOr<InputFile> file = ParseInputs(bytes, model);
+  absl::StatusOr<InputFile> file = ParseInputs(bytes, arguments, model);
   return file.ok() ? std::move(file) : Within(FileLabel(path), file.status());
 }
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "gruve/client/command/commands.h"
+#include "gruve/client/command/input_file.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/profile.h"
 #include "gruve/client/command/terminal.h"
@@ -52,6 +53,11 @@ void PrintModel(const v1::ModelInfo& model) {
       {"Streams", model.streams() ? "yes" : "no: " + model.why_not_streaming()},
   });
   PrintSection("Inputs", TensorRows(model.inputs()));
+  std::vector<Cells> columns;
+  for (const std::string& name : model.columns()) {
+    columns.push_back({absl::StrCat(columns.size() + 1), name});
+  }
+  PrintSection("Columns of a CSV, in the order of the features", columns);
   PrintSection("Outputs", TensorRows(model.outputs()));
   PrintSection(absl::StrCat("State of a session: ", model.state_bytes(), " bytes"),
                TensorRows(model.state()));
@@ -72,6 +78,9 @@ void PrintModel(const v1::ModelInfo& model) {
 
   std::vector<Cells> warnings;
   for (const std::string& warning : model.warnings()) warnings.push_back({warning});
+  if (const absl::Status fit = CheckModelColumns(model); !fit.ok()) {
+    warnings.push_back({absl::StrCat("it takes no CSV: ", fit.message())});
+  }
   PrintSection("Warnings", warnings);
 }
 

@@ -1,7 +1,9 @@
 #include "gruve/client/command/output.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 
@@ -9,6 +11,7 @@
 #include "gruve/client/command/tensor_table.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/copy.h"
+#include "gruve/tensor/csv.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 
@@ -68,6 +71,19 @@ absl::StatusOr<Tensor> FrameRows(const Tensor& tensor, const v1::TensorInfo& inf
       Dims::Of(dims.CountBetween(row_axes, dims.rank())).By(dims.CountBetween(0, row_axes)));
 }
 
+// Puts a time before each line. One line for many frames is the answer after the last of them.
+std::string WithTimes(std::string_view csv, std::span<const std::string> times, bool row_a_frame) {
+  const size_t lines = std::ranges::count(csv, '\n');
+  if (lines != 1 && !(row_a_frame && lines == times.size())) return std::string(csv);
+  std::string text;
+  for (const std::string& time : times.last(lines)) {
+    const size_t length = csv.find('\n') + 1;
+    absl::StrAppend(&text, time, Piece(csv.substr(0, length)));
+    csv.remove_prefix(length);
+  }
+  return text;
+}
+
 }  // namespace
 
 absl::StatusOr<Output> Output::Prepare(const std::string& path, const TensorInfos& infos) {
@@ -87,7 +103,7 @@ absl::StatusOr<Output> Output::Prepare(const std::string& path, const TensorInfo
   return output;
 }
 
-absl::Status Output::Write(const NamedTensors& tensors) const {
+absl::Status Output::Write(const NamedTensors& tensors, std::span<const std::string> times) const {
   if (path_.empty()) {
     for (const NamedTensor& named : tensors) {
       if (&named != &tensors.front()) Print("\n");
@@ -104,7 +120,31 @@ absl::Status Output::Write(const NamedTensors& tensors) const {
   if (ExtensionOf(path_) != ".npy" && time_axis && *time_axis < found->rank()) {
     GRUVE_ASSIGN_OR_RETURN(sole.tensor, FrameRows(*found, *FindInfo(infos_, sole.name)));
   }
-  return ToFile(path_, {&sole, 1});
+  if (times.empty() || ExtensionOf(path_) == ".npy") return ToFile(path_, {&sole, 1});
+
+  GRUVE_ASSIGN_OR_RETURN(const std::string csv, ToCsv(sole.tensor));
+  const v1::TensorInfo& info = *FindInfo(infos_, sole.name);
+  const bool row_a_frame = time_axis || (!info.axes().empty() && info.axes(0).size() < 0);
+  return WriteFile(path_, WithTimes(csv, times, row_a_frame));
+}
+
+absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Status()> write) {
+  constexpr mode_t kOthers = S_IRWXG | S_IRWXO;
+  const auto restrict_file = [&] {
+    struct stat facts {};
+    return stat(path.c_str(), &facts) != 0 || !S_ISREG(facts.st_mode) ||
+           (facts.st_mode & kOthers) == 0 || chmod(path.c_str(), facts.st_mode & S_IRWXU) == 0;
+  };
+  // The file that replaces another is created with the mode of that one.
+  if (!restrict_file()) {
+    return absl::ErrnoToStatus(errno, "cannot keep others from reading " + Quoted(path));
+  }
+  const mode_t old_mask = umask(kOthers);
+  absl::Status status = write();
+  umask(old_mask);
+  // A folder's default ACL overrides the umask. Some file systems have no modes, so this may fail.
+  restrict_file();
+  return status;
 }
 
 }  // namespace gruve::command

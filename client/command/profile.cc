@@ -73,7 +73,7 @@ absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::Model
     if (fits.ok()) return random;
     return Within("it does not take a random input, so give --input or other --frames", fits);
   }
-  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments.input, info));
+  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments, info));
   if (file.csv_input != nullptr) {
     Tensor& table = file.tensors[0].tensor;
     GRUVE_ASSIGN_OR_RETURN(table, LayOutRows(*file.csv_input, table));

@@ -35,14 +35,14 @@ absl::StatusOr<Tensor> Concatenate(const std::vector<Tensor>& parts, int axis) {
   return whole;
 }
 
-absl::Status PrintRow(const std::vector<Tensor>& tensors) {
+absl::Status PrintRow(const std::string& time, const std::vector<Tensor>& tensors) {
   std::string line;
   for (const Tensor& tensor : tensors) {
     if (tensor.element_count() == 0) continue;
     if (!line.empty()) line.back() = ',';
     GRUVE_RETURN_IF_ERROR(AppendCsvRow(tensor, line));
   }
-  Print(line);
+  if (!line.empty()) Print(time + line);
   return absl::OkStatus();
 }
 
@@ -70,7 +70,8 @@ absl::StatusOr<NamedTensors> JoinedReplies::Join() const {
   return outputs;
 }
 
-absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos) {
+absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos,
+                         std::span<const std::string> times) {
   std::vector<std::pair<Tensor, int>> timed;
   std::vector<Tensor> row;
   int64_t frames = std::numeric_limits<int64_t>::max();
@@ -82,11 +83,11 @@ absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos) 
       frames = std::min(frames, tensor.size(*axis));
     }
   }
-  if (timed.empty()) GRUVE_RETURN_IF_ERROR(PrintRow(row));
+  if (timed.empty()) GRUVE_RETURN_IF_ERROR(PrintRow(times.empty() ? "" : times.back(), row));
   for (int64_t frame = 0; !timed.empty() && frame < frames; ++frame) {
     row.clear();
     for (const auto& [tensor, axis] : timed) row.push_back(tensor.At(frame, axis));
-    GRUVE_RETURN_IF_ERROR(PrintRow(row));
+    GRUVE_RETURN_IF_ERROR(PrintRow(frames == std::ssize(times) ? times[frame] : "", row));
   }
   return FlushOutput();
 }

@@ -4,6 +4,7 @@
 #define GRUVE_CLIENT_COMMAND_REPLIES_H_
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ class JoinedReplies {
 
   // An output with a time axis is appended. One without replaces the last.
   void Add(const NamedTensors& outputs);
+  bool empty() const { return parts_.empty(); }
   // In the model's order.
   absl::StatusOr<NamedTensors> Join() const;
 
@@ -27,8 +29,9 @@ class JoinedReplies {
 };
 
 // Prints a CSV row for each frame, with the outputs that have a time axis side by side. If none
-// has, it prints one row with them all.
-absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos);
+// has, it prints one row with them all. `times` has the time of each frame, or is empty.
+absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos,
+                         std::span<const std::string> times);
 
 }  // namespace gruve::command
 

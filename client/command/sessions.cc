@@ -74,7 +74,7 @@ absl::Status GetSessionState(const Arguments& arguments) {
   TensorInfos infos;
   for (const NamedTensor& piece : state) infos.Add()->set_name(piece.name);
   GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments.output, infos));
-  return output.Write(state);
+  return WritePrivately(arguments.output, [&] { return output.Write(state); });
 }
 
 absl::Status SetSessionState(const Arguments& arguments) {

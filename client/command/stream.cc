@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "gruve/client/command/chunks.h"
 #include "gruve/client/command/commands.h"
@@ -33,16 +34,16 @@ class Streamer {
     if (status.ok()) status = session_.End();
     const bool joins = !(from_stdin && arguments_.output.empty());
     if (status.ok() && joins) status = AddStateOutputs();
-    if (!status.ok() && joins) return KeepAnswers(output, session_.Explain(status));
+    if (!status.ok() && joins) return KeepAnswers(output, status);
     if (status.ok() && joins) status = WriteJoined(output);
-    if (status.ok()) status = FlushOutput();
     if (status.ok()) session_.TellNotices();
-    return session_.Explain(status);
+    return session_.Conclude(status);
   }
 
  private:
   absl::Status StepFile() {
-    GRUVE_ASSIGN_OR_RETURN(const FileChunks file, FileChunks::Read(arguments_.input, model_));
+    GRUVE_ASSIGN_OR_RETURN(const FileChunks file, FileChunks::Read(arguments_, model_));
+    for (const std::string& notice : file.notices()) session_.AddNotice(notice);
     if (file.frames() == 0) GRUVE_RETURN_IF_ERROR(AddEmptyOutputs(file));
     GRUVE_RETURN_IF_ERROR(session_.Start(file.state()));
     Progress progress;
@@ -51,10 +52,15 @@ class Streamer {
       GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, file.Cut(start, count));
       GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, session_.Step(inputs));
       replies_.Add(outputs);
+      if (!file.times().empty()) AddTimes(std::span(file.times()).subspan(start, count));
       start += count;
       if (progress.IsDue()) progress.Show(absl::StrCat("frame ", start, " of ", file.frames()));
     }
     return absl::OkStatus();
+  }
+
+  void AddTimes(std::span<const std::string> times) {
+    times_.insert(times_.end(), times.begin(), times.end());
   }
 
   // An empty step has no outputs, so the shapes of those with a time axis come from Infer.
@@ -69,23 +75,30 @@ class Streamer {
   }
 
   absl::Status StepStdin() {
-    GRUVE_ASSIGN_OR_RETURN(const v1::TensorInfo* input, SoleInput(model_));
+    std::vector<std::string> notices;
+    GRUVE_ASSIGN_OR_RETURN(CsvOptions options, ChooseCsvOptions(arguments_, model_, notices));
+    const auto notify = [&](std::string notice) { session_.AddNotice(std::move(notice)); };
+    std::ranges::for_each(notices, notify);
     GRUVE_RETURN_IF_ERROR(session_.Start({}));
     Progress progress;
     int64_t steps = 0;
-    const auto step = [&](const NamedTensors& inputs) -> absl::Status {
+    const auto step = [&](const NamedTensors& inputs,
+                          std::span<const std::string> times) -> absl::Status {
       GRUVE_ASSIGN_OR_RETURN(NamedTensors outputs, session_.Step(inputs));
       // A live stream may never end.
       session_.TellNotices();
       if (!arguments_.output.empty()) {
         replies_.Add(outputs);
+        AddTimes(times);
         ++steps;
         if (progress.IsDue()) progress.Show(absl::StrCat("step ", steps));
         return absl::OkStatus();
       }
-      return PrintFrames(outputs, model_.outputs());
+      GRUVE_RETURN_IF_ERROR(PrintFrames(outputs, model_.outputs(), times));
+      session_.MarkDelivered();
+      return absl::OkStatus();
     };
-    GRUVE_RETURN_IF_ERROR(ReadStdinChunks(*input, chunk_, step));
+    GRUVE_RETURN_IF_ERROR(ReadStdinChunks(model_, std::move(options), chunk_, step, notify));
     if (steps > 0 || arguments_.output.empty()) return absl::OkStatus();
     return Invalid("stdin has no rows, so there is nothing to write to ",
                    Quoted(arguments_.output));
@@ -93,10 +106,11 @@ class Streamer {
 
   // A named session has moved past the frames that were answered, so they cannot be had again.
   absl::Status KeepAnswers(const Output& output, const absl::Status& failure) {
-    if (arguments_.session.empty()) return failure;
-    const absl::StatusOr<NamedTensors> outputs = replies_.Join();
-    if (!outputs.ok() || outputs->empty() || !output.Write(*outputs).ok()) return failure;
-    return {failure.code(), absl::StrCat(failure.message(), "; the outputs so far were written")};
+    const bool written =
+        !arguments_.session.empty() && !replies_.empty() && WriteJoined(output).ok();
+    absl::Status status = session_.Conclude(failure);
+    if (!written) return status;
+    return {status.code(), absl::StrCat(status.message(), "; the outputs so far were written")};
   }
 
   absl::Status AddStateOutputs() {
@@ -107,7 +121,10 @@ class Streamer {
 
   absl::Status WriteJoined(const Output& output) {
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, replies_.Join());
-    return output.Write(outputs);
+    GRUVE_RETURN_IF_ERROR(output.Write(outputs, times_));
+    GRUVE_RETURN_IF_ERROR(FlushOutput());
+    session_.MarkDelivered();
+    return absl::OkStatus();
   }
 
   const Arguments& arguments_;
@@ -115,6 +132,8 @@ class Streamer {
   const v1::ModelInfo& model_;
   StreamSession& session_;
   JoinedReplies replies_;
+  // The time of each frame in replies_, if the input has times.
+  std::vector<std::string> times_;
   int64_t chunk_;
 };
 
@@ -128,7 +147,7 @@ absl::Status Stream(const Arguments& arguments) {
                       " is full, so it waits for the state store: ", cause.message()));
   };
   const Client client(arguments.server, arguments.client, extras);
-  StreamSession session(client, arguments.model, arguments.session);
+  StreamSession session(client, arguments);
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, session.Find());
   if (!model.streams()) {
     return absl::FailedPreconditionError(absl::StrCat(

@@ -27,8 +27,12 @@ std::string AsArgument(const std::string& word, const char* placeholder) {
 
 }  // namespace
 
-StreamSession::StreamSession(const Client& client, std::string model, std::string id)
-    : client_(client), model_(std::move(model)), id_(std::move(id)) {}
+StreamSession::StreamSession(const Client& client, const Arguments& arguments)
+    : client_(client),
+      model_(arguments.model),
+      id_(arguments.session),
+      wanted_position_(arguments.position),
+      note_(arguments.server, model_, id_) {}
 
 StreamSession::~StreamSession() {
   // It would close with the connection too, but perhaps after the next command has looked.
@@ -39,26 +43,62 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
   if (id_.empty()) return DescribeServed(client_, model_);
   absl::StatusOr<Session> existing = client_.AttachSession(model_, id_);
   if (existing.ok()) {
+    GRUVE_ASSIGN_OR_RETURN(found_, client_.DescribeSession(model_, id_));
+    // Steps name the position that was attached to, so that is the one to check.
+    found_->set_position(existing->position());
+    GRUVE_RETURN_IF_ERROR(CheckPosition(&*found_));
     session_ = *std::move(existing);
-    absl::StatusOr<v1::ModelInfo> own = session_->DescribeModel();
-    if (!absl::IsUnimplemented(own.status())) return own;
-  } else if (absl::IsFailedPrecondition(existing.status())) {
+    delivered_ = session_->position();
+    return session_->DescribeModel();
+  }
+  if (absl::IsFailedPrecondition(existing.status())) {
     const std::string name = AsArgument(model_, "MODEL") + " " + AsArgument(id_, "ID");
     // A record that is refused still holds its id.
     const bool is_open = absl::StrContains(existing.status().message(), ": its record ");
     return absl::FailedPreconditionError(absl::StrCat(
         existing.status().message(), "; to start it afresh, run: ",
         is_open ? "gruve sessions close " + name + " && " : "", "gruve sessions open ", name));
-  } else if (!absl::IsNotFound(existing.status())) {
-    return existing.status();
   }
+  if (!absl::IsNotFound(existing.status())) return existing.status();
+  GRUVE_RETURN_IF_ERROR(CheckPosition(nullptr));
   return DescribeServed(client_, model_);
+}
+
+absl::Status StreamSession::CheckPosition(const v1::SessionInfo* found) const {
+  const uint64_t position = found != nullptr ? found->position() : 0;
+  const std::optional<uint64_t> expected =
+      wanted_position_
+          ? wanted_position_
+          : note_.Find(found != nullptr ? std::optional(found->generation()) : std::nullopt);
+  if (expected.value_or(position) == position) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("session ", Quoted(id_),
+                   found != nullptr ? absl::StrCat(" stands at position ", position)
+                                    : " is unknown to the server",
+                   wanted_position_ ? ", but --position is "
+                                    : ", but the outputs of its last stream end at position ",
+                   *expected, "; to go on, send the input that follows its first ", position,
+                   " frames, with --position ", position));
+}
+
+void StreamSession::BeginNote(const v1::SessionInfo& info) {
+  if (note_.Begin(info.generation(), delivered_) || wanted_position_) return;
+  AddNotice(
+      "cannot write under $XDG_STATE_HOME or ~/.local/state; if this stream fails, give the next "
+      "one --position");
+}
+
+void StreamSession::MarkDelivered() {
+  if (id_.empty()) return;
+  delivered_ = session_->position();
+  note_.Update(delivered_);
 }
 
 absl::Status StreamSession::Start(const NamedTensors& state) {
   // The steps that it has taken must become durable, and their outputs be written.
   if (!id_.empty()) CatchInterrupts();
-  if (session_) {
+  if (found_) {
+    BeginNote(*found_);
     for (const NamedTensor& piece : state) {
       notices_.push_back(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
                                       Quoted(id_), " continues from its own state"));
@@ -93,6 +133,8 @@ absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
 absl::Status StreamSession::OpenNamed() {
   GRUVE_ASSIGN_OR_RETURN(session_, client_.OpenSession(model_, id_, {.state = first_state_}));
   notices_.push_back(absl::StrCat("opened a new session ", Quoted(id_)));
+  GRUVE_ASSIGN_OR_RETURN(const v1::SessionInfo info, client_.DescribeSession(model_, id_));
+  BeginNote(info);
   return absl::OkStatus();
 }
 
@@ -140,23 +182,32 @@ void StreamSession::TellNotices() {
   for (const std::string& notice : std::exchange(notices_, {})) Tell(notice);
 }
 
-absl::Status StreamSession::Explain(const absl::Status& failure) {
-  if (failure.ok() || !session_) return failure;
+absl::Status StreamSession::Conclude(const absl::Status& outcome) {
+  if (outcome.ok()) note_.Remove();
+  if (outcome.ok() || !session_) return outcome;
   const uint64_t confirmed = session_->position();
   std::string where;
   if (id_.empty()) {
-    if (confirmed == 0) return failure;
+    if (confirmed == 0) return outcome;
     where = absl::StrCat("the stream stopped at position ", confirmed);
   } else if (!in_doubt_ && session_->Sync().ok() && AwaitDurable().ok()) {
     where = absl::StrCat("session ", Quoted(id_), " stands at position ", session_->position());
+    if (session_->position() == delivered_) {
+      note_.Remove();
+    } else {
+      absl::StrAppend(&where, ", but its outputs end at position ", delivered_);
+    }
   } else {
     where = absl::StrCat("session ", Quoted(id_), " was last confirmed at position ", confirmed);
     if (const uint64_t durable = session_->durable_position().value_or(confirmed);
         durable < confirmed) {
       absl::StrAppend(&where, ", and is durable up to ", durable);
     }
+    absl::StrAppend(&where,
+                    "; it may come back at another position, so send the rest with --position ",
+                    delivered_);
   }
-  return {failure.code(), absl::StrCat(failure.message(), "; ", where)};
+  return {outcome.code(), absl::StrCat(outcome.message(), "; ", where)};
 }
 
 }  // namespace gruve::command

@@ -6,6 +6,7 @@
 
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
+#include "gruve/client/command/output.h"
 #include "gruve/client/command/session_file.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/file.h"
@@ -70,7 +71,8 @@ absl::Status ExportSessions(const Arguments& arguments) {
     return TooLarge("the sessions take ", text.size(), " bytes, above the limit of ", kMaxFileBytes,
                     " for a file: name some of them at a time");
   }
-  GRUVE_RETURN_IF_ERROR(WriteFile(arguments.output, text));
+  GRUVE_RETURN_IF_ERROR(
+      WritePrivately(arguments.output, [&] { return WriteFile(arguments.output, text); }));
   const std::string done = absl::StrCat("exported ", records.size(), " of ",
                                         records.size() + faults.size(), " sessions");
   if (faults.empty()) Tell(done);

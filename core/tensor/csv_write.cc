@@ -1,13 +1,17 @@
-// AppendCsvRow and ToCsv of csv.h.
+// The functions of csv.h that write.
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <type_traits>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/csv.h"
+#include "gruve/tensor/parse.h"
 #include "gruve/tensor/status.h"
+#include "gruve/tensor/text.h"
 
 namespace gruve {
 namespace {
@@ -58,6 +62,19 @@ absl::Status AppendLines(const Tensor& tensor, int64_t lines, std::string& text)
 }
 
 }  // namespace
+
+void AppendCsvText(std::string_view cell, std::string& text) {
+  std::string shown = Printable(cell);
+  // A spreadsheet runs a cell that starts with one of these as a formula, unless it is a number.
+  if (shown.find_first_of("=+-@") == 0 &&
+      !(absl::ascii_isdigit(shown.back()) && (ParseFloat(shown, '.') || ParseFloat(shown, ',')))) {
+    shown.insert(0, 1, '\'');
+  }
+  if (shown.find_first_of(",;\"") != std::string::npos) {
+    shown = absl::StrCat("\"", absl::StrReplaceAll(shown, {{"\"", "\"\""}}), "\"");
+  }
+  absl::StrAppend(&text, shown, ",");
+}
 
 absl::Status AppendCsvRow(const Tensor& tensor, std::string& text) {
   return AppendLines(tensor, 1, text);

@@ -1,6 +1,5 @@
 #include "gruve/tensor/parse.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -60,38 +59,14 @@ bool IsGroupedByThousands(std::string_view whole, char group) {
   return true;
 }
 
-absl::Status BadField(int64_t column, std::string_view field, const char* expected) {
-  return Invalid("column ", column, " is ", field.empty() ? "empty" : Quoted(field), ", expected ",
-                 expected);
-}
-
-Fields ListFields(std::string_view text, char separator) {
-  return WithoutBlanks(text).empty() ? Fields() : SplitFields(text, separator);
-}
-
 }  // namespace
 
 std::string PlainText(std::string_view line) {
-  if (std::ranges::all_of(line, [](char c) { return absl::ascii_isascii(c) && c != '\x1a'; })) {
-    return std::string(line);
-  }
-  // The full-width forms of + , - . / and the digits differ in their last byte, and are in order.
-  std::string narrow;
-  while (!line.empty()) {
-    const int last = line.size() > 2 && line.starts_with("\xef\xbc") ? uint8_t(line[2]) : 0;
-    const bool wide = last >= 0x8b && last <= 0x99;
-    narrow += wide ? static_cast<char>('+' + last - 0x8b) : line[0];
-    line.remove_prefix(wide ? 3 : 1);
-  }
-  return absl::StrReplaceAll(narrow, {{"\u2212", "-"},  // Minus sign.
-                                      {"\u2013", "-"},  // En dash.
-                                      {"\u00a0", " "},  // No-break space.
-                                      {"\u202f", " "},  // Narrow no-break space.
-                                      {"\u2009", " "},  // Thin space.
-                                      {"\u3000", " "},  // Ideographic space.
-                                      {"\u200b", ""},   // Zero-width space.
-                                      {"\ufeff", ""},   // Byte order mark.
-                                      {"\x1a", ""}});   // DOS's end of file.
+  return absl::StrReplaceAll(Piece(line), {{"\u2212", "-"}, {"\u00a0", " "}});
+}
+
+std::string UnquotedText(std::string_view field) {
+  return absl::StrReplaceAll(Piece(field), {{"\"\"", "\""}});
 }
 
 Fields SplitFields(std::string_view line, char separator) {
@@ -139,40 +114,28 @@ std::optional<double> ParseFloat(std::string_view field, char mark) {
   return ParseWithPoint(text);
 }
 
-absl::StatusOr<std::vector<double>> ParseFloats(std::span<const std::string_view> fields, char mark,
-                                                int64_t first_column) {
+absl::StatusOr<double> ParseFloatInColumn(std::string_view field, char mark, size_t column) {
+  if (const std::optional<double> value = ParseFloat(field, mark)) return *value;
+  const char* detail = !ParseFloat(field, mark == '.' ? ',' : '.') ? ""
+                       : mark == '.'                               ? " with a decimal point"
+                                                                   : " with a decimal comma";
+  return Invalid("column ", column, " is ", field.empty() ? "empty" : Quoted(field),
+                 ", expected a number", detail);
+}
+
+std::optional<int64_t> ParseInt(std::string_view field) {
+  int64_t value = 0;
+  if (ParseWhole(field, value) != std::errc()) return std::nullopt;
+  return value;
+}
+
+absl::StatusOr<std::vector<double>> ParseFloats(std::span<const std::string_view> fields) {
   std::vector<double> values;
-  values.reserve(fields.size());
   for (const std::string_view field : fields) {
-    const std::optional<double> value = ParseFloat(field, mark);
-    if (!value) {
-      const bool other_mark = ParseFloat(field, mark == '.' ? ',' : '.').has_value();
-      return BadField(first_column + std::ssize(values), field,
-                      !other_mark   ? "a number"
-                      : mark == '.' ? "a number with a decimal point"
-                                    : "a number with a decimal comma");
-    }
-    values.push_back(*value);
+    GRUVE_ASSIGN_OR_RETURN(const double value, ParseFloatInColumn(field, '.', values.size() + 1));
+    values.push_back(value);
   }
   return values;
-}
-
-absl::StatusOr<std::vector<int64_t>> ParseInts(std::span<const std::string_view> fields) {
-  std::vector<int64_t> values(fields.size());
-  for (int64_t i = 0; i < std::ssize(fields); ++i) {
-    if (ParseWhole(fields[i], values[i]) != std::errc()) {
-      return BadField(i + 1, fields[i], "a 64-bit integer");
-    }
-  }
-  return values;
-}
-
-absl::StatusOr<std::vector<double>> ParseFloats(std::string_view text, char separator) {
-  return ParseFloats(ListFields(PlainText(text), separator));
-}
-
-absl::StatusOr<std::vector<int64_t>> ParseInts(std::string_view text, char separator) {
-  return ParseInts(ListFields(PlainText(text), separator));
 }
 
 }  // namespace gruve

@@ -17,12 +17,15 @@ namespace gruve {
 // Views of a line that the caller keeps.
 using Fields = std::vector<std::string_view>;
 
-// `line` with Unicode minus signs, spaces and full-width digits as ASCII, and no invisible marks.
+// `line` with the minus sign and the no-break space that some locales write turned into ASCII.
 std::string PlainText(std::string_view line);
 
 // Cuts `line` at each `separator` outside double quotes, and takes the quotes and outer blanks off
 // each field. The separator ' ' stands for any run of blanks.
 Fields SplitFields(std::string_view line, char separator);
+
+// The text of a field from SplitFields, whose quotes are still doubled.
+std::string UnquotedText(std::string_view field);
 
 // Whether a field of `line` opens a double quote that it does not close.
 bool EndsInsideQuotes(std::string_view line);
@@ -31,14 +34,12 @@ bool EndsInsideQuotes(std::string_view line);
 // thousands, as in 1,234.5. Empty if it is anything else, or too large for a double.
 std::optional<double> ParseFloat(std::string_view field, char mark = '.');
 
-// A number a field. An error names the column, counted from `first_column`, and its text.
-absl::StatusOr<std::vector<double>> ParseFloats(std::span<const std::string_view> fields,
-                                                char mark = '.', int64_t first_column = 1);
-absl::StatusOr<std::vector<int64_t>> ParseInts(std::span<const std::string_view> fields);
+// The same, with an error that names the column and its text.
+absl::StatusOr<double> ParseFloatInColumn(std::string_view field, char mark, size_t column);
+std::optional<int64_t> ParseInt(std::string_view field);
 
-// The numbers of a list such as "1, 2, 3". Blank text has none.
-absl::StatusOr<std::vector<double>> ParseFloats(std::string_view text, char separator = ',');
-absl::StatusOr<std::vector<int64_t>> ParseInts(std::string_view text, char separator = ',');
+// A number for each field, with a decimal point.
+absl::StatusOr<std::vector<double>> ParseFloats(std::span<const std::string_view> fields);
 
 }  // namespace gruve
 

@@ -1,6 +1,7 @@
 #include "command.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/csv.h"
@@ -8,6 +9,10 @@
 namespace gruve {
 
 Words CommandLine(Words words, const std::string& address) {
+  // A stream that fails leaves a note there, which must not outlive the tests.
+  static const TempDir user_state;
+  static const int is_set = setenv("XDG_STATE_HOME", user_state.path().c_str(), 1);
+  EXPECT_EQ(is_set, 0);
   words.insert(words.begin(), ProgramPath("gruve"));
   words.insert(words.end(), {"--server", address});
   return words;

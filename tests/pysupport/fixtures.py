@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -22,6 +23,14 @@ def pytest_configure() -> None:
     descriptor = ROOT / "client/python/src/gruve/gruve.binpb"
     if not descriptor.exists() or descriptor.stat().st_mtime < source.stat().st_mtime:
         subprocess.run(["protoc", f"-I{ROOT / 'proto'}", f"-o{descriptor}", source], check=True)
+
+
+@pytest.fixture(autouse=True)
+def user_state(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Where a `gruve stream` that fails leaves its note, which must not reach the next test."""
+    folder = tmp_path_factory.mktemp("user-state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
 
 
 @pytest.fixture

@@ -2,8 +2,10 @@
 
 import contextlib
 import socket
+import subprocess
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 
 import gruve
 from pysupport.cases import Case
-from pysupport.processes import Server
+from pysupport.paths import BIN
+from pysupport.processes import TIMEOUT_SECONDS, Server
 
 
 @contextlib.contextmanager
@@ -20,6 +23,15 @@ def refused(code: str, pattern: str) -> Iterator[None]:
     with pytest.raises(gruve.Error, match=pattern) as caught:
         yield
     assert caught.value.code == code
+
+
+def run_command(
+    server: Server, *words: str | Path, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    command = [BIN / "gruve", *words, "--server", server.address]
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
 
 
 class Digits:

@@ -18,6 +18,7 @@ import gruve
 from pysupport.fixtures import StartServer
 from pysupport.paths import BIN, ROOT, SHARED
 from pysupport.processes import Server, wait_until
+from python.support import run_command
 from stock.onnx_text import Gru, assert_close, node, port, random, write_onnx
 from stock.test_other_clients import run_perf_analyzer
 from stock.triton import Arrays, arrays_of, as_inputs, as_outputs
@@ -158,6 +159,35 @@ def test_a_request_is_one_call_even_if_the_file_is_not_causal(
         command = [str(BIN / "gruve"), "stream", name, "--server", server.address, "--chunk", "7"]
         subprocess.run([*command, *files], check=True)
         assert_close(np.load(tmp_path / "y.npz")["y"], GRU.run(front(chunks[1]))[0])
+
+
+@pytest.mark.parametrize("axes", [("batch", "time"), ("s0", "s1"), (1, "n"), ("s0", 1)])
+def test_csv_rows_are_not_streamed_as_separate_calls(
+    start_server: StartServer, tmp_path: Path, axes: tuple[int | str, int | str]
+) -> None:
+    time_first = axes[1] == 1
+    nodes = [
+        node("Transpose", "x", "b", perm=[1, 0, 2] if time_first else [0, 1, 2]),
+        node("ReduceMean", "b", "mean", axes=[1]),
+        node("Sub", "b,mean", "z"),
+        *GRU.nodes("z", "h_in", "y", "h_out"),
+    ]
+    inputs = [port("x", *axes, 4), port("h_in", 1 if time_first else axes[0], 1, 6)]
+    write_onnx(tmp_path / "models/m/1/model.onnx", inputs, ["y", "h_out"], nodes, GRU.constants)
+    state = STATE.replace("[1, 6]", "[1, 1, 6]")
+    (tmp_path / "models/m/config.pbtxt").write_text(f"sequence_batching {{ state {{ {state} }} }}")
+    server = start_server(models=tmp_path / "models")
+    x, rows, output = CHUNKS[0], tmp_path / "x.csv", tmp_path / "y.npz"
+    np.savetxt(rows, x[0], delimiter=",")
+
+    for source in (rows, "-"):
+        result = run_command(server, "stream", "m", "--input", source, stdin=rows.read_text())
+        assert (result.returncode, result.stdout) == (1, "")
+        assert "CSV rows cannot be streamed: use an .npy file, or gruve infer" in result.stderr
+    if axes != ("s0", "s1"):
+        result = run_command(server, "infer", "m", "--input", rows, "--output", output)
+        assert result.returncode == 0, result.stderr
+        assert_close(np.load(output)["y"], GRU.run(x - x.mean(1, keepdims=True))[0])
 
 
 @pytest.mark.parametrize(

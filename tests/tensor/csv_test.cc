@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "gmock/gmock.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "layouts.h"
@@ -39,9 +40,9 @@ void ExpectRefusal(std::string_view text, int64_t columns, std::string_view part
 TEST(FromCsv, ReadsTablesAsPeopleSaveThem) {
   for (const char* text : {
            "1.5,-2,3\n4,5.25,6",
-           "x,y,z\r\n1.5,-2,3\r\n4,5.25,6\r\n\x1a",
+           "x,y,z\r\n1.5,-2,3\r\n4,5.25,6\r\n",
            "\ufeff1.5,-2,3\r4,5.25,6\r",
-           "Walk 7,,\nRate,100\n,,\nx 1,x 2,x 3\n1.5,-2,3\n\n,,\n4,5.25,6\n",
+           "Walk 7,,\nRate,100\n,,\nx 1,x 2,x 3\n,,\n1.5,-2,3\n\n4,5.25,6\n,,\n",
            "Saved 2024-01-02 10:30\n1.5,-2,3\n4,5.25,6\n",
            "# 1,2,3\n1.5,-2,3\n  # pause\n4,5.25,6\n",
            "x,y,z,\n1.5,-2,3,\n4,5.25,6,,\n",
@@ -52,12 +53,11 @@ TEST(FromCsv, ReadsTablesAsPeopleSaveThem) {
            "1.5, -2,\t3\n4 , 5.25 ,\u00a06\n",
            "1.5|-2|3\n4|5.25|6\n",
            "\"a, b\",\"speed\n(m/s)\",\"5\"\"\"\n1.5,-2,3\n4,5.25,6\n",
-           "\"1.5\",\"-2\",\"3\"\n\"\",\"\",\"\"\n4,\"5.25\",6\n",
+           "\"1.5\",\"-2\",\"3\"\n4,\"5.25\",6\n\"\",\"\",\"\"\n",
            "\"1,5\",-2,3\n4,\"5,25\",6\n",
            "sep=;\nx;y;z\n1,5;-2;3\n4;5,25;6\n",
            "\xb0;y;z\n1.5;-2;3\n4;5.25;6\n",
-           "１．５,\u22122,3\n4,5.25,6\n",
-           "```csv\n1.5,-2,3\n4,5.25,6\n```\n",
+           "1.5,\u22122,3\n4,5.25,6\n",
            ",x,y,z\n,1.5,-2,3\n,4,5.25,6\n",
            ",x,y,z\n0,1.5,-2,3\n1,4,5.25,6\n",
            ",x,y,z\n2024-01-02 10:30:00,1.5,-2,3\n2024-01-02 10:31:00,4,5.25,6\n",
@@ -77,7 +77,8 @@ TEST(FromCsv, IsInt64OnlyIfEveryValueIsWrittenAsAnInteger) {
 }
 
 TEST(FromCsv, ReadsOneColumn) {
-  ExpectTable("0\n0.5\n", 1, "float64 [2,1] 0 0.5");
+  ExpectTable("0.0\n0.5\n", 1, "float64 [2,1] 0 0.5");
+  ExpectRefusal("0\n0.5\n", 1, "may be column numbers or data");
   ExpectTable("Report\n\"\"\nch01\n1.234\n", 1, "float64 [1,1] 1.234");
   ExpectTable("level\n1\n0,5\n", 1, "float64 [2,1] 1 0.5");
   ExpectTable("sep=;\n0,5\n", 0, "float64 [1,1] 0.5");
@@ -136,6 +137,72 @@ TEST(FromCsv, TellsDecimalMarksFromThousandsOrAsks) {
   ExpectRefusal("1.234;2\n5;3\n", 0, "line 1: the mark in \"1.234\"");
   ExpectRefusal("0,5;2\n1.234;3\n", 0, "line 2: the mark in \"1.234\"");
   ExpectRefusal("0,5;2\n1.5;3\n", 0, "expected a number with a decimal comma");
+}
+
+// As ShownTable, with the times after it.
+std::string ShownWith(const CsvOptions& options, std::string_view text) {
+  CsvReader reader(options);
+  std::string shown = ShownTable(reader.ReadAll(text));
+  for (const std::string& time : reader.TakeTimes()) absl::StrAppend(&shown, " @", time);
+  return shown;
+}
+
+TEST(CsvReader, MatchesColumnsByName) {
+  for (const char* text : {
+           "a,b\n1.5,2\n3,4\n",
+           "1.5,2\n3,4\n",
+           "Readings of a and b\nRate,100\n B ,A\n2,1.5\n4,3\n",
+           "b;note;a\n2;one, two;1,5\n4;;3\n",
+           "tag,note,b,a\n#1,\"x,\n\"\"y\"\"\",2,1.5\n# pause\n#2,a,4,3\n",
+           "x,y,b,a\na,b,2,1.5\nb,a,4,3\n",
+           ",b,a\n0,2,1.5\n1,4,3\n",
+           "# b, a\n2 1.5\n4 3\n",
+           "b\ta\t\xb0\n-\tkg\tK\n2\t1.5\t\n4\t3\t7\n",
+       }) {
+    EXPECT_EQ(ShownWith({.names = {"a", "b"}}, text), "float64 [2,2] 1.5 2 3 4") << text;
+  }
+  EXPECT_EQ(ShownWith({.names = {"a"}}, "a\n0,5\n"), "float64 [1,1] 0.5");
+}
+
+TEST(CsvReader, RefusesAHeaderThatDoesNotFitTheNames) {
+  const std::pair<const char*, const char*> failures[] = {
+      {"a,c\n1,2\n", R"(line 1: the header has no column "b", only "a", "c")"},
+      {"x,y\n1,2\n", R"(no column "a", "b")"},
+      {"day,tag,a\nMon,x,2\n", R"(no column "b")"},
+      {"# b,c\n1,2\n", R"(no column "a")"},
+      {"# x,y\n1,2\n", R"(no column "a", "b")"},
+      {"y;x\n1,2\n", R"(line 1: "y;x" does not name the model's features)"},
+      {"a,b,A\n1,2,3\n", R"(columns 1 and 3 are both named "a")"},
+      {"n,b,a\nx,1,2\nx,y,1,2\n", "line 3: the row has 4 values, expected 3 as in the header"},
+      {"time,b,a\n9:30,1,2\nTotal,1,2\n", R"(line 3: "Total" marks a summary)"},
+      {"n,b,a\nx,,2\n", "line 2: column 2 is empty"},
+      {"n,b,a\nx,1x,2x\n", "line 2: column 3 is \"2x\""},
+  };
+  for (const auto& [text, cause] : failures) {
+    EXPECT_THAT(ShownWith({.names = {"a", "b"}}, text), testing::HasSubstr(cause));
+  }
+}
+
+TEST(CsvReader, GivesTimesAsTextThatStaysText) {
+  EXPECT_EQ(ShownWith({.names = {"a"}}, "Datum;Zeit;n;a\n01.03.2026;10:00;x;1\n"),
+            "int64 [1,1] 1 @01.03.2026,10:00,");
+  EXPECT_EQ(ShownWith({.names = {"a"}}, "time,a\n-0.5,1\n=1+1,2\n\"x,\"\"y\",3\n\x1b,4\n"),
+            R"(int64 [4,1] 1 2 3 4 @-0.5, @'=1+1, @"x,""y", @\x1b,)");
+}
+
+TEST(CsvReader, StopsAtAMissingFrameOrSkipsOrRepeats) {
+  for (const char* text : {"a,b\n1,2\n,\n3,4\n", "a\tb\n1\t2\n\t\n3\t4\n",
+                           "a,b\n1,2\n\"\",\"\"\n3,4\n", ",a,b\n0,1,2\n1,,\n2,3,4\n"}) {
+    EXPECT_THAT(ShownWith({}, text), testing::HasSubstr("line 3: the row has no values"));
+    EXPECT_EQ(ShownWith({.missing = MissingFrames::kSkip}, text), "int64 [2,2] 1 2 3 4");
+    EXPECT_EQ(ShownWith({.missing = MissingFrames::kRepeat}, text), "int64 [3,2] 1 2 1 2 3 4");
+  }
+  EXPECT_EQ(ShownWith({.missing = MissingFrames::kRepeat}, "a\n1\n\"\"\n2.5\n\"\"\n"),
+            "float64 [4,1] 1 1 2.5 2.5");
+  EXPECT_EQ(ShownWith({.names = {"a"}, .missing = MissingFrames::kRepeat}, "t,a\n0,7\n1,\n"),
+            "int64 [2,1] 7 7 @0, @1,");
+  EXPECT_THAT(ShownWith({.missing = MissingFrames::kRepeat}, "a,b\n,\n1,2\n"),
+              testing::HasSubstr("line 2: the first frame is missing"));
 }
 
 TEST(CsvReader, GivesEachRowWhenItsLineEnds) {

@@ -7,19 +7,19 @@
 namespace gruve {
 namespace {
 
-TEST(ParseFloats, ReadsAList) {
-  EXPECT_EQ(Must(ParseFloats(" 1, -2.5e1 ,+.5,3.,\u22124,1e-999")),
-            (std::vector<double>{1, -25, 0.5, 3, -4, 0}));
-  EXPECT_EQ(Must(ParseFloats(" 1 \t -Inf ", ' ')), (std::vector<double>{1, -INFINITY}));
-  EXPECT_TRUE(std::isnan(Must(ParseFloats("NaN"))[0]));
-  EXPECT_TRUE(Must(ParseFloats(" ")).empty());
+TEST(ParseFloats, ReadsEachField) {
+  EXPECT_EQ(Must(ParseFloats(SplitFields(" 1, -2.5e1 ,+.5,3.,1e-999", ','))),
+            (std::vector<double>{1, -25, 0.5, 3, 0}));
+  EXPECT_EQ(Must(ParseFloats(SplitFields(" 1 \t -Inf ", ' '))),
+            (std::vector<double>{1, -INFINITY}));
+  EXPECT_TRUE(std::isnan(ParseFloat("NaN").value_or(0)));
 }
 
 TEST(ParseFloats, NamesTheBadValue) {
-  EXPECT_ERROR(ParseFloats("1,2x"), kInvalidArgument, "column 2 is \"2x\"");
-  EXPECT_ERROR(ParseFloats("1,,3"), kInvalidArgument, "column 2 is empty");
+  EXPECT_ERROR(ParseFloats(Fields{"1", "2x"}), kInvalidArgument, "column 2 is \"2x\"");
+  EXPECT_ERROR(ParseFloats(Fields{"1", "", "3"}), kInvalidArgument, "column 2 is empty");
   for (const char* bad : {"1e999", "+-1", "0x10", "1 2", "-", "1e"})
-    EXPECT_FALSE(ParseFloats(bad).ok()) << bad;
+    EXPECT_FALSE(ParseFloat(bad)) << bad;
 }
 
 TEST(ParseFloat, TakesEitherDecimalMarkAndOnlyRegularThousands) {
@@ -30,11 +30,12 @@ TEST(ParseFloat, TakesEitherDecimalMarkAndOnlyRegularThousands) {
     EXPECT_FALSE(ParseFloat(bad)) << bad;
 }
 
-TEST(ParseInts, IsExactAndStrict) {
-  EXPECT_EQ(Must(ParseInts("9223372036854775807;+2;-03", ';')),
-            (std::vector<int64_t>{INT64_MAX, 2, -3}));
-  EXPECT_ERROR(ParseInts("1,2.0"), kInvalidArgument, "column 2 is \"2.0\"");
-  EXPECT_ERROR(ParseInts("9223372036854775808"), kInvalidArgument, "64-bit");
+TEST(ParseInt, IsExactAndStrict) {
+  EXPECT_EQ(ParseInt("9223372036854775807"), INT64_MAX);
+  EXPECT_EQ(ParseInt("+2"), 2);
+  EXPECT_EQ(ParseInt("-03"), -3);
+  EXPECT_FALSE(ParseInt("2.0"));
+  EXPECT_FALSE(ParseInt("9223372036854775808"));
 }
 
 TEST(SplitFields, KeepsSeparatorsInsideQuotes) {

@@ -33,6 +33,8 @@ class ModelInfo:
     why_not_streaming: str
     fingerprint: str
     precision: str
+    # The names of the features, in order, if model.json has "columns".
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def read_model(info: Any) -> ModelInfo:
         why_not_streaming=info.why_not_streaming,
         fingerprint=info.fingerprint,
         precision=info.precision,
+        columns=tuple(info.columns),
     )
 
 

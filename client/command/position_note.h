@@ -1,0 +1,42 @@
+// What lets a later `gruve stream` notice that a session is not where its user left it.
+
+#ifndef GRUVE_CLIENT_COMMAND_POSITION_NOTE_H_
+#define GRUVE_CLIENT_COMMAND_POSITION_NOTE_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string>
+
+namespace gruve::command {
+
+// A small file on this machine with the position up to which a session's outputs have been given
+// to the user. It exists from a stream's start until the session is known to stay at that position,
+// so one that is found was left by a command that failed or was killed. The server cannot keep it,
+// since the server's own loss is what it guards against.
+class PositionNote {
+ public:
+  // `server` is the address as the user gave it.
+  PositionNote(std::string server, const std::string& model, const std::string& id);
+
+  // The position in the note for this generation of the session, whatever the server's address was.
+  // For a session that the server does not know, that in any note for this address.
+  std::optional<uint64_t> Find(std::optional<uint64_t> generation) const;
+
+  // Replaces the session's earlier notes. Returns false if the note cannot be written.
+  bool Begin(uint64_t generation, uint64_t position);
+  void Update(uint64_t position);
+  void Remove();
+
+ private:
+  const std::string server_;
+  // It holds a file for each generation, since other servers may use the same model and id.
+  std::filesystem::path folder_;
+  std::filesystem::path path_;
+  std::ofstream file_;
+};
+
+}  // namespace gruve::command
+
+#endif  // GRUVE_CLIENT_COMMAND_POSITION_NOTE_H_
