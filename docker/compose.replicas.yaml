@@ -7,8 +7,6 @@ x-replica: &replica
   image: gruve:0.1.0
   environment:
     GRUVE_STATE: redis://valkey:6379
-    # For clients that cannot replay, such as Triton's. gruve's own are faster without it.
-    GRUVE_DURABLE_STEPS: "true"
     # Time for HAProxy to see that it is unready.
     GRUVE_DRAIN_DELAY: "2"
   volumes:
@@ -16,6 +14,8 @@ x-replica: &replica
   depends_on:
     valkey: {condition: service_healthy}
   read_only: true
+  # A model that comes from the state store is unpacked here.
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   restart: unless-stopped
   # After the delay, calls get 8 seconds to finish, and the last checkpoint 5.

@@ -15,6 +15,8 @@ services:
       - 127.0.0.1:8001:8001
       - 127.0.0.1:8002:8002
     read_only: true
+    # A model that comes from the state store is unpacked here.
+    tmpfs: [/tmp]
     cap_drop: [ALL]
     restart: unless-stopped
     # Calls get 8 seconds to finish, and the last checkpoint 5.

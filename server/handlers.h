@@ -18,7 +18,7 @@ namespace gruve {
 // `models` must outlive the methods.
 void AddModelMethods(Repository& models, std::vector<Method>& methods);
 void AddInferMethods(const Repository& models, std::vector<Method>& methods);
-void AddSessionMethods(const Repository& models, std::vector<Method>& methods);
+void AddSessionMethods(Repository& models, std::vector<Method>& methods);
 void AddStepMethods(const Repository& models, std::vector<Method>& methods);
 void AddHealthMethods(std::vector<Method>& methods);
 

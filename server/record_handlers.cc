@@ -55,8 +55,8 @@ void HandleExport(const std::shared_ptr<v1::ExportSessionsRequest>& request, Cal
   }
 }
 
-void HandleImport(const std::shared_ptr<v1::ImportSessionsRequest>& request,
-                  const Repository& models, Call& call, Worker& worker) {
+void HandleImport(const std::shared_ptr<v1::ImportSessionsRequest>& request, Repository& models,
+                  Call& call, Worker& worker) {
   const auto reply =
       RowReply<v1::ImportSessionsResponse>::For(request->records_size(), request, call);
   std::map<std::pair<std::string, std::string>, absl::StatusOr<std::shared_ptr<const ServedModel>>>
@@ -87,7 +87,7 @@ void HandleImport(const std::shared_ptr<v1::ImportSessionsRequest>& request,
 
 }  // namespace
 
-void AddRecordMethods(const Repository& models, std::vector<Method>& methods) {
+void AddRecordMethods(Repository& models, std::vector<Method>& methods) {
   methods.push_back(UnaryMethod<v1::CheckpointSessionsRequest>(GruveMethod("CheckpointSessions"),
                                                                Lane::kWorker, HandleCheckpoint));
   methods.push_back(UnaryMethod<v1::ExportSessionsRequest>(GruveMethod("ExportSessions"),

@@ -162,7 +162,7 @@ void OpenRequestedSessions(
   OpenSessions(*served, ids, *options, errands, answer);
 }
 
-void AddSessionMethods(const Repository& models, std::vector<Method>& methods) {
+void AddSessionMethods(Repository& models, std::vector<Method>& methods) {
   methods.push_back(UnaryMethod<v1::OpenSessionsRequest>(
       GruveMethod("OpenSessions"), Lane::kWorker,
       [&models](const auto& request, Call& call, Worker& worker) {

@@ -12,7 +12,7 @@
 namespace gruve {
 
 // CheckpointSessions, ExportSessions and ImportSessions.
-void AddRecordMethods(const Repository& models, std::vector<Method>& methods);
+void AddRecordMethods(Repository& models, std::vector<Method>& methods);
 
 // `tie` is that of the stream, or 0. `done` is called at once, or later on any thread.
 void OpenRequestedSessions(

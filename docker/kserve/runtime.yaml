@@ -13,6 +13,9 @@ spec:
     - {name: keras, autoSelect: false}
     - {name: gruve, autoSelect: true}
   protocolVersions: [grpc-v2]
+  # With --state, a model that comes from the store is unpacked into /tmp.
+  volumes:
+    - {name: tmp, emptyDir: {}}
   containers:
     - name: kserve-container
       image: gruve:0.1.0
@@ -30,6 +33,8 @@ spec:
       resources:
         requests: {cpu: "1", memory: 2Gi}
         limits: {cpu: "1", memory: 2Gi}
+      volumeMounts:
+        - {name: tmp, mountPath: /tmp}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

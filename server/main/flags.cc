@@ -162,7 +162,8 @@ void AddStoreFlags(FlagGroup add, Flags& flags) {
       ->needs(state);
   add.Time("--checkpoint-interval", flags.keeper.checkpoint_interval, kAboveZero,
            "How often steps are written to the store");
-  add.Switch("--durable-steps", flags.keeper.durable_steps, "Store each step before answering it");
+  add.Switch("--durable-steps", flags.keeper.durable_steps,
+             "Store each native step before answering it");
   add.Time("--park-after", flags.sessions.park_after, kOrZero,
            "When an idle session leaves memory for the store;\n0 is only at the limits");
 }

@@ -31,7 +31,7 @@ void LogAddress(const char* words, const std::string& asked, int port) {
 }
 
 // Null without a store.
-absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, const Repository& models,
+absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, Repository& models,
                                                     SessionTable& sessions) {
   if (flags.store.address.empty()) return nullptr;
   GRUVE_ASSIGN_OR_RETURN(auto store, OpenStore(flags.store));
@@ -40,7 +40,9 @@ absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, const Re
                                  const std::string& fingerprint) {
     return models.FindStored(name, version, fingerprint);
   };
-  return std::make_unique<Keeper>(std::move(options), std::move(store), sessions);
+  auto keeper = std::make_unique<Keeper>(std::move(options), std::move(store), sessions);
+  models.UseStore(*keeper);
+  return keeper;
 }
 
 // Tries for a few seconds, or until the next signal.
@@ -79,13 +81,12 @@ absl::Status Serve(const Flags& flags) {
     LogAddress("http on ", flags.http_address, port);
   }
   Repository models(flags.engine);
-  GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
-  KeepFreedMemory();
-  const Watcher watcher(models, flags.reload_interval);
-
   SessionTable sessions(flags.sessions);
   BulkPool bulk(sessions, flags.rpc.threads, flags.work);
   GRUVE_ASSIGN_OR_RETURN(const auto keeper, StartKeeper(flags, models, sessions));
+  GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
+  KeepFreedMemory();
+  const Watcher watcher(models, flags.reload_interval);
   signals.Hold();
   GRUVE_ASSIGN_OR_RETURN(const auto server,
                          RpcServer::Start(flags.rpc, AllMethods(models), sessions, bulk));

@@ -30,6 +30,7 @@ class SequenceStep final : public StepJob {
     Row& row = rows_.emplace_back();
     row.id = marks.id;
     row.takes_next = true;
+    row.request_id = exchange_->request_id();
     row.starts = marks.start;
     row.ends = marks.end;
     inputs_ = std::move(exchange_->inputs());

@@ -7,7 +7,9 @@
 #include "absl/strings/match.h"
 #include "gruve/import/model_config.h"
 #include "gruve/log/log.h"
+#include "gruve/repository/model_archive.h"
 #include "gruve/repository/prepare.h"
+#include "gruve/session/model_archives.h"
 
 namespace gruve {
 namespace {
@@ -122,18 +124,24 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
   const std::lock_guard lock(mutex_);
   // Another call may have loaded it while this one waited.
   if (auto served = table_.WithFingerprint(name, version, fingerprint)) return served;
+  // Another replica may have seen a new version first. If the path cannot be read, the store may
+  // still have the model.
+  if (!HasFiles(name, version)) Refresh().IgnoreError();
+  return ReadForStored(name, version, fingerprint);
+}
+
+bool ModelFolder::HasFiles(const std::string& name, int64_t version) const {
+  const auto found = models_.find(name);
+  return found != models_.end() && found->second.files.versions.contains(version);
+}
+
+absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::ReadForStored(
+    const std::string& name, int64_t version, const std::string& fingerprint) {
   const auto missing = [&](const std::string& why) {
     return absl::StrCat("version ", version, " of model ", Quoted(name), " with fingerprint ",
                         Quoted(fingerprint), " is not here: ", why);
   };
-  const auto is_known = [&] {
-    return models_.contains(name) && models_[name].files.versions.contains(version);
-  };
-  // Another replica may have seen a new version first.
-  if (const absl::Status status = is_known() ? absl::OkStatus() : Refresh(); !status.ok()) {
-    return absl::UnavailableError(missing(std::string(status.message())));
-  }
-  if (!is_known()) return absl::FailedPreconditionError(missing("it has no file"));
+  if (!HasFiles(name, version)) return absl::FailedPreconditionError(missing("it has no file"));
 
   const VersionFiles& files = models_[name].files.versions[version];
   VersionReader& reader = models_[name].readers[version];
@@ -149,9 +157,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
     if (!read || !read->ok() || (*read)->served->fingerprint != fingerprint) continue;
     table_.Keep((*read)->served);
     ++loads_;
-    LogInfo(absl::StrCat("loaded model ", Quoted(name), ", version ", version,
-                         ", for its stored sessions"),
-            {{"model", name}, {"version", version}, {"fingerprint", fingerprint}});
+    LogLoadedForStoredSessions(*(*read)->served);
     return (*read)->served;
   }
   return absl::UnavailableError(missing(std::string(StillChanging().message())));
@@ -210,6 +216,11 @@ void ModelFolder::Look(const std::string& name, Watched& model) {
     }
   }
   if (model.awaits_parts && model.quiet_looks == kLooksToAwaitOtherParts) model.settled = false;
+  // Those sessions may have ended. The wait keeps a large model from being read at every look.
+  if (constexpr int kLooksBetweenChecks = 10;
+      !model.strands_sessions.ok() && model.quiet_looks % kLooksBetweenChecks == 0) {
+    model.settled = false;
+  }
   if (model.settled) return;
   const bool believes_loss = model.quiet_looks >= kLooksToBelieveALoss;
   if (!believes_loss && HasLostFiles(model, served)) return;
@@ -265,7 +276,12 @@ std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watc
       !files.triton_config.empty() && StampOf({files.triton_config}) != files.triton_config_stamp) {
     return std::nullopt;
   }
-  if (!next.empty()) problem.Update(Publish(next, served, model));
+  const absl::Status strands = CheckStrandsNoSessions(name, next, served);
+  if (std::exchange(model.strands_sessions, strands) != strands && !strands.ok()) {
+    ReportFailure(name, problem_version, strands);
+  }
+  problem.Update(strands);
+  if (!next.empty() && strands.ok()) problem.Update(Publish(next, served, model));
   table_.SetProblem(name, problem_version, std::string(problem.message()));
   return problem;
 }
@@ -310,6 +326,33 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::s
     return waiting;
   }
   return read;
+}
+
+absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
+                                                 const LoadedVersions& next,
+                                                 const LoadedVersions& served) {
+  if (keeper_ == nullptr || next.empty()) return absl::OkStatus();
+  const auto unarchived = FindUnarchivedModels(*keeper_, name);
+  if (!unarchived.ok()) {
+    // An outage of the store need not hold up the replacement of a model that it can keep.
+    const bool has_large_version = std::ranges::any_of(served, [](const auto& one) {
+      return one.second.served->archive == nullptr && one.second.served->model->streamer();
+    });
+    return has_large_version ? unarchived.status() : absl::OkStatus();
+  }
+  for (const auto& [fingerprint, version] : *unarchived) {
+    const auto has_those_weights = [&wanted = fingerprint](const auto& one) {
+      return one.second.served->fingerprint == wanted;
+    };
+    if (std::ranges::any_of(next, has_those_weights)) continue;
+    if (ReadForStored(name, version, fingerprint).ok()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "stored sessions need the files that version ", version, " had, with fingerprint ",
+        fingerprint, ", and the state store has no copy, since they are over ",
+        kMaxArchivedBytes >> 20, " MiB or it was full: put them back and add the new files as a ",
+        "new version, or close those sessions"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersions& served,

@@ -16,6 +16,8 @@
 
 namespace gruve {
 
+class Keeper;
+
 // Keeps a table in step with the models on disk: of each, the highest version that loads, or those
 // that its config.pbtxt selects. It logs what it does. Thread-safe: calls take turns, and can take
 // as long as a load.
@@ -28,9 +30,10 @@ class ModelFolder {
   // But what is served may itself be a mixture that this change repairs, so the wait has an end.
   static constexpr int kLooksToAwaitOtherParts = 120;
 
-  // `table` must outlive it.
-  ModelFolder(std::filesystem::path path, const EngineOptions& options, ModelTable& table)
-      : path_(std::move(path)), options_(options), table_(table) {}
+  // `table` must outlive it. `keeper` is null without a store.
+  ModelFolder(std::filesystem::path path, const LoadOptions& options, ModelTable& table,
+              Keeper* keeper)
+      : path_(std::move(path)), options_(options), table_(table), keeper_(keeper) {}
 
   // These are as Repository describes them.
   absl::Status LoadAll();
@@ -60,6 +63,8 @@ class ModelFolder {
     absl::Status unmet_policy;
     // Whether some version is held back until its other parts are replaced.
     bool awaits_parts = false;
+    // Why its files are held back for the sake of stored sessions, if they are.
+    absl::Status strands_sessions;
     // The stamp at the last look, how long it has been so, and whether that has been acted on.
     std::string stamp;
     WallTime quiet_since;
@@ -68,6 +73,7 @@ class ModelFolder {
   };
 
   absl::Status Refresh();
+  bool HasFiles(const std::string& name, int64_t version) const;
   void Look(const std::string& name, Watched& model);
   // Empty unless it is served from files.
   LoadedVersions Served(const std::string& name) const;
@@ -82,6 +88,14 @@ class ModelFolder {
   std::optional<absl::StatusOr<LoadedModel>> LoadVersion(const std::string& name, int64_t version,
                                                          const LoadedModel* served, Watched& model,
                                                          WallTime quiet_since);
+  // Finds a model for stored sessions in its version's files, whatever is in memory.
+  absl::StatusOr<std::shared_ptr<const ServedModel>> ReadForStored(const std::string& name,
+                                                                   int64_t version,
+                                                                   const std::string& fingerprint);
+  // Returns an error if stored sessions need weights that are not in `next`, in an archive or on
+  // disk.
+  absl::Status CheckStrandsNoSessions(const std::string& name, const LoadedVersions& next,
+                                      const LoadedVersions& served);
   absl::Status Publish(const LoadedVersions& next, const LoadedVersions& served, Watched& model);
   // Without waiting for the files to be quiet.
   absl::Status ServeNow(const std::string& name, Watched& model);
@@ -91,8 +105,9 @@ class ModelFolder {
                                                   WallTime quiet_since, LoadPurpose purpose);
 
   const std::filesystem::path path_;
-  const EngineOptions options_;
+  const LoadOptions options_;
   ModelTable& table_;
+  Keeper* const keeper_;
   std::atomic<int64_t> loads_ = 0;
   std::atomic<int64_t> failures_ = 0;
 

@@ -47,4 +47,11 @@ void LogLoaded(const v1::ModelInfo& info) {
   }
 }
 
+void LogLoadedForStoredSessions(const ServedModel& served) {
+  LogInfo(
+      absl::StrCat("loaded model ", Quoted(served.name), ", version ", served.version,
+                   ", for its stored sessions"),
+      {{"model", served.name}, {"version", served.version}, {"fingerprint", served.fingerprint}});
+}
+
 }  // namespace gruve

@@ -12,6 +12,7 @@ absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view 
 
 // With its error of precision, and its warnings.
 void LogLoaded(const v1::ModelInfo& info);
+void LogLoadedForStoredSessions(const ServedModel& served);
 
 }  // namespace gruve
 

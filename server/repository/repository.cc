@@ -6,8 +6,10 @@
 #include "gruve/import/bare_weights.h"
 #include "gruve/log/log.h"
 #include "gruve/repository/fingerprint.h"
+#include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/prepare.h"
+#include "gruve/session/model_archives.h"
 
 namespace gruve {
 namespace {
@@ -25,21 +27,37 @@ absl::Status CheckModelName(const std::string& name) {
 }
 
 absl::StatusOr<LoadedModel> ModelOfWeights(ServedModel served, std::span<const NamedTensor> weights,
-                                           ResetForm reset, const EngineOptions& options) {
+                                           ResetForm reset, const LoadOptions& options) {
   GRUVE_ASSIGN_OR_RETURN(Graph graph, GraphOfWeights(weights, reset));
-  GRUVE_ASSIGN_OR_RETURN(served.model, Model::Compile(std::move(graph), options));
+  GRUVE_ASSIGN_OR_RETURN(served.model, Model::Compile(std::move(graph), options.engine));
   served.fingerprint = FingerprintOfWeights(weights, reset);
+  if (options.makes_archives && served.model->streamer() != nullptr) {
+    GRUVE_ASSIGN_OR_RETURN(served.archive, ArchiveOfWeights(weights, reset));
+  }
   return PrepareToServe(std::move(served), "weights");
+}
+
+absl::StatusOr<LoadedModel> ModelOfArchive(ServedModel blank, std::string_view archive,
+                                           const LoadOptions& options) {
+  GRUVE_ASSIGN_OR_RETURN(const auto unpacked, UnpackedArchive::Unpack(archive));
+  return unpacked->files().model.empty()
+             ? ModelOfWeights(std::move(blank), unpacked->weights(), unpacked->reset(), options)
+             : ReadModelCopy(unpacked->files(), std::move(blank), options);
 }
 
 }  // namespace
 
-Repository::Repository(const EngineOptions& options) : options_(options) {}
+Repository::Repository(const EngineOptions& options) : options_{.engine = options} {}
 
 Repository::~Repository() = default;
 
+void Repository::UseStore(Keeper& keeper) {
+  keeper_ = &keeper;
+  options_.makes_archives = true;
+}
+
 absl::Status Repository::LoadFiles(const std::filesystem::path& path) {
-  folder_ = std::make_unique<ModelFolder>(path, options_, *this);
+  folder_ = std::make_unique<ModelFolder>(path, options_, *this, keeper_);
   return folder_->LoadAll();
 }
 
@@ -72,11 +90,32 @@ absl::Status Repository::Unload(const std::string& name) {
 }
 
 absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::FindStored(
-    const std::string& name, int64_t version, const std::string& fingerprint) const {
+    const std::string& name, int64_t version, const std::string& fingerprint) {
   if (auto served = WithFingerprint(name, version, fingerprint)) return served;
-  if (folder_ != nullptr) return folder_->FindStored(name, version, fingerprint);
-  return absl::FailedPreconditionError(
-      absl::StrCat("no model ", Quoted(name), " has the fingerprint ", Quoted(fingerprint)));
+  auto on_disk =
+      folder_ != nullptr
+          ? folder_->FindStored(name, version, fingerprint)
+          : absl::FailedPreconditionError(absl::StrCat(
+                "no model ", Quoted(name), " has the fingerprint ", Quoted(fingerprint)));
+  if (on_disk.ok() || keeper_ == nullptr) return on_disk;
+  auto archived = LoadFromStore(name, version, fingerprint);
+  return archived.ok() && *archived == nullptr ? on_disk : archived;
+}
+
+// Returns null if the store has no archive of it.
+absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::LoadFromStore(
+    const std::string& name, int64_t version, const std::string& fingerprint) {
+  const std::lock_guard lock(archive_mutex_);
+  if (auto served = WithFingerprint(name, version, fingerprint)) return served;
+  GRUVE_ASSIGN_OR_RETURN(const auto archive, ReadModelArchive(*keeper_, name, fingerprint));
+  if (!archive) return nullptr;
+  const absl::StatusOr<LoadedModel> model = ModelOfArchive(
+      {.name = name, .version = version, .counters = CountersFor(name)}, *archive, options_);
+  if (!model.ok()) return Within("the state store's copy of model " + Quoted(name), model.status());
+  if (model->served->fingerprint != fingerprint) return nullptr;
+  Keep(model->served);
+  LogLoadedForStoredSessions(*model->served);
+  return model->served;
 }
 
 Repository::Counters Repository::counters() const {

@@ -6,6 +6,7 @@
 #include "gruve/import/import.h"
 #include "gruve/import/model_config.h"
 #include "gruve/repository/fingerprint.h"
+#include "gruve/repository/model_archive.h"
 #include "gruve/repository/prepare.h"
 #include "gruve/repository/triton_config.h"
 #include "gruve/repository/triton_rewrite.h"
@@ -33,23 +34,6 @@ absl::StatusOr<std::string> HashOfSettings(const Paths& settings) {
   return hashes;
 }
 
-// The folder is the deepest that holds all of `files`.
-ModelSource SourceOf(Paths files) {
-  std::error_code ignored;
-  for (auto& file : files) file = std::filesystem::absolute(file, ignored).lexically_normal();
-  ModelSource source = {files[0].parent_path()};
-  for (const std::filesystem::path& file : files) {
-    while (std::ranges::mismatch(source.folder, file).in1 != source.folder.end()) {
-      source.folder = source.folder.parent_path();
-    }
-  }
-  for (const std::filesystem::path& file : files) {
-    std::filesystem::path relative = file.lexically_relative(source.folder);
-    if (std::ranges::count(source.files, relative) == 0) source.files.push_back(relative);
-  }
-  return source;
-}
-
 // Holds it to the longest time that a session may ask for, which cannot overflow a clock.
 std::chrono::nanoseconds IdleTimeoutIn(const triton::Config& config) {
   constexpr uint64_t kMaxMicroseconds = 1'000'000'000ULL * 1'000'000;
@@ -75,7 +59,7 @@ absl::StatusOr<ImportedGraph> ImportWithTritonConfig(const VersionFiles& files, 
 }
 
 absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedModel served,
-                                           const EngineOptions& options, LoadPurpose purpose,
+                                           const LoadOptions& options, LoadPurpose purpose,
                                            VersionReader::NamedFiles& named) {
   const std::filesystem::path& file = files.model[0];
   if (files.model.size() > 1) {
@@ -92,26 +76,23 @@ absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedMode
                              : ImportWithTritonConfig(files, served, named));
   imported.hints.takes_doubtful_state_for_data = purpose == LoadPurpose::kStoredSessions;
   GRUVE_ASSIGN_OR_RETURN(served.model,
-                         Model::Compile(std::move(imported.graph), options, imported.hints));
+                         Model::Compile(std::move(imported.graph), options.engine, imported.hints));
   GRUVE_ASSIGN_OR_RETURN(served.fingerprint, FingerprintOfFiles(file, named.data));
   const Paths settings = SettingsFiles(files, named);
   GRUVE_ASSIGN_OR_RETURN(served.settings_hash, HashOfSettings(settings));
-  Paths all = {file};
-  all.insert(all.end(), named.data.begin(), named.data.end());
-  all.insert(all.end(), settings.begin(), settings.end());
-  served.source = SourceOf(std::move(all));
+  if (options.makes_archives && served.model->streamer() != nullptr) {
+    Paths all = {file};
+    all.insert(all.end(), named.data.begin(), named.data.end());
+    all.insert(all.end(), settings.begin(), settings.end());
+    GRUVE_ASSIGN_OR_RETURN(served.archive, ArchiveOfFiles(std::move(all)));
+  }
   return PrepareToServe(std::move(served), FormatOf(file));
 }
 
 }  // namespace
 
-absl::StatusOr<LoadedModel> ReadModelCopy(const ModelSource& copy, ServedModel blank,
-                                          const EngineOptions& options) {
-  if (copy.files.empty()) return Invalid("the model has no files");
-  VersionFiles files = {{copy.folder / copy.files[0]}};
-  const auto config =
-      std::ranges::find(copy.files, kTritonConfigName, &std::filesystem::path::filename);
-  if (config != copy.files.end()) files.triton_config = copy.folder / *config;
+absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel blank,
+                                          const LoadOptions& options) {
   VersionReader::NamedFiles named;
   return ReadModelFiles(files, std::move(blank), options, LoadPurpose::kStoredSessions, named);
 }
@@ -149,7 +130,7 @@ bool VersionReader::Confirm(const VersionFiles& files, const ServedModel& served
 }
 
 std::optional<absl::StatusOr<LoadedModel>> VersionReader::Read(
-    const VersionFiles& files, ServedModel blank, const EngineOptions& options,
+    const VersionFiles& files, ServedModel blank, const LoadOptions& options,
     std::chrono::system_clock::time_point quiet_since, LoadPurpose purpose) {
   const std::string own_before = StampWithConfig(files);
   const Paths known = std::exchange(named_, {}).All();

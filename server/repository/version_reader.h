@@ -16,12 +16,16 @@ namespace gruve {
 // that as data. It can finish in the same way.
 enum class LoadPurpose : uint8_t { kNewRequests, kStoredSessions };
 
-// Loads a model for stored sessions from a copy of its files. `copy.files` are those of the
-// original's ServedModel::source, in that order, and `copy.folder` is where they are now. `blank`
-// has the name, version and counters. The copy is faithful if the fingerprint and the settings hash
-// are the same.
-absl::StatusOr<LoadedModel> ReadModelCopy(const ModelSource& copy, ServedModel blank,
-                                          const EngineOptions& options);
+struct LoadOptions {
+  EngineOptions engine;
+  // Whether to give each model that takes sessions its ServedModel::archive.
+  bool makes_archives = false;
+};
+
+// Loads a model for stored sessions from files that nothing else writes to. `blank` has the name,
+// version and counters.
+absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel blank,
+                                          const LoadOptions& options);
 
 // Reads one version of a model from disk, and remembers how that went, so that files which have
 // not changed need not be read again. `files` are that version's, as FindModelFiles has just given
@@ -49,7 +53,7 @@ class VersionReader {
   // Completes `blank`, which has the name, version and counters. Empty if a file changed while it
   // was read, or if a named file that was not known before has changed since `quiet_since`.
   std::optional<absl::StatusOr<LoadedModel>> Read(const VersionFiles& files, ServedModel blank,
-                                                  const EngineOptions& options,
+                                                  const LoadOptions& options,
                                                   std::chrono::system_clock::time_point quiet_since,
                                                   LoadPurpose purpose);
 

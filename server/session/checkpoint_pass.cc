@@ -38,7 +38,7 @@ int64_t CheckpointPass::CountUnsaved(const SessionTable& table) {
   return count;
 }
 
-std::span<StoreOperation> CheckpointPass::Snapshot() {
+std::span<StoreOperation> CheckpointPass::Snapshot(ArchiveWriter& archives) {
   // Each batch costs a sync, but others who need the store wait for it.
   constexpr size_t kMostWrites = 2048;
   constexpr size_t kMostBytes = 8 << 20;
@@ -56,6 +56,7 @@ std::span<StoreOperation> CheckpointPass::Snapshot() {
     batch_.push_back({session.epoch, due.hash, &session, session.position});
     writes_.push_back(WriteOf(session, std::max(now - session.last_used, {}), grace_));
     writes_.back().record = EncodeRecord(session.id, session);
+    archives.Need(session.served, writes_.back().lifetime);
     bytes += writes_.back().record.size();
   }
   return writes_;
@@ -69,7 +70,7 @@ void CheckpointPass::Settle(bool was_applied) {
     const auto found = shard.unsaved.find(written.session);
     if (found == shard.unsaved.end() || written.session->epoch != written.epoch) continue;
     ServedSession& session = *written.session;
-    if (!was_applied) {
+    if (!was_applied || writes_[index].outcome == StoreOperation::Outcome::kFull) {
       session.changed = true;
     } else if (writes_[index].outcome == StoreOperation::Outcome::kDone) {
       session.durable_position = written.position;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "gruve/session/model_archives.h"
 #include "gruve/session/session_table.h"
 #include "gruve/store/state_store.h"
 
@@ -21,8 +22,8 @@ class CheckpointPass {
   static int64_t CountUnsaved(const SessionTable& table);
 
   bool is_finished() const { return next_ == due_.size(); }
-  // Writes of the next sessions, as they are now.
-  std::span<StoreOperation> Snapshot();
+  // Returns writes of the next sessions, as they are now, and tells `archives` of their models.
+  std::span<StoreOperation> Snapshot(ArchiveWriter& archives);
   // Takes in the outcomes of those, unless they failed.
   void Settle(bool was_applied);
 

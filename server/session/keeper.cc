@@ -67,6 +67,14 @@ StoreCounters Keeper::counters() const {
   return counters;
 }
 
+absl::Status Keeper::Visit(std::function<absl::Status(StateStore&)> visit) {
+  Errand errand = {.visit = std::move(visit),
+                   .result = std::make_shared<std::promise<absl::Status>>()};
+  std::future<absl::Status> result = errand.result->get_future();
+  Submit({&errand, 1});
+  return result.get();
+}
+
 std::chrono::nanoseconds Keeper::IdleOf(std::chrono::nanoseconds idle_timeout,
                                         std::chrono::milliseconds lifetime) const {
   const std::chrono::nanoseconds whole = idle_timeout + grace();
@@ -84,7 +92,10 @@ void Keeper::Revoke(std::string key, uint64_t epoch) {
   constexpr size_t kMostRevocations = 1 << 17;
   const std::lock_guard lock(mutex_);
   if (revocations_.size() == kMostRevocations) return;
-  revocations_.push_back({StoreOperation::Kind::kErase, std::move(key), epoch});
+  revocations_.push_back({.kind = StoreOperation::Kind::kErase,
+                          .key = std::move(key),
+                          .epoch = epoch,
+                          .lifetime = kLongestTombstone});
 }
 
 void Keeper::HastenCheckpoint() {

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "gruve/session/model_archives.h"
 #include "gruve/session/scheduler.h"
 #include "gruve/store/state_store.h"
 
@@ -28,7 +29,7 @@ struct KeeperOptions {
 };
 
 struct StoreCounters {
-  // The last write and the last checkpoint succeeded.
+  // The last write and the last checkpoint succeeded, and the store has room.
   bool up = true;
   // Calls to the store that failed.
   int64_t failures = 0;
@@ -70,6 +71,8 @@ struct Errand {
   // If set, the record is made from this when its turn comes, so that few records exist at once.
   // Its holder leaves it as it is until `done`.
   const ServedSession* source = nullptr;
+  // If set, it receives the result in place of `done`.
+  std::shared_ptr<std::promise<absl::Status>> result;
 };
 
 // Keeps a table's sessions in a store. Its thread is the only one that waits for the store: it
@@ -88,6 +91,8 @@ class Keeper {
   // another server at any moment, and find its last step there.
   void BeginDrain();
   StoreCounters counters() const;
+  // Calls `visit` on the keeper's thread, and waits for it. An error is UNAVAILABLE.
+  absl::Status Visit(std::function<absl::Status(StateStore&)> visit);
 
   // The rest is for the table, and for those who hold its sessions.
 
@@ -128,6 +133,7 @@ class Keeper {
   void LookAfterStore();
   absl::Status RunRevocations();
   absl::Status Apply(std::span<StoreOperation> operations);
+  void NoteOutcomes(std::span<const StoreOperation> operations);
   // Fails at once for a moment after a failure, so that a store that hangs holds up few requests.
   absl::Status Try(absl::FunctionRef<absl::Status()> call);
   void NoteHealth();
@@ -149,6 +155,9 @@ class Keeper {
   TimePoint retry_at_ = TimePoint::min();
   bool writes_work_ = true;
   bool checkpoints_work_ = true;
+  // The size of the last record that the store had no room for, or 0 once it has room for that.
+  size_t refused_record_bytes_ = 0;
+  ArchiveWriter archives_;
 
   // Locked after a shard of the table, if at all.
   mutable std::mutex mutex_;

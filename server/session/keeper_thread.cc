@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 
 #include "gruve/log/log.h"
@@ -14,10 +15,19 @@
 namespace gruve {
 namespace {
 
+absl::Status StoreFullError() {
+  return absl::UnavailableError("the state store failed: it is full");
+}
+
+bool FoundNoRoom(const StoreOperation& operation) {
+  return operation.outcome == StoreOperation::Outcome::kFull;
+}
+
 // One task a mailbox, so that a worker wakes once and batches the steps that follow.
 void PostResults(std::span<Errand> errands, const absl::Status& status) {
   absl::flat_hash_map<Mailbox*, std::shared_ptr<std::vector<Errand>>> by_mailbox;
   for (Errand& errand : errands) {
+    if (errand.result) errand.result->set_value(status);
     if (!errand.done) continue;
     auto& same = by_mailbox[errand.mailbox.get()];
     if (!same) same = std::make_shared<std::vector<Errand>>();
@@ -26,7 +36,10 @@ void PostResults(std::span<Errand> errands, const absl::Status& status) {
   for (auto& [key, same] : by_mailbox) {
     const std::shared_ptr<Mailbox> mailbox = same->front().mailbox;
     mailbox->Post([same = std::move(same), status](Worker& worker) {
-      for (Errand& errand : *same) std::exchange(errand.done, {})(status, errand.operation, worker);
+      for (Errand& errand : *same) {
+        std::exchange(errand.done, {})(FoundNoRoom(errand.operation) ? StoreFullError() : status,
+                                       errand.operation, worker);
+      }
     });
   }
 }
@@ -84,7 +97,7 @@ void Keeper::RunErrands() {
     if (const ServedSession* source = errand.source) {
       return source->format->bytes() + source->last_step.kept_bytes;
     }
-    return errand.operation.kind == StoreOperation::Kind::kTake ? expected_record_bytes_ : 0;
+    return errand.operation.reads_record() ? expected_record_bytes_ : 0;
   };
   std::unique_lock lock(mutex_);
   std::vector<Errand> errands = std::exchange(errands_, {});
@@ -111,8 +124,9 @@ void Keeper::RunSomeErrands(std::span<Errand> errands) {
   operations.reserve(errands.size());
   for (Errand& errand : errands) {
     StoreOperation& operation = operations.emplace_back(std::move(errand.operation));
-    if (errand.source != nullptr)
-      operation.record = EncodeRecord(errand.source->id, *errand.source);
+    if (errand.source == nullptr) continue;
+    operation.record = EncodeRecord(errand.source->id, *errand.source);
+    archives_.Need(errand.source->served, operation.lifetime);
   }
   const absl::Status status = Apply(operations);
   for (size_t index = 0; index < errands.size(); ++index) {
@@ -153,19 +167,24 @@ absl::Status Keeper::RunCheckpoint() {
   const TimePoint start = table_.Now();
   absl::Status status;
   bool wrote = false;
+  bool found_no_room = false;
   for (CheckpointPass checkpoint(table_, grace()); status.ok() && !checkpoint.is_finished();) {
     RunErrands();
-    status = Apply(checkpoint.Snapshot());
+    const std::span<StoreOperation> writes = checkpoint.Snapshot(archives_);
+    status = Apply(writes);
+    // The pass goes on, since records that do not grow may still fit.
+    found_no_room = found_no_room || std::ranges::any_of(writes, FoundNoRoom);
     checkpoint.Settle(status.ok());
     wrote = true;
   }
+  if (found_no_room) status.Update(StoreFullError());
   checkpoints_work_ = status.ok();
   NoteHealth();
-  if (!status.ok()) return status;
   for (int64_t before = -1; table_.IsOverLimits() && before != table_.parked_count_;) {
     before = table_.parked_count_;
     table_.ParkExcess();
   }
+  if (!status.ok()) return status;
   const TimePoint end = table_.Now();
   const std::lock_guard lock(mutex_);
   if (wrote) {
@@ -184,19 +203,25 @@ void Keeper::LookAfterStore() {
     counters_.stored_sessions = stored;
     return absl::OkStatus();
   });
-  if (!tidied.ok() || !RunRevocations().ok() || writes_work_) return;
+  if (!tidied.ok() || !RunRevocations().ok()) return;
+  if (writes_work_ && refused_record_bytes_ == 0) return;
+  // A record that is written and erased at once shows whether the store takes writes again.
   const uint64_t epoch = table_.NewGeneration();
-  StoreOperation probe = {.kind = StoreOperation::Kind::kExpire,
-                          .key = absl::StrCat("probe:", epoch),
-                          .epoch = epoch,
-                          .lifetime = std::chrono::seconds(1)};
-  Apply({&probe, 1}).IgnoreError();
+  const StoreOperation blank = {
+      .key = absl::StrCat("probe:", epoch), .epoch = epoch, .lifetime = std::chrono::seconds(1)};
+  std::array probe = {blank, blank};
+  probe[0].record.resize(std::max<size_t>(refused_record_bytes_, 1));
+  probe[1].kind = StoreOperation::Kind::kErase;
+  if (!Apply(probe).ok() || FoundNoRoom(probe[0])) return;
+  refused_record_bytes_ = 0;
+  NoteHealth();
 }
 
 absl::Status Keeper::Apply(std::span<StoreOperation> operations) {
   if (operations.empty()) return absl::OkStatus();
   for (StoreOperation& operation : operations) operation.serial = ++last_serial_;
   GRUVE_RETURN_IF_ERROR(Try([&] {
+    GRUVE_RETURN_IF_ERROR(archives_.Flush(*store_, table_.Now()));
     absl::Status status = store_->Apply(operations);
     NoteRecordSizes(operations, status.ok());
     for (const StoreOperation& operation : operations) {
@@ -206,22 +231,31 @@ absl::Status Keeper::Apply(std::span<StoreOperation> operations) {
     }
     return status;
   }));
-  std::unique_lock lock(mutex_);
+  NoteOutcomes(operations);
+  NoteHealth();
+  return absl::OkStatus();
+}
+
+void Keeper::NoteOutcomes(std::span<const StoreOperation> operations) {
+  using Kind = StoreOperation::Kind;
+  using Outcome = StoreOperation::Outcome;
+  const std::lock_guard lock(mutex_);
   for (const StoreOperation& operation : operations) {
-    const bool is_done = operation.outcome == StoreOperation::Outcome::kDone;
-    if (operation.kind == StoreOperation::Kind::kTake && is_done) ++counters_.loads;
+    const bool is_done = operation.outcome == Outcome::kDone;
+    if (operation.kind == Kind::kTake && is_done) ++counters_.loads;
     if (!operation.writes()) continue;
     if (is_done) {
       writes_work_ = true;
       ++counters_.writes;
       counters_.written_bytes += std::ssize(operation.record);
-    } else if (operation.kind != StoreOperation::Kind::kCreate) {
+    } else if (FoundNoRoom(operation)) {
+      refused_record_bytes_ = operation.record.size();
+      last_failure_ = StoreFullError();
+      ++counters_.failures;
+    } else if (operation.outcome == Outcome::kRefused && operation.kind != Kind::kCreate) {
       ++counters_.fenced_writes;
     }
   }
-  lock.unlock();
-  NoteHealth();
-  return absl::OkStatus();
 }
 
 absl::Status Keeper::Try(absl::FunctionRef<absl::Status()> call) {
@@ -240,7 +274,7 @@ absl::Status Keeper::Try(absl::FunctionRef<absl::Status()> call) {
 }
 
 void Keeper::NoteHealth() {
-  const bool is_up = writes_work_ && checkpoints_work_;
+  const bool is_up = writes_work_ && checkpoints_work_ && refused_record_bytes_ == 0;
   if (is_up_.exchange(is_up) == is_up) return;
   if (is_up) {
     LogInfo("the state store works again");

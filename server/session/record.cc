@@ -94,7 +94,7 @@ absl::Status DamagedRecord(absl::string_view how) {
   return absl::DataLossError(absl::StrCat("its record is damaged: ", how));
 }
 
-absl::StatusOr<RecordHead> ReadHead(RecordReader& reader) {
+absl::StatusOr<Record> ReadStart(RecordReader& reader) {
   if (reader.Next(kRecordMagic.size()) != kRecordMagic) {
     return DamagedRecord("it does not start as a record does");
   }
@@ -109,7 +109,8 @@ absl::StatusOr<RecordHead> ReadHead(RecordReader& reader) {
       head.idle_timeout.count() <= 0 || head.idle_timeout > std::chrono::seconds(1'000'000'000)) {
     return DamagedRecord("its generation, position or time-out is impossible");
   }
-  return head;
+  return Record{
+      .head = head, .model = reader.Bytes(), .id = reader.Bytes(), .fingerprint = reader.Bytes()};
 }
 
 absl::Status ReadPieces(RecordReader& reader, Record& record) {
@@ -198,9 +199,9 @@ std::string EncodeRecord(std::string_view id, const SessionContents& contents) {
   return bytes;
 }
 
-absl::StatusOr<RecordHead> DecodeRecordHead(std::string_view start) {
+absl::StatusOr<Record> DecodeRecordStart(std::string_view start) {
   RecordReader reader(start);
-  return ReadHead(reader);
+  return ReadStart(reader);
 }
 
 absl::StatusOr<Record> DecodeRecord(std::string_view bytes) {
@@ -210,11 +211,7 @@ absl::StatusOr<Record> DecodeRecord(std::string_view bytes) {
     return DamagedRecord("its checksum is wrong");
   }
   RecordReader reader(body);
-  Record record;
-  GRUVE_ASSIGN_OR_RETURN(record.head, ReadHead(reader));
-  record.model = reader.Bytes();
-  record.id = reader.Bytes();
-  record.fingerprint = reader.Bytes();
+  GRUVE_ASSIGN_OR_RETURN(Record record, ReadStart(reader));
   GRUVE_RETURN_IF_ERROR(ReadPieces(reader, record));
   GRUVE_RETURN_IF_ERROR(ReadLastStep(reader, record));
   if (!reader.is_at_end()) return DamagedRecord("its parts do not add up to its length");

@@ -49,8 +49,8 @@ void SealRecord(std::string& bytes);
 
 // These take any bytes. An error is DATA_LOSS, or UNIMPLEMENTED for a later format.
 absl::StatusOr<Record> DecodeRecord(std::string_view bytes);
-// It cannot check the checksum.
-absl::StatusOr<RecordHead> DecodeRecordHead(std::string_view start);
+// Gives only the head, the names and the fingerprint. It cannot check the checksum.
+absl::StatusOr<Record> DecodeRecordStart(std::string_view start);
 
 // FAILED_PRECONDITION unless the record is of these weights.
 absl::StatusOr<SessionContents> RestoreRecord(const Record& record,

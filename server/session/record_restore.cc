@@ -107,6 +107,7 @@ absl::StatusOr<SessionContents> RestoreRecord(const Record& record, const ModelF
   auto served = find_model(std::string(record.model), record.head.model_version,
                            std::string(record.fingerprint));
   if (served.ok()) return RestoreRecord(record, *std::move(served));
+  if (absl::IsUnavailable(served.status())) return served.status();
   return absl::FailedPreconditionError(
       absl::StrCat("its record is of other weights, with fingerprint ", Quoted(record.fingerprint),
                    ": ", served.status().message()));

@@ -5,11 +5,9 @@
 
 #include <chrono>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "gruve/graph/model.h"
 #include "gruve/session/counters.h"
@@ -17,14 +15,6 @@
 namespace gruve {
 
 struct TritonSettings;
-
-// Every file that a model was made from. They may have changed since.
-struct ModelSource {
-  std::filesystem::path folder;
-  // Relative to `folder`, and inside it. The model's own file is first, and then come any data
-  // files, model.json, config.pbtxt and files of initial state. Empty for weights that came by RPC.
-  std::vector<std::filesystem::path> files;
-};
 
 // One version of a model, under the name that it is served by. Immutable.
 struct ServedModel {
@@ -35,7 +25,9 @@ struct ServedModel {
   std::string fingerprint;
   // Identifies the bytes of its model.json, config.pbtxt and files of initial state.
   std::string settings_hash;
-  ModelSource source;
+  // What a store keeps of it while records refer to it. Null if there is no store, if it takes no
+  // sessions, or if it is too large.
+  std::shared_ptr<const std::string> archive;
   // Null unless it has a config.pbtxt.
   std::shared_ptr<const TritonSettings> triton;
   // How long its sessions may be idle unless they ask for another time. 0 takes --idle-timeout.

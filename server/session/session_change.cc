@@ -15,6 +15,14 @@ SessionChange::SessionChange(ServedSession& session, SessionTable& table, bool e
   table.BeginChange(session);
 }
 
+StoreOperation::History SessionChange::HistoryNeeded() const {
+  using History = StoreOperation::History;
+  if (session_.epoch == 0 || (before_ && before_->generation != session_.generation)) {
+    return History::kBegins;
+  }
+  return needs_whole_history_ ? History::kMustBeWhole : History::kAny;
+}
+
 void SessionChange::End(Then then, uint64_t epoch) {
   if (then == Then::kCloses) return table_.Vacate(session_, SessionTable::Ending::kClosed);
   table_.EndChange(session_, epoch, table_.Now());
@@ -34,6 +42,7 @@ void SessionChange::Commit(std::shared_ptr<SessionChange> change, Then then, Err
     write.kind = StoreOperation::Kind::kCreate;
     write.epoch = change->table_.NewGeneration();
   }
+  write.history = change->HistoryNeeded();
   errands.Add(
       std::move(write),
       [change = std::move(change), then, done = std::move(done)](
@@ -41,6 +50,12 @@ void SessionChange::Commit(std::shared_ptr<SessionChange> change, Then then, Err
         if (!status.ok()) {
           change->Undo();
           done(status, worker);
+        } else if (written.outcome == StoreOperation::Outcome::kWritesMayBeLost) {
+          change->Undo();
+          done(absl::DataLossError(DescribeSession(change->session_.name()) +
+                                   " may have lost steps, since the state store went back to an "
+                                   "earlier state: start the sequence again"),
+               worker);
         } else if (written.outcome == StoreOperation::Outcome::kRefused) {
           change->table_.Vacate(change->session_);
           done(absl::AbortedError("another server has the session"), worker);

@@ -21,18 +21,24 @@ class SessionChange {
   // One that will not touch the contents, such as a close, needs no copy of them to undo.
   SessionChange(ServedSession& session, SessionTable& table, bool edits_contents = true);
 
+  // The change builds on steps that no client can replay, so it must not be committed if the store
+  // may have lost any of them.
+  void RequireWholeHistory() { needs_whole_history_ = true; }
+
   void Undo() { table_.UndoChange(session_, std::move(before_)); }
-  // It counts as a use. After UNAVAILABLE the change is undone. After ABORTED the store has another
-  // server's record, and the session is vacant.
+  // It counts as a use. After UNAVAILABLE or DATA_LOSS the change is undone. After ABORTED the
+  // store has another server's record, and the session is vacant.
   static void Commit(std::shared_ptr<SessionChange> change, Then then, Errands& errands,
                      SessionDone done);
 
  private:
+  StoreOperation::History HistoryNeeded() const;
   void End(Then then, uint64_t epoch);
 
   ServedSession& session_;
   SessionTable& table_;
   std::optional<SessionContents> before_;
+  bool needs_whole_history_ = false;
 };
 
 // What a session on `served` starts with. Pieces that are left out start as the model starts them,

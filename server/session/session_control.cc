@@ -101,15 +101,18 @@ void WithSession(const SessionName& name, Access access, Errands& errands, Sessi
                                                         Errands& own) {
     if (!found.ok()) return action(found.status(), own.worker());
     ServedSession& session = **found;
-    const auto act = [&session, access, action](const absl::Status& status, Worker& worker) {
-      // While the store is down, a copy that may be stale is still the best answer.
-      action(session.vacant ? absl::StatusOr<const ServedSession*>(status) : &session, worker);
+    const auto act = [&session, access, action](const absl::StatusOr<const ServedSession*>& seen,
+                                                Worker& worker) {
+      action(seen, worker);
       worker.Release(session, worker.sessions().Now(), access == Access::kUse);
     };
-    if (session.vacant || MayBeStale(session, own.worker().sessions())) {
-      return FetchSession(session, own, act);
+    if (!session.vacant && !MayBeStale(session, own.worker().sessions())) {
+      return act(&session, own.worker());
     }
-    act(absl::OkStatus(), own.worker());
+    if (access == Access::kLook) return LookUpSession(session, own, act);
+    FetchSession(session, own, [&session, act](const absl::Status& status, Worker& worker) {
+      act(session.vacant ? absl::StatusOr<const ServedSession*>(status) : &session, worker);
+    });
   };
   InTurn(name, errands, use);
 }

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "gruve/session/keeper.h"
+#include "gruve/session/session_fetch.h"
 
 namespace gruve {
 
@@ -36,9 +36,8 @@ void OpenSessions(const std::shared_ptr<const ServedModel>& served,
 void OpenSessionWith(Owner owner, std::string_view id, SessionContents contents, Errands& errands,
                      FactsDone done);
 
-// Calls `action` once the steps before it are done. It gets the session, which it holds while it
-// runs and must not change, or the reason that there is none.
-using SessionAction = std::function<void(absl::StatusOr<const ServedSession*>, Worker&)>;
+// Calls `action` once the steps before it are done, and holds the session while that runs. A look
+// does not put off the session's expiry, or take it from another server.
 enum class Access : uint8_t { kLook, kUse };
 void WithSession(const SessionName& name, Access access, Errands& errands, SessionAction action);
 

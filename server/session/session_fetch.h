@@ -18,6 +18,13 @@ bool MayBeStale(const ServedSession& session, const SessionTable& table);
 // record that cannot be used. Without a store, the session must be vacant, and the error says why.
 void FetchSession(ServedSession& session, Errands& errands, SessionDone done);
 
+// It gets a session, which it must not change or keep, or the reason that there is none.
+using SessionAction = std::function<void(absl::StatusOr<const ServedSession*>, Worker&)>;
+
+// Like FetchSession, but the record stays with its owner. Unless that is this server, `action` gets
+// a passing copy of the session as it was last stored.
+void LookUpSession(ServedSession& session, Errands& errands, SessionAction action);
+
 }  // namespace gruve
 
 #endif  // GRUVE_SESSION_SESSION_FETCH_H_

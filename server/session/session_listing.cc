@@ -17,7 +17,7 @@ constexpr char kStoreTokenMark = 'k';
 
 SessionFacts FactsOfListed(Owner owner, const StateStore::Listed& listed, SessionTable& table) {
   // One that is damaged is listed, so that it can be found and closed.
-  const RecordHead head = DecodeRecordHead(listed.head).value_or(RecordHead());
+  const RecordHead head = DecodeRecordStart(listed.head).value_or(Record()).head;
   SessionFacts facts = {.generation = head.generation,
                         .position = head.position,
                         .state_bytes = head.state_bytes,

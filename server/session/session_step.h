@@ -4,6 +4,7 @@
 #define GRUVE_SESSION_SESSION_STEP_H_
 
 #include <span>
+#include <string_view>
 
 #include "gruve/session/scheduler.h"
 
@@ -15,14 +16,19 @@ struct SessionStep {
   // As the request names them.
   uint64_t generation = 0;
   uint64_t position = 0;
-  // It is the session's next step, whatever those two are, and cannot be repeated.
+  // It is the session's next step, whatever those two are, unless its request is that of the last.
   bool takes_next = false;
+  // These three tell apart the requests of such steps.
+  std::string_view request_id;
+  bool starts = false;
+  bool ends = false;
   bool allows_non_finite = false;
   // The caller sets its tensors and row, and reads its status. With an error, it is passed over.
   StepRow row;
 
   uint64_t input_hash = 0;
   bool is_repeat = false;
+  bool can_be_repeated = true;
 };
 
 // Checks each step against its session, runs them as one batch, and commits those that succeed.

@@ -70,7 +70,8 @@ bool StepJob::IsReady(const HeldRow& held, const SessionTable& table, SessionTab
   constexpr std::chrono::seconds kTrustedFor(2);
   const ServedSession& session = *held.session;
   if (session.vacant) return held.row->starts && table.keeper() == nullptr;
-  if (session.epoch == 0 || held.row->starts || !MayBeStale(session, table)) return true;
+  // A step that takes the next position is stored at once, and that write finds out a stale copy.
+  if (held.row->takes_next || held.row->starts || !MayBeStale(session, table)) return true;
   const Keeper& keeper = *table.keeper();
   return !Disagrees(*held.row, session) &&
          (now - session.last_used < kTrustedFor || !keeper.is_up() || keeper.durable_steps());

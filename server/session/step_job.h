@@ -30,7 +30,10 @@ class StepJob {
     absl::Status status;
 
     // It names no generation or position, and is its session's next step in order of arrival.
+    // Its client cannot replay it, so it is stored before it is answered.
     bool takes_next = false;
+    // With `takes_next`, the client's name for the step, by which one that is sent again is known.
+    std::string_view request_id;
     // Before the step, its session is opened on `start_model_`, or starts again if it is open.
     bool starts = false;
     // After the step, its session is closed.

@@ -39,11 +39,16 @@ void StepWork::AddSteps(std::vector<SessionStep>& steps, bool are_durable, Sessi
                      .generation = row.generation,
                      .position = row.position,
                      .takes_next = row.takes_next || row.starts,
+                     .request_id = row.request_id,
+                     .starts = row.starts,
+                     .ends = row.ends,
                      .allows_non_finite = job_->allows_non_finite_,
                      .row = {&steps_.tensors, &row - job_->rows_.data()}});
-    if (!row.starts && !row.ends && !(are_durable && session.epoch != 0)) continue;
+    const bool is_durable = session.epoch != 0 && (are_durable || row.takes_next);
+    if (!row.starts && !row.ends && !is_durable) continue;
     changes_.resize(rows_.size());
     changes_[index] = std::make_shared<SessionChange>(session, table);
+    if (row.takes_next) changes_[index]->RequireWholeHistory();
     if (row.starts) steps.back().row.status = Restart(session, table);
   }
 }

@@ -1,8 +1,13 @@
 // What the Redis store runs inside Redis, so that each check and its write are one atomic act.
 //
-// An entry is a string with a time to live. It starts with a letter (R for a record, C for closed,
-// X for expired), the epoch in 16 hexadecimal digits, and the serial in 16 decimal ones. KEYS[1] is
-// a sorted set of the keys that have records, by which they are listed and counted.
+// An entry is a string with a time to live. It starts with a letter, the era in 2 hexadecimal
+// digits, the epoch in 14, and the serial in 16 decimal digits. The letter is C for a session that
+// was closed, X for one that expired, and R for a record. A new record that replaced a tombstone
+// has that tombstone's letter in lower case until it is written again, so that kErase can put it
+// back.
+//
+// An era is a stretch of time in which Redis has lost no write. An entry has the era in which its
+// history began, or ff if it had to be written again after it went missing.
 
 #ifndef GRUVE_STORE_REDIS_SCRIPTS_H_
 #define GRUVE_STORE_REDIS_SCRIPTS_H_
@@ -11,43 +16,96 @@ namespace gruve {
 
 inline constexpr int kRedisHeaderBytes = 33;
 
-// Each further key has three arguments: a verb, an entry, and its lifetime or the held epoch. Its
-// result is a StoreOperation::Outcome or, for a record that was taken, its lifetime and entry.
+// Every script starts with this. A Redis replica would answer reads from old data, or from none.
+inline constexpr char kRedisScriptStart[] = R"lua(
+local call, pcall, sub, match = redis.call, redis.pcall, string.sub, string.match
+local replication = call('INFO', 'replication')
+if not match(replication, 'role:master') then
+  return redis.error_reply('READONLY it is a replica, but the state store must be the primary')
+end
+)lua";
+
+// KEYS[1] is a sorted set of the keys that have records, by which they are listed and counted.
+// KEYS[2] holds the current era, and what Redis said of itself when that was last checked.
+//
+// Each further key has four arguments: a verb, an entry, its lifetime or the held epoch, and a
+// StoreOperation::History. Its result is a StoreOperation::Outcome or, for a record that was read,
+// its lifetime and entry. The last argument is 1 if appendfsync is known to be always, or else 0.
 inline constexpr char kRedisApplyScript[] = R"lua(
-local DONE, REFUSED, HELD, MISSING, CLOSED, EXPIRED = 0, 1, 2, 3, 4, 5
-local call, pcall, sub = redis.call, redis.pcall, string.sub
+local DONE, REFUSED, HELD, MISSING, CLOSED, EXPIRED, FULL, MAY_BE_LOST = 0, 1, 2, 3, 4, 5, 6, 7
+local BEGINS, MUST_BE_WHOLE = '1', '2'
 local keys, arguments, index, results = KEYS, ARGV, KEYS[1], {}
-for i = 1, #keys - 1 do
-  local key, verb = keys[i + 1], arguments[3 * i - 2]
-  local entry, extra = arguments[3 * i - 1], arguments[3 * i]
+
+-- A full Redis refuses a script's first write if that could take memory, and allows all later
+-- ones. Two writes of nothing therefore show whether it is full, and then let closes through.
+local probe = pcall('SETRANGE', keys[2], '0', '')
+local full = type(probe) == 'table'
+if full then
+  if not match(probe.err, 'OOM') then return probe end
+  call('ZREM', index, '')
+end
+
+-- Writes may have been lost if a replica was promoted, or if Redis restarted and did not read an
+-- append-only file to which each write had been synced.
+local run = match(call('INFO', 'server'), 'run_id:(%x+)') or '0'
+local logged = match(call('INFO', 'persistence'), 'aof_enabled:1')
+local synced = logged and arguments[#arguments] or '0'
+local former = match(replication, 'master_replid2:(%x+)') or '0'
+local noted = call('GET', keys[2]) or ''
+local era, noted_run, was_synced, noted_former = match(noted, '^(%x%x) (%x+) (%d) (%x+)$')
+if not era then
+  era = '00'
+elseif (former ~= noted_former and match(former, '[^0]')) or
+    (run ~= noted_run and not (logged and was_synced == '1')) then
+  era = string.format('%02x', (tonumber(era, 16) + 1) % 255)
+end
+local note = table.concat({era, run, synced, former}, ' ')
+if note ~= noted then call('SET', keys[2], note) end
+
+for i = 1, #keys - 2 do
+  local key, verb, entry = keys[i + 2], arguments[4 * i - 3], arguments[4 * i - 2]
+  local extra, history = arguments[4 * i - 1], arguments[4 * i]
   local head = pcall('GETRANGE', key, '0', '32')
   if head.err then
-    if not string.find(head.err, 'WRONGTYPE') then return head end
+    if not match(head.err, 'WRONGTYPE') then return head end
     head = ''
   end
-  local state, epoch = sub(head, 1, 1), sub(head, 2, 17)
-  local own = epoch == sub(entry, 2, 17)
+  local state, epoch = sub(head, 1, 1), sub(head, 4, 17)
+  local entry_era = head == '' and 'ff' or sub(head, 2, 3)
+  local own = epoch == sub(entry, 4, 17)
   local vacant = head == '' or state == 'C' or state == 'X'
   local result = DONE
-  if verb == 'take' then
+  if verb == 'take' or verb == 'read' then
     if head == '' then result = MISSING
     elseif epoch == extra then result = HELD
     else
-      call('SETRANGE', key, '1', sub(entry, 2))
+      if verb == 'take' or vacant then call('SETRANGE', key, '3', sub(entry, 4)) end
       if vacant then result = state == 'C' and CLOSED or EXPIRED
       else result = {call('PTTL', key), call('GET', key)} end
     end
   elseif not (own or head == '' or (vacant and (verb == 'create' or verb == 'look'))) then
     result = REFUSED
   elseif verb == 'erase' then
-    call('DEL', key)
     call('ZREM', index, key)
+    if state == 'c' or state == 'x' then
+      call('SET', key, string.upper(state) .. sub(entry, 2), 'PX', extra)
+    elseif not vacant then
+      call('DEL', key)
+    end
   elseif verb ~= 'look' and
       not (own and (tonumber(sub(head, 18)) or 0) >= tonumber(sub(entry, 18, 33))) then
-    -- A full Redis lets a script that has removed something go on, so a close can make room.
-    if verb == 'end' and not vacant then call('ZREM', index, key) end
-    call('SET', key, entry, 'PX', extra)
-    if verb ~= 'end' and vacant then call('ZADD', index, '0', key) end
+    if history == MUST_BE_WHOLE and entry_era ~= era then result = MAY_BE_LOST
+    elseif full and verb ~= 'end' then result = FULL
+    else
+      call('SET', key, entry, 'PX', extra)
+      if history == BEGINS then entry_era = era end
+      if entry_era ~= '00' then call('SETRANGE', key, '1', entry_era) end
+      if verb == 'create' and vacant and head ~= '' then
+        call('SETRANGE', key, '0', string.lower(state))
+      end
+      if verb == 'end' then call('ZREM', index, key)
+      elseif vacant then call('ZADD', index, '0', key) end
+    end
   end
   results[i] = result
 end
@@ -58,10 +116,10 @@ return results
 // and the start of its entry, which is empty if that has expired.
 inline constexpr char kRedisListScript[] = R"lua(
 local results = {}
-local keys = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])
+local keys = call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])
 for i, key in ipairs(keys) do
-  local head = redis.pcall('GETRANGE', key, '0', ARGV[4])
-  results[i] = {key, redis.call('PTTL', key), head.err and '' or head}
+  local head = pcall('GETRANGE', key, '0', ARGV[4])
+  results[i] = {key, call('PTTL', key), head.err and '' or head}
 end
 return results
 )lua";
@@ -69,14 +127,28 @@ return results
 // Drops expired keys from a window of the set, given by a lower bound and a count. It gives the
 // size of the set, how many it dropped, and the window's last key, or nothing at the set's end.
 inline constexpr char kRedisTidyScript[] = R"lua(
-local keys = redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], '+', 'LIMIT', '0', ARGV[2])
+local keys = call('ZRANGEBYLEX', KEYS[1], ARGV[1], '+', 'LIMIT', '0', ARGV[2])
 local dropped = 0
-if #keys > 0 and redis.call('EXISTS', unpack(keys)) < #keys then
+if #keys > 0 and call('EXISTS', unpack(keys)) < #keys then
   for _, key in ipairs(keys) do
-    if redis.call('EXISTS', key) == 0 then dropped = dropped + redis.call('ZREM', KEYS[1], key) end
+    if call('EXISTS', key) == 0 then dropped = dropped + call('ZREM', KEYS[1], key) end
   end
 end
-return {redis.call('ZCARD', KEYS[1]), dropped, keys[tonumber(ARGV[2])] or ''}
+return {call('ZCARD', KEYS[1]), dropped, keys[tonumber(ARGV[2])] or ''}
+)lua";
+
+// Makes the archive KEYS[1] last for at least ARGV[1] milliseconds, and sets it to ARGV[2] if that
+// is given. It gives 0 if there is no archive to renew, or no room, and otherwise 1.
+inline constexpr char kRedisKeepArchiveScript[] = R"lua(
+local left = call('PTTL', KEYS[1])
+local lifetime = left < tonumber(ARGV[1]) and ARGV[1] or string.format('%d', left)
+if not ARGV[2] then
+  if left ~= -2 and lifetime == ARGV[1] then call('PEXPIRE', KEYS[1], lifetime) end
+  return left == -2 and 0 or 1
+end
+local put = pcall('SET', KEYS[1], ARGV[2], 'PX', lifetime)
+if not put.err then return 1 end
+return match(put.err, 'OOM') and 0 or put
 )lua";
 
 }  // namespace gruve

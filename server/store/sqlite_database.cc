@@ -21,7 +21,9 @@ SqliteDatabase::~SqliteDatabase() {
 }
 
 absl::Status SqliteDatabase::LastError() const {
-  return absl::UnavailableError(sqlite3_errmsg(connection_));
+  const bool is_full = sqlite3_errcode(connection_) == SQLITE_FULL;
+  return {is_full ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kUnavailable,
+          sqlite3_errmsg(connection_)};
 }
 
 absl::Status SqliteDatabase::Open(const std::string& path) {

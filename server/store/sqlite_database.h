@@ -16,7 +16,8 @@ struct sqlite3_stmt;
 
 namespace gruve {
 
-// A connection to SQLite that keeps its statements prepared. For one thread at a time.
+// A connection to SQLite that keeps its statements prepared. For one thread at a time. An error is
+// RESOURCE_EXHAUSTED if the volume is full, and otherwise UNAVAILABLE.
 class SqliteDatabase {
  public:
   // Text is bound as a blob, so it may hold any bytes, and sorts by them.

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "gruve/store/sqlite_database.h"
+#include "gruve/store/sqlite_space.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -46,6 +47,23 @@ constexpr char kSqliteSchema[] = R"(
   COMMIT;
 )";
 
+// The first release's files lack these tables, and get them when they are opened. The lifetimes are
+// apart from the archives, since SQLite would write all of a row again to renew it.
+constexpr char kSqliteArchiveSchema[] = R"(
+  CREATE TABLE IF NOT EXISTS archives (key BLOB NOT NULL UNIQUE, bytes BLOB NOT NULL);
+  CREATE TABLE IF NOT EXISTS archive_lifetimes (key BLOB NOT NULL UNIQUE, expires INTEGER NOT NULL);
+  CREATE TRIGGER IF NOT EXISTS archive_expired AFTER DELETE ON archive_lifetimes
+    BEGIN DELETE FROM archives WHERE key = old.key; END;
+)";
+
+// The most that changing one row can add to the log and the database: its bytes in each, and the
+// pages of the table and the index that lead to it.
+int64_t SpaceForRow(size_t bytes) { return 2 * static_cast<int64_t>(bytes) + 4 * kSqlitePageBytes; }
+
+// Where a tombstone is kept, until it expires, once a new record has taken its key. No session's
+// key starts with this byte.
+std::string KeyOfReplaced(const std::string& key) { return "\xff" + key; }
+
 // Keeps other servers out of a folder, until it is destroyed or the process ends.
 class FolderLock {
  public:
@@ -81,7 +99,8 @@ class SqliteStore final : public StateStore {
     }
     GRUVE_RETURN_IF_ERROR(lock_.Take(folder));
     // A relative path could be taken for one of SQLite's "file:" URIs.
-    GRUVE_RETURN_IF_ERROR(database_.Open(std::filesystem::absolute(folder, error) / "sessions.db"));
+    file_ = std::filesystem::absolute(folder, error) / "sessions.db";
+    GRUVE_RETURN_IF_ERROR(database_.Open(file_));
     GRUVE_ASSIGN_OR_RETURN(const int64_t tables,
                            database_.Number("SELECT count(*) FROM sqlite_master"));
     GRUVE_ASSIGN_OR_RETURN(const int64_t application, database_.Number("PRAGMA application_id"));
@@ -91,23 +110,40 @@ class SqliteStore final : public StateStore {
     }
     if (tables > 0 && version != 1) return Unsupported("it has version ", version, ", expected 1");
     GRUVE_RETURN_IF_ERROR(database_.RunScript(kSqliteSettings));
-    return tables > 0 ? absl::OkStatus() : database_.RunScript(kSqliteSchema);
+    if (tables == 0) GRUVE_RETURN_IF_ERROR(database_.RunScript(kSqliteSchema));
+    return database_.RunScript(kSqliteArchiveSchema);
   }
 
   bool is_shared() const override { return false; }
 
+  // This is one transaction, unless the volume is too full for the log of so many changes.
   absl::Status Apply(std::span<StoreOperation> operations) override {
-    const int64_t now = Now();
-    absl::Status status = database_.Run("BEGIN");
-    for (StoreOperation& operation : operations) {
-      if (status.ok()) status = ApplyOne(operation, now);
+    for (size_t max_count = operations.size(); !operations.empty();) {
+      int64_t wanted = 0;
+      for (const StoreOperation& each : operations) wanted += SpaceForRow(each.record.size());
+      GRUVE_ASSIGN_OR_RETURN(SqliteSpace space, PrepareSqliteSpace(database_, file_, wanted));
+      size_t count = std::min(operations.size(), max_count);
+      while (count > 1 &&
+             wanted / std::ssize(operations) * static_cast<int64_t>(count) > space.free) {
+        count /= 2;
+      }
+      const absl::Status status = InTransaction([&] {
+        const int64_t now = Now();
+        for (StoreOperation& operation : operations.first(count)) {
+          GRUVE_RETURN_IF_ERROR(ApplyOne(operation, now, space));
+        }
+        return absl::OkStatus();
+      });
+      if (status.ok()) {
+        operations = operations.subspan(count);
+      } else if (absl::IsResourceExhausted(status) && count > 1) {
+        // The size of a record that is taken was not known.
+        max_count = count / 2;
+      } else {
+        return status;
+      }
     }
-    if (status.ok()) status = database_.Run("COMMIT");
-    if (status.ok()) return status;
-    database_.Run("ROLLBACK").IgnoreError();
-    // On a full disk, the log may hold the room that is needed.
-    database_.Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
-    return status;
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Page> List(const std::string& prefix, const std::string& after,
@@ -125,23 +161,62 @@ class SqliteStore final : public StateStore {
     return page;
   }
 
-  // Goes through the table a window at a time, and faster where much has expired.
+  // Goes through the table in passes, a window at a time. Each call covers a fixed share of a pass,
+  // so it keeps up with any rate of new rows. It goes further while it finds many to remove, and to
+  // the end if a write has found no room.
   absl::StatusOr<int64_t> Tidy() override {
-    constexpr int64_t kWindow = 4096;
-    for (int windows = 0; windows < 16; ++windows) {
-      GRUVE_ASSIGN_OR_RETURN(
-          const int64_t last,
-          database_.Number("SELECT rowid FROM sessions WHERE rowid > ? ORDER BY rowid "
-                           "LIMIT 1 OFFSET ?",
-                           {tidied_, kWindow}));
-      GRUVE_RETURN_IF_ERROR(
-          database_.Run("DELETE FROM sessions WHERE rowid > ? AND rowid <= ? AND expires <= ?",
-                        {tidied_, last == 0 ? INT64_MAX : last, Now()}));
-      GRUVE_ASSIGN_OR_RETURN(const int64_t removed, database_.Number("SELECT changes()"));
-      tidied_ = last;
-      if (last == 0 || removed < kWindow / 4) break;
+    constexpr int64_t kMaxWindow = 4096;
+    constexpr int64_t kCallsAPass = 16;
+    constexpr int64_t kMaxExtraRows = 16 * kMaxWindow;
+    GRUVE_ASSIGN_OR_RETURN(const SqliteSpace space,
+                           PrepareSqliteSpace(database_, file_, SpaceForRow(0)));
+    GRUVE_RETURN_IF_ERROR(
+        database_.Run("DELETE FROM archive_lifetimes WHERE expires <= ?", {Now()}));
+    const bool was_full = std::exchange(was_full_, false);
+    if (was_full || tidied_ >= pass_end_) {
+      tidied_ = 0;
+      GRUVE_ASSIGN_OR_RETURN(pass_end_, database_.Number("SELECT max(rowid) FROM sessions"));
+      GRUVE_ASSIGN_OR_RETURN(pass_rows_, database_.Number("SELECT count(*) FROM sessions"));
+    }
+    const int64_t window = std::clamp<int64_t>(space.free / SpaceForRow(0), 1, kMaxWindow);
+    const int64_t share = was_full ? pass_rows_ : std::max(pass_rows_ / kCallsAPass, kMaxWindow);
+    for (int64_t rows = window; tidied_ < pass_end_; rows += window) {
+      GRUVE_ASSIGN_OR_RETURN(const int64_t removed, TidyWindow(window));
+      if (rows >= share + (4 * removed >= window ? kMaxExtraRows : 0)) break;
     }
     return database_.Number("SELECT records FROM totals");
+  }
+
+  absl::StatusOr<bool> RenewArchive(const std::string& key,
+                                    std::chrono::milliseconds lifetime) override {
+    GRUVE_RETURN_IF_ERROR(PrepareSqliteSpace(database_, file_, SpaceForRow(0)).status());
+    GRUVE_RETURN_IF_ERROR(
+        database_.Run("UPDATE archive_lifetimes SET expires = max(expires, ?) WHERE key = ?",
+                      {Now() + lifetime.count(), key}));
+    return database_.Number("SELECT changes()");
+  }
+
+  absl::StatusOr<bool> PutArchive(const std::string& key, std::string_view bytes,
+                                  std::chrono::milliseconds lifetime) override {
+    const int64_t wanted = SpaceForRow(bytes.size());
+    GRUVE_ASSIGN_OR_RETURN(const SqliteSpace space, PrepareSqliteSpace(database_, file_, wanted));
+    if (wanted > space.free || std::ssize(bytes) > space.for_growth) return false;
+    GRUVE_RETURN_IF_ERROR(InTransaction([&] {
+      GRUVE_RETURN_IF_ERROR(
+          database_.Run("INSERT OR REPLACE INTO archives VALUES (?, ?)", {key, bytes}));
+      return database_.Run(
+          "INSERT INTO archive_lifetimes VALUES (?1, ?2) "
+          "ON CONFLICT (key) DO UPDATE SET expires = max(expires, ?2)",
+          {key, Now() + lifetime.count()});
+    }));
+    return true;
+  }
+
+  absl::StatusOr<std::optional<std::string>> ReadArchive(const std::string& key) override {
+    std::optional<std::string> bytes;
+    GRUVE_RETURN_IF_ERROR(database_.Run("SELECT bytes FROM archives WHERE key = ?", {key},
+                                        [&](SqliteDatabase::Row row) { bytes = row.Bytes(0); }));
+    return bytes;
   }
 
  private:
@@ -155,6 +230,7 @@ class SqliteStore final : public StateStore {
     uint64_t epoch;
     uint64_t serial;
     int64_t expires;
+    int64_t record_bytes;
   };
 
   // In milliseconds since 1970.
@@ -166,29 +242,91 @@ class SqliteStore final : public StateStore {
     return database_.Run("DELETE FROM sessions WHERE rowid = ?", {entry.row});
   }
 
-  absl::Status ApplyOne(StoreOperation& operation, int64_t now) {
-    std::optional<Entry> entry;
+  absl::Status InTransaction(absl::FunctionRef<absl::Status()> change) {
+    absl::Status status = database_.Run("BEGIN");
+    if (status.ok()) status = change();
+    if (status.ok()) status = database_.Run("COMMIT");
+    if (status.ok()) return status;
+    database_.Run("ROLLBACK").IgnoreError();
+    // On a full volume, the log may hold the room that is needed.
+    database_.Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+    return status;
+  }
+
+  // Removes the expired rows among the next `rows` of the pass, and returns their number.
+  absl::StatusOr<int64_t> TidyWindow(int64_t rows) {
+    GRUVE_ASSIGN_OR_RETURN(
+        int64_t last,
+        database_.Number(
+            "SELECT rowid FROM sessions WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?",
+            {tidied_, rows - 1}));
+    if (last == 0) last = pass_end_;
+    GRUVE_RETURN_IF_ERROR(PrepareSqliteSpace(database_, file_, rows * SpaceForRow(0)).status());
     GRUVE_RETURN_IF_ERROR(
-        database_.Run("SELECT rowid, ending, epoch, serial, expires FROM sessions WHERE key = ?",
-                      {operation.key}, [&](SqliteDatabase::Row row) {
-                        entry = {row.Number(0), row.Number(1), static_cast<uint64_t>(row.Number(2)),
-                                 static_cast<uint64_t>(row.Number(3)), row.Number(4)};
-                      }));
+        database_.Run("DELETE FROM sessions WHERE rowid > ? AND rowid <= ? AND expires <= ?",
+                      {tidied_, last, Now()}));
+    tidied_ = last;
+    return database_.Number("SELECT changes()");
+  }
+
+  // SQLite loses no write that it has committed, so an operation's history is always whole.
+  absl::Status ApplyOne(StoreOperation& operation, int64_t now, SqliteSpace& space) {
+    std::optional<Entry> entry;
+    GRUVE_RETURN_IF_ERROR(database_.Run(
+        "SELECT rowid, ending, epoch, serial, expires, length(record) FROM sessions WHERE key = ?",
+        {operation.key}, [&](SqliteDatabase::Row row) {
+          entry = {row.Number(0),
+                   row.Number(1),
+                   static_cast<uint64_t>(row.Number(2)),
+                   static_cast<uint64_t>(row.Number(3)),
+                   row.Number(4),
+                   row.Number(5)};
+        }));
     if (entry && entry->expires <= now) {
       GRUVE_RETURN_IF_ERROR(Remove(*entry));
       entry.reset();
     }
-    if (operation.kind == Kind::kTake) return Take(operation, entry, now);
+    if (operation.reads_record()) return Read(operation, entry, now);
 
     const bool is_own = entry && entry->epoch == operation.epoch;
     const bool passes_tombstones = operation.kind == Kind::kCreate || operation.kind == Kind::kLook;
     const bool is_allowed = !entry || is_own || (passes_tombstones && entry->ending != kNone);
     operation.outcome = is_allowed ? Outcome::kDone : Outcome::kRefused;
-    if (operation.kind == Kind::kErase && is_own) return Remove(*entry);
+    if (operation.kind == Kind::kErase && is_own && entry->ending == kNone) {
+      GRUVE_RETURN_IF_ERROR(Remove(*entry));
+      return MoveTombstone(KeyOfReplaced(operation.key), operation.key);
+    }
     if (!is_allowed || !operation.writes() || (is_own && operation.serial <= entry->serial)) {
       return absl::OkStatus();
     }
+    if (operation.writes_record() && !TakeRoom(operation, entry, space)) {
+      was_full_ = true;
+      operation.outcome = Outcome::kFull;
+      return absl::OkStatus();
+    }
+    if (operation.kind == Kind::kCreate && entry && entry->ending != kNone) {
+      GRUVE_RETURN_IF_ERROR(MoveTombstone(operation.key, KeyOfReplaced(operation.key)));
+      entry.reset();
+    }
     return Write(operation, entry, now);
+  }
+
+  // Returns false if the record is larger than the one that it replaces, and there is no room.
+  static bool TakeRoom(const StoreOperation& operation, const std::optional<Entry>& entry,
+                       SqliteSpace& space) {
+    constexpr int64_t kBytesBesideKeyAndRecord = 64;
+    const int64_t growth =
+        std::ssize(operation.record) -
+        (entry ? entry->record_bytes : -2 * std::ssize(operation.key) - kBytesBesideKeyAndRecord);
+    if (growth <= 0) return true;
+    // Pages can be as little as half full.
+    if (2 * growth > space.for_growth) return false;
+    space.for_growth -= 2 * growth;
+    return true;
+  }
+
+  absl::Status MoveTombstone(const std::string& from, const std::string& to) {
+    return database_.Run("UPDATE OR REPLACE sessions SET key = ? WHERE key = ?", {to, from});
   }
 
   absl::Status Write(const StoreOperation& operation, const std::optional<Entry>& entry,
@@ -209,7 +347,7 @@ class SqliteStore final : public StateStore {
                           expires, operation.record});
   }
 
-  absl::Status Take(StoreOperation& operation, const std::optional<Entry>& entry, int64_t now) {
+  absl::Status Read(StoreOperation& operation, const std::optional<Entry>& entry, int64_t now) {
     operation.outcome = !entry                                 ? Outcome::kMissing
                         : entry->epoch == operation.held_epoch ? Outcome::kHeld
                         : entry->ending == kClosed             ? Outcome::kClosed
@@ -220,6 +358,7 @@ class SqliteStore final : public StateStore {
     GRUVE_RETURN_IF_ERROR(
         database_.Run("SELECT record FROM sessions WHERE rowid = ?", {entry->row},
                       [&](SqliteDatabase::Row row) { operation.record = row.Bytes(0); }));
+    if (operation.kind == Kind::kRead && entry->ending == kNone) return absl::OkStatus();
     return database_.Run("UPDATE sessions SET epoch = ?, serial = 0 WHERE rowid = ?",
                          {static_cast<int64_t>(operation.epoch), entry->row});
   }
@@ -228,8 +367,13 @@ class SqliteStore final : public StateStore {
   // It outlasts the connection.
   FolderLock lock_;
   SqliteDatabase database_;
-  // The last row that Tidy has looked at.
+  std::filesystem::path file_;
+  // A write has found no room since Tidy last ran.
+  bool was_full_ = false;
+  // Tidy's pass: the last row that it has looked at, its last row, and how many rows it began with.
   int64_t tidied_ = 0;
+  int64_t pass_end_ = 0;
+  int64_t pass_rows_ = 0;
 };
 
 }  // namespace

@@ -133,6 +133,8 @@ def test_the_pod_serves_and_drains(
         v["name"]: secrets[v["secret"]["secretName"]] if "secret" in v else DIGITS / "models"
         for v in pod["volumes"]
     }
+    # The root is read-only, and a model from the state store is unpacked into /tmp.
+    assert container["volumeMounts"].pop(0) == {"name": "tmp", "mountPath": "/tmp"}
     places = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
     startup, ready, live = (
         container[f"{probe}Probe"]["httpGet"]["path"]

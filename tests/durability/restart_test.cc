@@ -94,7 +94,7 @@ TEST_P(Restarts, AStreamGoesOnFromItsDurablePositionAfterAKill) {
   EXPECT_TRUE(stream_.Continues(*server, 5, 15));
 }
 
-TEST_P(Restarts, ASessionKeepsItsVersionWhileThatIsOnDisk) {
+TEST_P(Restarts, ASessionKeepsItsVersion) {
   const auto add_version = [&](const SmallGru& model, const std::string& version) {
     std::filesystem::create_directories(models_.path() / "gru" / version);
     std::filesystem::rename(model.SaveIn(models_), models_.path() / "gru" / version / "model.npz");
@@ -109,8 +109,7 @@ TEST_P(Restarts, ASessionKeepsItsVersionWhileThatIsOnDisk) {
   EXPECT_EQ(Must(stream_.Get(*server)).model_version(), 1);
   server->Stop();
   std::filesystem::remove_all(models_.path() / "gru" / "1");
-  EXPECT_ERROR(stream_.Get(*Start()), kFailedPrecondition,
-               R"(session "mic 7" of model "gru": its record is of other weights)");
+  EXPECT_TRUE(stream_.Continues(*Start(), 10, 10));
 }
 
 TEST_P(Restarts, AFullStoreShowsInTheMetricsAndMakesNothingDurable) {

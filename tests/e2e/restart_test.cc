@@ -77,16 +77,17 @@ TEST_F(RestartedCases, GoOnAtAnotherReplica) {
   ExpectHalf(first.address() + "," + second.address(), /*second=*/true);
 }
 
-TEST(ChangedWeights, TheCommandSaysHowToStartAfresh) {
+TEST(LostWeights, TheCommandSaysHowToStartAfresh) {
   const TempDir models;
-  const TempDir state;
-  ReplicaProcess replica(SmallGru(1).SaveIn(models), {"--state", state.path()});
+  const RedisProcess redis;
+  ReplicaProcess replica(SmallGru(1).SaveIn(models), {"--state", redis.url()});
   const CommandRunner runner(replica.address());
   const Words stream = {"stream", "gru", "--session", "s"};
   const std::string rows = CsvRows(SmallGru::Sequence(2, 1));
   ASSERT_EQ(runner.Gruve(stream, rows).exit_code, 0);
   replica.Stop();
   SmallGru(2).SaveIn(models);
+  ASSERT_EQ(redis.Command({"DEL", redis.Command({"KEYS", "gruve:model:*"})}), "1");
   replica.Start();
   EXPECT_TRUE(FailsWith(runner.Gruve(stream, rows),
                         "run: gruve sessions close gru s && gruve sessions open gru s"));

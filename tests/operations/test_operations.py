@@ -187,28 +187,6 @@ def test_idle_http_connections_are_capped_and_keep_no_probe_out(start_server: St
         assert len(list(files.iterdir())) <= before + 65
 
 
-def test_settings_of_tritons_that_change_answers_are_named(
-    start_server: StartServer, tmp_path: Path
-) -> None:
-    configs = {
-        "plain": 'name: "reshape" # control_input\nversion_policy { latest { num_versions: 1 } }',
-        "pinned": "version_policy: {specific: {versions: [1]}}\r\n"
-        'sequence_batching { state [{ initial_state: { data_file: "h" } }] }',
-        "pipeline": 'platform: "ensemble"',
-    }
-    for name, text in configs.items():
-        (tmp_path / name / "1").mkdir(parents=True)
-        (tmp_path / name / "config.pbtxt").write_text(text)
-        if name != "pipeline":
-            shutil.copy(MODEL, tmp_path / name / "1/model.onnx")
-    log = start_server(models=tmp_path).log
-    assert re.findall(r'warning: .*/(\w+)/config.pbtxt": (.*?) is not', log) == [
-        ("pinned", "version_policy"),
-        ("pinned", "initial_state"),
-        ("pipeline", "this model"),
-    ]
-
-
 def test_http_listens_on_ipv6(start_server: StartServer) -> None:
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()

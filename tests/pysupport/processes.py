@@ -133,8 +133,9 @@ class Server(Process):
         models: Path = DIGITS / "models",
         http: bool = False,
         env: Mapping[str, str] | None = None,
+        launcher: Sequence[str] = (),
     ) -> None:
-        command: list[str | Path] = [BIN / "gruve-server", "--listen", "127.0.0.1:0"]
+        command: list[str | Path] = [*launcher, BIN / "gruve-server", "--listen", "127.0.0.1:0"]
         command += ["--models", models, *flags]
         if "--threads" not in flags:
             command += ["--threads", "1"]
@@ -144,7 +145,7 @@ class Server(Process):
         super().__init__(command, env)
         self.address = self.wait_for_log(r"listening on ([\d.]+:\d+)")[1]
         self.port = int(self.address.rpartition(":")[2])
-        self.command[2] = self.address
+        self.command[len(launcher) + 2] = self.address
 
     def restart(self) -> None:
         """Starts it again at the same address, killing it first if it still runs."""
@@ -171,3 +172,8 @@ class Redis(Process):
         self.kill()
         self._launch()
         self.wait_for_log("Ready to accept connections")
+
+    def ask(self, *words: str) -> str:
+        """What redis-cli prints for a command."""
+        command = [need_program("redis-cli"), "-p", str(self.port), *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()

@@ -77,7 +77,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionError:  # The server is down, and may come back.
+                    near.close()
+                    continue
                 threading.Thread(target=self._requests, args=(near, far), daemon=True).start()
                 threading.Thread(target=self._replies, args=(far, near), daemon=True).start()
 

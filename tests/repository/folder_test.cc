@@ -3,6 +3,7 @@
 #include "google/protobuf/text_format.h"
 #include "gruve/client_testing/small_gru.h"
 #include "gruve/repository/fingerprint.h"
+#include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/repository.h"
 #include "gruve/tensor/file.h"
@@ -301,25 +302,21 @@ TEST_F(Folder, StreamsAModelWithDoubtfulStateForItsStoredSessionsOnly) {
   EXPECT_THAT(Served()->model->timing().obstacle, HasSubstr("may or may not be state"));
 }
 
-TEST_F(Folder, LoadsTheSameModelFromACopyOfItsFiles) {
+TEST_F(Folder, LoadsTheSameModelFromItsArchive) {
   folder_.Write("m/4/net.onnx/model.onnx", OnnxWithDataFile());
   folder_.Write("m/4/net.onnx/data", FloatBytes(10));
   folder_.Write("m/4/net.onnx/model.json", R"({"columns": ["a"]})");
   folder_.Write("m/initial_state/first", FloatBytes(5));
   folder_.Write("m/config.pbtxt", R"(default_model_filename: "net.onnx" sequence_batching {
       state { input_name: "x" output_name: "y" initial_state { dims: 1 data_file: "first" } } })");
-  Start();
-  const std::shared_ptr<const ServedModel> original = Served();
-  EXPECT_THAT(original->source.files,
-              ElementsAre("4/net.onnx/model.onnx", "4/net.onnx/data", "4/net.onnx/model.json",
-                          "config.pbtxt", "initial_state/first"));
-  const TempDir other;
-  for (const fs::path& file : original->source.files) {
-    other.Write(file, Must(ReadFile(original->source.folder / file)));
-  }
+  const VersionFiles files = Must(FindModelFiles(folder_.path()))["m"].versions[4];
+  const auto original = Must(ReadModelCopy(files, {.name = "m"}, {.makes_archives = true})).served;
   fs::remove_all(folder_.path() / "m");
-  const auto copy =
-      Must(ReadModelCopy({other.path(), original->source.files}, {.name = "m"}, {})).served;
+  auto unpacked = Must(UnpackedArchive::Unpack(*original->archive));
+  const auto copy = Must(ReadModelCopy(unpacked->files(), {.name = "m"}, {})).served;
+  const fs::path temporary = unpacked->files().triton_config.parent_path();
+  unpacked.reset();
+  EXPECT_FALSE(fs::exists(temporary));
   EXPECT_EQ(copy->fingerprint, original->fingerprint);
   EXPECT_EQ(copy->settings_hash, original->settings_hash);
   Workspace workspace;

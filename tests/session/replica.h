@@ -58,6 +58,21 @@ class FaultyStore final : public StateStore {
   // It never fails, so that a test's own call is the first to meet a fault.
   absl::StatusOr<int64_t> Tidy() override { return common_.Count(); }
 
+  absl::StatusOr<bool> RenewArchive(const std::string& key,
+                                    std::chrono::milliseconds lifetime) override {
+    const std::lock_guard lock(common_.mutex);
+    return common_.store->RenewArchive(key, lifetime);
+  }
+  absl::StatusOr<bool> PutArchive(const std::string& key, std::string_view bytes,
+                                  std::chrono::milliseconds lifetime) override {
+    const std::lock_guard lock(common_.mutex);
+    return common_.store->PutArchive(key, bytes, lifetime);
+  }
+  absl::StatusOr<std::optional<std::string>> ReadArchive(const std::string& key) override {
+    const std::lock_guard lock(common_.mutex);
+    return common_.store->ReadArchive(key);
+  }
+
  private:
   CommonStore& common_;
   const std::atomic<Fault>& fault_;

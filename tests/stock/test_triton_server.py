@@ -131,7 +131,7 @@ def test_a_durable_sequence_survives_being_killed(
     start_server: StartServer, image: Case, tmp_path: Path
 ) -> None:
     # So rare a checkpoint leaves only the steps' own writes.
-    server = start_server("--state", tmp_path, "--durable-steps", "--checkpoint-interval", "3600")
+    server = start_server("--state", tmp_path, "--checkpoint-interval", "3600")
     results = []
     steps = steps_of(image, 1, chunk=3)
     for step in steps:
@@ -145,7 +145,7 @@ def test_a_durable_sequence_survives_being_killed(
 def test_a_durable_sequence_moves_between_replicas(
     start_server: StartServer, image: Case, redis: Redis
 ) -> None:
-    replicas = [start_server("--state", redis.url, "--durable-steps") for _ in range(2)]
+    replicas = [start_server("--state", redis.url) for _ in range(2)]
     results = []
     # The second time, each replica has seen the id end, or holds a copy that has since ended.
     for index, step in enumerate(2 * steps_of(image, 1)):

@@ -79,11 +79,13 @@ class Stream:
             lambda result, error: self._replies.put(error or result), headers=headers
         )
 
-    def exchange(self, requests: Sequence[Mapping[str, Any]]) -> list[Any]:
+    def exchange(
+        self, requests: Sequence[Mapping[str, Any]], timeout: float = TIMEOUT_SECONDS
+    ) -> list[Any]:
         """Sends them all without waiting, and then takes a reply for each."""
         for request in requests:
             self._client.async_stream_infer(**request)
-        return [self._replies.get(timeout=TIMEOUT_SECONDS) for _ in requests]
+        return [self._replies.get(timeout=timeout) for _ in requests]
 
     def __enter__(self) -> Self:
         return self

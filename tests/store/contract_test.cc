@@ -85,6 +85,26 @@ TEST_P(Stores, TakingARecordShutsOutItsOldOwner) {
   EXPECT_EQ(Take("0:m:a", 6).outcome, Outcome::kMissing);
 }
 
+TEST_P(Stores, ReadingARecordLeavesItWithItsOwner) {
+  Write(Kind::kCreate, "0:m:a", 1, "first");
+  EXPECT_EQ(Apply({Kind::kRead, "0:m:a", 2}).record, "first");
+  EXPECT_EQ(Write(Kind::kPut, "0:m:a", 1, "second"), Outcome::kDone);
+}
+
+TEST_P(Stores, KeepsAnArchiveUntilItsLifetimeIsOver) {
+  const std::string bytes("a\0b", 3);
+  EXPECT_FALSE(Must(store_->RenewArchive("k", kLifetime)));
+  EXPECT_TRUE(Must(store_->PutArchive("k", "other", kLifetime)));
+  EXPECT_TRUE(Must(store_->PutArchive("k", bytes, std::chrono::milliseconds(1))));
+  EXPECT_TRUE(Must(store_->RenewArchive("k", {})));
+  now_ += kLifetime / 2;
+  ASSERT_OK(store_->Tidy());
+  EXPECT_EQ(Must(store_->ReadArchive("k")), bytes);
+  OutliveAll();
+  ASSERT_OK(store_->Tidy());
+  EXPECT_EQ(Must(store_->ReadArchive("k")), std::nullopt);
+}
+
 TEST_P(Stores, DropsAWriteThatWasOvertaken) {
   Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/10, kLifetime, "later"});
   Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/9, kLifetime, "earlier"});
@@ -110,7 +130,7 @@ TEST_P(Stores, ATombstoneStopsAllButANewSession) {
 TEST_P(Stores, ListsTheRecordsUnderAPrefixWhateverTheirBytes) {
   const std::string odd("0:m:*\r\n\0\xff %s", 12);
   for (const char* key : {"0:m:b", "0:m:a", "0:m:gone", "0:m2:a", "1:m:a"}) {
-    Write(Kind::kCreate, key, 1, std::string(100, 'r'));
+    Write(Kind::kCreate, key, 1, std::string(1000, 'r'));
   }
   Write(Kind::kCreate, odd, 0xabc, odd);
   Write(Kind::kClose, "0:m:gone", 1);
@@ -136,7 +156,7 @@ TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
   EXPECT_EQ(Take("0:m:closed", 2).outcome, Outcome::kMissing);
   ASSERT_OK(store_->Tidy());
   EXPECT_EQ(Must(store_->Tidy()), 0);
-  EXPECT_TRUE(!redis_ || redis_->Command({"DBSIZE"}) == "0");
+  EXPECT_TRUE(!redis_ || redis_->Command({"KEYS", "*"}) == "gruve:era");
 }
 
 TEST_P(Stores, KeepsRecordsThroughARestart) {

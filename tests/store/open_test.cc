@@ -12,7 +12,8 @@ using ::testing::Not;
 
 absl::Status PutOne(StateStore& store) {
   StoreOperation put = {.key = "0:m:a", .epoch = 1, .serial = 1, .lifetime = std::chrono::hours(1)};
-  return store.Apply({&put, 1});
+  const absl::Status status = store.Apply({&put, 1});
+  return put.outcome == StoreOperation::Outcome::kFull ? absl::UnavailableError("full") : status;
 }
 
 TEST(RedisAddress, ReadsEachPart) {
@@ -64,7 +65,7 @@ TEST(RedisStore, FailsWhileRedisIsFullHungOrGoneAndThenRecovers) {
   RedisProcess redis;
   const auto store = Must(OpenStore({redis.url()}));
   redis.Command({"CONFIG", "SET", "maxmemory", "1"});
-  EXPECT_THAT(PutOne(*store).ToString(), HasSubstr("OOM"));
+  EXPECT_ERROR(PutOne(*store), kUnavailable, "full");
   redis.Command({"CONFIG", "SET", "maxmemory", "0"});
   redis.Command({"CLIENT", "PAUSE", "600000"});
   EXPECT_ERROR(PutOne(*store), kUnavailable, "did not answer in time");

@@ -20,7 +20,7 @@ state:
   url: ""
   # A Secret that holds the store's password.
   passwordSecret: {name: "", key: password}
-  # Store each step before its reply, for clients that cannot replay, such as Triton's.
+  # Store each native step before its reply, for clients that do not replay. Triton's always are.
   durableSteps: false
 
 tls:

@@ -87,17 +87,17 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-          {{- if or .Values.models.volume $secrets }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             {{- if .Values.models.volume }}
             - {name: models, mountPath: /models, readOnly: true}
             {{- end }}
             {{- range $folder, $_ := $secrets }}
             - {name: {{ $folder }}, mountPath: /secrets/{{ $folder }}, readOnly: true}
             {{- end }}
-          {{- end }}
-      {{- if or .Values.models.volume $secrets }}
       volumes:
+        # A model that comes from the state store is unpacked here.
+        - {name: tmp, emptyDir: {}}
         {{- with .Values.models.volume }}
         - name: models
           {{- toYaml . | nindent 10 }}
@@ -107,7 +107,6 @@ spec:
           # 288 is 0440: for the pod's group to read.
           secret: {secretName: {{ quote $secret }}, defaultMode: 288}
         {{- end }}
-      {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -1,0 +1,212 @@
+"""Stock Triton clients and gruve's own two, on servers with only --state, through many faults.
+
+GRUVE_FAULTS sets how many, and GRUVE_FAULT_SEED which.
+"""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import Empty
+from random import Random
+from typing import Any
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+import gruve
+from pysupport.fixtures import StartServer
+from pysupport.paths import BIN
+from pysupport.processes import Redis, Server, clean_environment, wait_until
+from python.support import Relay
+from stock.long_streams import WIDTH, StreamModel, request
+from stock.onnx_text import random
+from stock.triton import Stream
+
+MODEL = StreamModel()
+FAULTS = int(os.environ.get("GRUVE_FAULTS", "10"))
+MAX_FRAMES = 2000 * FAULTS
+
+# It takes a frame's number, and gives its output.
+Step = Callable[[int], np.ndarray]
+
+
+class TritonSequence:
+    """Does what the manual asks: names each step, and sends it again until it is answered."""
+
+    def __init__(self, addresses: list[str], x: np.ndarray, sequence_id: int) -> None:
+        self._addresses = itertools.islice(itertools.cycle(addresses), sequence_id, None)
+        self._x = x
+        self._id = sequence_id
+        self._connection = contextlib.ExitStack()
+        self._send: Callable[[dict[str, Any]], Any] | None = None
+        self.resent = 0
+
+    def _connect(self) -> Callable[[dict[str, Any]], Any]:
+        # Otherwise gRPC shares connections between clients, and their waits after a failure too.
+        own = [("grpc.use_local_subchannel_pool", 1)]
+        client = triton.InferenceServerClient(next(self._addresses), channel_args=own)
+        self._connection.enter_context(client)
+        if self._id % 2 == 0:
+            return lambda step: client.infer(**step, client_timeout=1)
+        stream = self._connection.enter_context(Stream(client))
+        return lambda step: stream.exchange([step], timeout=1)[0]
+
+    def step(self, frame: int) -> np.ndarray:
+        answers: list[Any] = []
+
+        def attempt() -> list[Any]:
+            self._send = self._send or self._connect()
+            with contextlib.suppress(InferenceServerException, Empty):
+                answer = self._send(request(self._x, frame, self._id, named=True))
+                if not isinstance(answer, InferenceServerException):
+                    answers.append(answer)
+            if not answers:
+                self.resent += 1
+                self.close()
+            return answers
+
+        wait_until(attempt, f"step {frame} of sequence {self._id}")
+        return answers[0].as_numpy("y")
+
+    def close(self) -> None:
+        self._send = None
+        self._connection.close()
+
+
+@contextlib.contextmanager
+def command_session(addresses: list[str], x: np.ndarray) -> Iterator[Step]:
+    """`gruve stream`, which is built on the C++ client."""
+    command = [BIN / "gruve", "stream", "m", "--server", ",".join(addresses)]
+    command += ["--session", "command", "--resume-timeout", "60"]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, bufsize=1, env=clean_environment(), **pipes) as child:
+
+        def step(frame: int) -> np.ndarray:
+            print(*x[0, frame], sep=",", file=child.stdin)
+            return np.array([[child.stdout.readline().split(",")]], np.float32)
+
+        yield step
+
+
+class Crowd:
+    """Streams that each take a step every few milliseconds, in threads of their own."""
+
+    def __init__(self, pool: ThreadPoolExecutor, steps: list[Step]) -> None:
+        self.outputs: list[list[np.ndarray]] = [[] for _ in steps]
+        self._stopping = threading.Event()
+        self._runs = [
+            pool.submit(self._run, *each) for each in zip(steps, self.outputs, strict=True)
+        ]
+
+    def _run(self, step: Step, outputs: list[np.ndarray]) -> None:
+        while not self._stopping.wait(0.005):
+            outputs.append(step(len(outputs)))
+
+    def await_steps(self) -> None:
+        """Waits until every stream has had answers to steps that it had not yet begun."""
+        before = np.array([len(outputs) for outputs in self.outputs])
+
+        def have_come() -> bool:
+            assert not [run.exception() for run in self._runs if run.done()]
+            return all(before + 3 < [len(outputs) for outputs in self.outputs])
+
+        wait_until(have_come, "steps")
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for run in self._runs:
+            run.result()
+
+
+class Faults:
+    def __init__(
+        self, servers: list[Server], relays: list[Relay], redis: Redis, crowd: Crowd
+    ) -> None:
+        self._servers, self._relays, self._redis, self._crowd = servers, relays, redis, crowd
+        self.random = Random(int(os.environ.get("GRUVE_FAULT_SEED", "1")))
+
+    def kill(self) -> None:
+        for server in self._in_any_order():
+            server.restart()
+
+    def lose_replies(self) -> None:
+        """Cuts connections after their servers have taken a step."""
+        for _ in range(3):
+            for relay in self._relays:
+                relay.lose_next_reply()
+            self._crowd.await_steps()
+
+    def restart_in_turn(self) -> None:
+        for server in self._in_any_order():
+            server.stop()
+            server.restart()
+
+    def pause(self) -> None:
+        """The server wakes with old copies, and with old requests in its sockets."""
+        server = self._in_any_order()[0]
+        server.signal(signal.SIGSTOP)
+        try:
+            self._crowd.await_steps()
+        finally:
+            server.signal(signal.SIGCONT)
+
+    def kill_redis(self) -> None:
+        """A server dies meanwhile, with all that it could not save."""
+        self._redis.kill()
+        victim = self._in_any_order()[0]
+        victim.kill()
+        self._redis.restart()
+        victim.restart()
+
+    def _in_any_order(self) -> list[Server]:
+        return self.random.sample(self._servers, len(self._servers))
+
+
+@pytest.mark.parametrize("store", ["folder", "redis"])
+def test_no_answered_step_is_lost_or_changed(
+    start_server: StartServer, redis: Redis, tmp_path: Path, store: str
+) -> None:
+    file = MODEL.save(tmp_path / "m.onnx")
+    states = [redis.url] * 3 if store == "redis" else [tmp_path / "state"]
+    servers = [start_server("--state", state, models=file) for state in states]
+    inputs = [random(seed, 1, MAX_FRAMES, WIDTH) for seed in range(12)]
+    with contextlib.ExitStack() as stack:
+        relays = [stack.enter_context(contextlib.closing(Relay(server))) for server in servers]
+        addresses = [relay.address for relay in relays]
+        sequences = [TritonSequence(addresses, x, 1 + index) for index, x in enumerate(inputs[:8])]
+        steps = [stack.enter_context(contextlib.closing(each)).step for each in sequences]
+        client = stack.enter_context(gruve.Client(",".join(addresses), resume_timeout=60))
+        for x in inputs[8:11]:
+            session = client.open_session("m")
+            steps.append(lambda frame, to=session, x=x: to.step(x[:, frame : frame + 1])["y"])
+        steps.append(stack.enter_context(command_session(addresses, inputs[11])))
+        crowd = Crowd(stack.enter_context(ThreadPoolExecutor(len(steps))), steps)
+        stack.callback(crowd.stop)
+
+        faults = Faults(servers, relays, redis, crowd)
+        kinds = [faults.kill, faults.lose_replies, faults.restart_in_turn]
+        kinds += [faults.pause, faults.kill_redis] if store == "redis" else []
+        schedule = list(itertools.islice(itertools.cycle(kinds), FAULTS))
+        faults.random.shuffle(schedule)
+        for fault in schedule:
+            crowd.await_steps()
+            fault()
+        crowd.await_steps()
+
+    for x, outputs in zip(inputs, crowd.outputs, strict=True):
+        MODEL.check(x[:, : len(outputs)], outputs)
+    # Faults that met no step would prove nothing.
+    resent = sum(sequence.resent for sequence in sequences)
+    assert resent >= FAULTS
+    print(dict(Counter(fault.__name__ for fault in schedule)))
+    print(f"Triton: {sum(map(len, crowd.outputs[:8]))} steps, and {resent} sent again")
+    print(f"native: {sum(map(len, crowd.outputs[8:]))} steps")
