@@ -23,7 +23,7 @@ if(GRUVE_BUILD_SERVICE)
           DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gruve/v1 COMPONENT development)
 
   install(TARGETS gruve-server gruve RUNTIME COMPONENT programs)
-  install(FILES README.md TYPE DOC COMPONENT programs)
+  install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT programs)
   install(DIRECTORY docs TYPE DOC COMPONENT programs)
 endif()
 
