@@ -116,7 +116,8 @@ class StepConversation final : public Conversation {
                           });
   }
 
-  void Refuse(Call& call, const absl::Status& why) override {
+  void Refuse(Call& call, const absl::Status& why, Worker& /*worker*/) override {
+    call.DropLongFields();
     MessageInArena<v1::StreamRequest> request;
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     ReplyWithStreamError(request->tag(), why, call);

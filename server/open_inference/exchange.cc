@@ -2,17 +2,67 @@
 
 #include <algorithm>
 
+#include "absl/hash/hash.h"
 #include "gruve/open_inference/tensors.h"
 #include "gruve/server/handlers.h"
 
 namespace gruve::open_inference {
+namespace {
+
+void ReplyOnStream(inference::ModelStreamInferResponse& envelope, Call& call) {
+  // Clients of Triton's models that answer many times wait for this.
+  auto& parameters = *envelope.mutable_infer_response()->mutable_parameters();
+  parameters["triton_final_response"].set_bool_param(true);
+  call.Reply(envelope);
+}
+
+}  // namespace
 
 absl::Status Exchange::Read() {
-  constexpr size_t kMostIdBytes = 4096;
-  GRUVE_RETURN_IF_ERROR(call_.Parse(request_));
-  if (request_.id().size() > kMostIdBytes) {
+  absl::Status status = call_.Parse(request_);
+  is_parsed_ = status.ok();
+  if (absl::IsResourceExhausted(status)) {
+    // It has too many fields, but without its tensors it may still name its sequence.
+    call_.DropLongFields();
+    is_parsed_ = call_.Parse(request_).ok();
+  }
+  if (status.ok()) status = CheckRequest();
+  if (is_parsed_ && !status.ok()) IdentifySequence();
+  return status;
+}
+
+void Exchange::IdentifySequence() {
+  name_ = *ModelName::Parse(request_.model_name(), "");
+  const auto& parameters = request_.parameters();
+  inference::ModelInferRequest only_id;
+  if (const auto id = parameters.find("sequence_id"); id != parameters.end()) {
+    only_id.mutable_parameters()->insert(*id);
+  }
+  marks_ = ReadParameters(only_id).value_or(SequenceMarks());
+  // A mark of the wrong type may be meant as a start.
+  const auto start = parameters.find("sequence_start");
+  marks_.start =
+      start != parameters.end() && (start->second.bool_param() || !start->second.has_bool_param());
+}
+
+uint64_t Exchange::Fingerprint() const {
+  uint64_t hash = absl::HashOf(request_.id(), marks_.start, marks_.end);
+  for (int index = 0; index < request_.inputs_size(); ++index) {
+    const auto& input = request_.inputs(index);
+    const std::string typed = input.contents().SerializeAsString();
+    const bool is_raw = index < request_.raw_input_contents_size();
+    // A sum does not depend on the order of the inputs.
+    hash += absl::HashOf(input.name(), input.datatype(), absl::MakeConstSpan(input.shape()),
+                         is_raw ? request_.raw_input_contents(index) : typed);
+  }
+  return hash;
+}
+
+absl::Status Exchange::CheckRequest() {
+  constexpr size_t kMaxIdBytes = 4096;
+  if (request_.id().size() > kMaxIdBytes) {
     return Invalid("the request's id has ", request_.id().size(), " bytes, above the limit of ",
-                   kMostIdBytes);
+                   kMaxIdBytes);
   }
   if (!request_.id().empty()) response_.set_id(request_.id());
   if (std::max(request_.inputs_size(), request_.outputs_size()) > Model::kMaxPorts) {
@@ -106,25 +156,27 @@ void Exchange::Succeed(int64_t version) {
   }
   response_.set_model_name(request_.model_name());
   response_.set_model_version(absl::StrCat(version));
+  if (on_end_) on_end_(*this, absl::OkStatus());
   if (route_ == Route::kUnary) return call_.Reply(response_);
-  ReplyOnStream();
+  ReplyOnStream(envelope_, call_);
 }
 
 void Exchange::Fail(const absl::Status& status) {
-  if (route_ != Route::kStream) return call_.Fail(status);
-  response_.clear_outputs();
-  response_.clear_raw_output_contents();
-  // Clients take an empty message for success.
-  envelope_.set_error_message(status.message().empty() ? absl::StatusCodeToString(status.code())
-                                                       : std::string(status.message()));
-  call_.CountAs(status.code());
-  ReplyOnStream();
+  if (on_end_) return on_end_(*this, status);
+  error_reply().Send(status);
 }
 
-void Exchange::ReplyOnStream() {
-  // Clients of Triton's models that answer many times wait for this.
-  (*response_.mutable_parameters())["triton_final_response"].set_bool_param(true);
-  call_.Reply(envelope_);
+ErrorReply Exchange::error_reply() const { return {call_, route_, response_.id()}; }
+
+void ErrorReply::Send(const absl::Status& status) const {
+  if (route != Exchange::Route::kStream) return call.Fail(status);
+  inference::ModelStreamInferResponse envelope;
+  envelope.mutable_infer_response()->set_id(request_id);
+  // Clients take an empty message for success.
+  envelope.set_error_message(status.message().empty() ? absl::StatusCodeToString(status.code())
+                                                      : std::string(status.message()));
+  call.CountAs(status.code());
+  ReplyOnStream(envelope, call);
 }
 
 }  // namespace gruve::open_inference

@@ -2,6 +2,7 @@
 #define GRUVE_OPEN_INFERENCE_EXCHANGE_H_
 
 #include <array>
+#include <functional>
 #include <string>
 
 #include "google/protobuf/arena.h"
@@ -13,6 +14,8 @@
 
 namespace gruve::open_inference {
 
+struct ErrorReply;
+
 // One request to infer, and its response. One thread uses it at a time.
 class Exchange {
  public:
@@ -21,8 +24,13 @@ class Exchange {
 
   Exchange(Call& call, Route route) : call_(call), route_(route) {}
 
-  // Parses the request, and checks what needs no model.
+  // Parses the request, and checks what needs no model. Even after an error, `name()` and
+  // `marks()` say which sequence it is a step of, if that can be told.
   absl::Status Read();
+
+  bool is_parsed() const { return is_parsed_; }
+  // A hash of the request's id, marks and inputs, which is the same if it is sent again.
+  uint64_t Fingerprint() const;
 
   Call& call() const { return call_; }
   const ModelName& name() const { return name_; }
@@ -46,13 +54,19 @@ class Exchange {
   // Either ends the call.
   void Succeed(int64_t version);
   void Fail(const absl::Status& status);
+  // Has either call `on_end` first. After a failure, it is then for `on_end` to end the call.
+  void OnEnd(std::function<void(const Exchange&, const absl::Status&)> on_end) {
+    on_end_ = std::move(on_end);
+  }
+  ErrorReply error_reply() const;
 
  private:
+  absl::Status CheckRequest();
+  void IdentifySequence();
   absl::Status PlaceRequestedOutputs();
   // Among the requested outputs, or -1.
   int PlaceOf(const std::string& output) const;
   std::string& DescribeOutput(const std::string& output, DataType type, const Shape& shape);
-  void ReplyOnStream();
 
   Call& call_;
   const Route route_;
@@ -70,6 +84,18 @@ class Exchange {
   SequenceMarks marks_;
   NamedTensors inputs_;
   int64_t reply_bytes_ = 0;
+  bool is_parsed_ = false;
+  std::function<void(const Exchange&, const absl::Status&)> on_end_;
+};
+
+// What it takes to answer a request with an error, once the request itself has been freed.
+struct ErrorReply {
+  // Ends the call.
+  void Send(const absl::Status& status) const;
+
+  Call& call;
+  Exchange::Route route;
+  std::string request_id;
 };
 
 }  // namespace gruve::open_inference

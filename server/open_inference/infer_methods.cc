@@ -3,36 +3,48 @@
 
 #include "gruve/open_inference/infer.h"
 #include "gruve/open_inference/methods.h"
+#include "gruve/open_inference/sequence_queues.h"
 
 namespace gruve::open_inference {
 namespace {
 
-void HandleRequest(const Repository& models, Call& call, Exchange::Route route, Worker& worker) {
-  auto exchange = std::make_shared<Exchange>(call, route);
-  if (const absl::Status status = exchange->Read(); !status.ok()) return exchange->Fail(status);
-  if (exchange->marks().id.empty()) return InferWhole(models, exchange, worker);
-  StepSequence(models, std::move(exchange), worker);
-}
+// What the two methods share. Its copies have the same queues.
+class InferHandler {
+ public:
+  explicit InferHandler(const Repository& models)
+      : models_(models), sequences_(std::make_shared<SequenceQueues>(models)) {}
 
-void HandleUnary(const Repository& models, Call& call, Worker& worker) {
-  if (const absl::Status status = call.CheckWanted(); !status.ok()) return call.Fail(status);
-  HandleRequest(models, call, Exchange::Route::kUnary, worker);
-}
+  // Unless `admitted` is OK, the request is refused with it. It is parsed even so, since the steps
+  // behind a refused one must not run without it.
+  void Handle(Call& call, Exchange::Route route, absl::Status admitted, Worker& worker) const {
+    auto exchange = std::make_shared<Exchange>(call, route);
+    admitted.Update(exchange->Read());
+    if (!exchange->marks().id.empty()) {
+      return sequences_->Add(std::move(exchange), admitted, worker);
+    }
+    // It may have been a step of any sequence, so on a stream nothing more is taken.
+    if (!exchange->is_parsed()) return call.Fail(admitted);
+    call.GiveUpTurn();
+    if (!admitted.ok()) return exchange->Fail(admitted);
+    InferWhole(models_, exchange, worker);
+  }
+
+ private:
+  const Repository& models_;
+  const std::shared_ptr<SequenceQueues> sequences_;
+};
 
 class InferStream final : public Conversation {
  public:
-  explicit InferStream(const Repository& models) : models_(models) {}
+  explicit InferStream(const InferHandler& handler) : handler_(handler) {}
 
   // Even a large message is parsed here, since the steps of a sequence must keep their order.
   void Handle(Call& call, Worker& worker) override {
-    HandleRequest(models_, call, RouteOf(call), worker);
+    handler_.Handle(call, RouteOf(call), absl::OkStatus(), worker);
   }
 
-  void Refuse(Call& call, const absl::Status& why) override {
-    Exchange exchange(call, RouteOf(call));
-    // For its id.
-    exchange.Read().IgnoreError();
-    exchange.Fail(why);
+  void Refuse(Call& call, const absl::Status& why, Worker& worker) override {
+    handler_.Handle(call, RouteOf(call), why, worker);
   }
 
   bool AnswersInOrder() const override { return true; }
@@ -46,7 +58,7 @@ class InferStream final : public Conversation {
     return *route_;
   }
 
-  const Repository& models_;
+  const InferHandler handler_;
   std::optional<Exchange::Route> route_;
 };
 
@@ -54,18 +66,23 @@ class InferStream final : public Conversation {
 
 void AddInferMethods(const Repository& models, std::vector<Method>& methods) {
   constexpr int64_t kLargeRequestBytes = 256 << 10;
-  methods.push_back({ServiceMethod("ModelInfer"), [&models](Call& call, Worker& worker) {
-                       if (call.request_bytes() < kLargeRequestBytes) {
-                         return HandleUnary(models, call, worker);
-                       }
-                       worker.Schedule(
-                           [&models, &call](Worker& bulk) { HandleUnary(models, call, bulk); },
-                           /*is_long=*/true);
-                     }});
-  // A step of a sequence has no position, so only its order of arrival says where it belongs.
-  methods.back().calls_awaited = 256;
+  const InferHandler handler(models);
+  const auto refuse = [handler](Call& call, const absl::Status& why, Worker& worker) {
+    handler.Handle(call, Exchange::Route::kUnary, why, worker);
+  };
+  const auto handle = [handler](Call& call, Worker& worker) {
+    const auto run = [&handler, &call](Worker& runner) {
+      handler.Handle(call, Exchange::Route::kUnary, call.CheckWanted(), runner);
+    };
+    if (call.request_bytes() < kLargeRequestBytes) return run(worker);
+    worker.Schedule(run, /*is_long=*/true);
+  };
+  methods.push_back({.descriptor = ServiceMethod("ModelInfer"),
+                     .handle = handle,
+                     .refuse_in_order = refuse,
+                     .calls_awaited = 256});
   methods.push_back({.descriptor = ServiceMethod("ModelStreamInfer"),
-                     .converse = [&models] { return std::make_unique<InferStream>(models); }});
+                     .converse = [handler] { return std::make_unique<InferStream>(handler); }});
 }
 
 }  // namespace gruve::open_inference

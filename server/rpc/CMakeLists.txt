@@ -8,4 +8,5 @@ target_link_libraries(gruve_reflection_messages PUBLIC gruve_messages)
 
 gruve_library(rpc
   PUBLIC gruve::access gruve::session protobuf::libprotobuf
-  PRIVATE gruve::proto gruve_reflection_messages PkgConfig::grpcpp absl::synchronization)
+  PRIVATE gruve::proto gruve_reflection_messages PkgConfig::grpcpp absl::synchronization
+          ${CMAKE_DL_LIBS})

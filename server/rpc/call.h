@@ -3,6 +3,7 @@
 #ifndef GRUVE_RPC_CALL_H_
 #define GRUVE_RPC_CALL_H_
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -15,6 +16,26 @@
 namespace gruve {
 
 class Worker;
+
+// What is known of a step's place in its sequence, when its turn comes.
+enum class StepOrder : uint8_t {
+  kKnown,
+  // An earlier call ended before its request was read, and may have been a step of the sequence.
+  kAfterLostCall,
+  // It came with another step of its sequence as the connection opened. gRPC's clients shuffle the
+  // calls that have waited for a connection.
+  kShuffled,
+  // This build of gRPC does not let calls be numbered.
+  kUnnumbered,
+};
+
+// A step's claim to its place among the calls of its connection.
+struct Turn {
+  // A hash that identifies its sequence, and whether it starts that afresh.
+  uint64_t sequence = 0;
+  bool starts = false;
+  std::function<void(StepOrder, Worker&)> run;
+};
 
 // One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
 // it among threads, and must end it with exactly one Reply or Fail, after which it is gone.
@@ -29,10 +50,28 @@ class Call : public Requester {
   virtual bool server_is_ready() const { return true; }
 
   virtual int64_t request_bytes() const = 0;
-  // At most once.
+  // At most once, unless it fails with RESOURCE_EXHAUSTED.
   virtual absl::Status Parse(google::protobuf::Message& request) = 0;
+  // Makes a request that is to be refused cheap to parse, by leaving out its fields of over 1 KiB.
+  virtual void DropLongFields() {}
   // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
   virtual absl::Status Reserve(int64_t bytes) = 0;
+
+  // When its headers arrived or, on a stream, its message.
+  virtual std::chrono::steady_clock::time_point began_at() const {
+    return std::chrono::steady_clock::now();
+  }
+  // For a method that keeps order. Runs `turn` once each earlier call of the connection has had its
+  // turn or given it up: at once if it can, and otherwise later on the same worker. A stream's
+  // messages are in order already.
+  virtual void TakeTurn(Turn&& turn, Worker& worker) { turn.run(StepOrder::kKnown, worker); }
+  // For a request whose order does not matter. A call that is answered before either of these two
+  // is taken to have been a step of an unknown sequence.
+  virtual void GiveUpTurn() {}
+  // Runs `task` after `delay`, or returns false if this kind of call has no timers.
+  virtual bool RunLater(std::chrono::nanoseconds /*delay*/, const std::function<void()>& /*task*/) {
+    return false;
+  }
 
   // Before a Reply that carries an error, so that it is counted as one.
   virtual void CountAs(absl::StatusCode /*code*/) {}
@@ -51,9 +90,9 @@ class Conversation {
 
   // In the order of the messages.
   virtual void Handle(Call& call, Worker& worker) = 0;
-  // In place of Handle, when the server is too busy. The request can be parsed, though it may have
-  // lost its fields of over 1 KiB. It must be answered at once, and briefly.
-  virtual void Refuse(Call& call, const absl::Status& why) { call.Fail(why); }
+  // In place of Handle, when the server is too busy. The request does not count against the limit
+  // on bytes, so it must not be kept, and its answer must be brief.
+  virtual void Refuse(Call& call, const absl::Status& why, Worker& /*worker*/) { call.Fail(why); }
   // Whether replies are sent in the order of the requests. A Fail then follows the earlier replies,
   // and the later ones are dropped.
   virtual bool AnswersInOrder() const { return false; }
@@ -74,14 +113,17 @@ enum class Audience : uint8_t {
   kAdmin,
 };
 
-// One of the two functions is set. They are called on many threads at once.
+// Either `handle` or `converse` is set. The functions are called on many threads at once.
 struct Method {
   const google::protobuf::MethodDescriptor* descriptor = nullptr;
   std::function<void(Call&, Worker&)> handle;
   std::function<std::unique_ptr<Conversation>()> converse;
   Audience audience = Audience::kUsers;
-  // gRPC gives a connection's calls to one worker, in order, for as long as that is waiting for
-  // one. The rest go to any worker. This is how many each waits for, at about 4 KiB a call.
+  // Setting this makes a unary method keep order: see Call::TakeTurn. It is called as
+  // Conversation::Refuse is, since a refused request has its place in the order too.
+  std::function<void(Call&, const absl::Status&, Worker&)> refuse_in_order;
+  // gRPC gives a connection's calls to one worker, where they can share a batch, for as long as
+  // that is waiting for one. This is how many each waits for, at about 4 KiB a call.
   int calls_awaited = 1;
 };
 

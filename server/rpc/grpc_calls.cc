@@ -1,5 +1,6 @@
 #include "gruve/rpc/grpc_calls.h"
 
+#include "grpcpp/alarm.h"
 #include "grpcpp/impl/rpc_service_method.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "gruve/proto/convert.h"
@@ -36,7 +37,24 @@ absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& me
   return Invalid("the request is not a valid ", message.GetTypeName());
 }
 
-void DropLongFields(grpc::ByteBuffer& bytes) {
+void RunOnQueueAfter(grpc::CompletionQueue& queue, std::chrono::nanoseconds delay,
+                     std::function<void()> task) {
+  struct Timer final : Completion {
+    void Complete(bool /*ok*/, Worker& /*worker*/) override {
+      std::unique_ptr<Timer>(this)->task();
+    }
+
+    std::function<void()> task;
+    grpc::Alarm alarm;
+  };
+  auto* timer = new Timer;
+  timer->task = std::move(task);
+  const gpr_timespec due =
+      gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos(delay.count(), GPR_TIMESPAN));
+  timer->alarm.Set(&queue, due, static_cast<Completion*>(timer));
+}
+
+void DropLongFieldsOf(grpc::ByteBuffer& bytes) {
   if (!bytes.Valid()) return;
   std::optional<std::string> rest;
   {

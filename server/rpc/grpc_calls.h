@@ -18,6 +18,7 @@
 #include "gruve/access/guard.h"
 #include "gruve/rpc/byte_budget.h"
 #include "gruve/rpc/call.h"
+#include "gruve/rpc/call_order.h"
 #include "gruve/rpc/counts.h"
 #include "gruve/rpc/doorway.h"
 #include "gruve/session/counters.h"
@@ -71,6 +72,8 @@ struct CallRegistry {
   // Those of users, and those of others.
   std::atomic<int> streams = 0;
   std::atomic<int> anonymous_streams = 0;
+  // Calls past a limit, whose requests are read only so that they can be refused in order.
+  std::atomic<int> refused_streams = 0;
   std::atomic<bool> ready = true;
   std::atomic<bool> stopping = false;
 };
@@ -107,15 +110,19 @@ class OpenCall {
   virtual void NoteDrain() {}
   // Cancels it if its client has long been leaving a reply unread.
   void CancelIfStalled(Clock::time_point now);
+  // Ends it if its request has long been arriving while steps wait behind it.
+  virtual void EndIfUploadStalled(Clock::time_point /*now*/) {}
 
  protected:
   explicit OpenCall(const Endpoint& endpoint);
 
-  // The call has come. Unless `admitted` is OK, it must end with that, unread.
+  // The call has come. Unless `admitted` is OK, it must end with that.
   virtual void Begin(const absl::Status& admitted, Worker& worker) = 0;
   // It has been finished or cancelled, and `is_done()`.
   virtual void NoteDone(Worker& worker) = 0;
 
+  // Counts it in `count` until it is destroyed, or returns false if that would pass `limit`.
+  bool CountIn(std::atomic<int>& count, int limit);
   // An error if the caller's token has been taken away since the call began.
   absl::Status CheckCallerAgain();
   // Whether a request of that size may be handled, given the load.
@@ -136,6 +143,8 @@ class OpenCall {
   // These two are constant from Begin on. A caller who is no user is never read from.
   uint64_t owner_ = 0;
   bool is_anonymous_ = false;
+  // Only a user's call of a method that keeps order has one, until it takes or gives up its turn.
+  std::optional<CallTicket> ticket_;
 
  private:
   void OnStarted(bool ok, Worker& worker);
@@ -157,10 +166,14 @@ class OpenCall {
 OpenCall* NewUnaryCall(const Endpoint& endpoint);
 OpenCall* NewStreamCall(const Endpoint& endpoint);
 
+// Runs `task` on the thread of `queue`, which must not have shut down yet. Thread-safe.
+void RunOnQueueAfter(grpc::CompletionQueue& queue, std::chrono::nanoseconds delay,
+                     std::function<void()> task);
+
 // No bytes at all are an empty message.
 absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 // Makes a refused request cheap to parse, by leaving out its tensors.
-void DropLongFields(grpc::ByteBuffer& bytes);
+void DropLongFieldsOf(grpc::ByteBuffer& bytes);
 absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
 grpc::Status ToGrpcStatus(const absl::Status& status);
 

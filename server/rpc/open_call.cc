@@ -1,5 +1,6 @@
 #include "grpc/grpc_security_constants.h"
 #include "grpcpp/security/auth_context.h"
+#include "gruve/rpc/call_creation.h"
 #include "gruve/rpc/grpc_calls.h"
 #include "gruve/session/scheduler.h"
 #include "gruve/tensor/status.h"
@@ -31,7 +32,12 @@ void OpenCall::OnStarted(bool ok, Worker& worker) {
   Listen(endpoint_);
   deadline_ = context_.deadline();
   has_begun_ = true;
-  Begin(Admit(), worker);
+  const absl::Status admitted = Admit();
+  ticket_ = TakeTicketOf(context_.c_call());
+  if (ticket_ && (!endpoint_.method->refuse_in_order || absl::IsUnauthenticated(admitted))) {
+    std::exchange(ticket_, std::nullopt)->Withdraw();
+  }
+  Begin(admitted, worker);
 }
 
 void OpenCall::OnDone(bool /*ok*/, Worker& worker) {
@@ -53,7 +59,7 @@ absl::StatusOr<Identity> OpenCall::Identify() {
 
 absl::Status OpenCall::Admit() {
   // Each can make gRPC hold one window of bytes that nobody reads.
-  constexpr int kMostAnonymousStreams = 32;
+  constexpr int kMaxAnonymousStreams = 32;
   const Method& method = *endpoint_.method;
   const bool is_probe = method.audience == Audience::kAnyone;
   const absl::StatusOr<Identity> caller = Identify();
@@ -69,12 +75,21 @@ absl::Status OpenCall::Admit() {
     return TooLarge("the server is at its limit of ", registry_.doorway.max_connections(),
                     " connections; try again");
   }
-  counted_in_ = is_anonymous_ ? &registry_.anonymous_streams : &registry_.streams;
-  const int limit = is_anonymous_ ? kMostAnonymousStreams : registry_.max_streams;
-  if (++*counted_in_ <= limit) return absl::OkStatus();
-  --*std::exchange(counted_in_, nullptr);
+  const int limit = is_anonymous_ ? kMaxAnonymousStreams : registry_.max_streams;
+  if (CountIn(is_anonymous_ ? registry_.anonymous_streams : registry_.streams, limit)) {
+    return absl::OkStatus();
+  }
   return TooLarge("the server is at its limit of ", limit, " open streams and calls",
                   is_anonymous_ ? " without credentials" : "", "; try again");
+}
+
+bool OpenCall::CountIn(std::atomic<int>& count, int limit) {
+  if (++count > limit) {
+    --count;
+    return false;
+  }
+  counted_in_ = &count;
+  return true;
 }
 
 absl::Status OpenCall::CheckCallerAgain() {

@@ -92,6 +92,11 @@ class GrpcServer final : public RpcServer {
       connection.fd = socket;
       acceptor_->HandleNewConnection(&connection);
     });
+    upload_watcher_ = std::thread([this, stopped = stopped_.get_future()] {
+      while (stopped.wait_for(std::chrono::seconds(1)) == std::future_status::timeout) {
+        EndStalledUploads();
+      }
+    });
     return absl::OkStatus();
   }
 
@@ -127,10 +132,19 @@ class GrpcServer final : public RpcServer {
     doorway_.Close();
     BeginDrain();
     if (server_ != nullptr) ShutDownServer();
+    stopped_.set_value();
+    if (upload_watcher_.joinable()) upload_watcher_.join();
     for (QueueThread& thread : threads_) thread.Stop();
   }
 
  private:
+  void EndStalledUploads() {
+    const auto now = OpenCall::Clock::now();
+    for (QueueThread& thread : threads_) {
+      thread.VisitCalls([now](OpenCall& call) { call.EndIfUploadStalled(now); });
+    }
+  }
+
   // Replies that nobody reads must not keep others out.
   void CancelStalledCalls() {
     const auto now = OpenCall::Clock::now();
@@ -171,6 +185,8 @@ class GrpcServer final : public RpcServer {
   std::deque<QueueThread> threads_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::promise<void> stopped_;
+  std::thread upload_watcher_;
 };
 
 }  // namespace

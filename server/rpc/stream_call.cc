@@ -39,6 +39,11 @@ class StreamCall final : public OpenCall {
     absl::Status Parse(google::protobuf::Message& request) override {
       return ParseMessage(bytes, request);
     }
+    void DropLongFields() override { DropLongFieldsOf(bytes); }
+    bool RunLater(std::chrono::nanoseconds delay, const std::function<void()>& task) override {
+      RunOnQueueAfter(*stream_.endpoint_.queue, delay, task);
+      return true;
+    }
     absl::Status Reserve(int64_t count) override {
       absl::Status added = reserved.Add(count);
       if (added.ok()) stream_.backed_up_bytes_ += count;
@@ -119,8 +124,7 @@ class StreamCall final : public OpenCall {
     if (admitted.ok()) {
       conversation_->Handle(*exchange, worker);
     } else {
-      DropLongFields(exchange->bytes);
-      conversation_->Refuse(*exchange, admitted);
+      conversation_->Refuse(*exchange, admitted, worker);
     }
     if (put_off_read) worker.Schedule([this](Worker& same) { ResumeReading(same); }, false);
   }

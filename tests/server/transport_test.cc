@@ -27,7 +27,8 @@ class Transport : public ::testing::Test {
    public:
     explicit Handing(Transport& test) : test_(test) {}
     void Handle(Call& call, Worker& worker) override { test_.Hand(call, worker); }
-    void Refuse(Call& call, const absl::Status& why) override {
+    void Refuse(Call& call, const absl::Status& why, Worker& /*worker*/) override {
+      call.DropLongFields();
       v1::StreamRequest request;
       EXPECT_OK(call.Parse(request));
       v1::StreamResponse response = Tagged(request.tag());

@@ -72,9 +72,8 @@ def test_state_is_refused_after_the_start(cases_client: Any) -> None:
     case = load_case("torch-explicit-state")
     steps = steps_of(case, 5, chunk=13)
     with Stream(cases_client) as stream:
-        first, refused, last = stream.exchange(
-            [steps[0], steps[0] | {"sequence_start": False}, steps[1]]
-        )
+        first, refused = stream.exchange([steps[0], steps[0] | {"sequence_start": False}])
+        (last,) = stream.exchange([steps[1]])
     assert '"h_in" is state' in refused.message()
     check_joined(case, [first, last])
 

@@ -41,9 +41,9 @@ def test_a_failed_request_leaves_the_sequence_as_it_was(client: Any, image: Case
     steps = steps_of(image, 12, chunk=4)
     results = [client.infer(**steps[0])]
     wrong = {"inputs": as_inputs({"pixels": np.zeros((1, 1, 9), np.float32)})}
-    for step in steps:
+    for ends in (False, True):
         with pytest.raises(InferenceServerException, match=r"\[1,1,9\]"):
-            client.infer(**step | wrong)
+            client.infer(**steps[1] | wrong | {"sequence_end": ends})
     check_joined(image, [*results, client.infer(**steps[1])])
 
 

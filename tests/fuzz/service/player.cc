@@ -117,6 +117,7 @@ Player::~Player() {
     return outcome.method->audience == Audience::kAdmin && outcome.reply;
   };
   if (std::ranges::any_of(outcomes_, changed_models)) service_.Reload();
+  service_.RenewMethods();
 }
 
 void Player::Play(ScriptedRequest request) {
@@ -146,6 +147,10 @@ const Player::Outcome& Player::Start(const ScriptedRequest& request, Worker& wor
   lock.unlock();
 
   Call& call = *new PlayedCall(*this, request, outcome);
+  if (method.refuse_in_order && request.Has(Flag::kServerIsBusy)) {
+    method.refuse_in_order(call, TooLarge("the server is busy"), worker);
+    return outcome;
+  }
   if (method.handle) {
     method.handle(call, worker);
     return outcome;
@@ -153,7 +158,7 @@ const Player::Outcome& Player::Start(const ScriptedRequest& request, Worker& wor
   std::unique_ptr<Conversation>& stream = streams_[&method];
   if (stream == nullptr) stream = method.converse();
   if (request.Has(Flag::kServerIsBusy)) {
-    stream->Refuse(call, TooLarge("the server is busy"));
+    stream->Refuse(call, TooLarge("the server is busy"), worker);
   } else {
     stream->Handle(call, worker);
   }

@@ -45,8 +45,10 @@ void FuzzedService::Reload() {
   methods_.clear();
   models_.emplace(EngineOptions());
   Require(models_->LoadFiles(folder_.path()).ok(), "the models load");
-  methods_ = AllMethods(*models_);
+  RenewMethods();
 }
+
+void FuzzedService::RenewMethods() { methods_ = AllMethods(*models_); }
 
 uint8_t FuzzedService::IndexOf(std::string_view method) const {
   const auto found = std::ranges::find_if(

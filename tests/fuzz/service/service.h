@@ -27,6 +27,8 @@ class FuzzedService {
 
   // Undoes whatever a script has loaded or unloaded.
   void Reload();
+  // Drops what the methods remember of a script's sequences.
+  void RenewMethods();
 
   const Repository& models() const { return *models_; }
   uint8_t IndexOf(std::string_view method) const;

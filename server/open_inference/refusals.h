@@ -1,0 +1,91 @@
+// Remembers which sequences have had a step refused, so that later steps do not run without it.
+
+#ifndef GRUVE_OPEN_INFERENCE_REFUSALS_H_
+#define GRUVE_OPEN_INFERENCE_REFUSALS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "gruve/session/session.h"
+
+namespace gruve::open_inference {
+
+struct SequenceKey {
+  Owner owner = 0;
+  std::string model;
+  std::string id;
+
+  SessionName name() const { return {owner, model, id}; }
+  uint64_t Hash() const;
+  bool operator<(const SequenceKey& other) const {
+    return std::tie(owner, model, id) < std::tie(other.owner, other.model, other.id);
+  }
+};
+
+// The first step of a sequence that has not run.
+struct Refusal {
+  using TimePoint = std::chrono::steady_clock::time_point;
+
+  // What lets the sequence go on, apart from a new start.
+  enum class Remedy : uint8_t {
+    // Any step that was sent after the client had been told. For a request that was at fault.
+    kAnyStep,
+    kSameStep,
+    // The same step, if no other comes first. An unknown step may be missing before it.
+    kSameStepNext,
+    kOnlyStart,
+  };
+
+  Remedy remedy = Remedy::kAnyStep;
+  absl::StatusCode code = absl::StatusCode::kOk;
+  // The client's calls seem to be shuffled, so a start that is on its way may belong before it.
+  bool may_be_shuffled = false;
+  // Of the refused request.
+  uint64_t fingerprint = 0;
+  // When the client was told. A step that began earlier was not sent in answer to it.
+  TimePoint given_at = TimePoint::min();
+  // Tells it from a later refusal of the same sequence.
+  uint64_t serial = 0;
+  // The generation and position of the session, once they have been seen in a shared store. If they
+  // change, the client has gone on with the sequence on another replica.
+  std::optional<std::pair<uint64_t, uint64_t>> place;
+};
+
+// Its memory is bounded, yet it forgets a refusal only when it is told to. Past the bound, a
+// refusal sets a bit for the hash of its key, and every sequence with that hash must then start
+// afresh. Not thread-safe.
+class Refusals {
+ public:
+  explicit Refusals(int64_t max_bytes = 64 << 20) : max_bytes_(max_bytes) {}
+
+  std::optional<Refusal> Find(const SequenceKey& key) const;
+  void Put(const SequenceKey& key, const Refusal& refusal);
+  // For a sequence that has taken a step since.
+  void Clear(const SequenceKey& key);
+
+  // For a sequence that no longer exists.
+  void Forget(const SequenceKey& key);
+  // Goes round the keys, so that each can be checked for that in turn.
+  std::optional<SequenceKey> NextKey();
+
+ private:
+  bool HasOverflowed(const SequenceKey& key) const;
+
+  const int64_t max_bytes_;
+  int64_t bytes_ = 0;
+  std::map<SequenceKey, Refusal> by_key_;
+  SequenceKey last_visited_;
+  // Empty until the bound is first reached.
+  std::vector<bool> overflowed_;
+};
+
+}  // namespace gruve::open_inference
+
+#endif  // GRUVE_OPEN_INFERENCE_REFUSALS_H_
