@@ -15,12 +15,12 @@ function(gruve_add_sources target)
   target_compile_options(${target} PRIVATE ${GRUVE_WARNINGS})
 endfunction()
 
-# Makes this folder's headers visible as "gruve/NAME/...", but only to targets that link `target`.
+# Makes the headers of `folder` visible as "gruve/NAME/...", but only to targets that link `target`.
 # A dependency that points the wrong way therefore does not compile.
-function(gruve_expose_headers target name)
+function(gruve_expose_headers target name folder)
   set(root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${root}/gruve)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/gruve/${name} SYMBOLIC)
+  file(CREATE_LINK ${folder} ${root}/gruve/${name} SYMBOLIC)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
 endfunction()
 
@@ -35,7 +35,7 @@ function(gruve_library name)
   set_target_properties(gruve_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(gruve_${name} PUBLIC cxx_std_20)
   gruve_add_sources(gruve_${name} ${arg_FOLDERS})
-  gruve_expose_headers(gruve_${name} ${name})
+  gruve_expose_headers(gruve_${name} ${name} ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(gruve_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 

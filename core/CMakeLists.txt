@@ -1,4 +1,6 @@
+add_subdirectory(base)
 add_subdirectory(tensor)
+add_subdirectory(kernels)
 add_subdirectory(gru)
 add_subdirectory(graph)
 add_subdirectory(import)

@@ -17,4 +17,5 @@ target_include_directories(gruve_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${gene
 target_link_libraries(gruve_messages PUBLIC protobuf::libprotobuf)
 
 gruve_library(proto PUBLIC gruve_messages gruve::tensor)
+add_subdirectory(describe)
 add_subdirectory(inference)

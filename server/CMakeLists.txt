@@ -1,5 +1,4 @@
 add_subdirectory(log)
-add_subdirectory(describe)
 add_subdirectory(store)
 add_subdirectory(session)
 add_subdirectory(access)

@@ -38,6 +38,7 @@ void FillRowError(int row, const absl::Status& status, v1::RowError& error) {
   error.set_row(row);
   error.set_code(static_cast<int>(status.code()));
   error.set_message(std::string(status.message()));
+  error.set_reason(ReasonOf(status));
 }
 
 }  // namespace gruve

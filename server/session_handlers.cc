@@ -118,14 +118,14 @@ void HandleList(const std::shared_ptr<v1::ListSessionsRequest>& request, const R
 
 absl::StatusOr<OpenOptions> OptionsOf(const v1::OpenSessionsRequest& request, Owner owner,
                                       uint64_t tie) {
-  constexpr double kLongestTimeout = 1e9;
+  constexpr double kMaxTimeout = 1e9;
   if (request.ids().empty()) return Invalid("ids is empty; send an empty id to have one chosen");
   if (request.close_with_stream() && tie == 0) {
     return Invalid("close_with_stream is valid only inside a StreamRequest");
   }
   const double timeout = request.idle_timeout_seconds();
-  if (!(timeout >= 0 && timeout <= kLongestTimeout)) {
-    return Invalid("idle_timeout_seconds is ", timeout, ", expected 0 to ", kLongestTimeout);
+  if (!(timeout >= 0 && timeout <= kMaxTimeout)) {
+    return Invalid("idle_timeout_seconds is ", timeout, ", expected 0 to ", kMaxTimeout);
   }
   OpenOptions options = {
       .idle_timeout = std::chrono::ceil<std::chrono::nanoseconds>(Seconds(timeout)),

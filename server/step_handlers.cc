@@ -14,6 +14,7 @@ void ReplyWithStreamError(uint64_t tag, const absl::Status& status, Call& call) 
   response.set_tag(tag);
   response.mutable_error()->set_code(static_cast<int>(status.code()));
   response.mutable_error()->set_message(std::string(status.message()));
+  response.mutable_error()->set_reason(ReasonOf(status));
   call.CountAs(status.code());
   call.Reply(response);
 }

@@ -13,7 +13,7 @@ endfunction()
 
 add_subdirectory(support)
 
-gruve_test(tensor)
+gruve_test(tensor gruve::kernels)
 gruve_test(gru gruve::gru)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # oneDNN reads its cap once in a process.

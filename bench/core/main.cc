@@ -167,9 +167,8 @@ absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
       json = true;
     } else if (arguments[i] == "--threads") {
       const std::string_view count = ++i < arguments.size() ? arguments[i] : "";
-      if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 ||
-          threads > Crew::kMostMembers) {
-        return Invalid("--threads is ", Quoted(count), ", expected 1 to ", Crew::kMostMembers);
+      if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 || threads > Crew::kMaxMembers) {
+        return Invalid("--threads is ", Quoted(count), ", expected 1 to ", Crew::kMaxMembers);
       }
     } else {
       GRUVE_ASSIGN_OR_RETURN(shapes.emplace_back(), ParseShape(arguments[i]));

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/client/options.h"
+#include "gruve/io/csv.h"
 #include "gruve/load/load.h"
-#include "gruve/tensor/csv.h"
 
 namespace gruve::command {
 

@@ -10,7 +10,7 @@
 #include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/interrupt.h"
 #include "gruve/client/command/model_info.h"
-#include "gruve/tensor/csv.h"
+#include "gruve/io/csv.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {

@@ -7,10 +7,10 @@
 #include "gruve/client/command/conversion.h"
 #include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/model_info.h"
+#include "gruve/io/npy.h"
+#include "gruve/io/zip.h"
 #include "gruve/tensor/file.h"
-#include "gruve/tensor/npy.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/zip.h"
 
 namespace gruve::command {
 namespace {

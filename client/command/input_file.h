@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/client/command/arguments.h"
-#include "gruve/tensor/csv.h"
+#include "gruve/io/csv.h"
 #include "gruve/tensor/tensor.h"
 #include "gruve/v1/gruve.pb.h"
 

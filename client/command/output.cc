@@ -10,8 +10,8 @@
 #include "absl/strings/ascii.h"
 #include "gruve/client/command/tensor_table.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/io/csv.h"
 #include "gruve/tensor/copy.h"
-#include "gruve/tensor/csv.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 

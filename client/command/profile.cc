@@ -85,7 +85,7 @@ absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::Model
 
 absl::Status PrintProfiles(const Model& model, const v1::ModelInfo& info,
                            const Arguments& arguments) {
-  constexpr int64_t kMostInputBytes = 1 << 30;
+  constexpr int64_t kMaxInputBytes = 1 << 30;
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, InputsToProfile(model, info, arguments));
   std::string title = "a whole sequence";
   int64_t bytes = 0;
@@ -93,9 +93,9 @@ absl::Status PrintProfiles(const Model& model, const v1::ModelInfo& info,
     absl::StrAppend(&title, ", ", Printable(name), " ", ShapeToString(tensor.shape()));
     bytes += arguments.rows * tensor.byte_count();
   }
-  if (bytes > kMostInputBytes) {
+  if (bytes > kMaxInputBytes) {
     return TooLarge("the inputs of all rows take ", bytes, " bytes, above the limit of ",
-                    kMostInputBytes);
+                    kMaxInputBytes);
   }
   GRUVE_ASSIGN_OR_RETURN(auto exercise, Exercise::Whole(model, inputs, arguments.rows));
   GRUVE_RETURN_IF_ERROR(PrintProfile(title, *exercise, arguments.rows));

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "gruve/client/command/terminal.h"
+#include "gruve/io/csv.h"
 #include "gruve/tensor/copy.h"
-#include "gruve/tensor/csv.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {

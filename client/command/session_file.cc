@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text.h"
 
 namespace gruve::command {
 namespace {

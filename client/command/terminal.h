@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "gruve/tensor/text.h"
+#include "gruve/io/text.h"
 
 namespace gruve::command {
 

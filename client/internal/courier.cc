@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text.h"
 
 namespace gruve::internal {
 namespace {

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kCheckpointsPerCall = 4096;
 // A session keeps the memory of its last step for the next, up to this much.
-constexpr size_t kMostSpareBytes = 64 << 10;
+constexpr size_t kMaxSpareBytes = 64 << 10;
 
 double InSeconds(std::chrono::milliseconds time) {
   return std::chrono::duration<double>(time).count();
@@ -93,7 +93,7 @@ void Courier::OnStepAnswer(const CursorPtr& cursor, RowAnswer answer) {
       cursor->kept.Add({step.form, std::move(step.bytes), step.start, answer.position});
     }
     NoteDurable(*cursor, answer.durable.value_or(0));
-  } else if (step.bytes.capacity() > kMostSpareBytes) {
+  } else if (step.bytes.capacity() > kMaxSpareBytes) {
     std::string().swap(step.bytes);
   }
   Finish(cursor, std::move(answer.outputs));

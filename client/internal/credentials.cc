@@ -6,9 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "gruve/client/internal/tls.h"
+#include "gruve/io/text_lines.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text_lines.h"
 
 namespace gruve::internal {
 namespace {

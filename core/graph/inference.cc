@@ -32,7 +32,7 @@ Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor>
   return inference;
 }
 
-absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Timing& timing,
+absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const StreamAnalysis& timing,
                                              std::vector<Tensor> inputs) {
   NamedTensors state;
   for (size_t index = 0; index < timing.state.size(); ++index) {
@@ -53,7 +53,7 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Tim
   return inference;
 }
 
-void Inference::PreferStepsIfLong(const Streamer& streamer, const Timing& timing) {
+void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& timing) {
   constexpr int64_t kLeastFrames = 512;
   constexpr int64_t kLeastBytes = 8 << 20;
   constexpr double kLeastWork = 1e10;

@@ -18,12 +18,12 @@ class Inference {
   static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
                          int64_t frames);
   // The same through the model's streaming side, from the state inputs that are given.
-  static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const Timing& timing,
+  static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& timing,
                                            std::vector<Tensor> inputs);
 
   // Has a whole request run in steps after all, if it is long. That keeps its values in cache, and
   // lets it stop early.
-  void PreferStepsIfLong(const Streamer& streamer, const Timing& timing);
+  void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& timing);
 
   // Outputs are the model's own, and then the final state of each GRU.
   DataType OutputType(int output) const;
@@ -55,7 +55,7 @@ class Inference {
 
   // It runs in steps if it has a layout. With a plan too, it can go back to running whole.
   std::shared_ptr<const Plan> plan_;
-  std::shared_ptr<const StreamLayout> layout_;
+  std::shared_ptr<const StepRunner> layout_;
   std::vector<Tensor> whole_inputs_;
   // Steps lack the final states, which come after this many outputs.
   int own_outputs_ = 0;

@@ -179,18 +179,18 @@ absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, W
 
 absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
     const std::vector<Tensor>& inputs) const {
-  constexpr int64_t kMostShapeBytes = 1 << 20;
+  constexpr int64_t kMaxShapeBytes = 1 << 20;
   // A small plan is made in microseconds, so keeping thousands would only hold memory.
-  constexpr int64_t kMostPlans = 256;
+  constexpr int64_t kMaxPlans = 256;
   InputShapes shapes(inputs.size());
   std::string values;
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!inputs[index].IsDefined()) continue;
     shapes[index] = inputs[index].shape();
     if (!decides_shape_[index]) continue;
-    if (inputs[index].byte_count() > kMostShapeBytes) {
+    if (inputs[index].byte_count() > kMaxShapeBytes) {
       return TooLarge("input ", Quoted(graph_.inputs[index].name),
-                      " decides a shape, so it may have at most ", kMostShapeBytes, " bytes");
+                      " decides a shape, so it may have at most ", kMaxShapeBytes, " bytes");
     }
     values += inputs[index].bytes();
   }
@@ -203,7 +203,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
     const auto plan = MakePlanFor(inputs, guess);
     if (plan.ok()) {
       const int64_t bytes = (*plan)->held_bytes() + 3 * std::ssize(key);
-      return plans_.Insert(key, *plan, std::max(bytes, kPlanCacheBytes / kMostPlans));
+      return plans_.Insert(key, *plan, std::max(bytes, kPlanCacheBytes / kMaxPlans));
     }
     first_error.Update(plan.status());
   }
@@ -226,7 +226,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::MakePlanFor(const std::vector
 }
 
 absl::StatusOr<NamedTensors> Model::RandomInputs(int64_t frames, uint64_t seed) const {
-  constexpr int64_t kMostElements = 1 << 24;
+  constexpr int64_t kMaxElements = 1 << 24;
   NamedTensors inputs;
   for (size_t index = 0; index < graph_.inputs.size(); ++index) {
     const Port& port = graph_.inputs[index];
@@ -241,7 +241,7 @@ absl::StatusOr<NamedTensors> Model::RandomInputs(int64_t frames, uint64_t seed) 
       shape[timing_.call->length_axes[index]] = std::max(frames, timing_.call->sample_length);
     }
     GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
-    if (dims.element_count() > kMostElements) {
+    if (dims.element_count() > kMaxElements) {
       return TooLarge("input ", Quoted(port.name), " is too large for a sample");
     }
     GRUVE_ASSIGN_OR_RETURN(Tensor values,

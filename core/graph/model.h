@@ -41,8 +41,8 @@ class Model {
   // can be made.
   std::optional<double> precision_error() const { return precision_error_; }
 
-  const Timing& timing() const { return timing_; }
-  // Null if it serves whole sequences only; timing().obstacle then says why.
+  const StreamAnalysis& analysis() const { return timing_; }
+  // Null if it serves whole sequences only; analysis().obstacle then says why.
   const Streamer* streamer() const { return streamer_.get(); }
 
   absl::StatusOr<Inference> Prepare(std::span<const NamedTensor> inputs) const;
@@ -76,7 +76,7 @@ class Model {
   mutable PackedWeights weights_;
   ModelSummary summary_;
   std::vector<std::string> columns_;
-  Timing timing_;
+  StreamAnalysis timing_;
   std::optional<double> precision_error_;
   std::unique_ptr<const Streamer> streamer_;
   mutable LruCache<Plan> plans_{kPlanCacheBytes};

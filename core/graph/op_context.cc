@@ -59,10 +59,10 @@ absl::Status OpContext::ExpectRank(int index, int rank) const {
 }
 
 absl::StatusOr<Shape> OpContext::Ints(int index) const {
-  constexpr int64_t kLongestList = 1 << 16;
+  constexpr int64_t kMaxList = 1 << 16;
   const Value& value = input(index);
   if (!value.is_constant()) return Unsupported("its input ", index, " is not known in advance");
-  if (IsFloating(value.type) || value.element_count() > kLongestList) {
+  if (IsFloating(value.type) || value.element_count() > kMaxList) {
     return Malformed("its input ", index, " is ", value.Describe(), ", expected a few integers");
   }
   Shape ints(value.element_count());

@@ -73,7 +73,7 @@ const Operator* FindOperator(std::string_view name) {
 }
 
 absl::Status CheckGraph(const Graph& graph) {
-  constexpr size_t kMostNamed = 40;
+  constexpr size_t kMaxNamed = 40;
   // What is unsupported, and the first node that needs it.
   std::map<std::string, const Node*> unsupported;
   absl::Status malformed;
@@ -91,8 +91,8 @@ absl::Status CheckGraph(const Graph& graph) {
 
   std::vector<std::string> parts;
   for (const auto& [what, node] : unsupported) {
-    if (parts.size() == kMostNamed) {
-      parts.push_back(absl::StrCat("and ", unsupported.size() - kMostNamed, " more"));
+    if (parts.size() == kMaxNamed) {
+      parts.push_back(absl::StrCat("and ", unsupported.size() - kMaxNamed, " more"));
       break;
     }
     parts.push_back(node->name.empty() ? what : what + " (node " + Quoted(node->name) + ")");

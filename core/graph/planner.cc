@@ -35,9 +35,9 @@ std::vector<Value> ValuesOfPorts(const std::vector<Port>& ports, const std::vect
 
 // Such as ones_like(x) in the longest trace of the streaming proof, which needs only its shape.
 bool IsTooLongToFold(const Value& value) {
-  constexpr int64_t kLongestAxis = 1 << 19;
+  constexpr int64_t kMaxAxis = 1 << 19;
   return value.is_constant() && !value.is_weight &&
-         std::ranges::any_of(value.shape(), [](int64_t size) { return size > kLongestAxis; });
+         std::ranges::any_of(value.shape(), [](int64_t size) { return size > kMaxAxis; });
 }
 
 // Rows share each pass over the weights, but all their values must stay in cache.
@@ -45,13 +45,13 @@ int64_t BestRowCount(int64_t row_bytes, int64_t weight_bytes) {
   constexpr int64_t kCacheBytes = 128 << 10;
   constexpr int64_t kRowsToFillVectors = 16;
   constexpr int64_t kRowsToReuseWeights = 64;
-  constexpr int64_t kMostArenaBytes = 16 << 20;
-  constexpr int64_t kMostRows = 256;
+  constexpr int64_t kMaxArenaBytes = 16 << 20;
+  constexpr int64_t kMaxRows = 256;
   const int64_t bytes = std::max<int64_t>(row_bytes, 1);
   const int64_t for_weights = std::min(weight_bytes / bytes, kRowsToReuseWeights);
   const int64_t wanted = std::max(kCacheBytes / bytes, for_weights) / kRowsToFillVectors;
-  const int64_t rows = std::clamp(wanted * kRowsToFillVectors, kRowsToFillVectors, kMostRows);
-  return std::clamp<int64_t>(kMostArenaBytes / bytes, 1, rows);
+  const int64_t rows = std::clamp(wanted * kRowsToFillVectors, kRowsToFillVectors, kMaxRows);
+  return std::clamp<int64_t>(kMaxArenaBytes / bytes, 1, rows);
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ absl::Status CheckPortList(const std::vector<Port>& ports, const char* role, int
 }
 
 // The name of the first free input axis that is, or is not, time.
-std::string FreeAxisName(const Graph& graph, const Timing& timing, bool of_time) {
+std::string FreeAxisName(const Graph& graph, const StreamAnalysis& timing, bool of_time) {
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     const std::vector<Axis>& axes = *graph.inputs[input].axes;
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
@@ -62,7 +62,7 @@ void ExposeFinalStates(Graph& graph) {
   }
 }
 
-void CorrectOutputs(Graph& graph, const Timing& timing, PackedWeights& weights) {
+void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& weights) {
   constexpr int64_t kFrames = 240;
   if (std::ranges::any_of(graph.inputs, [](const Port& input) { return !input.axes; })) return;
   std::vector<int> free_time_axes = timing.input_axes;

@@ -3,7 +3,7 @@
 #ifndef GRUVE_GRAPH_PORTS_H_
 #define GRUVE_GRAPH_PORTS_H_
 
-#include "gruve/graph/stream/timing.h"
+#include "gruve/graph/stream/stream_analysis.h"
 
 namespace gruve {
 
@@ -15,7 +15,7 @@ void ExposeFinalStates(Graph& graph);
 
 // Replaces the declared types and axes of the outputs, which files often get wrong, with what
 // planning finds. They stay where the graph cannot be planned before a request comes.
-void CorrectOutputs(Graph& graph, const Timing& timing, PackedWeights& weights);
+void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);
 
 }  // namespace gruve
 

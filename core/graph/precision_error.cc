@@ -47,14 +47,14 @@ void CentreIfAnswered(const Model& exact, NamedTensors& inputs, Workspace& works
 }  // namespace
 
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact) {
-  constexpr double kMostWork = 2e10;
+  constexpr double kMaxWork = 2e10;
   Workspace workspace;
   // The usual length may be too costly, or too short for the model's windows.
   for (const int64_t frames : {50, 8, 1024}) {
     absl::StatusOr<NamedTensors> inputs = exact.RandomInputs(frames, /*seed=*/2);
     if (!inputs.ok()) continue;
     const absl::StatusOr<Inference> prepared = exact.Prepare(*inputs);
-    if (!prepared.ok() || prepared->work() > kMostWork) continue;
+    if (!prepared.ok() || prepared->work() > kMaxWork) continue;
     CentreIfAnswered(exact, *inputs, workspace);
     const absl::StatusOr<NamedTensors> wanted = exact.Infer(*inputs, workspace, true);
     const absl::StatusOr<NamedTensors> got = model.Infer(*inputs, workspace, true);

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "gruve/gru/engines.h"
-#include "gruve/tensor/dot_kernel.h"
+#include "gruve/kernels/dot_kernel.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {

@@ -49,7 +49,7 @@ class FusedLayer final : public GruLayer {
   int64_t ThreadsWorthWaking(const GruPass& pass, int64_t count) const {
     const double work = static_cast<double>(WeightCount(fused_.cell)) *
                         std::max(count, kRowsAtFullSpeed) * pass.input.size(1);
-    return static_cast<int64_t>(std::clamp<double>(work / Crew::kLeastWork, 1, Crew::kMostMembers));
+    return static_cast<int64_t>(std::clamp<double>(work / Crew::kLeastWork, 1, Crew::kMaxMembers));
   }
 
   absl::Status RunInParts(const GruPass& pass, int64_t count, int64_t threads,

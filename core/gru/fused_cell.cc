@@ -11,7 +11,7 @@ namespace gruve {
 namespace {
 
 // A whole step reads one panel again for every few rows, so it must stay in the second cache.
-constexpr int64_t kMostStepPanelFloats = int64_t{64} << 10;
+constexpr int64_t kMaxStepPanelFloats = int64_t{64} << 10;
 // The hidden weights of a smaller layer stay in the first cache.
 constexpr int64_t kLeastSplitUnits = 56;
 
@@ -56,7 +56,7 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
   StepKernel* const step = BestStepKernel(precision);
   const bool steps =
       step != nullptr && cell.reset == ResetForm::kAfter && HasStandardGates(cell) &&
-      (cell.input_size + cell.hidden_size) * kPanelVectors * lanes <= kMostStepPanelFloats;
+      (cell.input_size + cell.hidden_size) * kPanelVectors * lanes <= kMaxStepPanelFloats;
   const bool split = steps && cell.hidden_size >= kLeastSplitUnits;
   GruWeights ordered = weights;
   if (split) GRUVE_RETURN_IF_ERROR(ReverseUpperRows(lanes, ordered));

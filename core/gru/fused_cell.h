@@ -8,7 +8,7 @@
 #include "gruve/gru/gates.h"
 #include "gruve/gru/onednn_matmul.h"
 #include "gruve/gru/whole_step.h"
-#include "gruve/tensor/dot_panels.h"
+#include "gruve/kernels/dot_panels.h"
 #include "gruve/tensor/precision.h"
 
 namespace gruve {

@@ -22,7 +22,7 @@ constexpr int64_t kLeastRowsUnprojected = 16;
 // A crew's walk reads fewer weights the more stages it has, but its members meet after each. So a
 // member's slice of a stage has at least this many.
 constexpr int64_t kLeastStageWeights = 96 << 10;
-constexpr int64_t kMostStages = 8;
+constexpr int64_t kMaxStages = 8;
 
 class GroupRun {
  public:
@@ -173,7 +173,7 @@ class GroupRun {
       const int64_t members = group_.crew->size();
       const int64_t round = members * SliceGrain();
       const int64_t wanted =
-          std::max(members * kLeastStageWeights / (kGateCount * width), width / kMostStages);
+          std::max(members * kLeastStageWeights / (kGateCount * width), width / kMaxStages);
       units = (wanted + round - 1) / round * round;
     }
     const int64_t last = (width - 1) / units * units;

@@ -13,7 +13,7 @@ namespace gruve {
 
 // The most sequences in a group, and the most frames whose inputs are projected at once.
 inline constexpr int64_t kGroupRows = 64;
-static_assert(kGroupRows == OneDnnMatmul::kMostRows);
+static_assert(kGroupRows == OneDnnMatmul::kMaxRows);
 
 // Some adjacent sequences of a pass, which go from their first frame to their last together.
 struct FusedGroup {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "gruve/gru/onednn_call.h"
+#include "gruve/kernels/quantize.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
-#include "gruve/tensor/quantize.h"
 #include "gruve/tensor/scratch.h"
 #include "gruve/tensor/status.h"
 
@@ -52,7 +52,7 @@ class MatmulPrimitives final : public OneDnnMatmul {
     bias_ = {{{1, columns}, Type::f32, Tag::ab}, engine_, bias_values_.data()};
     // The largest product chooses the layout of the weights, and the others share it.
     Layout weights({padded, columns}, type, Tag::any);
-    for (int64_t rows = kMostRows; rows > 0; rows -= kRowStep) {
+    for (int64_t rows = kMaxRows; rows > 0; rows -= kRowStep) {
       Entry& entry = entries_[rows / kRowStep - 1];
       entry.in = Layout({rows, padded}, type, Tag::ab);
       entry.out = Layout({rows, columns}, Type::f32, Tag::ab);
@@ -76,7 +76,7 @@ class MatmulPrimitives final : public OneDnnMatmul {
   bool is_optimised() const { return is_optimised_; }
 
   int64_t scratch_bytes() const override {
-    return scratchpad_bytes_ + WholeCacheLines(kMostRows * row_bytes_);
+    return scratchpad_bytes_ + WholeCacheLines(kMaxRows * row_bytes_);
   }
 
   absl::Status Multiply(const float* const* in, int64_t count, float* out,
@@ -132,7 +132,7 @@ class MatmulPrimitives final : public OneDnnMatmul {
   const dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::memory bias_;
   dnnl::memory weights_;
-  std::array<Entry, kMostRows / kRowStep> entries_;
+  std::array<Entry, kMaxRows / kRowStep> entries_;
   int64_t scratchpad_bytes_ = 0;
   bool is_optimised_ = true;
 };
@@ -166,7 +166,7 @@ absl::StatusOr<std::unique_ptr<const OneDnnMatmul>> OneDnnMatmul::Create(
 }
 
 absl::Status CheckAgreement(const OneDnnMatmul& matmul, const Panels& panels) {
-  constexpr int64_t kRows = OneDnnMatmul::kMostRows;
+  constexpr int64_t kRows = OneDnnMatmul::kMaxRows;
   const int64_t width = panels.width();
   GRUVE_ASSIGN_OR_RETURN(const Tensor sample, Random({kRows, panels.depth()}, 1, -1, 1));
   GRUVE_ASSIGN_OR_RETURN(const Tensor rounded, RoundedTo(Precision::kBFloat16, sample));

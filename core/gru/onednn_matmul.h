@@ -7,7 +7,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "gruve/tensor/dot_panels.h"
+#include "gruve/kernels/dot_panels.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
@@ -21,7 +21,7 @@ class OneDnnMatmul {
  public:
   // Rows are padded to a multiple of kRowStep, which is the height of an AMX tile.
   static constexpr int64_t kRowStep = 16;
-  static constexpr int64_t kMostRows = 64;
+  static constexpr int64_t kMaxRows = 64;
 
   // The type in which oneDNN gets the rounded values. float32 is for tests: it runs on any CPU.
   enum class Operands : uint8_t { kBFloat16, kFloat32 };
@@ -34,7 +34,7 @@ class OneDnnMatmul {
 
   // A multiple of 64.
   virtual int64_t scratch_bytes() const = 0;
-  // `count` is from 1 to kMostRows. `out` is packed, with room for the rows of padding. `scratch`
+  // `count` is from 1 to kMaxRows. `out` is packed, with room for the rows of padding. `scratch`
   // is aligned to 64.
   virtual absl::Status Multiply(const float* const* in, int64_t count, float* out,
                                 std::byte* scratch) const = 0;

@@ -3,7 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/gru/cell.h"
-#include "gruve/tensor/quantize.h"
+#include "gruve/kernels/quantize.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {

@@ -13,7 +13,7 @@
 
 #include "gruve/gru/gates_inl.h"
 #include "gruve/gru/whole_step.h"
-#include "gruve/tensor/dot_lanes_inl.h"
+#include "gruve/kernels/dot_lanes_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();

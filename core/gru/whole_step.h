@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "gruve/gru/wave.h"
-#include "gruve/tensor/dot_kernel.h"
+#include "gruve/kernels/dot_kernel.h"
 #include "gruve/tensor/precision.h"
 
 namespace gruve {

@@ -6,7 +6,7 @@
 namespace gruve {
 
 absl::StatusOr<Graph> GraphOfWeights(std::span<const NamedTensor> tensors, ResetForm reset) {
-  constexpr int kMostListed = 20;
+  constexpr int kMaxListed = 20;
   std::optional<std::string> prefix;
   for (const NamedTensor& named : tensors) {
     if (!prefix) prefix = GruWeightPrefix(named.name);
@@ -15,13 +15,12 @@ absl::StatusOr<Graph> GraphOfWeights(std::span<const NamedTensor> tensors, Reset
   std::string others;
   int other_count = 0;
   for (const NamedTensor& named : tensors) {
-    if (GruWeightPrefix(named.name) == prefix || ++other_count > kMostListed) continue;
+    if (GruWeightPrefix(named.name) == prefix || ++other_count > kMaxListed) continue;
     absl::StrAppend(&others, others.empty() ? "" : ", ", Quoted(named.name));
   }
   if (other_count > 0) {
     return Unsupported("these tensors are not the GRU's, and would be left out: ", others,
-                       other_count > kMostListed ? ", ..." : "",
-                       "; export the whole model to ONNX");
+                       other_count > kMaxListed ? ", ..." : "", "; export the whole model to ONNX");
   }
   GRUVE_ASSIGN_OR_RETURN(GruStack stack, ReadGruStack(tensors, *prefix));
   stack.reset = reset;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "gruve/io/text.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text.h"
 
 namespace gruve {
 namespace {

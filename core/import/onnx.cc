@@ -192,8 +192,8 @@ class OnnxReader {
   }
 
   absl::Status FillNode(const onnx::NodeProto& proto, Node& node) {
-    constexpr int kMostAttributes = 64;
-    if (proto.attribute_size() > kMostAttributes) return TooLarge("it has too many attributes");
+    constexpr int kMaxAttributes = 64;
+    if (proto.attribute_size() > kMaxAttributes) return TooLarge("it has too many attributes");
     // In the order that If takes them: then_branch before else_branch.
     std::map<std::string, std::vector<ValueId>, std::greater<>> captured;
     for (const onnx::AttributeProto& attribute : proto.attribute()) {

@@ -78,9 +78,9 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
   }
   folder.bytes_left -= length;
   // Tied weights may share bytes, but a small file must not grow without bound.
-  constexpr uint64_t kMostReads = 16;
-  if ((folder.bytes_read[file] += length) / kMostReads > size) {
-    return TooLarge("the tensors in its data file ", Quoted(location), " take over ", kMostReads,
+  constexpr uint64_t kMaxReads = 16;
+  if ((folder.bytes_read[file] += length) / kMaxReads > size) {
+    return TooLarge("the tensors in its data file ", Quoted(location), " take over ", kMaxReads,
                     " times the file's size");
   }
   if (!folder.zero_tail_starts.contains(file)) {

@@ -76,10 +76,10 @@ std::string OutlineOf(const GuessedLayer& layer, std::span<const NamedTensor> te
 }  // namespace
 
 std::string GuessModelConfig(std::span<const NamedTensor> tensors) {
-  constexpr size_t kMostGuessed = 64;
+  constexpr size_t kMaxGuessed = 64;
   std::vector<GuessedLayer> left = GuessModules(tensors);
   const auto gru = std::ranges::find(left, "GRU", &GuessedLayer::type);
-  if (gru == left.end() || left.size() < 2 || left.size() > kMostGuessed) return "";
+  if (gru == left.end() || left.size() < 2 || left.size() > kMaxGuessed) return "";
   std::vector<GuessedLayer> chain = {*gru};
   left.erase(gru);
   // Layers that keep the width go nearest, since no later place would fit them.

@@ -21,7 +21,7 @@ namespace gruve {
 // thread that made it may use it. A task may make a crew of its own.
 class Crew {
  public:
-  static constexpr int kMostMembers = 64;
+  static constexpr int kMaxMembers = 64;
   // Waking a helper takes about as long as this many multiply-adds, so a part should have more.
   static constexpr int64_t kLeastWork = 2'000'000;
 
@@ -47,7 +47,7 @@ class Crew {
  private:
   Scratch& scratch_;
   int hired_ = 0;
-  std::array<TeamHelper*, kMostMembers - 1> helpers_;
+  std::array<TeamHelper*, kMaxMembers - 1> helpers_;
 };
 
 }  // namespace gruve

@@ -34,7 +34,13 @@ absl::Status TooLarge(const Parts&... parts) {
   return absl::ResourceExhaustedError(absl::StrCat(parts...));
 }
 
-// `status` with "context: " before its message. OK stays OK.
+// Returns `status` with a reason, which is a word such as "OVERLOADED" that programs can test
+// instead of the message. docs/api.md lists the reasons. An empty one changes nothing.
+absl::Status WithReason(std::string_view reason, absl::Status status);
+// Returns an empty string if `status` has no reason.
+std::string ReasonOf(const absl::Status& status);
+
+// Returns `status` with "context: " before its message. It keeps its reason, and OK stays OK.
 absl::Status Within(std::string_view context, const absl::Status& status);
 
 // Text from a user or a file, fit for one line of a message or log: in double quotes, with control

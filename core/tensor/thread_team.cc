@@ -168,7 +168,7 @@ ThreadTeam::~ThreadTeam() = default;
 
 Crew::Crew(Scratch& scratch, int64_t most) : scratch_(scratch) {
   if (scratch.team() == nullptr) return;
-  most = std::min<int64_t>(most, kMostMembers);
+  most = std::min<int64_t>(most, kMaxMembers);
   for (const auto& helper : scratch.team()->helpers_) {
     if (size() >= most) break;
     if (helper->Hire()) helpers_[hired_++] = helper.get();

@@ -1,9 +1,9 @@
 #include "gruve/access/text_file.h"
 
 #include "absl/strings/str_replace.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text.h"
 
 namespace gruve {
 

@@ -5,8 +5,8 @@
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/text.h"
 #include "nlohmann/json.hpp"
 
 namespace gruve {

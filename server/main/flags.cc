@@ -116,7 +116,7 @@ class HelpFormatter final : public CLI::Formatter {
   }
 };
 
-constexpr int64_t kMostCount = 1'000'000'000;
+constexpr int64_t kMaxCount = 1'000'000'000;
 constexpr int64_t kMebibyte = 1 << 20;
 constexpr bool kOrZero = true;
 constexpr bool kAboveZero = false;
@@ -183,16 +183,16 @@ void AddAccessFlags(FlagGroup add, AccessOptions& access) {
 void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
   add.Time("--idle-timeout", flags.sessions.idle_timeout, kAboveZero,
            "When an unused session expires");
-  add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMostCount, "Sessions in memory");
-  add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMostCount,
+  add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMaxCount, "Sessions in memory");
+  add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMaxCount,
              "Their state; they take several times that", kMebibyte);
   add.Number(
-      "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMostCount,
+      "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMaxCount,
       "Requests and replies under way; by default a\nquarter of the memory limit, up to 2048",
       kMebibyte);
   add.Time("--max-queue-seconds", max_queue, kAboveZero, "Refuse work that would wait longer");
-  add.Number("--max-connections", flags.rpc.max_connections, 1, kMostCount, "Open connections");
-  add.Number("--max-streams", flags.rpc.max_streams, 1, kMostCount, "Open streams and calls");
+  add.Number("--max-connections", flags.rpc.max_connections, 1, kMaxCount, "Open connections");
+  add.Number("--max-streams", flags.rpc.max_streams, 1, kMaxCount, "Open streams and calls");
 }
 
 std::vector<std::string> UnknownVariables(const CLI::App& app, bool has_tokens) {

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "gruve/io/text.h"
 #include "gruve/log/log.h"
 #include "gruve/main/flags.h"
 #include "gruve/main/stop_signals.h"
 #include "gruve/monitor/monitor.h"
 #include "gruve/repository/watcher.h"
 #include "gruve/service/all_methods.h"
-#include "gruve/tensor/text.h"
 
 namespace gruve {
 namespace {

@@ -56,7 +56,7 @@ int PortOf(evconnlistener& listener) {
 // probes, so this ends those that have been silent longest.
 void MakeRoomForAConnection(event_base& events) {
   // gRPC's limit on connections leaves enough file descriptors for these.
-  constexpr int kMostConnections = 64;
+  constexpr int kMaxConnections = 64;
   using Waiting = std::tuple<time_t, suseconds_t, int>;
   // Only a connection has an event with a time-out, and it may have two.
   const auto note = [](const event_base*, const event* each, void* all) {
@@ -71,7 +71,7 @@ void MakeRoomForAConnection(event_base& events) {
   std::ranges::sort(waiting, std::greater<>());
   std::set<int> kept;
   for (const auto& [seconds, microseconds, socket] : waiting) {
-    if (std::ssize(kept) + 1 < kMostConnections) kept.insert(socket);
+    if (std::ssize(kept) + 1 < kMaxConnections) kept.insert(socket);
     if (!kept.contains(socket)) shutdown(socket, SHUT_RDWR);
   }
 }
@@ -92,7 +92,7 @@ class LibeventServer final : public HttpServer {
 
   absl::Status Listen(std::string host, const std::string& port) {
     constexpr int kIdleSeconds = 10;
-    constexpr int kMostRequestBytes = 16 << 10;
+    constexpr int kMaxRequestBytes = 16 << 10;
     if (stop_ < 0 || http_ == nullptr) return TooLarge("there are too many open files");
     if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
     GRUVE_ASSIGN_OR_RETURN(evconnlistener* const listener, ListenAt(host, port, *events_));
@@ -103,8 +103,8 @@ class LibeventServer final : public HttpServer {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     });
     evhttp_set_timeout(http_, kIdleSeconds);
-    evhttp_set_max_headers_size(http_, kMostRequestBytes);
-    evhttp_set_max_body_size(http_, kMostRequestBytes);
+    evhttp_set_max_headers_size(http_, kMaxRequestBytes);
+    evhttp_set_max_body_size(http_, kMaxRequestBytes);
     const auto on_accept = [](event_base* events, void*) -> bufferevent* {
       MakeRoomForAConnection(*events);
       return nullptr;

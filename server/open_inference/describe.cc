@@ -46,12 +46,12 @@ Listing ListingOf(const ServedModel& served, bool as_sequence) {
     // perf_analyzer fills every input that it is told of with random bytes. So `lengths` of bare
     // weights, which has no neutral value, is taken but not listed.
     if (port.if_omitted == Port::IfOmitted::kAbsent || settings.IsControl(port.name)) continue;
-    if (as_sequence && model.timing().IsStateInput(index)) continue;
+    if (as_sequence && model.analysis().IsStateInput(index)) continue;
     listing.inputs.push_back(ListTensor(port, settings.inputs));
   }
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     const Port& port = model.outputs()[index];
-    const bool is_usual = !as_sequence || model.timing().IsStepOutput(index);
+    const bool is_usual = !as_sequence || model.analysis().IsStepOutput(index);
     if (settings.outputs.empty() ? is_usual : settings.outputs.contains(port.name)) {
       listing.outputs.push_back(ListTensor(port, settings.outputs));
     }

@@ -11,7 +11,7 @@ namespace gruve::open_inference {
 namespace {
 
 bool IsStateOf(const Model& model, const std::string& input) {
-  return std::ranges::any_of(model.timing().state, [&](const StatePair& pair) {
+  return std::ranges::any_of(model.analysis().state, [&](const StatePair& pair) {
     return model.inputs()[pair.input].name == input;
   });
 }
@@ -104,9 +104,9 @@ class SequenceStep final : public StepJob {
                            const std::byte* bytes) const {
     const Model& model = *served.model;
     NamedTensors wanted;
-    for (const auto [input, output] : model.timing().state) {
+    for (const auto [input, output] : model.analysis().state) {
       const std::string& name = model.outputs()[output].name;
-      if (model.timing().IsStepOutput(output) ||
+      if (model.analysis().IsStepOutput(output) ||
           !WantsOutput(served, *exchange_, name, /*is_usual=*/false)) {
         continue;
       }
@@ -147,8 +147,8 @@ class SequenceStep final : public StepJob {
 
 absl::Status CheckStreams(const ServedModel& served) {
   if (served.model->streamer() != nullptr) return absl::OkStatus();
-  return Invalid("model ", Quoted(served.name),
-                 " has no sequences, since it does not stream: ", served.model->timing().obstacle);
+  return Invalid("model ", Quoted(served.name), " has no sequences, since it does not stream: ",
+                 served.model->analysis().obstacle);
 }
 
 void StepSequence(const Repository& models, std::shared_ptr<Exchange> exchange, Worker& worker) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "gruve/base/error_reasons.h"
 #include "gruve/open_inference/infer.h"
 #include "gruve/session/session_control.h"
 
@@ -27,7 +28,7 @@ bool IsFaultOfRequest(const absl::Status& status, Exchange::Route route) {
       return true;
     case absl::StatusCode::kResourceExhausted:
       // Behind a step that is too large, a stream's later steps can be long in arriving.
-      return route == Exchange::Route::kUnary && !absl::EndsWith(status.message(), "try again");
+      return route == Exchange::Route::kUnary && ReasonOf(status) != kReasonOverloaded;
     default:
       return false;
   }

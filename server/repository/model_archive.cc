@@ -6,10 +6,10 @@
 #include <system_error>
 #include <vector>
 
+#include "gruve/io/zip.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/zip.h"
 
 namespace gruve {
 namespace {

@@ -15,7 +15,7 @@ namespace gruve {
 namespace {
 
 // For files that change while they are read, when there is no later look to wait for.
-constexpr int kMostReadsAtOnce = 3;
+constexpr int kMaxReadsAtOnce = 3;
 
 absl::Status StillChanging() { return absl::UnavailableError("its files are still being written"); }
 
@@ -145,7 +145,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::ReadForStored(
 
   const VersionFiles& files = models_[name].files.versions[version];
   VersionReader& reader = models_[name].readers[version];
-  for (int reads = 0; reads <= kMostReadsAtOnce; ++reads) {
+  for (int reads = 0; reads <= kMaxReadsAtOnce; ++reads) {
     if (const auto outcome = reader.Outcome(files); outcome && !outcome->ok()) {
       return absl::FailedPreconditionError(
           missing(absl::StrCat("it fails to load: ", outcome->status().message())));
@@ -371,7 +371,7 @@ absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersio
 }
 
 absl::Status ModelFolder::ServeNow(const std::string& name, Watched& model) {
-  for (int reads = 0; reads < kMostReadsAtOnce; ++reads) {
+  for (int reads = 0; reads < kMaxReadsAtOnce; ++reads) {
     if (const auto status =
             ServeBest(name, model, std::chrono::system_clock::now(), /*may_go_back=*/true))
       return *status;

@@ -102,7 +102,7 @@ std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
   const auto offer = [&](const std::shared_ptr<const ServedModel>& served) {
     if (served->name != name || served->fingerprint != fingerprint) return;
     // It takes no sessions, so it has to be loaded again for those that are stored.
-    if (served->model->timing().has_doubtful_state) return;
+    if (served->model->analysis().has_doubtful_state) return;
     if (best == nullptr || (best->version != version && served->version == version)) best = served;
   };
   const std::shared_lock lock(mutex_);
@@ -202,10 +202,10 @@ absl::StatusOr<const LoadedModel*> ModelTable::ServedVersion(const std::string& 
 }
 
 absl::Status ModelTable::UnknownModel(const std::string& name) const {
-  constexpr size_t kMostListed = 8;
+  constexpr size_t kMaxListed = 8;
   std::string message = "there is no model " + Quoted(name);
   const char* separator = "; the models are ";
-  for (auto entry = entries_.begin(); entry != entries_.end() && entries_.size() <= kMostListed;
+  for (auto entry = entries_.begin(); entry != entries_.end() && entries_.size() <= kMaxListed;
        ++entry) {
     if (entry->second.unloaded) continue;
     absl::StrAppend(&message, std::exchange(separator, ", "), Quoted(entry->first));

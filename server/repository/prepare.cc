@@ -8,10 +8,10 @@ namespace {
 
 // A model may have no answer for random input, which is no fault.
 void WarmUp(const Model& model) {
-  constexpr double kMostWork = 1e9;
+  constexpr double kMaxWork = 1e9;
   const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(/*frames=*/1, /*seed=*/1);
   if (!inputs.ok()) return;
-  if (const auto call = model.Prepare(*inputs); !call.ok() || call->work() > kMostWork) return;
+  if (const auto call = model.Prepare(*inputs); !call.ok() || call->work() > kMaxWork) return;
   Workspace workspace;
   model.Infer(*inputs, workspace).IgnoreError();
 }

@@ -15,12 +15,12 @@ namespace gruve {
 namespace {
 
 absl::Status CheckModelName(const std::string& name) {
-  constexpr size_t kLongestName = 128;
+  constexpr size_t kMaxName = 128;
   const auto is_allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
   };
-  if (name.empty() || name.size() > kLongestName || !std::ranges::all_of(name, is_allowed)) {
-    return Invalid("the model's name is ", Quoted(name), ", expected 1 to ", kLongestName,
+  if (name.empty() || name.size() > kMaxName || !std::ranges::all_of(name, is_allowed)) {
+    return Invalid("the model's name is ", Quoted(name), ", expected 1 to ", kMaxName,
                    " letters, digits, '.', '_' and '-'");
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -41,8 +42,9 @@ absl::Status Reservation::AddWithin(int64_t bytes, int64_t limit) {
   if ((budget_.used_ += bytes) > limit) {
     budget_.used_ -= bytes;
     budget_.on_full_();
-    return TooLarge("the server is at its limit of ", budget_.limit_,
-                    " bytes of requests and replies under way; try again");
+    return WithReason(kReasonOverloaded,
+                      TooLarge("the server is at its limit of ", budget_.limit_,
+                               " bytes of requests and replies under way; try again"));
   }
   bytes_ += bytes;
   return absl::OkStatus();

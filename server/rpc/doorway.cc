@@ -17,13 +17,13 @@
 namespace gruve {
 namespace {
 
-constexpr size_t kMostSurplus = 64;
+constexpr size_t kMaxSurplus = 64;
 constexpr std::chrono::seconds kSurplusStay{3};
 constexpr std::chrono::milliseconds kDoorwayPause{100};
 
 // Raises the limit on open files as far as is needed and allowed.
 int ConnectionsThatFit(int wanted) {
-  constexpr rlim_t kOtherFiles = 2 * kMostSurplus + 128;
+  constexpr rlim_t kOtherFiles = 2 * kMaxSurplus + 128;
   rlimit limit = {};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return wanted;
   const rlim_t files = std::min(limit.rlim_max, wanted + kOtherFiles);
@@ -110,7 +110,7 @@ bool Doorway::Admit(int socket) {
     return true;
   }
   ++refused_;
-  if (surplus_.size() >= kMostSurplus) return false;
+  if (surplus_.size() >= kMaxSurplus) return false;
   OwnedDescriptor copy(fcntl(socket, F_DUPFD_CLOEXEC, 0));
   if (copy.get() < 0) return false;
   surplus_.push_back({std::move(copy), PeerOf(socket), Clock::now() + kSurplusStay});

@@ -3,6 +3,7 @@
 #include "grpcpp/alarm.h"
 #include "grpcpp/impl/rpc_service_method.h"
 #include "grpcpp/support/proto_buffer_reader.h"
+#include "gruve/base/error_reasons.h"
 #include "gruve/proto/convert.h"
 #include "gruve/rpc/message_census.h"
 #include "gruve/tensor/status.h"
@@ -78,12 +79,15 @@ absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::By
   return absl::OkStatus();
 }
 
-grpc::Status ToGrpcStatus(const absl::Status& status) {
+grpc::Status ToGrpcStatus(const absl::Status& status, grpc::ServerContext& context) {
+  if (const std::string reason = ReasonOf(status); !reason.empty()) {
+    context.AddTrailingMetadata(kReasonTrailer, reason);
+  }
   // The message travels in a header, which clients limit to 8 KiB, and may triple when escaped.
-  constexpr size_t kLongestMessage = 2000;
+  constexpr size_t kMaxMessage = 2000;
   std::string message(status.message());
-  if (message.size() > kLongestMessage) {
-    size_t end = kLongestMessage;
+  if (message.size() > kMaxMessage) {
+    size_t end = kMaxMessage;
     while ((message[end] & 0xc0) == 0x80) --end;
     message = message.substr(0, end) + "...";
   }

@@ -175,7 +175,8 @@ absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& me
 // Makes a refused request cheap to parse, by leaving out its tensors.
 void DropLongFieldsOf(grpc::ByteBuffer& bytes);
 absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
-grpc::Status ToGrpcStatus(const absl::Status& status);
+// Returns the status with which to finish a call, and adds its reason to the trailers.
+grpc::Status ToGrpcStatus(const absl::Status& status, grpc::ServerContext& context);
 
 }  // namespace gruve
 

@@ -12,7 +12,7 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 
 // The fullest step has three fields for each of 65,536 rows.
-constexpr int64_t kMostFields = 1 << 19;
+constexpr int64_t kMaxFields = 1 << 19;
 // A packed number takes 8 bytes once parsed, and a message over a hundred.
 constexpr int kPackedBytesAField = 8;
 
@@ -22,8 +22,8 @@ bool CountFields(google::protobuf::io::CodedInputStream& input,
   while (const uint32_t tag = input.ReadTag()) {
     const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
     // No message here has a group, and one could hide any number of fields.
-    fields += wire_type == WireFormatLite::WIRETYPE_START_GROUP ? kMostFields + 1 : 1;
-    if (fields > kMostFields) return false;
+    fields += wire_type == WireFormatLite::WIRETYPE_START_GROUP ? kMaxFields + 1 : 1;
+    if (fields > kMaxFields) return false;
     const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
     int size = 0;
     if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED || field == nullptr) {
@@ -49,29 +49,29 @@ absl::Status CheckFieldCount(google::protobuf::io::ZeroCopyInputStream& bytes,
   google::protobuf::io::CodedInputStream input(&bytes);
   int64_t fields = 0;
   CountFields(input, type, fields);
-  if (fields <= kMostFields) return absl::OkStatus();
-  return TooLarge("the request has more than the limit of ", kMostFields, " fields");
+  if (fields <= kMaxFields) return absl::OkStatus();
+  return TooLarge("the request has more than the limit of ", kMaxFields, " fields");
 }
 
 std::optional<std::string> WithoutLongFields(google::protobuf::io::ZeroCopyInputStream& bytes) {
-  constexpr int kLongestField = 1024;
-  constexpr int kMostKeptFields = 64;
+  constexpr int kMaxField = 1024;
+  constexpr int kMaxKeptFields = 64;
   std::string kept;
   google::protobuf::io::StringOutputStream sink(&kept);
   google::protobuf::io::CodedOutputStream output(&sink);
   google::protobuf::io::CodedInputStream input(&bytes);
   for (int fields = 0; const uint32_t tag = input.ReadTag(); ++fields) {
     const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
-    if (fields == kMostKeptFields || wire_type == WireFormatLite::WIRETYPE_START_GROUP)
+    if (fields == kMaxKeptFields || wire_type == WireFormatLite::WIRETYPE_START_GROUP)
       return std::nullopt;
     int size = 0;
     std::string field;
     if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
       if (!WireFormatLite::SkipField(&input, tag, &output)) return std::nullopt;
     } else if (!input.ReadVarintSizeAsInt(&size) ||
-               !(size > kLongestField ? input.Skip(size) : input.ReadString(&field, size))) {
+               !(size > kMaxField ? input.Skip(size) : input.ReadString(&field, size))) {
       return std::nullopt;
-    } else if (size <= kLongestField) {
+    } else if (size <= kMaxField) {
       WireFormatLite::WriteBytes(WireFormatLite::GetTagFieldNumber(tag), field, &output);
     }
   }

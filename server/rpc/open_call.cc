@@ -1,5 +1,6 @@
 #include "grpc/grpc_security_constants.h"
 #include "grpcpp/security/auth_context.h"
+#include "gruve/base/error_reasons.h"
 #include "gruve/rpc/call_creation.h"
 #include "gruve/rpc/grpc_calls.h"
 #include "gruve/session/scheduler.h"
@@ -72,15 +73,17 @@ absl::Status OpenCall::Admit() {
   // A full server still answers probes.
   if (is_probe && method.handle) return absl::OkStatus();
   if (registry_.doorway.has_surplus() && registry_.doorway.IsSurplus(context_.peer())) {
-    return TooLarge("the server is at its limit of ", registry_.doorway.max_connections(),
-                    " connections; try again");
+    return WithReason(kReasonOverloaded,
+                      TooLarge("the server is at its limit of ",
+                               registry_.doorway.max_connections(), " connections; try again"));
   }
   const int limit = is_anonymous_ ? kMaxAnonymousStreams : registry_.max_streams;
   if (CountIn(is_anonymous_ ? registry_.anonymous_streams : registry_.streams, limit)) {
     return absl::OkStatus();
   }
-  return TooLarge("the server is at its limit of ", limit, " open streams and calls",
-                  is_anonymous_ ? " without credentials" : "", "; try again");
+  return WithReason(kReasonOverloaded,
+                    TooLarge("the server is at its limit of ", limit, " open streams and calls",
+                             is_anonymous_ ? " without credentials" : "", "; try again"));
 }
 
 bool OpenCall::CountIn(std::atomic<int>& count, int limit) {

@@ -65,12 +65,12 @@ void QueueThread::Serve() {
 // refused. So it polls on, for as long as that is cheap beside the batches.
 void QueueThread::HandleReadyEvents(std::chrono::nanoseconds last_batch) {
   // Under a flood, work must still get its turn.
-  constexpr int kMostPolls = 1024;
+  constexpr int kMaxPolls = 1024;
   constexpr std::chrono::microseconds kBatchTimeAPoll{50};
   const int64_t open_calls = std::ssize(calls_) - listening_calls_;
   const int64_t patience =
       std::max<int64_t>(0, std::min(last_batch / kBatchTimeAPoll, 3 * open_calls));
-  for (int polls = 0, in_vain = 0; polls < kMostPolls && in_vain <= patience; ++polls) {
+  for (int polls = 0, in_vain = 0; polls < kMaxPolls && in_vain <= patience; ++polls) {
     in_vain = HandleEvent(gpr_inf_past(GPR_CLOCK_MONOTONIC)) ? 0 : in_vain + 1;
   }
 }

@@ -186,15 +186,15 @@ class StreamCall final : public OpenCall {
     if (unanswered_ + unwritten_ == 0 &&
         (!accepting_ || (requests_ended_ && !conversation_->OutlastsRequests()))) {
       finishing_ = true;
-      stream_.Finish(ToGrpcStatus(status_), finish_.tag());
+      stream_.Finish(ToGrpcStatus(status_, context_), finish_.tag());
     }
   }
 
   bool IsBackedUp() const {
-    constexpr int64_t kMostBytes = 32 << 20;
-    constexpr int64_t kMostMessages = 4096;
-    return unanswered_ + unwritten_ >= kMostMessages ||
-           backed_up_bytes_ >= std::min(kMostBytes, registry_.budget.limit() / 4);
+    constexpr int64_t kMaxBytes = 32 << 20;
+    constexpr int64_t kMaxMessages = 4096;
+    return unanswered_ + unwritten_ >= kMaxMessages ||
+           backed_up_bytes_ >= std::min(kMaxBytes, registry_.budget.limit() / 4);
   }
 
   void WriteNext() {

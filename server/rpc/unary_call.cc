@@ -65,7 +65,7 @@ class UnaryCall final : public OpenCall, public Call {
     LoseTurn();
     CountAnswer(status.code());
     if (!is_reading_) request_.Clear();
-    stream_.Finish(ToGrpcStatus(status), finish_.tag());
+    stream_.Finish(ToGrpcStatus(status, context_), finish_.tag());
   }
 
   void EndIfUploadStalled(Clock::time_point now) override {

@@ -40,12 +40,12 @@ int64_t CheckpointPass::CountUnsaved(const SessionTable& table) {
 
 std::span<StoreOperation> CheckpointPass::Snapshot(ArchiveWriter& archives) {
   // Each batch costs a sync, but others who need the store wait for it.
-  constexpr size_t kMostWrites = 2048;
-  constexpr size_t kMostBytes = 8 << 20;
+  constexpr size_t kMaxWrites = 2048;
+  constexpr size_t kMaxBytes = 8 << 20;
   const SessionTable::TimePoint now = table_.Now();
   batch_.clear();
   writes_.clear();
-  for (size_t bytes = 0; !is_finished() && writes_.size() < kMostWrites && bytes < kMostBytes;) {
+  for (size_t bytes = 0; !is_finished() && writes_.size() < kMaxWrites && bytes < kMaxBytes;) {
     const Due& due = due_[next_++];
     SessionTable::Shard& shard = table_.ShardOf(due.hash);
     const std::lock_guard lock(shard.mutex);

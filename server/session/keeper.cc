@@ -11,7 +11,7 @@ namespace gruve {
 
 StoreOperation TombstoneOf(const ServedSession& session, SessionTable::Ending ending) {
   const auto lifetime = std::clamp<std::chrono::nanoseconds>(
-      session.idle_timeout, std::chrono::minutes(1), kLongestTombstone);
+      session.idle_timeout, std::chrono::minutes(1), kMaxTombstone);
   return {.kind = ending == SessionTable::Ending::kClosed ? StoreOperation::Kind::kClose
                                                           : StoreOperation::Kind::kExpire,
           .key = StoreKeyOf(session.name()),
@@ -89,13 +89,13 @@ void Keeper::Bury(const ServedSession& session) {
 
 void Keeper::Revoke(std::string key, uint64_t epoch) {
   // Past this, such records are left to expire.
-  constexpr size_t kMostRevocations = 1 << 17;
+  constexpr size_t kMaxRevocations = 1 << 17;
   const std::lock_guard lock(mutex_);
-  if (revocations_.size() == kMostRevocations) return;
+  if (revocations_.size() == kMaxRevocations) return;
   revocations_.push_back({.kind = StoreOperation::Kind::kErase,
                           .key = std::move(key),
                           .epoch = epoch,
-                          .lifetime = kLongestTombstone});
+                          .lifetime = kMaxTombstone});
 }
 
 void Keeper::HastenCheckpoint() {

@@ -56,7 +56,7 @@ struct StoreCounters {
   double checkpoint_seconds = 0;
 };
 
-inline constexpr std::chrono::hours kLongestTombstone{1};
+inline constexpr std::chrono::hours kMaxTombstone{1};
 
 // Something for the keeper's thread to do with the store.
 struct Errand {
@@ -122,7 +122,7 @@ class Keeper {
   using TimePoint = SessionTable::TimePoint;
   using Seconds = std::chrono::duration<double>;
 
-  static constexpr size_t kMostErrandBytes = 16 << 20;
+  static constexpr size_t kMaxErrandBytes = 16 << 20;
 
   // These are for its thread.
   void Serve();
@@ -148,7 +148,7 @@ class Keeper {
   // These belong to its thread.
   uint64_t last_serial_ = 0;
   // What a record that is yet to be loaded counts for in a batch.
-  size_t expected_record_bytes_ = kMostErrandBytes;
+  size_t expected_record_bytes_ = kMaxErrandBytes;
   // The largest of the last batch that had any.
   size_t recent_record_bytes_ = 0;
   absl::Status last_failure_;

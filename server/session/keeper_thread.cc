@@ -92,7 +92,7 @@ void Keeper::Serve() {
 }
 
 void Keeper::RunErrands() {
-  constexpr size_t kMostErrands = 4096;
+  constexpr size_t kMaxErrands = 4096;
   const auto bytes_of = [this](const Errand& errand) -> size_t {
     if (const ServedSession* source = errand.source) {
       return source->format->bytes() + source->last_step.kept_bytes;
@@ -104,8 +104,8 @@ void Keeper::RunErrands() {
   lock.unlock();
   for (std::span<Errand> rest = errands; !rest.empty();) {
     size_t count = 1;
-    for (size_t bytes = bytes_of(rest[0]); count < std::min(rest.size(), kMostErrands) &&
-                                           bytes < kMostErrandBytes && !rest[0].visit &&
+    for (size_t bytes = bytes_of(rest[0]); count < std::min(rest.size(), kMaxErrands) &&
+                                           bytes < kMaxErrandBytes && !rest[0].visit &&
                                            !rest[count].visit;) {
       bytes += bytes_of(rest[count++]);
     }
@@ -148,7 +148,7 @@ void Keeper::NoteRecordSizes(std::span<const StoreOperation> operations, bool we
   if (largest > 0) recent_record_bytes_ = largest;
   expected_record_bytes_ = were_applied
                                ? std::max(recent_record_bytes_, expected_record_bytes_ / kGrowth)
-                               : kMostErrandBytes;
+                               : kMaxErrandBytes;
 }
 
 absl::Status Keeper::RunRevocations() {

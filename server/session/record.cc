@@ -114,17 +114,17 @@ absl::StatusOr<Record> ReadStart(RecordReader& reader) {
 }
 
 absl::Status ReadPieces(RecordReader& reader, Record& record) {
-  constexpr uint32_t kMostPieces = 1 << 20;
-  constexpr int kMostAxes = 8;
+  constexpr uint32_t kMaxPieces = 1 << 20;
+  constexpr int kMaxAxes = 8;
   record.has_state = reader.Number<uint8_t>() != 0;
   const uint32_t count = record.has_state ? reader.Number<uint32_t>() : 0;
-  if (count > kMostPieces) return DamagedRecord("its state has too many pieces");
+  if (count > kMaxPieces) return DamagedRecord("its state has too many pieces");
   while (record.pieces.size() < count && !reader.ran_out()) {
     Record::Piece& piece = record.pieces.emplace_back();
     piece.name = reader.Bytes();
     piece.type = reader.Bytes();
     const int rank = reader.Number<uint8_t>();
-    if (rank > kMostAxes) return DamagedRecord("its state has too many axes");
+    if (rank > kMaxAxes) return DamagedRecord("its state has too many axes");
     for (int axis = 0; axis < rank; ++axis) piece.shape.push_back(reader.Number<int64_t>());
     piece.data = reader.Bytes();
   }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 #include "gruve/tensor/thread_team.h"
 
@@ -47,8 +48,9 @@ absl::Status CheckDemand(const Demand& demand, const WorkLimits& limits) {
 }
 
 absl::Status BehindError(const WorkLimits& limits) {
-  return TooLarge("the server is at its limit of ", limits.max_queue_seconds,
-                  " seconds of queued work; try again");
+  return WithReason(kReasonOverloaded,
+                    TooLarge("the server is at its limit of ", limits.max_queue_seconds,
+                             " seconds of queued work; try again"));
 }
 
 }  // namespace

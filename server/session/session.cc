@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -41,12 +42,14 @@ std::string DescribeSession(const SessionName& name) {
 }
 
 absl::Status SessionClosedError(const SessionName& name) {
-  return absl::FailedPreconditionError(DescribeSession(name) + " was closed");
+  return WithReason(kReasonSessionClosed,
+                    absl::FailedPreconditionError(DescribeSession(name) + " was closed"));
 }
 
 absl::Status SessionExpiredError(const SessionName& name) {
-  return absl::FailedPreconditionError(DescribeSession(name) +
-                                       " has expired: it was idle for too long");
+  return WithReason(kReasonSessionExpired,
+                    absl::FailedPreconditionError(DescribeSession(name) +
+                                                  " has expired: it was idle for too long"));
 }
 
 absl::Status SessionOpenError(const SessionName& name) {

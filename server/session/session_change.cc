@@ -73,7 +73,7 @@ absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const Ser
   const Streamer* streamer = served->model->streamer();
   if (streamer == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
-        "model ", Quoted(served->name), " does not stream: ", served->model->timing().obstacle));
+        "model ", Quoted(served->name), " does not stream: ", served->model->analysis().obstacle));
   }
   if (pieces.empty()) return SessionContents{streamer->default_format(), served};
   absl::StatusOr<StreamState> state = streamer->BuildState(pieces);

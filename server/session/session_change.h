@@ -9,7 +9,7 @@
 namespace gruve {
 
 // How often a request takes a session from other servers before it gives up.
-inline constexpr int kMostTakeovers = 3;
+inline constexpr int kMaxTakeovers = 3;
 absl::Status SessionContestedError(const SessionName& name);
 
 // A change to a held session that counts only once it is in the store. It begins when this is made,

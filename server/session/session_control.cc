@@ -64,7 +64,7 @@ class SessionEditor : public std::enable_shared_from_this<SessionEditor> {
     SessionChange::Commit(std::move(change), then_, errands,
                           [self = shared_from_this()](const absl::Status& status, Worker& worker) {
                             if (!absl::IsAborted(status)) return self->Finish(status, worker);
-                            if (++self->attempts_ > kMostTakeovers) {
+                            if (++self->attempts_ > kMaxTakeovers) {
                               return self->Finish(SessionContestedError(self->session_->name()),
                                                   worker);
                             }

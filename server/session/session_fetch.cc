@@ -1,5 +1,6 @@
 #include "gruve/session/session_fetch.h"
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/session/record.h"
 #include "gruve/session/store_key.h"
 #include "gruve/tensor/status.h"
@@ -21,8 +22,8 @@ absl::Status Adopt(ServedSession& session, const StoreOperation& taken,
   }
   const auto idle = table.keeper()->IdleOf(contents->idle_timeout, taken.lifetime);
   if (const absl::Status full = table.Fill(session, *std::move(contents)); !full.ok()) {
-    // The next checkpoint makes room, and clients wait for a refusal that ends so.
-    return TooLarge(full.message(), " in memory; try again");
+    // The next checkpoint makes room.
+    return WithReason(kReasonOverloaded, TooLarge(full.message(), " in memory; try again"));
   }
   table.EndChange(session, taken.epoch, now - idle);
   return absl::OkStatus();
@@ -41,7 +42,10 @@ void LoadRecord(const ServedSession& session, StoreOperation& read, const Record
   const auto finish = [&session, use](const StoreOperation& operation,
                                       absl::StatusOr<SessionContents> contents, Worker& runner) {
     if (!contents.ok()) {
-      if (!absl::IsUnavailable(contents.status())) runner.sessions().keeper()->CountRefusedRecord();
+      if (!absl::IsUnavailable(contents.status())) {
+        runner.sessions().keeper()->CountRefusedRecord();
+        contents = WithReason(kReasonRecordUnusable, contents.status());
+      }
       contents = Within(DescribeSession(session.name()), contents.status());
     }
     use(operation, std::move(contents), runner);

@@ -55,7 +55,7 @@ class Opening : public std::enable_shared_from_this<Opening> {
     for (ServedSession* session : std::exchange(held_, {})) {
       errands.worker().Release(*session, now, /*used=*/false);
     }
-    if (++attempts_ > kMostTakeovers) return done_(SessionContestedError(NameOf(in_use[0])));
+    if (++attempts_ > kMaxTakeovers) return done_(SessionContestedError(NameOf(in_use[0])));
     Investigate(in_use, errands);
   }
 

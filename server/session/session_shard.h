@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/session/keeper.h"
 #include "gruve/session/session_table.h"
 #include "gruve/tensor/status.h"
@@ -60,12 +61,12 @@ class alignas(64) SessionTable::Shard {
   absl::Status MissingError(const SessionKey& key, const Keeper* keeper) const {
     const auto found = endings_.find(key.hash);
     if (found == endings_.end()) {
-      // By these words, clients know that the answer holds for every replica.
-      constexpr char kOfAll[] = "the state store has no record of it";
-      const char* why = keeper == nullptr     ? "it was not opened on this server"
-                        : keeper->is_shared() ? kOfAll
-                                              : "this server's state folder has no record of it";
-      return absl::NotFoundError(DescribeSession(key.name) + " is unknown: " + why);
+      const bool is_shared = keeper != nullptr && keeper->is_shared();
+      const char* why = keeper == nullptr ? "it was not opened on this server"
+                        : is_shared       ? "the state store has no record of it"
+                                          : "this server's state folder has no record of it";
+      return WithReason(is_shared ? kReasonUnknownToStore : "",
+                        absl::NotFoundError(DescribeSession(key.name) + " is unknown: " + why));
     }
     return found->second.ending == Ending::kClosed ? SessionClosedError(key.name)
                                                    : SessionExpiredError(key.name);

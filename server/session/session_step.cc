@@ -67,7 +67,7 @@ void RecognizeRequest(SessionStep& step) {
       step.starts || (last.frames > 0 && step.input_hash >> 32 != last.input_hash >> 32);
 }
 
-absl::Status CheckStep(const StreamLayout& layout, SessionStep& step) {
+absl::Status CheckStep(const StepRunner& layout, SessionStep& step) {
   const ServedSession& session = *step.session;
   if (step.takes_next) {
     step.generation = session.generation;
@@ -101,7 +101,7 @@ absl::Status CheckStep(const StreamLayout& layout, SessionStep& step) {
 }
 
 // Whether the step has to be computed. If so, it sets the state to start from.
-bool BeginStep(const StreamLayout& layout, SessionStep& step) {
+bool BeginStep(const StepRunner& layout, SessionStep& step) {
   step.row.status = CheckStep(layout, step);
   if (!step.row.status.ok() || step.row.tensors->frames == 0) return false;
   const ServedSession& session = *step.session;
@@ -148,7 +148,7 @@ void RememberStep(const SessionStep& step, int64_t state_bytes) {
   });
 }
 
-absl::Status CommitStep(const StreamLayout& layout, const SessionStep& step, SessionTable& table) {
+absl::Status CommitStep(const StepRunner& layout, const SessionStep& step, SessionTable& table) {
   ServedSession& session = *step.session;
   if (!step.row.status.ok()) {
     return Within(DescribeSession(session.name()), step.row.status);
@@ -168,7 +168,7 @@ absl::Status CommitStep(const StreamLayout& layout, const SessionStep& step, Ses
   return absl::OkStatus();
 }
 
-void RunSomeSteps(const StreamLayout& layout, std::span<SessionStep> steps, int64_t state_stride,
+void RunSomeSteps(const StepRunner& layout, std::span<SessionStep> steps, int64_t state_stride,
                   Worker& worker) {
   const auto next_states = worker.next_states().Reserve(std::ssize(steps) * state_stride);
   std::vector<StepRow*> computed;
@@ -195,11 +195,11 @@ void ClearStepOutputs(const StepRow& row) {
                [](size_t, std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); });
 }
 
-void RunSessionSteps(const StreamLayout& layout, std::span<SessionStep> steps, Worker& worker) {
-  constexpr int64_t kMostStateBytes = 16 << 20;
+void RunSessionSteps(const StepRunner& layout, std::span<SessionStep> steps, Worker& worker) {
+  constexpr int64_t kMaxStateBytes = 16 << 20;
   const int64_t state_stride = (layout.state_format()->bytes() + 63) / 64 * 64;
-  const size_t at_once = std::clamp<int64_t>(kMostStateBytes / std::max<int64_t>(state_stride, 1),
-                                             1, WorkQueue::kFullBatchRows);
+  const size_t at_once = std::clamp<int64_t>(kMaxStateBytes / std::max<int64_t>(state_stride, 1), 1,
+                                             WorkQueue::kFullBatchRows);
   for (size_t first = 0; first < steps.size(); first += at_once) {
     RunSomeSteps(layout, steps.subspan(first, std::min(at_once, steps.size() - first)),
                  state_stride, worker);

@@ -33,7 +33,7 @@ struct SessionStep {
 
 // Checks each step against its session, runs them as one batch, and commits those that succeed.
 // The outputs of those that fail are zero.
-void RunSessionSteps(const StreamLayout& layout, std::span<SessionStep> steps, Worker& worker);
+void RunSessionSteps(const StepRunner& layout, std::span<SessionStep> steps, Worker& worker);
 
 void ClearStepOutputs(const StepRow& row);
 

@@ -42,10 +42,9 @@ absl::Status SessionTable::Reserve(int64_t sessions, int64_t bytes, bool is_stor
 // Each shard in turn gives up its idlest sixteenth, which pays for the look at all of it.
 void SessionTable::ParkExcess() {
   // A worker may be waiting.
-  constexpr size_t kMostLookedAt = 1 << 14;
+  constexpr size_t kMaxLookedAt = 1 << 14;
   size_t looked_at = 0;
-  for (int turn = 0; turn < 1 << kShardBits && looked_at < kMostLookedAt && IsOverLimits();
-       ++turn) {
+  for (int turn = 0; turn < 1 << kShardBits && looked_at < kMaxLookedAt && IsOverLimits(); ++turn) {
     Shard& shard = shards_[next_to_park_++ % (1 << kShardBits)];
     const std::lock_guard lock(shard.mutex);
     looked_at += shard.sessions.size();
@@ -63,7 +62,7 @@ void SessionTable::ParkExcess() {
 std::chrono::nanoseconds SessionTable::StayOf(const ServedSession& session) const {
   if (session.epoch == 0) return session.idle_timeout;
   // No copy may outlast the tombstone that would show it to be stale.
-  const auto stay = std::min<std::chrono::nanoseconds>(session.idle_timeout, kLongestTombstone);
+  const auto stay = std::min<std::chrono::nanoseconds>(session.idle_timeout, kMaxTombstone);
   return limits_.park_after.count() > 0 ? std::min(stay, limits_.park_after) : stay;
 }
 

@@ -143,7 +143,7 @@ absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
   const bool is_first = outputs_.empty();
   steps.tensors.outputs.resize(model.outputs().size());
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
-    if (!model.timing().IsStepOutput(index)) continue;
+    if (!model.analysis().IsStepOutput(index)) continue;
     const std::string& name = model.outputs()[index].name;
     const DataType type = steps.layout->OutputType(index);
     Shape shape = steps.layout->OutputShape(index, steps.tensors.frames);
@@ -171,11 +171,11 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
   }
   // Live steps stay on the worker, unless one message of them would keep it for tens of
   // milliseconds. So does a recording, while it takes well under one.
-  constexpr int64_t kMostLiveFrames = 64;
+  constexpr int64_t kMaxLiveFrames = 64;
   const int64_t frames = binding.steps->tensors.frames;
   const double work = binding.steps->layout->frame_work() * static_cast<double>(frames) *
                       static_cast<double>(rows.size());
-  const bool is_long = work > (frames > kMostLiveFrames ? 2e7 : 1e9);
+  const bool is_long = work > (frames > kMaxLiveFrames ? 2e7 : 1e9);
   // Many messages must not add up to a long batch either.
   constexpr double kWorkOfARow = 2e8 / WorkQueue::kFullBatchRows;
   const auto weight =

@@ -97,7 +97,7 @@ void StepWork::Commit(const StepJob::HeldRow& held, const StepRow& step,
     }
     if (absl::IsAborted(status)) {
       // It ran on a stale copy.
-      if (held.takeovers < kMostTakeovers) {
+      if (held.takeovers < kMaxTakeovers) {
         Errands own(worker);
         return StepJob::Admit(job, {held.row, held.session, held.takeovers + 1}, own);
       }

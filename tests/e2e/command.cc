@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "gruve/io/csv.h"
 #include "gruve/tensor/copy.h"
-#include "gruve/tensor/csv.h"
 
 namespace gruve {
 

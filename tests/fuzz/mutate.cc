@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "gruve/tensor/zip.h"
+#include "gruve/io/zip.h"
 #include "nlohmann/json.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);

@@ -22,7 +22,7 @@ struct ProtoSlot {
 
 void ListSlots(Message& message, std::vector<ProtoSlot>& slots) {
   // Keeps long lists of weights from taking every turn.
-  constexpr int kMostNumbers = 8;
+  constexpr int kMaxNumbers = 8;
   const auto* reflection = message.GetReflection();
   std::vector<const FieldDescriptor*> fields;
   reflection->ListFields(message, &fields);
@@ -30,7 +30,7 @@ void ListSlots(Message& message, std::vector<ProtoSlot>& slots) {
     if (field->name() == "doc_string" || field->name() == "value_info") continue;
     const bool nests = field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE;
     const int count = field->is_repeated() ? reflection->FieldSize(message, field) : 1;
-    for (int index = 0; index < (nests ? count : std::min(count, kMostNumbers)); ++index) {
+    for (int index = 0; index < (nests ? count : std::min(count, kMaxNumbers)); ++index) {
       slots.push_back({&message, field, index});
       if (!nests) continue;
       ListSlots(field->is_repeated() ? *reflection->MutableRepeatedMessage(&message, field, index)

@@ -5,9 +5,9 @@
 
 #include "gruve/graph/inputs.h"
 #include "gruve/import/import.h"
-#include "gruve/tensor/csv.h"
-#include "gruve/tensor/npy.h"
-#include "gruve/tensor/zip.h"
+#include "gruve/io/csv.h"
+#include "gruve/io/npy.h"
+#include "gruve/io/zip.h"
 #include "gruve/testing/paths.h"
 
 namespace gruve {
@@ -17,11 +17,11 @@ absl::Status LoadAndRun(const std::filesystem::path& file) {
   // Runs as passes of 2 frames and 1.
   constexpr int64_t kFrames = 3;
   // A valid model may be slow, and that is no finding.
-  constexpr double kMostWork = 1e7;
+  constexpr double kMaxWork = 1e7;
   GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(file));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, model->RandomInputs(kFrames, /*seed=*/2));
   GRUVE_ASSIGN_OR_RETURN(Inference whole, model->Prepare(inputs));
-  if (whole.work() > kMostWork) return absl::OkStatus();
+  if (whole.work() > kMaxWork) return absl::OkStatus();
   Workspace workspace;
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors expected,
                          whole.RunAlone(model->outputs_and_final_states(), workspace));
@@ -29,7 +29,7 @@ absl::Status LoadAndRun(const std::filesystem::path& file) {
 
   GRUVE_ASSIGN_OR_RETURN(const auto matched, MatchInputs(model->inputs(), inputs));
   GRUVE_ASSIGN_OR_RETURN(Inference steps,
-                         Inference::InSteps(*model->streamer(), model->timing(), matched));
+                         Inference::InSteps(*model->streamer(), model->analysis(), matched));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors got, steps.RunAlone(model->outputs(), workspace));
   // Values are not compared: mutated weights magnify rounding without bound.
   for (size_t index = 0; index < got.size(); ++index) {

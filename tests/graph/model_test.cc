@@ -149,7 +149,7 @@ TEST(Model, RefusesShapesThatNeedTooMuchMemory) {
   EXPECT_ERROR(builder.Compile()->Prepare(inputs), kResourceExhausted, "above the limit");
 }
 
-TEST(StreamLayout, AdvancesRowsOfDifferentLengthsTogetherAndKeepsThemApart) {
+TEST(StepRunner, AdvancesRowsOfDifferentLengthsTogetherAndKeepsThemApart) {
   GraphBuilder builder;
   builder.Output("y", builder.Gru(builder.Input("x", {-1, 1, 4}), 4, 6).y);
   const auto model = builder.Compile();

@@ -28,7 +28,7 @@ class Streaming : public ::testing::Test, public GraphBuilder {
     Output("y", y);
     const auto model = Compile();
     EXPECT_EQ(model->streamer(), nullptr);
-    return model->timing().obstacle;
+    return model->analysis().obstacle;
   }
 
   const ValueId x_ = Input("x", {-1, -1, 4});
@@ -37,8 +37,8 @@ class Streaming : public ::testing::Test, public GraphBuilder {
 TEST_F(Streaming, CarriesTheHiddenStateOfEachForwardGru) {
   Output("y", Gru(Gru(x_, 4, 6).y, 6, 5).y);
   const auto model = Compile();
-  EXPECT_THAT(model->timing().input_axes, ElementsAre(0));
-  EXPECT_THAT(model->timing().output_axes, ElementsAre(0));
+  EXPECT_THAT(model->analysis().input_axes, ElementsAre(0));
+  EXPECT_THAT(model->analysis().output_axes, ElementsAre(0));
   EXPECT_EQ(model->streamer()->default_format()->bytes(), (6 + 5) * sizeof(float));
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence()));
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence(3)));
@@ -55,8 +55,8 @@ TEST_F(Streaming, FindsTimeBehindATranspose) {
   const ValueId swapped = Op("Transpose", {x_}, {{"perm", Shape{1, 0, 2}}});
   Output("y", Gru(swapped, 4, 6).y);
   const auto model = Compile();
-  EXPECT_THAT(model->timing().input_axes, ElementsAre(1));
-  EXPECT_THAT(model->timing().output_axes, ElementsAre(0));
+  EXPECT_THAT(model->analysis().input_axes, ElementsAre(1));
+  EXPECT_THAT(model->analysis().output_axes, ElementsAre(0));
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence(11)));
 }
 
@@ -65,7 +65,7 @@ TEST_F(Streaming, AnswersFromTheLastFrameForTheStreamSoFar) {
   Output("last", Op("MatMul", {Op("Gather", {gru.y, Index(-1)}), Weights({6, 2})}));
   Output("state", Op("Tanh", {gru.final_state}));
   const auto model = Compile();
-  EXPECT_THAT(model->timing().output_axes, ElementsAre(kNoTimeAxis, kNoTimeAxis));
+  EXPECT_THAT(model->analysis().output_axes, ElementsAre(kNoTimeAxis, kNoTimeAxis));
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence()));
 }
 
@@ -93,7 +93,7 @@ TEST_F(Streaming, FeedsBackACacheOfFrames) {
   Output("y", Gru(Op("Sub", {x_, Frames(joined, 0, -2)}), 4, 6).y);
   Output("cache_out", Frames(joined, -2, kEnd));
   const auto model = Compile();
-  EXPECT_TRUE(model->timing().IsStateInput(1));
+  EXPECT_TRUE(model->analysis().IsStateInput(1));
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence()));
 }
 
@@ -195,7 +195,7 @@ TEST_F(Streaming, RefusesStateThatIsFedBackToTheWrongGru) {
   Output("q", first.final_state);
   EXPECT_TRUE(StreamsLikeWhole(*Compile(), Sequence()));
   const auto crossed = Compile({.state = {{{"a", "p"}, {"b", "q"}}}});
-  EXPECT_THAT(crossed->timing().obstacle, HasSubstr("a state that is not its own"));
+  EXPECT_THAT(crossed->analysis().obstacle, HasSubstr("a state that is not its own"));
 }
 
 TEST_F(Streaming, RefusesStateThatComesBackInAnotherOrder) {
@@ -223,7 +223,7 @@ TEST_F(Streaming, AsksWhichOfTwoOutputsIsFedBack) {
   const GruValues gru = Gru(x_, 4, 6, Input("a", {1, 1, 6}));
   Output("p", gru.final_state);
   Output("q", Op("Identity", {gru.final_state}));
-  EXPECT_THAT(Compile()->timing().obstacle, HasSubstr(R"({"state": {"a": "p"}})"));
+  EXPECT_THAT(Compile()->analysis().obstacle, HasSubstr(R"({"state": {"a": "p"}})"));
   EXPECT_TRUE(StreamsLikeWhole(*Compile({.state = {{{"a", "q"}}}}), Sequence()));
 }
 
@@ -246,8 +246,8 @@ std::shared_ptr<const Model> ModelOfLength(int64_t frames, bool explicit_state) 
 
 TEST(FixedLength, IsEnforcedAndDoesNotStream) {
   const auto model = ModelOfLength(30, false);
-  EXPECT_THAT(model->timing().input_axes, ElementsAre(0));
-  EXPECT_EQ(model->timing().obstacle, "input \"x\" is fixed at 30 frames");
+  EXPECT_THAT(model->analysis().input_axes, ElementsAre(0));
+  EXPECT_EQ(model->analysis().obstacle, "input \"x\" is fixed at 30 frames");
   const NamedTensors shorter = {{"x", Must(Zeros({29, 1, 4}))}};
   EXPECT_ERROR(model->Prepare(shorter), kInvalidArgument, "has shape [29,1,4], expected [30,1,4]");
 }
@@ -276,7 +276,7 @@ TEST(FixedLength, OfOneFrameKeepsEachFramesAnswerOrWarns) {
   builder.Output("like_x", builder.Op("MatMul", {gru.final_state, builder.Weights({6, 2})}));
   builder.Output("flat", builder.Op("Squeeze", {gru.y, builder.Ints({0})}));
   const auto model = builder.Compile();
-  EXPECT_THAT(model->timing().output_axes, ElementsAre(kNoTimeAxis, 0, kNoTimeAxis));
+  EXPECT_THAT(model->analysis().output_axes, ElementsAre(kNoTimeAxis, 0, kNoTimeAxis));
   EXPECT_THAT(model->warnings(), ElementsAre(HasSubstr("\"flat\" has no time axis")));
 }
 
@@ -284,7 +284,7 @@ TEST(FixedLength, OfOneFrameDoesNotStreamIfItsStateCannotBeFedBack) {
   GraphBuilder builder;
   const auto gru = builder.Gru(builder.Input("x", {1, 1, 4}), 4, 6, builder.Input("h", {1, 1, 6}));
   builder.Output("h_out", builder.Op("Squeeze", {gru.final_state, builder.Ints({0})}));
-  EXPECT_THAT(builder.Compile()->timing().obstacle, HasSubstr("\"h_out\" has another shape"));
+  EXPECT_THAT(builder.Compile()->analysis().obstacle, HasSubstr("\"h_out\" has another shape"));
 }
 
 TEST(FixedLength, OfOneFrameIsRunFrameByFrame) {

@@ -24,7 +24,7 @@ class WindowStreaming : public ::testing::Test, public GraphBuilder {
   void ExpectObstacle(ValueId features, const std::string& part) {
     const auto model = BeforeGru(features);
     EXPECT_EQ(model->streamer(), nullptr);
-    EXPECT_THAT(model->timing().obstacle, ::testing::HasSubstr(part));
+    EXPECT_THAT(model->analysis().obstacle, ::testing::HasSubstr(part));
   }
 
   ValueId Conv(ValueId input, Attributes attributes, const std::string& op = "Conv") {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "gruve/gru/onednn_matmul.h"
+#include "gruve/kernels/dot_kernel.h"
 #include "gruve/tensor/copy.h"
-#include "gruve/tensor/dot_kernel.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"

@@ -42,7 +42,7 @@ TEST_P(ConformanceCase, GivesTheExpectedValuesWholeAndInChunks) {
   if (!about_.contains("stream")) return;
 
   for (size_t index = 0; index < model_->inputs().size(); ++index) {
-    EXPECT_EQ(model_->timing().input_axes[index],
+    EXPECT_EQ(model_->analysis().input_axes[index],
               about_["stream"].value(model_->inputs()[index].name, kNoTimeAxis));
   }
   for (const int64_t chunk : {1, 7, 1000}) {

@@ -5,9 +5,9 @@
 #include "absl/strings/str_replace.h"
 #include "gruve/import/import.h"
 #include "gruve/import/readers.h"
+#include "gruve/io/zip.h"
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/file.h"
-#include "gruve/tensor/zip.h"
 #include "gruve/testing/paths.h"
 
 namespace gruve {

@@ -4,7 +4,7 @@
 
 #include "google/protobuf/text_format.h"
 #include "gruve/import/import.h"
-#include "gruve/tensor/zip.h"
+#include "gruve/io/zip.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/paths.h"
 #include "onnx/onnx_pb.h"

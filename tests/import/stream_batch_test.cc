@@ -15,7 +15,7 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
   constexpr int64_t kStreams = 9;
   const std::filesystem::path folder = SharedDir() / "cases" / name;
   const auto model = Must(ImportModel(folder / "model.onnx"));
-  ASSERT_NE(model->streamer(), nullptr) << model->timing().obstacle;
+  ASSERT_NE(model->streamer(), nullptr) << model->analysis().obstacle;
   const std::string& input_name = model->inputs()[0].name;
   const NamedTensors inputs = Must(FromFile(folder / "input.npz"));
   const NamedTensors outputs = Must(FromFile(folder / "expected.npz"));
@@ -32,7 +32,7 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
     std::vector<StepRow*> batch;
     for (int64_t stream = 0; stream < std::ssize(states); ++stream) {
       const Tensor frame =
-          Must(CopyOf(recording.Slice(model->timing().input_axes[0], tick - stream, 1)));
+          Must(CopyOf(recording.Slice(model->analysis().input_axes[0], tick - stream, 1)));
       const NamedTensors given = {{input_name, frame.View(frame.dims().By(1))}};
       PreparedSteps& step = steps[stream] = Must(model->streamer()->Prepare(given, 1));
       ASSERT_EQ(step.layout, steps[0].layout);
@@ -45,7 +45,7 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
     steps[0].layout->Advance(batch, workspace);
     for (int64_t stream = 0; stream < std::ssize(states); ++stream) {
       ASSERT_OK(rows[stream].status);
-      const Tensor frame = expected.Slice(model->timing().output_axes[0], tick - stream, 1);
+      const Tensor frame = expected.Slice(model->analysis().output_axes[0], tick - stream, 1);
       EXPECT_TRUE(IsClose(steps[stream].tensors.outputs[0], Must(CopyOf(frame)), tolerance, 1e-4));
     }
   }

@@ -2,13 +2,13 @@
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 #include "gruve/client_testing/small_gru.h"
+#include "gruve/io/npz.h"
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/repository.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/make.h"
-#include "gruve/tensor/npz.h"
 #include "gruve/testing/checks.h"
 #include "onnx/onnx_pb.h"
 
@@ -299,7 +299,7 @@ TEST_F(Folder, StreamsAModelWithDoubtfulStateForItsStoredSessionsOnly) {
   EXPECT_NE(stored->model->streamer(), nullptr);
   EXPECT_EQ(Must(models_.FindStored("m", 1, stored->fingerprint)), stored);
   LookLong();
-  EXPECT_THAT(Served()->model->timing().obstacle, HasSubstr("may or may not be state"));
+  EXPECT_THAT(Served()->model->analysis().obstacle, HasSubstr("may or may not be state"));
 }
 
 TEST_F(Folder, LoadsTheSameModelFromItsArchive) {

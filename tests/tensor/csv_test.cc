@@ -1,4 +1,4 @@
-#include "gruve/tensor/csv.h"
+#include "gruve/io/csv.h"
 
 #include <cfloat>
 #include <cmath>

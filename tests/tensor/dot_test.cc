@@ -1,10 +1,10 @@
-#include "gruve/tensor/dot.h"
+#include "gruve/kernels/dot.h"
 
 #include <cmath>
 
+#include "gruve/kernels/quantize.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
-#include "gruve/tensor/quantize.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/instruction_sets.h"
 #include "gruve/testing/random_views.h"

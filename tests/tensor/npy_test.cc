@@ -1,4 +1,4 @@
-#include "gruve/tensor/npy.h"
+#include "gruve/io/npy.h"
 
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"

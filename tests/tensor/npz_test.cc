@@ -1,9 +1,9 @@
-#include "gruve/tensor/npz.h"
+#include "gruve/io/npz.h"
 
 #include "absl/strings/escaping.h"
+#include "gruve/io/npy.h"
+#include "gruve/io/zip.h"
 #include "gruve/tensor/make.h"
-#include "gruve/tensor/npy.h"
-#include "gruve/tensor/zip.h"
 #include "layouts.h"
 
 namespace gruve {

@@ -1,4 +1,4 @@
-#include "gruve/tensor/parse.h"
+#include "gruve/io/parse.h"
 
 #include <cmath>
 

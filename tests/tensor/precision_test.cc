@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "gruve/kernels/quantize.h"
 #include "gruve/tensor/make.h"
-#include "gruve/tensor/quantize.h"
 #include "gruve/testing/checks.h"
 
 namespace gruve {

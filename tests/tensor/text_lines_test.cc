@@ -1,4 +1,4 @@
-#include "gruve/tensor/text_lines.h"
+#include "gruve/io/text_lines.h"
 
 #include <vector>
 

@@ -1,4 +1,4 @@
-#include "gruve/tensor/zip.h"
+#include "gruve/io/zip.h"
 
 #include <cstring>
 

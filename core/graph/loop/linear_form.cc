@@ -33,9 +33,9 @@ class LinearFormFinder {
 
  private:
   void Note(ValueId value, OptionalForm form) {
-    constexpr size_t kMostTerms = 8;
+    constexpr size_t kMaxTerms = 8;
     if (value != kNoValue && form &&
-        form->products.size() + form->biases.size() + form->scaled.size() <= kMostTerms) {
+        form->products.size() + form->biases.size() + form->scaled.size() <= kMaxTerms) {
       forms_.emplace(value, *std::move(form));
     }
   }

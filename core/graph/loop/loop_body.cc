@@ -38,9 +38,9 @@ ValueId Uncast(const Pattern& pattern, ValueId value) {
 }
 
 std::optional<std::pair<ValueId, int64_t>> ConstantCount(const Pattern& pattern, ValueId value) {
-  constexpr double kMostFixedFrames = 1 << 24;
+  constexpr double kMaxFixedFrames = 1 << 24;
   const double number = pattern.Number(value).value_or(0);
-  if (number < 1 || number > kMostFixedFrames || number != std::floor(number)) return std::nullopt;
+  if (number < 1 || number > kMaxFixedFrames || number != std::floor(number)) return std::nullopt;
   return std::pair(kNoValue, static_cast<int64_t>(number));
 }
 

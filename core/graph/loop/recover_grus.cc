@@ -12,8 +12,8 @@ namespace gruve {
 namespace {
 
 // Matching copies weights and folds constants, so a file cannot ask for it without end.
-constexpr int kMostLoopsExamined = 64;
-constexpr size_t kMostLoopInputs = 64;
+constexpr int kMaxLoopsExamined = 64;
+constexpr size_t kMaxLoopInputs = 64;
 
 struct GruLoop {
   GruStep step;
@@ -137,8 +137,8 @@ void RecoverGrus(Graph& graph) {
   const Pattern outside(graph);
   int examined = 0;
   for (const Node& node : graph.nodes) {
-    if (node.op != "Loop" || node.inputs.size() > kMostLoopInputs) continue;
-    if (++examined > kMostLoopsExamined) break;
+    if (node.op != "Loop" || node.inputs.size() > kMaxLoopInputs) continue;
+    if (++examined > kMaxLoopsExamined) break;
     if (auto gru = MatchGruLoop(outside, node)) by_id.emplace(node.id, *std::move(gru));
   }
   if (by_id.empty()) return;

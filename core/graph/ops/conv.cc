@@ -5,8 +5,8 @@
 #include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
+#include "gruve/kernels/dot.h"
 #include "gruve/tensor/copy.h"
-#include "gruve/tensor/dot.h"
 #include "gruve/tensor/elementwise.h"
 
 namespace gruve {
@@ -49,11 +49,11 @@ absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t 
 // Gathers the taps of a few places at a time into a matrix that stays in cache.
 absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t group) {
   constexpr int64_t kTileFloats = 1 << 16;
-  constexpr int64_t kMostPlaces = 64;
+  constexpr int64_t kMaxPlaces = 64;
   const int64_t depth = conv.depth();
   const int64_t inputs = conv.filter.size(3);
   const int64_t outputs = conv.filter.size(4);
-  const int64_t capacity = std::clamp<int64_t>(kTileFloats / depth, 1, kMostPlaces);
+  const int64_t capacity = std::clamp<int64_t>(kTileFloats / depth, 1, kMaxPlaces);
   GRUVE_ASSIGN_OR_RETURN(const auto memory,
                          rows.scratch().Reserve(capacity * depth * int64_t{sizeof(float)}));
   auto* const tile = reinterpret_cast<float*>(memory.data());
@@ -250,8 +250,8 @@ absl::Status PlanConv(OpContext& context) {
   if (conv.filter.size(3) == 1 && conv.filter.size(4) == 1)
     return EmitDepthwise(context, conv, work);
   // A packed filter is at least a vector wide, which very many narrow groups would waste.
-  constexpr int64_t kMostPackedGroups = 1024;
-  return context.AreWeights({1, 2}) && conv.groups() <= kMostPackedGroups
+  constexpr int64_t kMaxPackedGroups = 1024;
+  return context.AreWeights({1, 2}) && conv.groups() <= kMaxPackedGroups
              ? EmitDirect(context, conv, work)
              : EmitProductsOfPatches(context, conv, work);
 }

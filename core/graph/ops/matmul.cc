@@ -4,10 +4,10 @@
 
 #include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/kernels/dot.h"
+#include "gruve/kernels/quantize.h"
 #include "gruve/tensor/crew.h"
-#include "gruve/tensor/dot.h"
 #include "gruve/tensor/elementwise.h"
-#include "gruve/tensor/quantize.h"
 
 namespace gruve {
 namespace {
@@ -49,7 +49,7 @@ absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted)
   // A matrix that stays in cache would only lose by rounding.
   constexpr int64_t kLeastRounded = 1 << 14;
   // Bell-shaped weights lose about 1% in int8. A few large ones leave the rest too few levels.
-  constexpr double kMostLoss = 0.02;
+  constexpr double kMaxLoss = 0.02;
   if (matrix.element_count() < kLeastRounded) return Precision::kFloat32;
   if (wanted != Precision::kInt8) return wanted;
   GRUVE_ASSIGN_OR_RETURN(const Tensor rounded, RoundedTo(wanted, matrix));
@@ -65,7 +65,7 @@ absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted)
       total += weight * weight;
     }
   }
-  return lost <= kMostLoss * kMostLoss * total ? wanted : Precision::kBFloat16;
+  return lost <= kMaxLoss * kMaxLoss * total ? wanted : Precision::kBFloat16;
 }
 
 absl::Status PlanDense(OpContext& context, const Value& a, const Value& matrix, const Value& bias) {

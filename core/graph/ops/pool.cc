@@ -148,8 +148,8 @@ absl::Status PlanPool(OpContext& context) {
     work *= static_cast<double>(std::min(axis.taps, axis.in));
   }
   // A slide lists a region for each tap that can fall in the padding.
-  constexpr int64_t kMostSlidTaps = 64;
-  if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMostSlidTaps) {
+  constexpr int64_t kMaxSlidTaps = 64;
+  if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMaxSlidTaps) {
     return EmitMaxPool(context, pool.window, pool.input, output, work);
   }
   return context.Emit(

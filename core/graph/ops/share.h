@@ -15,7 +15,7 @@ namespace gruve {
 template <typename Task>
 absl::Status ShareInStretches(Crew& crew, int64_t parts, const Task& task) {
   const int size = crew.size();
-  std::array<std::atomic<int64_t>, Crew::kMostMembers> next;
+  std::array<std::atomic<int64_t>, Crew::kMaxMembers> next;
   for (int member = 0; member < size; ++member) next[member] = parts * member / size;
   return crew.ForEach(size, [&](int64_t own, int /*member*/, Scratch& scratch) -> absl::Status {
     for (int turn = 0; turn < size; ++turn) {

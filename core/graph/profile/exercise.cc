@@ -63,7 +63,7 @@ class WholeExercise : public Exercise {
 class StepExercise : public Exercise {
  public:
   StepExercise(const Model& model, int64_t rows)
-      : model_(model), timing_(model.timing()), steps_(rows) {
+      : model_(model), timing_(model.analysis()), steps_(rows) {
     for (StepRow& step : steps_) batch_.push_back(&step);
   }
 
@@ -171,8 +171,8 @@ class StepExercise : public Exercise {
   }
 
   const Model& model_;
-  const Timing& timing_;
-  std::shared_ptr<const StreamLayout> layout_;
+  const StreamAnalysis& timing_;
+  std::shared_ptr<const StepRunner> layout_;
   NamedTensors given_state_;
   // For each frame, the inputs of all the rows.
   std::vector<std::vector<Tensor>> frames_;
@@ -199,7 +199,8 @@ absl::StatusOr<std::unique_ptr<Exercise>> Exercise::Steps(const Model& model,
                                                           std::span<const NamedTensor> inputs,
                                                           int64_t rows) {
   if (rows < 1) return Invalid("there are ", rows, " rows, expected at least 1");
-  if (model.streamer() == nullptr) return Invalid("it does not stream: ", model.timing().obstacle);
+  if (model.streamer() == nullptr)
+    return Invalid("it does not stream: ", model.analysis().obstacle);
   auto exercise = std::make_unique<StepExercise>(model, rows);
   GRUVE_RETURN_IF_ERROR(exercise->Start(inputs));
   return exercise;

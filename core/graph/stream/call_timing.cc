@@ -12,7 +12,7 @@ constexpr int64_t kCallLengths[] = {1, 12, 240, 512};
 
 // Takes each data input's time axis where one was found, or else its last free axis but the first,
 // which is likely to be the batch.
-std::vector<int> CallLengthAxes(const Graph& graph, const Timing& timing,
+std::vector<int> CallLengthAxes(const Graph& graph, const StreamAnalysis& timing,
                                 const std::vector<int>& time_axes) {
   const bool has_time = std::ranges::count(time_axes, kNoTimeAxis) < std::ssize(time_axes);
   std::vector<int> length_axes(graph.inputs.size(), kNoTimeAxis);
@@ -26,7 +26,8 @@ std::vector<int> CallLengthAxes(const Graph& graph, const Timing& timing,
   return length_axes;
 }
 
-absl::Status CheckCallFeedsBack(const Graph& graph, const Timing& timing, const Trace& trace) {
+absl::Status CheckCallFeedsBack(const Graph& graph, const StreamAnalysis& timing,
+                                const Trace& trace) {
   for (const StatePair& pair : timing.state) {
     if (CanFeedBack(graph, pair, trace)) continue;
     const Port& input = graph.inputs[pair.input];
@@ -41,14 +42,16 @@ absl::Status CheckCallFeedsBack(const Graph& graph, const Timing& timing, const 
 
 }  // namespace
 
-absl::StatusOr<Timing> FindCallTiming(const Graph& graph, int output_count, const ModelHints& hints,
-                                      const std::vector<int>& time_axes, PackedWeights& weights) {
+absl::StatusOr<StreamAnalysis> FindCallTiming(const Graph& graph, int output_count,
+                                              const ModelHints& hints,
+                                              const std::vector<int>& time_axes,
+                                              PackedWeights& weights) {
   if (const std::string obstacle = WhyNotProbed(graph); !obstacle.empty()) {
     return Unsupported("its state cannot be held, since ", obstacle);
   }
-  Timing timing = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
-                   .output_axes = std::vector<int>(output_count, kNoTimeAxis),
-                   .one_frame = true};
+  StreamAnalysis timing = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
+                           .output_axes = std::vector<int>(output_count, kNoTimeAxis),
+                           .one_frame = true};
   GRUVE_ASSIGN_OR_RETURN(timing.state, SuggestStatePairs(graph, output_count, hints));
   const std::vector<int> axes = CallLengthAxes(graph, timing, time_axes);
   absl::Status first_error;
@@ -57,7 +60,7 @@ absl::StatusOr<Timing> FindCallTiming(const Graph& graph, int output_count, cons
     const absl::Status status =
         probe.ok() ? CheckCallFeedsBack(graph, timing, probe->long_trace) : probe.status();
     if (status.ok()) {
-      timing.call = Timing::Call{length, axes};
+      timing.call = StreamAnalysis::Call{length, axes};
       return timing;
     }
     first_error.Update(status);

@@ -6,14 +6,16 @@
 
 #include <vector>
 
-#include "gruve/graph/stream/timing.h"
+#include "gruve/graph/stream/stream_analysis.h"
 
 namespace gruve {
 
 // `hints` must name the state. `time_axes` are those that FindTiming gave, or empty; they only help
 // to find a length at which the graph runs. Returns an error if the state cannot be fed back.
-absl::StatusOr<Timing> FindCallTiming(const Graph& graph, int output_count, const ModelHints& hints,
-                                      const std::vector<int>& time_axes, PackedWeights& weights);
+absl::StatusOr<StreamAnalysis> FindCallTiming(const Graph& graph, int output_count,
+                                              const ModelHints& hints,
+                                              const std::vector<int>& time_axes,
+                                              PackedWeights& weights);
 
 }  // namespace gruve
 

@@ -29,10 +29,10 @@ absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer)
   constexpr int64_t kFrames = 13;
   const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kFrames, /*seed=*/1);
   if (!inputs.ok()) return absl::OkStatus();
-  constexpr double kMostWork = 2e10;
-  if (const auto prepared = model.Prepare(*inputs); prepared.ok() && prepared->work() > kMostWork) {
-    if (model.timing().state.empty()) return absl::OkStatus();
-    return TooLarge("checking its state takes over ", kMostWork, " operations");
+  constexpr double kMaxWork = 2e10;
+  if (const auto prepared = model.Prepare(*inputs); prepared.ok() && prepared->work() > kMaxWork) {
+    if (model.analysis().state.empty()) return absl::OkStatus();
+    return TooLarge("checking its state takes over ", kMaxWork, " operations");
   }
   Workspace workspace;
   const absl::StatusOr<NamedTensors> whole = model.Infer(*inputs, workspace);
@@ -40,7 +40,8 @@ absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer)
   if (!whole.ok()) return absl::OkStatus();
 
   GRUVE_ASSIGN_OR_RETURN(const std::vector<Tensor> matched, MatchInputs(model.inputs(), *inputs));
-  GRUVE_ASSIGN_OR_RETURN(Inference streamed, Inference::InSteps(streamer, model.timing(), matched));
+  GRUVE_ASSIGN_OR_RETURN(Inference streamed,
+                         Inference::InSteps(streamer, model.analysis(), matched));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors chunked, streamed.RunAlone(model.outputs(), workspace));
   for (size_t index = 0; index < chunked.size(); ++index) {
     if (!AreAlike((*whole)[index].tensor, chunked[index].tensor)) {

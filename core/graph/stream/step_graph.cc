@@ -36,7 +36,7 @@ ValueId AddRememberingNode(Graph& graph, Node node, const Memory& memory, ValueI
 
 }  // namespace
 
-StepGraph MakeStepGraph(const Graph& graph, const Timing& timing, int kept_outputs) {
+StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int kept_outputs) {
   StepGraph step = {graph, timing.state};
   step.graph.nodes.clear();
   step.graph.outputs.resize(kept_outputs);

@@ -3,12 +3,12 @@
 
 #include <vector>
 
-#include "gruve/graph/stream/timing.h"
+#include "gruve/graph/stream/stream_analysis.h"
 
 namespace gruve {
 
 // A graph with all its state made explicit, so that running a step needs nothing but a plan. Its
-// inputs and outputs are the original's, and then one of each for every Timing::memories.
+// inputs and outputs are the original's, and then one of each for every StreamAnalysis::memories.
 struct StepGraph {
   Graph graph;
   // The explicit state, and then the implicit.
@@ -16,7 +16,7 @@ struct StepGraph {
 };
 
 // Keeps the first `kept_outputs` outputs.
-StepGraph MakeStepGraph(const Graph& graph, const Timing& timing, int kept_outputs);
+StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int kept_outputs);
 
 // The name of the GRU at Graph::nodes[node], and of its state: "gru_0" for the first.
 std::string GruName(const Graph& graph, int node);

@@ -29,20 +29,20 @@ absl::StatusOr<Tensor> InitialMemory(const Node& node, const Memory& memory, con
 }
 
 // Only a file that is run frame by frame in Infer too needs the outputs beyond the model's own.
-int KeptOutputs(const Graph& graph, const Timing& timing) {
+int KeptOutputs(const Graph& graph, const StreamAnalysis& timing) {
   return static_cast<int>(timing.one_frame ? graph.outputs.size() : timing.output_axes.size());
 }
 
 }  // namespace
 
-Streamer::Streamer(const Graph& graph, const Timing& timing, PackedWeights& weights)
+Streamer::Streamer(const Graph& graph, const StreamAnalysis& timing, PackedWeights& weights)
     : graph_(graph),
       timing_(timing),
       weights_(weights),
       step_(MakeStepGraph(graph, timing, KeptOutputs(graph, timing))) {}
 
 absl::StatusOr<std::unique_ptr<const Streamer>> Streamer::Make(const Graph& graph,
-                                                               const Timing& timing,
+                                                               const StreamAnalysis& timing,
                                                                PackedWeights& weights) {
   std::unique_ptr<Streamer> streamer(new Streamer(graph, timing, weights));
   GRUVE_ASSIGN_OR_RETURN(const auto layout, streamer->LayoutForFreeSize(1));
@@ -119,15 +119,14 @@ absl::StatusOr<PreparedSteps> Streamer::PrepareMatched(std::vector<Tensor> input
   return PreparedSteps{std::move(layout), {frames.value_or(1), std::move(inputs)}};
 }
 
-absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::LayoutForFreeSize(
-    int64_t size) const {
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::LayoutForFreeSize(int64_t size) const {
   InputShapes shapes = WithFrames(DeclaredShapes(graph_, size), timing_.length_axes(),
                                   timing_.call ? timing_.call->sample_length : 1);
   for (const StatePair& pair : timing_.state) shapes[pair.input].reset();
   return LayoutFor(shapes);
 }
 
-absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::LayoutFor(
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::LayoutFor(
     const InputShapes& shapes) const {
   const std::string key = ShapesKey(shapes);
   if (auto layout = layouts_.Find(key)) return layout;
@@ -142,7 +141,7 @@ absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::LayoutFor(
   return first_error;
 }
 
-absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::MakeLayout(InputShapes shapes) const {
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::MakeLayout(InputShapes shapes) const {
   GRUVE_ASSIGN_OR_RETURN(
       const Probe probe,
       MakeProbe(graph_, shapes, timing_.input_axes, timing_.one_frame ? 1 : kShortProof,
@@ -171,7 +170,7 @@ absl::StatusOr<std::shared_ptr<const StreamLayout>> Streamer::MakeLayout(InputSh
     shapes.emplace_back(value.shape());
   }
   GRUVE_ASSIGN_OR_RETURN(StateFormat format, StateFormat::Of(initial));
-  return StreamLayout::Make(step_, timing_, std::move(shapes), std::move(format), weights_);
+  return StepRunner::Make(step_, timing_, std::move(shapes), std::move(format), weights_);
 }
 
 }  // namespace gruve

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gruve/graph/lru_cache.h"
-#include "gruve/graph/stream/stream_layout.h"
+#include "gruve/graph/stream/step_runner.h"
 
 namespace gruve {
 
@@ -18,7 +18,7 @@ struct StreamState {
 
 // Checked steps that are ready to run, once their outputs are given somewhere to go.
 struct PreparedSteps {
-  std::shared_ptr<const StreamLayout> layout;
+  std::shared_ptr<const StepRunner> layout;
   StepTensors tensors;
 };
 
@@ -27,7 +27,7 @@ class Streamer {
  public:
   // The arguments must outlive it, and `timing` must have no obstacle.
   static absl::StatusOr<std::unique_ptr<const Streamer>> Make(const Graph& graph,
-                                                              const Timing& timing,
+                                                              const StreamAnalysis& timing,
                                                               PackedWeights& weights);
 
   // For a stream whose free axes all have size 1.
@@ -46,19 +46,19 @@ class Streamer {
   // Apart from its initial state.
   static constexpr int64_t kBytesOfALayout = 1 << 20;
 
-  Streamer(const Graph& graph, const Timing& timing, PackedWeights& weights);
+  Streamer(const Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);
 
   // `shapes` are those of one frame, with the state left out.
-  absl::StatusOr<std::shared_ptr<const StreamLayout>> LayoutFor(const InputShapes& shapes) const;
-  absl::StatusOr<std::shared_ptr<const StreamLayout>> LayoutForFreeSize(int64_t size) const;
-  absl::StatusOr<std::shared_ptr<const StreamLayout>> MakeLayout(InputShapes shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> LayoutFor(const InputShapes& shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> LayoutForFreeSize(int64_t size) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeLayout(InputShapes shapes) const;
 
   const Graph& graph_;
-  const Timing& timing_;
+  const StreamAnalysis& timing_;
   PackedWeights& weights_;
   const StepGraph step_;
   std::shared_ptr<const StateFormat> default_format_;
-  mutable LruCache<StreamLayout> layouts_{32 * kBytesOfALayout};
+  mutable LruCache<StepRunner> layouts_{32 * kBytesOfALayout};
 };
 
 }  // namespace gruve

@@ -37,15 +37,15 @@ bool AgreesWithNames(const Graph& graph, std::span<const StatePair> state,
 // The ways to give each input one of its free axes or none, those with more time axes first.
 std::vector<std::vector<int>> FreeAxisChoices(const Graph& graph,
                                               std::span<const StatePair> state) {
-  constexpr size_t kMostListed = 4096;
-  constexpr size_t kMostTried = 32;
+  constexpr size_t kMaxListed = 4096;
+  constexpr size_t kMaxTried = 32;
   std::vector<std::vector<int>> choices = {std::vector<int>(graph.inputs.size(), kNoTimeAxis)};
   for (int input = 0; input < std::ssize(graph.inputs); ++input) {
     if (!CouldHaveTime(graph, state, input)) continue;
     const std::vector<Axis>& axes = *graph.inputs[input].axes;
     const size_t known = choices.size();
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
-      for (size_t i = 0; i < known && axes[axis].is_free() && choices.size() < kMostListed; ++i) {
+      for (size_t i = 0; i < known && axes[axis].is_free() && choices.size() < kMaxListed; ++i) {
         choices.push_back(choices[i]);
         choices.back()[input] = axis;
       }
@@ -56,7 +56,7 @@ std::vector<std::vector<int>> FreeAxisChoices(const Graph& graph,
                 [&](const auto& choice) { return !AgreesWithNames(graph, state, choice); });
   std::ranges::stable_sort(
       choices, {}, [](const auto& choice) { return std::ranges::count(choice, kNoTimeAxis); });
-  choices.resize(std::min(choices.size(), kMostTried));
+  choices.resize(std::min(choices.size(), kMaxTried));
   return choices;
 }
 
@@ -72,10 +72,10 @@ bool SomeGruChangesLength(const Graph& graph, const Probe& probe) {
 // Fixed axes cannot be varied, so each is followed through the graph instead.
 std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair> state,
                                    PackedWeights& weights) {
-  constexpr int kMostInputs = 32;
+  constexpr int kMaxInputs = 32;
   std::vector<int> found(graph.inputs.size(), kNoTimeAxis);
   auto probe = MakeProbe(graph, DeclaredShapes(graph, 1), found, 1, 1, weights);
-  for (int input = 0; probe.ok() && input < std::min<int64_t>(std::ssize(found), kMostInputs);
+  for (int input = 0; probe.ok() && input < std::min<int64_t>(std::ssize(found), kMaxInputs);
        ++input) {
     if (!CouldHaveTime(graph, state, input)) continue;
     const std::vector<Axis>& axes = *graph.inputs[input].axes;

@@ -31,7 +31,7 @@ std::vector<int64_t> SizesOtherThanOne(const Value& value) {
 
 class UnpairedStateFinder {
  public:
-  UnpairedStateFinder(const Graph& graph, const Timing& timing, const ModelHints& hints,
+  UnpairedStateFinder(const Graph& graph, const StreamAnalysis& timing, const ModelHints& hints,
                       const Trace& trace)
       : graph_(graph), timing_(timing), hints_(hints), trace_(trace) {
     std::vector<bool> gru_outputs(graph.constants.size());
@@ -114,7 +114,7 @@ class UnpairedStateFinder {
   }
 
   const Graph& graph_;
-  const Timing& timing_;
+  const StreamAnalysis& timing_;
   const ModelHints& hints_;
   const Trace& trace_;
   // By ValueId.
@@ -125,8 +125,8 @@ class UnpairedStateFinder {
 
 }  // namespace
 
-std::string AskAboutUnpairedState(const Graph& graph, const Timing& timing, const ModelHints& hints,
-                                  const Trace& trace) {
+std::string AskAboutUnpairedState(const Graph& graph, const StreamAnalysis& timing,
+                                  const ModelHints& hints, const Trace& trace) {
   std::vector<StatePair> pairs = UnpairedStateFinder(graph, timing, hints, trace).Find();
   if (pairs.empty()) return "";
   const std::string& name = graph.inputs[pairs[0].input].name;

@@ -6,14 +6,14 @@
 
 #include <string>
 
-#include "gruve/graph/stream/timing.h"
+#include "gruve/graph/stream/stream_analysis.h"
 
 namespace gruve {
 
 // Returns a message that asks for "state" in model.json, or nothing if every input outside
 // `timing.state` is surely data. `timing` must have its time axes.
-std::string AskAboutUnpairedState(const Graph& graph, const Timing& timing, const ModelHints& hints,
-                                  const Trace& trace);
+std::string AskAboutUnpairedState(const Graph& graph, const StreamAnalysis& timing,
+                                  const ModelHints& hints, const Trace& trace);
 
 }  // namespace gruve
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "gruve/import/keras/child_process.h"
-#include "gruve/tensor/npy.h"
+#include "gruve/io/npy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::keras {

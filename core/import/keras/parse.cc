@@ -170,7 +170,7 @@ class Parser {
 }  // namespace
 
 absl::StatusOr<Layer> ParseModel(Json& json, Version version) {
-  constexpr size_t kMostListed = 50;
+  constexpr size_t kMaxListed = 50;
   Unwrap(json);
   Parser parser(version);
   Layer model = parser.Parse(json);
@@ -180,7 +180,7 @@ absl::StatusOr<Layer> ParseModel(Json& json, Version version) {
   }
   const std::vector<std::string>& refusals = parser.refusals();
   if (refusals.empty()) return model;
-  const auto end = refusals.begin() + std::min(refusals.size(), kMostListed);
+  const auto end = refusals.begin() + std::min(refusals.size(), kMaxListed);
   return Unsupported("unsupported: ", absl::StrJoin(refusals.begin(), end, "; "),
                      end != refusals.end() ? "; ..." : "");
 }

@@ -6,7 +6,7 @@
 #include "gruve/import/keras/ports.h"
 #include "gruve/import/keras/weights.h"
 #include "gruve/import/readers.h"
-#include "gruve/tensor/zip.h"
+#include "gruve/io/zip.h"
 
 namespace gruve::keras {
 namespace {

@@ -5,9 +5,9 @@
 namespace gruve {
 
 Script ReadScript(std::string_view bytes) {
-  constexpr size_t kMostRequests = 32;
+  constexpr size_t kMaxRequests = 32;
   Script script;
-  while (bytes.size() >= 4 && script.size() < kMostRequests) {
+  while (bytes.size() >= 4 && script.size() < kMaxRequests) {
     const auto* head = reinterpret_cast<const uint8_t*>(bytes.data());
     const std::string_view message = bytes.substr(4, head[2] | head[3] << 8);
     script.push_back({head[0], head[1], std::string(message)});

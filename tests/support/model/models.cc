@@ -49,7 +49,7 @@ NamedTensors RunWhole(const Model& model, const NamedTensors& inputs) {
 }
 
 NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t chunk) {
-  const Timing& timing = model.timing();
+  const StreamAnalysis& timing = model.analysis();
   if (model.streamer() == nullptr) throw std::runtime_error("no streaming: " + timing.obstacle);
   std::vector<Tensor> matched = Must(MatchInputs(model.inputs(), inputs));
   NamedTensors given_state;
@@ -107,7 +107,8 @@ NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t
 }
 
 ::testing::AssertionResult StreamsLikeWhole(const Model& model, const NamedTensors& inputs) {
-  if (model.streamer() == nullptr) return ::testing::AssertionFailure() << model.timing().obstacle;
+  if (model.streamer() == nullptr)
+    return ::testing::AssertionFailure() << model.analysis().obstacle;
   const NamedTensors whole = RunWhole(model, inputs);
   for (const int64_t chunk : {1, 3, 7}) {
     for (const auto& [name, tensor] : RunInChunks(model, inputs, chunk)) {

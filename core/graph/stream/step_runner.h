@@ -1,0 +1,120 @@
+#ifndef GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
+#define GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "gruve/graph/plan.h"
+#include "gruve/graph/stream/state_format.h"
+#include "gruve/graph/stream/step_graph.h"
+
+namespace gruve {
+
+// The tensors of some steps that have the same number of frames. Each is packed, with an outermost
+// axis of rows, and is indexed as the model's inputs and outputs are. State is left undefined, and
+// so is an output that is not wanted.
+struct StepTensors {
+  int64_t frames = 0;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  // If there is one, the steps fail once it has gone.
+  const Requester* requester = nullptr;
+
+  absl::Status CheckWanted() const {
+    return requester != nullptr ? requester->CheckWanted() : absl::OkStatus();
+  }
+};
+
+// One step of one stream.
+struct StepRow {
+  const StepTensors* tensors = nullptr;
+  int64_t row = 0;
+  const std::byte* state = nullptr;
+  // Receives the state after the step, and must be apart from `state`. Spoilt if the row fails.
+  std::byte* next_state = nullptr;
+  absl::Status status;
+  int64_t frames_done = 0;
+
+  absl::Status CheckWanted() const { return tensors->CheckWanted(); }
+};
+
+// Runs the steps of all streams whose frames have one shape. Thread-safe. It must not outlive the
+// Streamer that made it.
+class StepRunner {
+ public:
+  // `shapes` are those of one frame, for every input of the step graph.
+  static absl::StatusOr<std::shared_ptr<const StepRunner>> Make(const StepGraph& step,
+                                                                const StreamAnalysis& timing,
+                                                                InputShapes shapes,
+                                                                StateFormat state_format,
+                                                                PackedWeights& weights);
+
+  const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
+  // About how many multiply-adds one frame of one row takes.
+  double frame_work() const { return frame_plan_->work(); }
+  // The same for a long sequence, whose passes move the state less often. Infinite if none plans.
+  double WorkInFullPasses(int64_t frames) const;
+  DataType OutputType(int output) const { return frame_plan_->outputs()[output].type; }
+  // For one row.
+  Shape OutputShape(int output, int64_t frames) const;
+
+  // Advances all the rows together, whatever their lengths: in passes of a power of two frames,
+  // so that a few plans serve every length and time is never padded.
+  void Advance(std::span<StepRow* const> rows, Workspace& workspace) const;
+
+ private:
+  static constexpr int kPlanCount = 7;
+  static constexpr int kFullPassFrames = 1 << (kPlanCount - 1);
+
+  // A tensor of one row as `blocks` runs of frames, or as one run that ignores time.
+  struct Framing {
+    int64_t blocks = 1;
+    int64_t frame_bytes = 0;
+    bool has_time = false;
+
+    // In bytes: a block of the step's tensor, a block of the pass's, and where in the step's
+    // tensor the pass starts.
+    struct Cut {
+      int64_t whole;
+      int64_t part;
+      int64_t start;
+    };
+    Cut CutFor(const StepRow& step, int64_t frames) const {
+      if (!has_time) return {frame_bytes, frame_bytes, step.row * frame_bytes};
+      const int64_t whole = frame_bytes * step.tensors->frames;
+      return {whole, frame_bytes * frames,
+              step.row * blocks * whole + step.frames_done * frame_bytes};
+    }
+  };
+
+  StepRunner(const StepGraph& step, const StreamAnalysis& timing, PackedWeights& weights)
+      : step_(step), timing_(timing), weights_(weights) {}
+
+  int OutputAxis(int output) const;
+  absl::StatusOr<std::shared_ptr<const Plan>> MakePassPlan(int64_t frames) const;
+  absl::StatusOr<const Plan*> PlanFor(int64_t frames) const;
+  void WriteRow(const Plan& plan, int64_t frames, const StepRow& step, const Rows& rows,
+                int64_t row) const;
+  void ReadRow(const Plan& plan, int64_t frames, StepRow& step, const Rows& rows,
+               int64_t row) const;
+
+  const StepGraph& step_;
+  const StreamAnalysis& timing_;
+  PackedWeights& weights_;
+  InputShapes shapes_;
+  std::shared_ptr<const StateFormat> state_format_;
+  std::shared_ptr<const Plan> frame_plan_;
+  std::vector<Framing> input_framings_;
+  std::vector<Framing> output_framings_;
+
+  mutable std::mutex mutex_;
+  // Entry i runs 2^i frames. Each is made when it is first needed.
+  mutable std::array<std::shared_ptr<const Plan>, kPlanCount> plans_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_GRAPH_STREAM_STEP_RUNNER_H_

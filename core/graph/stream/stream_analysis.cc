@@ -1,0 +1,304 @@
+#include "gruve/graph/stream/stream_analysis.h"
+
+#include <algorithm>
+
+#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/stream/state_pairs.h"
+#include "gruve/graph/stream/time_axes.h"
+#include "gruve/graph/stream/unpaired_state.h"
+#include "gruve/tensor/make.h"
+
+namespace gruve {
+namespace {
+
+constexpr char kAskForTimeAxis[] =
+    "no GRU was found to run along an axis of an input; if one is time, name it in model.json, "
+    "such as {\"time_axis\": {\"x\": 1}}";
+
+absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
+  for (const auto& [name, axis] : hints.time_axis) {
+    if (std::ranges::count(graph.inputs, name, &Port::name) +
+            std::ranges::count(graph.outputs, name, &Port::name) ==
+        0) {
+      return Invalid("\"time_axis\" in model.json names ", Quoted(name),
+                     ", which is neither an input nor an output");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Works out a StreamAnalysis, a stage at a time.
+class TimingFinder {
+ public:
+  TimingFinder(const Graph& graph, const ModelHints& hints, PackedWeights& weights,
+               StreamAnalysis& timing)
+      : graph_(graph), hints_(hints), weights_(weights), timing_(timing) {}
+
+  absl::Status Find(const std::vector<StatePair>& suggestions) {
+    GRUVE_RETURN_IF_ERROR(FindInputAxes(suggestions));
+    const absl::StatusOr<Probe> probe = ChooseProbe();
+    if (!probe.ok()) return JudgeFailedProbe(probe.status());
+    GRUVE_RETURN_IF_ERROR(ConfirmState(suggestions, probe->long_trace));
+
+    TimeFlow flow = FollowTime(graph_, *probe, timing_.input_axes, timing_.state, output_count());
+    GRUVE_RETURN_IF_ERROR(FindOutputAxes(flow, probe->long_trace));
+    if (!has_time_) Refuse(ObstacleWithoutTime(probe->long_trace, flow));
+    if (!hints_.state && !hints_.takes_doubtful_state_for_data) {
+      RefuseUnpairedState(probe->long_trace);
+    }
+    if (timing_.one_frame && flow.joins_sequences) {
+      Refuse("two of its inputs are joined along time; if one is state, list it in model.json");
+    }
+    if (timing_.needs_proof()) {
+      Refuse(flow.obstacle);
+      Refuse(WhyStateMayNotContinue(graph_, timing_.state, flow));
+      timing_.memories = std::move(flow.memories);
+      if (timing_.obstacle.empty() && frames_ == Axis::kFree) Refuse(ObstacleFarOn(*probe));
+      if (!timing_.one_frame) NoteSqueezedAxes(flow, probe->long_trace);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  int output_count() const { return static_cast<int>(timing_.output_axes.size()); }
+
+  void Refuse(const std::string& obstacle) {
+    if (timing_.obstacle.empty()) timing_.obstacle = obstacle;
+  }
+
+  absl::Status FindInputAxes(const std::vector<StatePair>& suggestions) {
+    std::vector<int>& axes = timing_.input_axes;
+    for (size_t index = 0; index < axes.size(); ++index) {
+      const Port& input = graph_.inputs[index];
+      GRUVE_ASSIGN_OR_RETURN(axes[index], HintedTimeAxis(hints_, input, std::ssize(*input.axes)));
+    }
+    if (std::ranges::count(axes, kNoTimeAxis) == std::ssize(axes)) {
+      axes = FindTimeAxes(graph_, suggestions, weights_);
+    }
+    for (size_t index = 0; index < axes.size(); ++index) {
+      if (axes[index] == kNoTimeAxis) continue;
+      const Port& input = graph_.inputs[index];
+      const int64_t size = (*input.axes)[axes[index]].size;
+      if (has_time_ && size != frames_) Refuse("its inputs declare different numbers of frames");
+      if (size != 1 && size != Axis::kFree) {
+        Refuse(absl::StrCat("input ", Quoted(input.name), " is fixed at ", size, " frames"));
+      }
+      if (!has_time_) first_time_axis_ = {axes[index], static_cast<int>(input.axes->size())};
+      has_time_ = true;
+      has_one_frame_input_ |= size == 1;
+      has_longer_input_ |= size > 1;
+      frames_ = size;
+    }
+    timing_.one_frame = frames_ == 1;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Probe> ChooseProbe() {
+    const InputShapes shapes = DeclaredShapes(graph_, 1);
+    if (frames_ != Axis::kFree) return MakeProbe(graph_, shapes, {}, frames_, frames_, weights_);
+    auto probe = MakeProbe(graph_, shapes, timing_.input_axes, kShortProof, kLongProof, weights_);
+    if (probe.ok()) return probe;
+    Refuse(absl::StrCat("it does not take every number of frames: ", probe.status().message()));
+    for (const auto& [shorter, longer] : kTrialLengths) {
+      if (!probe.ok())
+        probe = MakeProbe(graph_, shapes, timing_.input_axes, shorter, longer, weights_);
+    }
+    return probe;
+  }
+
+  std::string ObstacleFarOn(const Probe& near) const {
+    const InputShapes shapes = WithFrames(DeclaredShapes(graph_, 1), timing_.input_axes, kFarProof);
+    absl::StatusOr<Trace> trace = MakeTrace(graph_, AsPlanInputs(shapes), weights_);
+    if (!trace.ok()) {
+      return absl::StrCat("it does not take every number of frames: ", trace.status().message());
+    }
+    const Probe far = {near.short_frames, kFarProof, near.short_trace, *std::move(trace)};
+    const TimeFlow flow =
+        FollowTime(graph_, far, timing_.input_axes, timing_.state, output_count());
+    if (!flow.obstacle.empty() || flow.memories == timing_.memories) return flow.obstacle;
+    return "what it remembers depends on the number of frames";
+  }
+
+  // Other sizes of the free axes might do, unless the fault is the model's own.
+  absl::Status JudgeFailedProbe(const absl::Status& status) {
+    const bool has_free_axis = std::ranges::any_of(graph_.inputs, [](const Port& input) {
+      return std::ranges::any_of(*input.axes, &Axis::is_free);
+    });
+    if (!has_free_axis || absl::IsUnimplemented(status) || absl::IsFailedPrecondition(status)) {
+      return status;
+    }
+    Refuse(absl::StrCat("it does not run with free axes of size 1: ", status.message()));
+    return absl::OkStatus();
+  }
+
+  absl::Status ConfirmState(std::vector<StatePair> suggestions, const Trace& trace) {
+    if (!hints_.state) {
+      std::erase_if(suggestions, [&](const StatePair& pair) {
+        return timing_.input_axes[pair.input] != kNoTimeAxis;
+      });
+      StatePairs confirmed = ConfirmStatePairs(graph_, suggestions, trace);
+      Refuse(confirmed.ambiguity);
+      timing_.state = std::move(confirmed.pairs);
+      for (const StatePair& pair : suggestions) {
+        // Held constant from frame to frame, it would give wrong answers.
+        if (!timing_.one_frame || timing_.IsStateInput(pair.input)) continue;
+        Refuse(absl::StrCat("input ", Quoted(graph_.inputs[pair.input].name),
+                            " looks like state, but output ",
+                            Quoted(graph_.outputs[pair.output].name),
+                            " has another shape, so it cannot be fed back"));
+      }
+      return absl::OkStatus();
+    }
+    for (const StatePair& pair : suggestions) {
+      const Port& input = graph_.inputs[pair.input];
+      const Port& output = graph_.outputs[pair.output];
+      if (timing_.input_axes[pair.input] != kNoTimeAxis || !CanFeedBack(graph_, pair, trace)) {
+        return Invalid("\"state\" in model.json feeds ", Quoted(output.name), ", which is ",
+                       trace.values[output.value].Describe(), ", to ", Quoted(input.name),
+                       ", which is ", trace.values[input.value].Describe(),
+                       "; expected one type and shape, and no time axis");
+      }
+    }
+    timing_.state = std::move(suggestions);
+    return absl::OkStatus();
+  }
+
+  absl::Status FindOutputAxes(const TimeFlow& flow, const Trace& trace) {
+    for (int index = 0; index < output_count() && has_time_; ++index) {
+      if (timing_.IsStateOutput(index)) continue;
+      const Port& output = graph_.outputs[index];
+      const Value& value = trace.values[output.value];
+      const TimeTag& tag = flow.tags[output.value];
+      int& axis = timing_.output_axes[index];
+      if (tag.has_frames() && tag.outer == 1) axis = tag.axis;
+      GRUVE_ASSIGN_OR_RETURN(const int hinted, HintedTimeAxis(hints_, output, value.rank()));
+      if (hinted != kNoTimeAxis) {
+        if (hinted != axis && !timing_.one_frame && flow.obstacle.empty()) {
+          return Invalid("\"time_axis\" in model.json gives ", Quoted(output.name), " axis ",
+                         hinted, ", but its frames are ",
+                         axis == kNoTimeAxis ? "on none" : absl::StrCat("on axis ", axis));
+        }
+        axis = hinted;
+      } else if (!timing_.needs_proof() && (axis == kNoTimeAxis || !flow.obstacle.empty())) {
+        // One frame is easily lost on the way. An output laid out like the input has it there.
+        const auto [input_axis, input_rank] = first_time_axis_;
+        if (value.rank() == input_rank && value.size(input_axis) == 1) axis = input_axis;
+      }
+      if (timing_.one_frame && axis == kNoTimeAxis) {
+        timing_.warnings.push_back(
+            absl::StrCat("output ", Quoted(output.name),
+                         " has no time axis, so several frames give only the last ",
+                         "one's answer; for each frame's, give it a \"time_axis\" in model.json"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void NoteSqueezedAxes(const TimeFlow& flow, const Trace& trace) {
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      const Node& node = graph_.nodes[index];
+      if (node.op != "Squeeze" || node.input(1) != kNoValue || node.attributes.Has("axes") ||
+          !flow.tags[node.inputs[0]].has_frames()) {
+        continue;
+      }
+      const Value& input = trace.values[node.inputs[0]];
+      for (int axis = 0; axis < input.rank(); ++axis) {
+        if (input.size(axis) == 1) timing_.squeezed_axes[index].push_back(axis);
+      }
+    }
+  }
+
+  // A cell that is called once a frame streams, though its tensors have no time axis.
+  std::string ObstacleWithoutTime(const Trace& trace, const TimeFlow& flow) const {
+    const bool has_sequences = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
+      const ValueId initial = node.op == "GRU" ? node.input(kGruInitialState) : kNoValue;
+      return initial != kNoValue && flow.tags[initial].kind == TimeTag::Kind::kFromState &&
+             trace.values[node.inputs[kGruX]].size(GruTimeAxis(node)) != 1;
+    });
+    // A loop, or a GRU that was unrolled, can take a whole sequence without a GRU node to show it.
+    const auto has_op = [&](const char* op) {
+      return std::ranges::count(graph_.nodes, op, &Node::op) > 0;
+    };
+    bool may_hide_sequences = has_op("Loop");
+    for (int input = 0; input < std::ssize(graph_.inputs) && !has_op("GRU"); ++input) {
+      const std::vector<Axis>& axes = *graph_.inputs[input].axes;
+      const auto is_long = [](const Axis& axis) { return axis.size != 1; };
+      may_hide_sequences |= !timing_.IsStateInput(input) && axes.size() > 2 &&
+                            std::any_of(axes.begin(), axes.end() - 1, is_long);
+    }
+    if (may_hide_sequences && !hints_.state) return kAskForTimeAxis;
+    const bool has_data = timing_.state.size() < graph_.inputs.size();
+    return timing_.state.empty() || has_sequences || !has_data ? kAskForTimeAxis : "";
+  }
+
+  // State that is taken for data, or held constant, gives wrong answers that no proof can notice.
+  void RefuseUnpairedState(const Trace& trace) {
+    const std::string request = AskAboutUnpairedState(graph_, timing_, hints_, trace);
+    if (request.empty()) return;
+    timing_.has_doubtful_state = true;
+    // A cache of earlier frames beside one new frame looks like an input of another length.
+    if (has_one_frame_input_ && has_longer_input_) timing_.obstacle = request;
+    Refuse(request);
+  }
+
+  const Graph& graph_;
+  const ModelHints& hints_;
+  PackedWeights& weights_;
+  StreamAnalysis& timing_;
+  bool has_time_ = false;
+  bool has_one_frame_input_ = false;
+  bool has_longer_input_ = false;
+  // As the time axes declare it.
+  int64_t frames_ = 1;
+  // Its index, and the rank of its input.
+  std::pair<int, int> first_time_axis_;
+};
+
+}  // namespace
+
+absl::StatusOr<Tensor> StreamAnalysis::InitialState(const Graph& graph, int input,
+                                                    const Shape& shape) const {
+  const Port& port = graph.inputs[input];
+  GRUVE_RETURN_IF_ERROR(Dims::Packed(shape).status());
+  GRUVE_ASSIGN_OR_RETURN(Tensor first, Zeros({}, port.type));
+  if (const auto given = initial_state.find(input); given != initial_state.end()) {
+    first = given->second;
+  }
+  const std::optional<Dims> repeated = first.dims().BroadcastTo(shape);
+  if (!repeated) {
+    return Invalid("state ", Quoted(port.name), " starts as ", first.Describe(),
+                   ", but these inputs need ", ShapeToString(shape));
+  }
+  return first.View(*repeated);
+}
+
+bool StreamAnalysis::IsStateInput(int input) const {
+  return std::ranges::count(state, input, &StatePair::input) > 0;
+}
+
+bool StreamAnalysis::IsStateOutput(int output) const {
+  return std::ranges::count(state, output, &StatePair::output) > 0;
+}
+
+bool StreamAnalysis::IsStepOutput(int output) const {
+  if (!IsStateOutput(output)) return true;
+  for (int other = 0; other < std::ssize(output_axes); ++other) {
+    if (!IsStateOutput(other)) return false;
+  }
+  return true;
+}
+
+absl::StatusOr<StreamAnalysis> FindTiming(const Graph& graph, int output_count,
+                                          const ModelHints& hints, PackedWeights& weights) {
+  GRUVE_RETURN_IF_ERROR(CheckHintedNames(graph, hints));
+  GRUVE_ASSIGN_OR_RETURN(const auto suggestions, SuggestStatePairs(graph, output_count, hints));
+  StreamAnalysis timing = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
+                           .output_axes = std::vector<int>(output_count, kNoTimeAxis),
+                           .obstacle = WhyNotProbed(graph)};
+  if (timing.obstacle.empty()) {
+    GRUVE_RETURN_IF_ERROR(TimingFinder(graph, hints, weights, timing).Find(suggestions));
+  }
+  return timing;
+}
+
+}  // namespace gruve

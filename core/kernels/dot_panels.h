@@ -1,0 +1,53 @@
+#ifndef GRUVE_KERNELS_DOT_PANELS_H_
+#define GRUVE_KERNELS_DOT_PANELS_H_
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "gruve/kernels/dot_kernel.h"
+#include "gruve/tensor/precision.h"
+#include "gruve/tensor/tensor.h"
+
+namespace gruve {
+
+// Matrices and their biases, in the layout of dot_kernel.h, each padded with zeros to whole
+// vectors. Several matrices take turns, a vector of columns each. It trusts its arguments:
+// PackedMatrix is the checked way in. Immutable.
+class Panels {
+ public:
+  // The matrices are float32 views of one shape [K,N]. There is a bias for each: float32 [N], or
+  // undefined for zeros.
+  static absl::StatusOr<Panels> Pack(std::span<const Tensor> matrices,
+                                     std::span<const Tensor> biases,
+                                     Precision precision = Precision::kFloat32);
+
+  const PanelView& view() const { return view_; }
+  int64_t depth() const { return view_.depth; }
+  int64_t lanes() const { return lanes_; }
+  // The columns of a result, with padding.
+  int64_t width() const { return view_.vectors * lanes_; }
+
+  void Multiply(const ProductRows& rows, bool backward = false) const {
+    multiply_(rows, view_, backward);
+  }
+  // Only `vectors` vectors from `column` on, where a panel must start. They end with a panel too.
+  void MultiplyColumns(const ProductRows& rows, int64_t column, int64_t vectors,
+                       bool backward = false) const {
+    multiply_(rows,
+              {view_.weights + column * stored_rows_, depth(), vectors, view_.bias + column,
+               view_.scales + column},
+              backward);
+  }
+
+ private:
+  Tensor memory_;
+  PanelView view_ = {};
+  int64_t lanes_ = 1;
+  int64_t stored_rows_ = 0;
+  DotKernel::Multiply* multiply_ = nullptr;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_KERNELS_DOT_PANELS_H_

@@ -1,0 +1,105 @@
+#include "gruve/describe/describe.h"
+
+#include "gruve/graph/model.h"
+#include "gruve/import/import.h"
+#include "gruve/proto/convert.h"
+
+namespace gruve {
+namespace {
+
+void DescribePort(const Port& port, int time_axis, v1::TensorInfo& info) {
+  info.set_name(port.name);
+  info.set_type(TypeToProto(port.type));
+  info.set_unknown_rank(!port.axes);
+  info.set_optional(port.if_omitted != Port::IfOmitted::kRefuse);
+  if (time_axis != kNoTimeAxis) info.set_time_axis(time_axis);
+  for (const Axis& axis : port.axes.value_or(std::vector<Axis>())) {
+    v1::Axis& described = *info.add_axes();
+    described.set_size(axis.size);
+    described.set_name(axis.name);
+  }
+}
+
+void DescribePorts(const Model& model, v1::ModelInfo& info) {
+  const StreamAnalysis& timing = model.analysis();
+  for (size_t index = 0; index < model.inputs().size(); ++index) {
+    DescribePort(model.inputs()[index], timing.input_axes[index], *info.add_inputs());
+  }
+  for (size_t index = 0; index < model.outputs().size(); ++index) {
+    DescribePort(model.outputs()[index], timing.output_axes[index], *info.add_outputs());
+  }
+  for (const auto [input, output] : timing.state) {
+    info.mutable_inputs(input)->set_is_state(true);
+    info.mutable_outputs(output)->set_is_state(true);
+    info.mutable_outputs(output)->set_fed_back_to(model.inputs()[input].name);
+  }
+  if (!timing.one_frame || model.streamer() == nullptr) return;
+  // The file is fixed at one frame, but the model takes any number.
+  for (auto* ports : {info.mutable_inputs(), info.mutable_outputs()}) {
+    for (v1::TensorInfo& port : *ports) {
+      if (!port.has_time_axis() || port.time_axis() >= port.axes_size()) continue;
+      port.mutable_axes(port.time_axis())->set_size(Axis::kFree);
+      port.mutable_axes(port.time_axis())->set_name("time");
+    }
+  }
+}
+
+void DescribeLayers(const ModelSummary& summary, v1::ModelInfo& info) {
+  for (const GruSummary& gru : summary.grus) {
+    v1::GruInfo& described = *info.add_grus();
+    described.set_name(gru.name);
+    described.set_input_size(gru.input_size);
+    described.set_hidden_size(gru.hidden_size);
+    described.set_direction(gru.direction);
+    described.set_reset_after(gru.reset_after);
+    described.set_engine(EngineName(gru.engine));
+  }
+  for (const auto& [name, count] : summary.operator_counts) {
+    v1::OperatorCount& described = *info.add_operators();
+    described.set_name(name);
+    described.set_count(count);
+  }
+  info.set_parameter_count(summary.parameter_count);
+}
+
+void DescribeState(const StateFormat& format, v1::ModelInfo& info) {
+  info.set_state_bytes(format.bytes());
+  for (const StateFormat::Piece& piece : format.pieces()) {
+    v1::TensorInfo& described = *info.add_state();
+    described.set_name(piece.name);
+    described.set_type(TypeToProto(piece.type));
+    for (const int64_t size : piece.dims.Sizes()) described.add_axes()->set_size(size);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
+  v1::ModelInfo info;
+  DescribePorts(model, info);
+  DescribeLayers(model.summary(), info);
+  info.set_streams(model.streamer() != nullptr);
+  info.set_why_not_streaming(model.analysis().obstacle);
+  if (info.streams()) DescribeState(*model.streamer()->default_format(), info);
+  info.set_precision(PrecisionName(model.options().precision));
+  if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
+  for (const std::string& column : model.columns()) info.add_columns(column);
+  for (const std::string& warning : model.warnings()) info.add_warnings(warning);
+  // A client would refuse the whole message, and with it the list of all models.
+  const google::protobuf::LogSilencer silencer;
+  if (!v1::ModelInfo().ParseFromString(info.SerializeAsString())) {
+    return Invalid("the name of an input, output or axis is not UTF-8");
+  }
+  return info;
+}
+
+absl::StatusOr<v1::ModelInfo> DescribeModelFile(const Model& model,
+                                                const std::filesystem::path& file) {
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(model));
+  info.set_name(file.stem().string());
+  info.set_version(1);
+  info.set_format(std::string(FormatOf(file)));
+  return info;
+}
+
+}  // namespace gruve
