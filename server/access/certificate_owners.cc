@@ -52,12 +52,12 @@ absl::StatusOr<std::string> NamesInCertificate(std::string_view pem) {
 
 absl::StatusOr<uint64_t> CertificateOwners::Find(std::string_view pem) {
   constexpr size_t kMaxCached = 16'384;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (const auto found = by_pem_.find(pem); found != by_pem_.end()) return found->second;
-  lock.unlock();
+  lock.Unlock();
   GRUVE_ASSIGN_OR_RETURN(const std::string names, NamesInCertificate(pem));
   const uint64_t owner = OwnerOf("certificate", names);
-  lock.lock();
+  lock.Lock();
   if (by_pem_.size() >= kMaxCached) by_pem_.clear();
   by_pem_.emplace(pem, owner);
   return owner;

@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/mutex.h"
 
 namespace gruve {
 
@@ -25,8 +25,8 @@ class CertificateOwners {
   absl::StatusOr<uint64_t> Find(std::string_view pem);
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, uint64_t, std::less<>> by_pem_;
+  Mutex mutex_;
+  std::map<std::string, uint64_t, std::less<>> by_pem_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gruve

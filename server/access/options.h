@@ -1,3 +1,5 @@
+// The flags that control access to the server.
+
 #ifndef GRUVE_ACCESS_OPTIONS_H_
 #define GRUVE_ACCESS_OPTIONS_H_
 

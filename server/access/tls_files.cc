@@ -18,7 +18,7 @@ namespace {
 
 using OwnedKey = std::unique_ptr<EVP_PKEY, FreeWith<EVP_PKEY_free>>;
 
-// Without it, OpenSSL asks at the terminal.
+// Without this callback, OpenSSL would prompt for a password at the terminal.
 int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
 
 OwnedBio ReaderOf(const std::string& text) {
@@ -31,7 +31,7 @@ std::string TakeOpenSslReason() {
   return reason != nullptr ? reason : "no reason given";
 }
 
-// What is pasted from YAML or a web page is indented, or has blank lines.
+// Removes indentation and blank lines, which PEM has when it is pasted from YAML or a web page.
 absl::StatusOr<std::string> ReadPem(std::string_view flag, const std::string& path) {
   GRUVE_ASSIGN_OR_RETURN(const std::string text, ReadFlagFile(flag, path));
   std::string pem;

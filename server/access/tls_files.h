@@ -1,3 +1,5 @@
+// Reads and checks the server's certificate, key and client authorities.
+
 #ifndef GRUVE_ACCESS_TLS_FILES_H_
 #define GRUVE_ACCESS_TLS_FILES_H_
 
@@ -9,7 +11,8 @@
 
 namespace gruve {
 
-// In PEM. All are empty without TLS, and the last is unless it is mutual.
+// The contents of the PEM files. All are empty without TLS, and `client_authorities` is empty
+// without mutual TLS.
 struct TlsFiles {
   std::string certificate_chain;
   std::string key;
@@ -18,7 +21,8 @@ struct TlsFiles {
   std::vector<std::string> warnings;
 };
 
-// Checks what it reads, since gRPC would only fail each handshake without a reason.
+// Validates the files, since gRPC would accept bad ones and then fail every handshake without a
+// reason.
 absl::StatusOr<TlsFiles> ReadTlsFiles(const AccessOptions& options);
 
 }  // namespace gruve

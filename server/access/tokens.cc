@@ -18,7 +18,8 @@ absl::Status CheckToken(std::string_view token) {
   if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
     return Invalid("the token has a character that is not printable ASCII");
   }
-  // These are how other layouts show. Base64 has '=' only at its end.
+  // These characters suggest another format, such as CSV, JSON or NAME=TOKEN. Base64 has '=' only
+  // at its end.
   const std::string_view unpadded = token.substr(0, token.find_last_not_of('=') + 1);
   if (const size_t at = unpadded.find_first_of("\"',;:="); at != std::string_view::npos) {
     return Invalid("the token holds ", Quoted(token.substr(at, 1)),
@@ -101,7 +102,7 @@ struct TokenLine {
     return OwnerOf("token", token);
   }
 
-  // Without "Bearer".
+  // The words other than "Bearer".
   std::vector<std::string_view> words;
   bool has_bearer = false;
   bool ends_with_bearer = false;

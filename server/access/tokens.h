@@ -12,7 +12,7 @@
 
 namespace gruve {
 
-// It keeps only digests. Its const members are thread-safe.
+// The valid tokens, held only as digests. Its const members are thread-safe.
 class TokenSet {
  public:
   // Adds the tokens of a file: one a line, as TOKEN or NAME TOKEN, with blank lines and # comments.

@@ -15,7 +15,7 @@ namespace gruve {
 
 enum class LogFormat : uint8_t { kPlain, kJson };
 
-// Plain, until this is called.
+// The format is plain until this is called.
 void SetLogFormat(LogFormat format);
 
 // A fact that JSON lines carry under a key of its own. Plain lines have only the message, so that
@@ -31,9 +31,10 @@ struct LogField {
 };
 using LogFields = std::initializer_list<LogField>;
 
-// Text from outside should have been through Quoted. Whatever a message holds, it stays one line.
+// Pass text from users through Quoted first. Control characters are escaped, so a message stays on
+// one line.
 void LogInfo(std::string_view message, LogFields fields = {});
-// For what needs a look, though all is served.
+// A warning is for something that an operator should check, although requests are still served.
 void LogWarning(std::string_view message, LogFields fields = {});
 void LogError(std::string_view message, LogFields fields = {});
 

@@ -21,7 +21,8 @@ std::string HashOfBytes(std::string_view bytes) {
   return HexDigits(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-// Without spaces, comments or the format's version, and with sorted keys.
+// Returns model.json in canonical form: with sorted keys, and without spaces, comments or the
+// format's version.
 absl::StatusOr<std::string> SettingsOf(const std::filesystem::path& file) {
   const std::filesystem::path config = ModelConfigPathFor(file);
   if (config.empty()) return "{}";

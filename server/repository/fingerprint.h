@@ -24,7 +24,7 @@ struct ByteRange {
 absl::StatusOr<std::string> HashOfFile(const std::filesystem::path& path,
                                        std::span<const ByteRange> as_zeros = {});
 
-// Of the bytes of the files, and of what their model.json says about how to compute.
+// Hashes the bytes of the files, and the settings in model.json that affect results.
 absl::StatusOr<std::string> FingerprintOfFiles(const std::filesystem::path& file, Paths data_files);
 
 // `weights` must be packed. Their order does not matter.

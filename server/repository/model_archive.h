@@ -16,8 +16,8 @@
 
 namespace gruve {
 
-// Of a model's files or weights together. The server holds each archive in memory too, and the
-// store serves nobody else while it takes one.
+// The limit on a model's files or weights together. The server holds each archive in memory too,
+// and the store is blocked while it writes one.
 inline constexpr int64_t kMaxArchivedBytes = 64 << 20;
 
 // These two return null for a model that is larger than that.

@@ -16,16 +16,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A broken link counts, so that it is reported. A pipe, which would block, does not.
+// A broken symlink counts as a model file, so that it is reported. A pipe does not, since reading
+// it would block.
 bool IsModelFile(const fs::path& path) {
   std::error_code error;
   return !FormatOf(path).empty() && (fs::is_regular_file(path, error) || error);
 }
 
-// Offers the model's file in `folder`, which is NAME or NAME/VERSION: `file_name` if that is not
-// empty, or else model.EXT.
-void OfferFolder(ModelFiles& model, const fs::path& folder, const std::string& file_name,
-                 std::optional<int64_t> version) {
+// Adds the model's file in `folder`, which is NAME or NAME/VERSION. The file is `file_name` if that
+// is not empty, or else model.EXT.
+void AddVersionsInFolder(ModelFiles& model, const fs::path& folder, const std::string& file_name,
+                         std::optional<int64_t> version) {
   const auto offer = [&](const fs::path& file) {
     VersionFiles& files = model.versions[version.value_or(1)];
     // Triton's layout for a model with data files is a folder in place of the file.
@@ -33,7 +34,8 @@ void OfferFolder(ModelFiles& model, const fs::path& folder, const std::string& f
     files.model.push_back(fs::is_directory(file, error) ? file / "model.onnx" : file);
     files.triton_config = model.triton_config;
   };
-  // Even if it is missing, so that a misspelt name is reported, and unloads nothing.
+  // The named file is added even if it is missing, so that a misspelt name is reported and unloads
+  // nothing.
   if (version && !file_name.empty()) return offer(folder / file_name);
   std::error_code ignored;
   for (const fs::path& entry : VisibleEntries(folder, ignored)) {
@@ -45,7 +47,7 @@ void OfferFolder(ModelFiles& model, const fs::path& folder, const std::string& f
       offer(entry);
     } else if (!version && std::ranges::all_of(leaf, absl::ascii_isdigit) &&
                absl::SimpleAtoi(leaf, &number) && fs::is_directory(entry, ignored)) {
-      OfferFolder(model, entry, file_name, number);
+      AddVersionsInFolder(model, entry, file_name, number);
     }
   }
 }
@@ -59,7 +61,7 @@ VersionPolicy PolicyOf(const triton::VersionPolicy& policy) {
   return {versions.size(), versions};
 }
 
-void OfferModelFolder(ModelFiles& model, const fs::path& folder) {
+void AddModelFolder(ModelFiles& model, const fs::path& folder) {
   std::string file_name;
   const fs::path file = folder / kTritonConfigName;
   // A broken link counts, or the model would be served without its settings.
@@ -73,7 +75,7 @@ void OfferModelFolder(ModelFiles& model, const fs::path& folder) {
       model.policy = config.status();
     }
   }
-  OfferFolder(model, folder, file_name, std::nullopt);
+  AddVersionsInFolder(model, folder, file_name, std::nullopt);
 }
 
 }  // namespace
@@ -102,7 +104,7 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path&
   }
   for (const fs::path& entry : entries) {
     if (fs::is_directory(entry, error)) {
-      OfferModelFolder(models[entry.filename().string()], entry);
+      AddModelFolder(models[entry.filename().string()], entry);
     } else if (IsModelFile(entry)) {
       models[entry.stem().string()].versions[1].model.push_back(entry);
     }
@@ -110,7 +112,7 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path&
   std::erase_if(models, [](const auto& named) {
     return named.second.versions.empty() && named.second.triton_config.empty();
   });
-  // Exporting a checkpoint leaves it beside the result, and it is never the one that is meant.
+  // A PyTorch checkpoint is often left beside its export, and the export is the file to serve.
   const auto is_pickle = [](const fs::path& file) { return FormatOf(file) == "pickle"; };
   for (auto& [name, model] : models) {
     for (auto& [version, files] : model.versions) {

@@ -1,4 +1,4 @@
-// What is on disk. Nothing here reads a model, only its config.pbtxt.
+// Finds the files of models on disk, and detects changes to them. It reads only config.pbtxt.
 
 #ifndef GRUVE_REPOSITORY_MODEL_FILES_H_
 #define GRUVE_REPOSITORY_MODEL_FILES_H_
@@ -41,24 +41,25 @@ struct ModelFiles {
   // Highest first. It may be empty if there is a config.pbtxt.
   std::map<int64_t, VersionFiles, std::greater<>> versions;
   std::filesystem::path triton_config;
-  // That of the config.pbtxt before `policy` was read from it.
+  // The stamp of the config.pbtxt, taken before `policy` was read from it.
   std::string triton_config_stamp;
   // An error if the config.pbtxt is refused.
   absl::StatusOr<VersionPolicy> policy = VersionPolicy();
 };
 
-// In order, and without those whose names start with a dot.
+// Returns a folder's entries in sorted order, without those whose names start with a dot.
 Paths VisibleEntries(const std::filesystem::path& folder, std::error_code& error);
 
-// By name, the models at `path`: a file NAME.EXT, or a folder of NAME.EXT, NAME/model.EXT and
-// NAME/VERSION/model.EXT, unless NAME/config.pbtxt gives another name. Hidden entries and other
-// files are ignored.
+// Returns the models at `path` by name. `path` is a file NAME.EXT, or a folder of NAME.EXT,
+// NAME/model.EXT and NAME/VERSION/model.EXT, unless NAME/config.pbtxt gives another file name.
+// Hidden entries and other files are ignored.
 absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::filesystem::path& path);
 
-// Text that changes whenever one of `files` is written, replaced or removed, or a link to it turns.
+// Returns a stamp: text that changes whenever one of `files` is written, replaced or removed, or a
+// symlink to it is repointed.
 std::string StampOf(const Paths& files);
 
-// By the file system's clock. A missing file has not changed.
+// Uses the file system's times of change. A missing file counts as unchanged.
 bool AnyChangedSince(const Paths& files, std::chrono::system_clock::time_point time);
 
 }  // namespace gruve

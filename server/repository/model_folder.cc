@@ -14,7 +14,7 @@
 namespace gruve {
 namespace {
 
-// For files that change while they are read, when there is no later look to wait for.
+// How often to read files that change while they are read, when there is no later poll to wait for.
 constexpr int kMaxReadsAtOnce = 3;
 
 absl::Status StillChanging() { return absl::UnavailableError("its files are still being written"); }
@@ -29,7 +29,7 @@ bool IsGone(const ModelFiles& files) {
   return files.versions.empty() && files.triton_config.empty();
 }
 
-// The highest version that it would serve, for messages.
+// Returns the highest version that the files ask to be served, for messages.
 int64_t WantedVersion(const ModelFiles& files) {
   if (files.policy.ok() && !files.policy->specific.empty()) return *files.policy->specific.rbegin();
   return files.versions.empty() ? 1 : files.versions.begin()->first;
@@ -49,7 +49,7 @@ absl::Status CheckPolicyCanBeMet(const ModelFiles& files) {
 
 bool IsPrintableName(const std::string& name) { return !absl::StrContains(Quoted(name), "\\x"); }
 
-// Nothing else would tell why the models in it are missing.
+// Without this warning, nothing would explain why the models in such a folder are missing.
 void WarnOfUnreadableFolders(const std::filesystem::path& folder, int depth) {
   std::error_code error;
   const Paths entries = VisibleEntries(folder, error);
@@ -63,7 +63,7 @@ void WarnOfUnreadableFolders(const std::filesystem::path& folder, int depth) {
 }  // namespace
 
 absl::Status ModelFolder::LoadAll() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   GRUVE_RETURN_IF_ERROR(Refresh());
   WarnOfUnreadableFolders(path_, /*depth=*/2);
   if (models_.empty()) LogWarning("there are no models in " + Quoted(path_.string()));
@@ -79,8 +79,8 @@ absl::Status ModelFolder::LoadAll() {
   return absl::OkStatus();
 }
 
-void ModelFolder::Look() {
-  const std::lock_guard lock(mutex_);
+void ModelFolder::Poll() {
+  const MutexLock lock(mutex_);
   const absl::Status status = Refresh();
   if (std::exchange(unreadable_, status) != status && !status.ok()) {
     LogError(absl::StrCat(status.message(), "; the models stay as they are"));
@@ -88,30 +88,30 @@ void ModelFolder::Look() {
   if (!status.ok()) return;
   for (auto next = models_.begin(); next != models_.end();) {
     auto& [name, model] = *next;
-    Look(name, model);
+    Poll(name, model);
     next = model.settled && IsGone(model.files) ? models_.erase(next) : std::next(next);
   }
 }
 
 absl::Status ModelFolder::Load(const std::string& name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   GRUVE_RETURN_IF_ERROR(Refresh());
   const auto found = models_.find(name);
   if (found == models_.end() || IsGone(found->second.files) || !IsPrintableName(name)) {
     return absl::NotFoundError("there is no file for model " + Quoted(name));
   }
-  Watched& model = found->second;
+  WatchedModel& model = found->second;
   model.unloaded = false;
   // Whoever asks for a load says that the files are complete.
   std::map<int64_t, ServedParts> parts_before = std::exchange(model.served_parts, {});
-  for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_passing=*/false);
+  for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_transient=*/false);
   const absl::Status status = ServeNow(name, model);
   model.served_parts.merge(parts_before);
   return FailedToLoad(name, status);
 }
 
 absl::Status ModelFolder::Unload(const std::string& name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = models_.find(name);
   const bool is_on_disk = found != models_.end();
   GRUVE_RETURN_IF_ERROR(table_.Withdraw(name, is_on_disk));
@@ -121,7 +121,7 @@ absl::Status ModelFolder::Unload(const std::string& name) {
 
 absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::FindStored(
     const std::string& name, int64_t version, const std::string& fingerprint) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Another call may have loaded it while this one waited.
   if (auto served = table_.WithFingerprint(name, version, fingerprint)) return served;
   // Another replica may have seen a new version first. If the path cannot be read, the store may
@@ -155,7 +155,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> ModelFolder::ReadForStored(
     const auto read =
         Read(name, version, std::chrono::system_clock::now(), LoadPurpose::kStoredSessions);
     if (!read || !read->ok() || (*read)->served->fingerprint != fingerprint) continue;
-    table_.Keep((*read)->served);
+    table_.KeepForSessions((*read)->served);
     ++loads_;
     LogLoadedForStoredSessions(*(*read)->served);
     return (*read)->served;
@@ -176,7 +176,7 @@ absl::Status ModelFolder::Refresh() {
   return absl::OkStatus();
 }
 
-std::string ModelFolder::StampOfModel(Watched& model, const LoadedVersions& served) {
+std::string ModelFolder::StampOfModel(WatchedModel& model, const LoadedVersions& served) {
   std::string stamp = model.files.triton_config_stamp;
   const VersionPolicy policy = model.files.policy.value_or(VersionPolicy());
   size_t served_count = 0;
@@ -188,7 +188,7 @@ std::string ModelFolder::StampOfModel(Watched& model, const LoadedVersions& serv
   return stamp;
 }
 
-bool ModelFolder::HasLostFiles(const Watched& model, const LoadedVersions& served) {
+bool ModelFolder::HasLostFiles(const WatchedModel& model, const LoadedVersions& served) {
   const ModelFiles& files = model.files;
   if (files.versions.empty()) return true;
   if (model.had_triton_config && files.triton_config.empty()) return true;
@@ -197,33 +197,34 @@ bool ModelFolder::HasLostFiles(const Watched& model, const LoadedVersions& serve
   return model.had_model_json && wanted != files.versions.end() && !HasModelJson(wanted->second);
 }
 
-void ModelFolder::Look(const std::string& name, Watched& model) {
+void ModelFolder::Poll(const std::string& name, WatchedModel& model) {
   const LoadedVersions served = Served(name);
   std::string stamp = StampOfModel(model, served);
   if (stamp != model.stamp) {
     model.stamp = std::move(stamp);
     model.quiet_since = std::chrono::system_clock::now();
-    model.quiet_looks = 0;
+    model.quiet_polls = 0;
     model.settled = false;
     return;
   }
-  // Ever more seldom, since what looks like a passing failure may be a model that is too large.
+  // Retry with exponential back-off, since what seems a transient failure may be a model that is
+  // too large.
   if (constexpr int kFirstRetry = 8;
-      ++model.quiet_looks >= kFirstRetry &&
-      std::has_single_bit(static_cast<uint64_t>(model.quiet_looks))) {
+      ++model.quiet_polls >= kFirstRetry &&
+      std::has_single_bit(static_cast<uint64_t>(model.quiet_polls))) {
     for (auto& [version, reader] : model.readers) {
-      if (reader.ForgetFailure(/*only_passing=*/true)) model.settled = false;
+      if (reader.ForgetFailure(/*only_transient=*/true)) model.settled = false;
     }
   }
-  if (model.awaits_parts && model.quiet_looks == kLooksToAwaitOtherParts) model.settled = false;
-  // Those sessions may have ended. The wait keeps a large model from being read at every look.
-  if (constexpr int kLooksBetweenChecks = 10;
-      !model.strands_sessions.ok() && model.quiet_looks % kLooksBetweenChecks == 0) {
+  if (model.awaits_parts && model.quiet_polls == kPollsToAwaitOtherParts) model.settled = false;
+  // Those sessions may have ended. The wait keeps a large model from being read at every poll.
+  if (constexpr int kPollsBetweenChecks = 10;
+      !model.strands_sessions.ok() && model.quiet_polls % kPollsBetweenChecks == 0) {
     model.settled = false;
   }
   if (model.settled) return;
-  const bool believes_loss = model.quiet_looks >= kLooksToBelieveALoss;
-  if (!believes_loss && HasLostFiles(model, served)) return;
+  const bool confirms_removal = model.quiet_polls >= kPollsToConfirmRemoval;
+  if (!confirms_removal && HasLostFiles(model, served)) return;
 
   const auto& versions = model.files.versions;
   std::erase_if(model.readers, [&](const auto& one) { return !versions.contains(one.first); });
@@ -233,14 +234,14 @@ void ModelFolder::Look(const std::string& name, Watched& model) {
   }
   model.settled = IsGone(model.files) || model.unloaded || !IsPrintableName(name) ||
                   table_.IsFromRpc(name) ||
-                  ServeBest(name, model, model.quiet_since, believes_loss).has_value();
+                  ServeBest(name, model, model.quiet_since, confirms_removal).has_value();
 }
 
 LoadedVersions ModelFolder::Served(const std::string& name) const {
   return table_.IsFromRpc(name) ? LoadedVersions() : table_.Versions(name);
 }
 
-std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watched& model,
+std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, WatchedModel& model,
                                                    WallTime quiet_since, bool may_go_back) {
   const LoadedVersions served = Served(name);
   const VersionPolicy policy = model.files.policy.value_or(VersionPolicy{.count = 0});
@@ -262,7 +263,7 @@ std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watc
     if (!loaded) return std::nullopt;
     if (!loaded->ok() && problem.ok()) problem_version = version;
     problem.Update(loaded->status());
-    // What is in memory is better than an older version.
+    // If a served version fails to reload, keep it rather than fall back to an older one.
     if (loaded->ok() || old != nullptr) next[version] = loaded->ok() ? **loaded : *old;
   }
   if (next.size() < policy.count && misses_one_above(-1)) return std::nullopt;
@@ -289,7 +290,7 @@ std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watc
 std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::string& name,
                                                                     int64_t version,
                                                                     const LoadedModel* served,
-                                                                    Watched& model,
+                                                                    WatchedModel& model,
                                                                     WallTime quiet_since) {
   const VersionFiles& files = model.files.versions[version];
   VersionReader& reader = model.readers[version];
@@ -313,10 +314,10 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::s
   } else if ((*read)->served->fingerprint == served->served->fingerprint) {
     // An edit of the settings alone mixes no weights.
     return read;
-  } else if (model.quiet_looks >= kLooksToAwaitOtherParts) {
-    // The record stays, so that the other parts are loaded at once if they do come.
+  } else if (model.quiet_polls >= kPollsToAwaitOtherParts) {
+    // `served_parts` is not updated, so that the other parts are loaded at once if they do come.
     LogWarning(absl::StrCat("model ", Quoted(name), ": ", mixed.message(), ", for ",
-                            model.quiet_looks, " looks; the files are taken as they are"),
+                            model.quiet_polls, " looks; the files are taken as they are"),
                {{"model", name}, {"version", version}});
   } else {
     const absl::Status waiting(mixed.code(),
@@ -356,7 +357,7 @@ absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
 }
 
 absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersions& served,
-                                  Watched& model) {
+                                  WatchedModel& model) {
   GRUVE_RETURN_IF_ERROR(table_.Publish(next, ModelTable::Source::kFiles));
   std::erase_if(model.served_parts, [&](const auto& one) { return !next.contains(one.first); });
   for (const auto& [version, loaded] : next) {
@@ -370,7 +371,7 @@ absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersio
   return absl::OkStatus();
 }
 
-absl::Status ModelFolder::ServeNow(const std::string& name, Watched& model) {
+absl::Status ModelFolder::ServeNow(const std::string& name, WatchedModel& model) {
   for (int reads = 0; reads < kMaxReadsAtOnce; ++reads) {
     if (const auto status =
             ServeBest(name, model, std::chrono::system_clock::now(), /*may_go_back=*/true))
@@ -384,7 +385,7 @@ absl::Status ModelFolder::ServeNow(const std::string& name, Watched& model) {
 std::optional<absl::StatusOr<LoadedModel>> ModelFolder::Read(const std::string& name,
                                                              int64_t version, WallTime quiet_since,
                                                              LoadPurpose purpose) {
-  Watched& model = models_[name];
+  WatchedModel& model = models_[name];
   // Versions that load together are not in the table yet, and must share their counters too.
   std::shared_ptr<ModelCounters> counters = model.counters.lock();
   if (counters == nullptr) model.counters = counters = table_.CountersFor(name);

@@ -1,3 +1,5 @@
+// Reloads models as their files change.
+
 #ifndef GRUVE_REPOSITORY_MODEL_FOLDER_H_
 #define GRUVE_REPOSITORY_MODEL_FOLDER_H_
 
@@ -6,10 +8,10 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "gruve/base/mutex.h"
 #include "gruve/repository/model_table.h"
 #include "gruve/repository/served_parts.h"
 #include "gruve/repository/version_reader.h"
@@ -18,26 +20,27 @@ namespace gruve {
 
 class Keeper;
 
-// Keeps a table in step with the models on disk: of each, the highest version that loads, or those
-// that its config.pbtxt selects. It logs what it does. Thread-safe: calls take turns, and can take
-// as long as a load.
+// Keeps a ModelTable up to date with the models on disk. Of each model it serves the highest
+// version that loads, or the versions that config.pbtxt selects. Thread-safe: one call runs at a
+// time, and can take as long as a load.
 class ModelFolder {
  public:
-  // Files that are being replaced can be missing for a while. So a change that removes a model,
-  // a served version, its model.json or its config.pbtxt must last for this many looks.
-  static constexpr int kLooksToBelieveALoss = 5;
-  // If only some of an ONNX file and its data files are replaced, the others may be yet to come.
-  // But what is served may itself be a mixture that this change repairs, so the wait has an end.
-  static constexpr int kLooksToAwaitOtherParts = 120;
+  // Files that are being replaced can be missing for a while. So the removal of a model, a served
+  // version, its model.json or its config.pbtxt takes effect only after this many polls.
+  static constexpr int kPollsToConfirmRemoval = 5;
+  // If only some of an ONNX file and its data files are replaced, the others may still be on their
+  // way. The wait has an end, because the served model may itself be a mixture that this change
+  // repairs.
+  static constexpr int kPollsToAwaitOtherParts = 120;
 
   // `table` must outlive it. `keeper` is null without a store.
   ModelFolder(std::filesystem::path path, const LoadOptions& options, ModelTable& table,
               Keeper* keeper)
       : path_(std::move(path)), options_(options), table_(table), keeper_(keeper) {}
 
-  // These are as Repository describes them.
+  // Repository describes these five.
   absl::Status LoadAll();
-  void Look();
+  void Poll();
   absl::Status Load(const std::string& name);
   absl::Status Unload(const std::string& name);
   absl::StatusOr<std::shared_ptr<const ServedModel>> FindStored(const std::string& name,
@@ -50,7 +53,7 @@ class ModelFolder {
  private:
   using WallTime = std::chrono::system_clock::time_point;
 
-  struct Watched {
+  struct WatchedModel {
     ModelFiles files;
     std::map<int64_t, VersionReader> readers;
     std::weak_ptr<ModelCounters> counters;
@@ -65,44 +68,55 @@ class ModelFolder {
     bool awaits_parts = false;
     // Why its files are held back for the sake of stored sessions, if they are.
     absl::Status strands_sessions;
-    // The stamp at the last look, how long it has been so, and whether that has been acted on.
+    // The stamp of the model's files at the last poll, since when and for how many polls it has
+    // been the same, and whether those files have been acted on.
     std::string stamp;
     WallTime quiet_since;
-    int64_t quiet_looks = 0;
+    int64_t quiet_polls = 0;
     bool settled = false;
   };
 
-  absl::Status Refresh();
-  bool HasFiles(const std::string& name, int64_t version) const;
-  void Look(const std::string& name, Watched& model);
-  // Empty unless it is served from files.
+  absl::Status Refresh() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasFiles(const std::string& name, int64_t version) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Poll(const std::string& name, WatchedModel& model) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns the versions of `name` that are served from files.
   LoadedVersions Served(const std::string& name) const;
-  // Covers every file that has a say in what is served.
-  static std::string StampOfModel(Watched& model, const LoadedVersions& served);
-  static bool HasLostFiles(const Watched& model, const LoadedVersions& served);
-  // Empty if the files changed meanwhile, or it would have to give up a version whose files are
-  // missing and may not. The error is that of the highest version that has one.
-  std::optional<absl::Status> ServeBest(const std::string& name, Watched& model,
-                                        WallTime quiet_since, bool may_go_back);
+  // Returns a stamp of every file that affects which versions are served, and how.
+  static std::string StampOfModel(WatchedModel& model, const LoadedVersions& served);
+  static bool HasLostFiles(const WatchedModel& model, const LoadedVersions& served);
+  // Loads and publishes the versions that should be served. Returns the error of the highest
+  // version that failed. Returns nothing, and changes nothing, if a file changed meanwhile, or if
+  // it would drop a served version whose files are missing and `may_go_back` is false.
+  std::optional<absl::Status> ServeBest(const std::string& name, WatchedModel& model,
+                                        WallTime quiet_since, bool may_go_back)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns `served`, which may be null, if the files still hold it, and otherwise reads them.
   std::optional<absl::StatusOr<LoadedModel>> LoadVersion(const std::string& name, int64_t version,
-                                                         const LoadedModel* served, Watched& model,
-                                                         WallTime quiet_since);
+                                                         const LoadedModel* served,
+                                                         WatchedModel& model, WallTime quiet_since)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Finds a model for stored sessions in its version's files, whatever is in memory.
   absl::StatusOr<std::shared_ptr<const ServedModel>> ReadForStored(const std::string& name,
                                                                    int64_t version,
-                                                                   const std::string& fingerprint);
+                                                                   const std::string& fingerprint)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns an error if stored sessions need weights that are not in `next`, in an archive or on
   // disk.
   absl::Status CheckStrandsNoSessions(const std::string& name, const LoadedVersions& next,
-                                      const LoadedVersions& served);
-  absl::Status Publish(const LoadedVersions& next, const LoadedVersions& served, Watched& model);
-  // Without waiting for the files to be quiet.
-  absl::Status ServeNow(const std::string& name, Watched& model);
-  void ReportFailure(const std::string& name, int64_t version, const absl::Status& why);
-  // Reports a failure.
+                                      const LoadedVersions& served)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Publish(const LoadedVersions& next, const LoadedVersions& served,
+                       WatchedModel& model);
+  // Like ServeBest, but without waiting for the files to stop changing.
+  absl::Status ServeNow(const std::string& name, WatchedModel& model)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReportFailure(const std::string& name, int64_t version, const absl::Status& why)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Reads one version from disk, and logs any failure. Returns nothing if a file changed meanwhile.
   std::optional<absl::StatusOr<LoadedModel>> Read(const std::string& name, int64_t version,
-                                                  WallTime quiet_since, LoadPurpose purpose);
+                                                  WallTime quiet_since, LoadPurpose purpose)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::filesystem::path path_;
   const LoadOptions options_;
@@ -111,12 +125,13 @@ class ModelFolder {
   std::atomic<int64_t> loads_ = 0;
   std::atomic<int64_t> failures_ = 0;
 
-  std::mutex mutex_;
-  std::map<std::string, Watched> models_;
+  Mutex mutex_;
+  std::map<std::string, WatchedModel> models_ ABSL_GUARDED_BY(mutex_);
   // Why the path could not be read, when it last could not.
-  absl::Status unreadable_;
-  // A lone file's failure at the start is the caller's to report.
-  bool logs_failures_ = true;
+  absl::Status unreadable_ ABSL_GUARDED_BY(mutex_);
+  // False while a server's single model file is first loaded, since the caller reports that
+  // failure.
+  bool logs_failures_ ABSL_GUARDED_BY(mutex_) = true;
 };
 
 }  // namespace gruve

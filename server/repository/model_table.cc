@@ -1,6 +1,5 @@
 #include "gruve/repository/model_table.h"
 
-#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -18,33 +17,33 @@ v1::ModelInfo WithProblem(v1::ModelInfo info, const std::string& problem) {
 
 absl::StatusOr<LoadedModel> ModelTable::Lookup(const std::string& name,
                                                std::optional<int64_t> version) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   GRUVE_ASSIGN_OR_RETURN(const LoadedModel* model, ServedVersion(name, version));
   return *model;
 }
 
 absl::StatusOr<std::shared_ptr<const ServedModel>> ModelTable::Find(
     const std::string& name, std::optional<int64_t> version) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   GRUVE_ASSIGN_OR_RETURN(const LoadedModel* model, ServedVersion(name, version));
   return model->served;
 }
 
 LoadedVersions ModelTable::Versions(const std::string& name) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   const Entry* entry = ListedEntry(name);
   return entry != nullptr ? entry->versions : LoadedVersions();
 }
 
 absl::StatusOr<v1::ModelInfo> ModelTable::Describe(const std::string& name) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   const Entry* entry = ListedEntry(name);
   if (entry == nullptr) return UnknownModel(name);
   return WithProblem(*entry->model.info, entry->problem);
 }
 
 std::vector<v1::ModelInfo> ModelTable::List() const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   std::vector<v1::ModelInfo> all;
   for (const auto& [name, entry] : entries_) {
     if (!entry.unloaded) all.push_back(WithProblem(*entry.model.info, entry.problem));
@@ -53,7 +52,7 @@ std::vector<v1::ModelInfo> ModelTable::List() const {
 }
 
 std::vector<ModelState> ModelTable::Index() const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   std::vector<ModelState> all;
   for (const auto& [name, entry] : entries_) {
     const auto& [served, info] = entry.model;
@@ -64,7 +63,7 @@ std::vector<ModelState> ModelTable::Index() const {
 }
 
 std::vector<std::shared_ptr<const ServedModel>> ModelTable::InMemory() const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   std::vector<std::shared_ptr<const ServedModel>> all;
   for (const auto& [name, entry] : entries_) {
     for (const auto& [version, model] : entry.versions) all.push_back(model.served);
@@ -76,9 +75,9 @@ std::vector<std::shared_ptr<const ServedModel>> ModelTable::InMemory() const {
 void ModelTable::FreeUnused() {
   // A version that was loaded for one stored session is likely to be wanted for the next.
   constexpr int kUnusedCallsToFree = 3;
-  // Declared first, so that they are freed after the lock.
+  // Declared before the lock, so that the models are freed after it is released.
   std::vector<std::shared_ptr<const ServedModel>> unused;
-  const std::unique_lock lock(mutex_);
+  const WriterLock lock(mutex_);
   for (Retired& retired : retired_) {
     retired.unused_calls = retired.served.use_count() == 1 ? retired.unused_calls + 1 : 0;
     if (retired.unused_calls == kUnusedCallsToFree) unused.push_back(std::move(retired.served));
@@ -87,7 +86,7 @@ void ModelTable::FreeUnused() {
 }
 
 std::shared_ptr<ModelCounters> ModelTable::CountersFor(const std::string& name) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   const Entry* entry = ListedEntry(name);
   if (entry != nullptr && entry->model.served != nullptr) return entry->model.served->counters;
   for (const Retired& retired : retired_) {
@@ -101,11 +100,11 @@ std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
   std::shared_ptr<const ServedModel> best;
   const auto offer = [&](const std::shared_ptr<const ServedModel>& served) {
     if (served->name != name || served->fingerprint != fingerprint) return;
-    // It takes no sessions, so it has to be loaded again for those that are stored.
+    // A model with doubtful state takes no sessions, so stored ones need it loaded another way.
     if (served->model->analysis().has_doubtful_state) return;
     if (best == nullptr || (best->version != version && served->version == version)) best = served;
   };
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   if (const Entry* entry = ListedEntry(name)) {
     for (const auto& [number, model] : entry->versions) offer(model.served);
   }
@@ -114,7 +113,7 @@ std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
 }
 
 bool ModelTable::IsFromRpc(const std::string& name) const {
-  const std::shared_lock lock(mutex_);
+  const ReaderLock lock(mutex_);
   const Entry* entry = ListedEntry(name);
   return entry != nullptr && entry->source == Source::kRpc;
 }
@@ -122,7 +121,7 @@ bool ModelTable::IsFromRpc(const std::string& name) const {
 absl::Status ModelTable::Publish(LoadedVersions versions, Source source) {
   LoadedModel model = versions.begin()->second;
   const std::string name = model.served->name;
-  const std::unique_lock lock(mutex_);
+  const WriterLock lock(mutex_);
   Entry& entry = entries_[name];
   if (entry.model.served != nullptr && (source == Source::kRpc || entry.source == Source::kRpc)) {
     return absl::AlreadyExistsError("model " + Quoted(name) +
@@ -134,7 +133,7 @@ absl::Status ModelTable::Publish(LoadedVersions versions, Source source) {
 }
 
 void ModelTable::SetProblem(const std::string& name, int64_t version, const std::string& problem) {
-  const std::unique_lock lock(mutex_);
+  const WriterLock lock(mutex_);
   Entry& entry = entries_[name];
   if (entry.model.served == nullptr) {
     const auto info = std::make_shared<v1::ModelInfo>();
@@ -150,13 +149,13 @@ void ModelTable::SetProblem(const std::string& name, int64_t version, const std:
   }
 }
 
-void ModelTable::Keep(std::shared_ptr<const ServedModel> served) {
-  const std::unique_lock lock(mutex_);
+void ModelTable::KeepForSessions(std::shared_ptr<const ServedModel> served) {
+  const WriterLock lock(mutex_);
   retired_.push_back({std::move(served)});
 }
 
 absl::Status ModelTable::Withdraw(const std::string& name, bool stays_listed) {
-  const std::unique_lock lock(mutex_);
+  const WriterLock lock(mutex_);
   if (ListedEntry(name) == nullptr) return UnknownModel(name);
   Entry& entry = entries_[name];
   Retire(entry);
@@ -166,7 +165,7 @@ absl::Status ModelTable::Withdraw(const std::string& name, bool stays_listed) {
 }
 
 bool ModelTable::Forget(const std::string& name) {
-  const std::unique_lock lock(mutex_);
+  const WriterLock lock(mutex_);
   const auto found = entries_.find(name);
   if (found == entries_.end() || found->second.source == Source::kRpc) return false;
   const bool was_served = found->second.model.served != nullptr;

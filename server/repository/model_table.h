@@ -1,3 +1,5 @@
+// The table in which requests look up models by name and version.
+
 #ifndef GRUVE_REPOSITORY_MODEL_TABLE_H_
 #define GRUVE_REPOSITORY_MODEL_TABLE_H_
 
@@ -5,10 +7,10 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
+#include "gruve/base/mutex.h"
 #include "gruve/session/session.h"
 #include "gruve/v1/gruve.pb.h"
 
@@ -23,7 +25,7 @@ struct LoadedModel {
 // The served versions of one model, highest first.
 using LoadedVersions = std::map<int64_t, LoadedModel, std::greater<>>;
 
-// How a name stands.
+// Whether a model is being served, as RepositoryIndex reports it.
 struct ModelState {
   std::string name;
   int64_t version = 1;
@@ -32,29 +34,29 @@ struct ModelState {
   std::string reason;
 };
 
-// The models in memory: those that are served, and those that were, for as long as a request or a
-// session uses them. Thread-safe. No lock is held while a model is loaded or freed.
+// Holds the models that are served, and keeps replaced ones for as long as a request or a session
+// uses them. Thread-safe. It holds no lock while a model is loaded or freed.
 class ModelTable {
  public:
   enum class Source : uint8_t { kFiles, kRpc };
 
-  // Without a version, the highest that is served. Only served versions take new requests.
+  // These two return the given version, or else the highest one. They find only served versions.
   absl::StatusOr<LoadedModel> Lookup(const std::string& name,
                                      std::optional<int64_t> version = {}) const;
   absl::StatusOr<std::shared_ptr<const ServedModel>> Find(
       const std::string& name, std::optional<int64_t> version = {}) const;
-  // Empty unless the model is served.
+  // Returns the served versions of a model, if it has any.
   LoadedVersions Versions(const std::string& name) const;
   // These two include models that failed to load.
   absl::StatusOr<v1::ModelInfo> Describe(const std::string& name) const;
   std::vector<v1::ModelInfo> List() const;
-  // This also has those that are unloaded but still on disk.
+  // This also includes models that were unloaded but are still on disk.
   std::vector<ModelState> Index() const;
-  // Every version in memory, served or not.
+  // Returns every version in memory, served or not.
   std::vector<std::shared_ptr<const ServedModel>> InMemory() const;
 
-  // Frees the models that are no longer served, and have had no user at several calls in a row.
-  // Until then the table holds them, so that the work of freeing falls on no worker.
+  // Frees the models that are no longer served, and have been unused at several calls in a row. The
+  // table holds the last reference until then, so that no worker spends time freeing a model.
   void FreeUnused();
 
  private:
@@ -64,7 +66,7 @@ class ModelTable {
   struct Entry {
     // The highest version. `served` is null if it failed to load or is unloaded.
     LoadedModel model;
-    // All that are served, that one included.
+    // All served versions, including the highest.
     LoadedVersions versions;
     Source source = Source::kFiles;
     bool unloaded = false;
@@ -75,35 +77,36 @@ class ModelTable {
     int unused_calls = 0;
   };
 
-  // Those that the versions of `name` share, or new ones.
+  // Returns the counters that the versions of `name` share, or new ones.
   std::shared_ptr<ModelCounters> CountersFor(const std::string& name) const;
-  // Null unless it is in memory. Among several, it prefers `version`, and then one that is served.
+  // Returns null unless such a model is in memory. Prefers `version`, and then a served version.
   std::shared_ptr<const ServedModel> WithFingerprint(const std::string& name, int64_t version,
                                                      const std::string& fingerprint) const;
   bool IsFromRpc(const std::string& name) const;
 
-  // Serves just `versions`, which must not be empty. Only files replace a served model, and only
-  // one that came from files.
+  // Makes `versions`, which must not be empty, the only served versions of their model. Replacing a
+  // served model fails unless both it and its replacement come from files.
   absl::Status Publish(LoadedVersions versions, Source source);
-  // Says why the newest files of `name` are not served. An empty `problem` says that they are.
+  // Records why the newest files of `name` are not served. An empty `problem` clears that.
   void SetProblem(const std::string& name, int64_t version, const std::string& problem);
-  // Holds a version that takes no new requests.
-  void Keep(std::shared_ptr<const ServedModel> served);
-  // With `stays_listed`, Index goes on showing it.
+  // Adds a version for stored sessions, which takes no new requests.
+  void KeepForSessions(std::shared_ptr<const ServedModel> served);
+  // Stops serving a model. With `stays_listed`, Index still shows it.
   absl::Status Withdraw(const std::string& name, bool stays_listed);
-  // For a model whose files are gone. False if it was not being served from them.
+  // Removes a model whose files are gone. Returns false if it was not being served from them.
   bool Forget(const std::string& name);
 
-  // These are called with the mutex held.
-  const Entry* ListedEntry(const std::string& name) const;
+  const Entry* ListedEntry(const std::string& name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<const LoadedModel*> ServedVersion(const std::string& name,
-                                                   std::optional<int64_t> version) const;
-  absl::Status UnknownModel(const std::string& name) const;
-  void Retire(Entry& entry, const LoadedVersions& staying = {});
+                                                   std::optional<int64_t> version) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status UnknownModel(const std::string& name) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void Retire(Entry& entry, const LoadedVersions& staying = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  mutable std::shared_mutex mutex_;
-  std::map<std::string, Entry> entries_;
-  std::vector<Retired> retired_;
+  mutable SharedMutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Retired> retired_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gruve

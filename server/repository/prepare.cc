@@ -6,7 +6,7 @@
 namespace gruve {
 namespace {
 
-// A model may have no answer for random input, which is no fault.
+// Errors are ignored, since a sound model can fail on random input.
 void WarmUp(const Model& model) {
   constexpr double kMaxWork = 1e9;
   const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(/*frames=*/1, /*seed=*/1);

@@ -61,8 +61,8 @@ absl::Status Repository::LoadFiles(const std::filesystem::path& path) {
   return folder_->LoadAll();
 }
 
-void Repository::LookForChanges() {
-  if (folder_ != nullptr) folder_->Look();
+void Repository::PollForChanges() {
+  if (folder_ != nullptr) folder_->Poll();
 }
 
 absl::Status Repository::Load(const std::string& name) {
@@ -105,7 +105,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::FindStored(
 // Returns null if the store has no archive of it.
 absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::LoadFromStore(
     const std::string& name, int64_t version, const std::string& fingerprint) {
-  const std::lock_guard lock(archive_mutex_);
+  const MutexLock lock(archive_mutex_);
   if (auto served = WithFingerprint(name, version, fingerprint)) return served;
   GRUVE_ASSIGN_OR_RETURN(const auto archive, ReadModelArchive(*keeper_, name, fingerprint));
   if (!archive) return nullptr;
@@ -113,7 +113,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::LoadFromStore(
       {.name = name, .version = version, .counters = CountersFor(name)}, *archive, options_);
   if (!model.ok()) return Within("the state store's copy of model " + Quoted(name), model.status());
   if (model->served->fingerprint != fingerprint) return nullptr;
-  Keep(model->served);
+  KeepForSessions(model->served);
   LogLoadedForStoredSessions(*model->served);
   return model->served;
 }

@@ -1,9 +1,10 @@
+// The models that the server has, and how they are loaded and unloaded.
+
 #ifndef GRUVE_REPOSITORY_REPOSITORY_H_
 #define GRUVE_REPOSITORY_REPOSITORY_H_
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 
@@ -15,8 +16,8 @@ namespace gruve {
 class Keeper;
 class ModelFolder;
 
-// The table of models, and the ways in and out of it. Thread-safe. What is declared here can take
-// as long as a load, so it is not for workers; what the table declares is.
+// Adds loading and unloading to the table of models. Thread-safe. The methods declared here can
+// block for as long as a load takes, so workers must call only those of ModelTable.
 class Repository : public ModelTable {
  public:
   struct Counters {
@@ -27,29 +28,32 @@ class Repository : public ModelTable {
   explicit Repository(const EngineOptions& options);
   ~Repository();
 
-  // Lets it keep models in the store, and find them there. Call it before any model is loaded.
-  // `keeper` must last until the last call that loads or finds one.
+  // Enables archives of models in the state store. Call it before any model is loaded. Its argument
+  // must outlive the last call that loads or finds a model.
   void UseStore(Keeper& keeper);
 
-  // Call it at most once, before other threads use this. It logs how each model fared, and is an
-  // error if `path` cannot be read, or is one file that fails.
+  // Loads the models at `path`, and logs the result for each. Call it at most once, before other
+  // threads use the repository. Fails if `path` cannot be read, or is a single file that does not
+  // load.
   absl::Status LoadFiles(const std::filesystem::path& path);
-  // Acts on the changes to that path which were already there at the previous call.
-  void LookForChanges();
-  // From that path, now, even if it was unloaded. On an error, what was served still is.
+  // Reloads the models whose files have changed, and have been unchanged since the previous call.
+  void PollForChanges();
+  // Loads a model from its files now, even if it was unloaded. If that fails, the previous version
+  // keeps serving.
   absl::Status Load(const std::string& name);
   absl::StatusOr<v1::ModelInfo> LoadWeights(const std::string& name,
                                             std::span<const NamedTensor> weights, ResetForm reset);
-  // It stays unloaded, whatever is written to its files, until Load or until they are removed.
+  // The model stays unloaded, even if its files change, until Load is called or the files are
+  // removed.
   absl::Status Unload(const std::string& name);
 
-  // The model that a stored session ran on: any version in memory with that fingerprint, or else
-  // `version` from disk, or else its archive in the store.
+  // Returns the model that a stored session ran on: any version in memory with that fingerprint, or
+  // else `version` from disk, or else its archive in the store.
   absl::StatusOr<std::shared_ptr<const ServedModel>> FindStored(const std::string& name,
                                                                 int64_t version,
                                                                 const std::string& fingerprint);
 
-  // Of files. It never waits.
+  // Returns the counts of loads from files. Does not block.
   Counters counters() const;
 
  private:
@@ -59,8 +63,8 @@ class Repository : public ModelTable {
 
   LoadOptions options_;
   Keeper* keeper_ = nullptr;
-  // Many sessions may ask for the same archive at once, and it is loaded for the first.
-  std::mutex archive_mutex_;
+  // Held while an archive is loaded, so that many sessions which need the same one load it once.
+  Mutex archive_mutex_;
   std::unique_ptr<ModelFolder> folder_;
 };
 

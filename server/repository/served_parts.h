@@ -1,5 +1,5 @@
-// An ONNX file and its data files each hold weights, and nothing in them shows that they belong
-// together. This judges that from how they have changed since they were served.
+// Detects that an ONNX file and its data files, its parts, have been only partly replaced. Nothing
+// in the files shows that they belong together, so this compares them with those that were served.
 
 #ifndef GRUVE_REPOSITORY_SERVED_PARTS_H_
 #define GRUVE_REPOSITORY_SERVED_PARTS_H_
@@ -13,7 +13,7 @@
 
 namespace gruve {
 
-// A record of the files of one version. The default one has no objection to any files.
+// Remembers the files of one version. One that has recorded nothing accepts any files.
 class ServedParts {
  public:
   // Replaces the record. It reads the files, if there are several and they have changed.

@@ -123,7 +123,7 @@ class ConfigRewriter {
     return Within("reshape", ReshapeInput(graph_, *port, outer, inner));
   }
 
-  // A file's word on the type and shape of an output is not trusted, so they are not compared.
+  // ONNX files often declare an output's type and shape wrongly, so those are not compared.
   absl::Status ApplyOutput(const triton::Output& output) {
     GRUVE_ASSIGN_OR_RETURN(Port* const port, PortNamed(graph_.outputs, output.name()));
     if (settings_.outputs.contains(output.name())) return Invalid("it is listed twice");

@@ -34,7 +34,7 @@ absl::StatusOr<std::string> HashOfSettings(const Paths& settings) {
   return hashes;
 }
 
-// Holds it to the longest time that a session may ask for, which cannot overflow a clock.
+// The time-out is capped at the longest that a session may ask for, which cannot overflow a clock.
 std::chrono::nanoseconds IdleTimeoutIn(const triton::Config& config) {
   constexpr uint64_t kMaxMicroseconds = 1'000'000'000ULL * 1'000'000;
   return std::chrono::microseconds(
@@ -155,11 +155,11 @@ Paths VersionReader::Parts(const VersionFiles& files) const {
   return parts;
 }
 
-bool VersionReader::ForgetFailure(bool only_passing) {
+bool VersionReader::ForgetFailure(bool only_transient) {
   const absl::Status& status = outcome_.status();
-  const bool may_pass =
+  const bool is_transient =
       absl::IsResourceExhausted(status) || absl::IsUnavailable(status) || absl::IsUnknown(status);
-  if (status.ok() || (only_passing && !may_pass)) return false;
+  if (status.ok() || (only_transient && !is_transient)) return false;
   stamp_.clear();
   outcome_ = "";
   return true;

@@ -1,4 +1,4 @@
-// From the files of one version of a model to a model that is ready to serve.
+// Turns the files of one version of a model into a model that is ready to serve.
 
 #ifndef GRUVE_REPOSITORY_VERSION_READER_H_
 #define GRUVE_REPOSITORY_VERSION_READER_H_
@@ -12,8 +12,8 @@
 
 namespace gruve {
 
-// A stored session was opened before its model had to name doubtful state, and its client sends
-// that as data. It can finish in the same way.
+// A model whose input may or may not be state takes no new sessions. Sessions that were stored
+// earlier treated that input as data, and kStoredSessions loads the model so that they can finish.
 enum class LoadPurpose : uint8_t { kNewRequests, kStoredSessions };
 
 struct LoadOptions {
@@ -40,29 +40,31 @@ class VersionReader {
     Paths All() const;
   };
 
-  // Covers its model.json and config.pbtxt and, once it has been read, the files that are named.
+  // Returns a stamp of the model's file, model.json, config.pbtxt and, after a read, the named
+  // files.
   std::string Stamp(const VersionFiles& files) const;
 
-  // The fingerprint of `files`, or why they cannot be loaded. Empty unless they are as they were
-  // when they were last read.
+  // Returns the result of the last read: the fingerprint, or why the files did not load. Returns
+  // nothing if they have changed since.
   std::optional<absl::StatusOr<std::string>> Outcome(const VersionFiles& files) const;
 
-  // Whether reading `files` would give `served` again. It takes only a hash of them.
+  // Returns whether reading `files` would give `served` again. It only hashes them.
   bool Confirm(const VersionFiles& files, const ServedModel& served);
 
-  // Completes `blank`, which has the name, version and counters. Empty if a file changed while it
-  // was read, or if a named file that was not known before has changed since `quiet_since`.
+  // Completes `blank`, which has the name, version and counters. Returns nothing if a file changed
+  // while it was read, or if a newly discovered file has changed since `quiet_since`.
   std::optional<absl::StatusOr<LoadedModel>> Read(const VersionFiles& files, ServedModel blank,
                                                   const LoadOptions& options,
                                                   std::chrono::system_clock::time_point quiet_since,
                                                   LoadPurpose purpose);
 
-  // The files that hold its weights: its own and, once it has been read, its data files.
+  // Returns the files that hold the weights: the model's own and, after a read, its data files.
   Paths Parts(const VersionFiles& files) const;
 
-  // Forgets a failure. With `only_passing`, just one that the machine may have caused, such as a
-  // lack of file descriptors. False if there was none.
-  bool ForgetFailure(bool only_passing);
+  // Forgets a failure, so that the files are read again. With `only_transient`, it forgets only a
+  // failure that the machine may have caused, such as a lack of file descriptors. Returns whether
+  // it forgot one.
+  bool ForgetFailure(bool only_transient);
 
  private:
   NamedFiles named_;

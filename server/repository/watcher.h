@@ -1,3 +1,5 @@
+// The thread that reloads models.
+
 #ifndef GRUVE_REPOSITORY_WATCHER_H_
 #define GRUVE_REPOSITORY_WATCHER_H_
 
@@ -8,11 +10,11 @@ namespace gruve {
 
 class Repository;
 
-// A thread that has a repository look for changed files, and so does all the reloading. Its
-// priority is below the workers'. Destroying it waits for a look that is under way.
+// Polls a repository for changed files, at a lower priority than the workers'. The destructor waits
+// for a poll that is under way.
 class Watcher {
  public:
-  // `models` must outlive it. With an interval of 0 it does nothing.
+  // `models` must outlive the watcher. An interval of 0 turns polling off.
   Watcher(Repository& models, std::chrono::nanoseconds interval);
 
  private:

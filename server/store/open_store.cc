@@ -31,7 +31,7 @@ absl::StatusOr<std::string> ReadPassword(const std::string& path) {
   return std::string(password);
 }
 
-// As a folder, it would give each replica a store of its own.
+// HOST:PORT must not be taken for a folder, which would give each replica a store of its own.
 bool LooksLikeAnAddress(const std::string& text) { return text.find(':') < text.find('/'); }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// Opens the state store that --state names.
+
 #ifndef GRUVE_STORE_OPEN_STORE_H_
 #define GRUVE_STORE_OPEN_STORE_H_
 
@@ -11,7 +13,7 @@ namespace gruve {
 struct StoreOptions {
   // A folder, or redis://[[USER]:PASSWORD@]HOST[:PORT][/DB].
   std::string address;
-  // Holds Redis's password, if the address does not.
+  // The path of a file that holds Redis's password, if the address does not.
   std::string password_file;
 };
 

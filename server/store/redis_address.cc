@@ -34,11 +34,6 @@ bool ReadDigits(absl::string_view text, int& number) {
 
 }  // namespace
 
-std::string RedisAddress::Describe() const {
-  const bool is_ipv6 = absl::StrContains(host, ':');
-  return absl::StrCat("Redis at ", is_ipv6 ? "[" : "", host, is_ipv6 ? "]:" : ":", port);
-}
-
 absl::StatusOr<RedisAddress> ParseRedisAddress(const std::string& url) {
   constexpr absl::string_view kScheme = "redis://";
   constexpr size_t kNowhere = absl::string_view::npos;
@@ -53,7 +48,7 @@ absl::StatusOr<RedisAddress> ParseRedisAddress(const std::string& url) {
   if (const size_t at = rest.rfind('@'); at != kNowhere) {
     const absl::string_view login = rest.substr(0, at);
     const size_t colon = login.find(':');
-    // redis-cli takes that for a password, and redis-py for a user.
+    // redis-cli would take a lone word for a password, and redis-py for a user.
     if (colon == kNowhere) return BadRedisAddress("has no colon before its password");
     address.user = PercentDecoded(login.substr(0, colon));
     address.password = PercentDecoded(login.substr(colon + 1));
@@ -65,21 +60,12 @@ absl::StatusOr<RedisAddress> ParseRedisAddress(const std::string& url) {
     }
     rest = rest.substr(0, slash);
   }
-  if (const size_t colon = rest.rfind(':'); colon != kNowhere && !absl::EndsWith(rest, "]")) {
-    if (!ReadDigits(rest.substr(colon + 1), address.port) || address.port < 1 ||
-        address.port > 65535) {
-      return BadRedisAddress("has a port that is not 1 to 65535");
-    }
-    rest = rest.substr(0, colon);
+  const bool has_port = absl::StrContains(rest, ':') && !absl::EndsWith(rest, "]");
+  const auto server = HostPort::Parse(absl::StrCat(rest, has_port ? "" : ":6379"));
+  if (!server || server->port == 0) {
+    return BadRedisAddress("has no valid host, or a port that is not 1 to 65535");
   }
-  const bool is_ipv6 = absl::StartsWith(rest, "[") && absl::EndsWith(rest, "]");
-  address.host = std::string(is_ipv6 ? rest.substr(1, rest.size() - 2) : rest);
-  const auto fits_host = [&](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains(is_ipv6 ? ":.%" : ".-_", c);
-  };
-  if (address.host.empty() || !std::ranges::all_of(address.host, fits_host)) {
-    return BadRedisAddress("has no valid host");
-  }
+  address.server = *server;
   return address;
 }
 

@@ -33,7 +33,8 @@ absl::Status RedisConnection::Disconnect(absl::StatusCode code, std::string_view
 
 absl::Status RedisConnection::Connect() {
   constexpr timeval kTimeout = {.tv_sec = 2};
-  context_.reset(redisConnectWithTimeout(address_.host.c_str(), address_.port, kTimeout));
+  context_.reset(
+      redisConnectWithTimeout(address_.server.host.c_str(), address_.server.port, kTimeout));
   if (context_ == nullptr) return Disconnect(absl::StatusCode::kUnavailable, "out of memory");
   if (context_->err != 0 || redisSetTimeout(context_.get(), kTimeout) != REDIS_OK) {
     return Disconnect(absl::StatusCode::kUnavailable, context_->errstr);

@@ -1,3 +1,5 @@
+// A blocking connection to Redis, over hiredis.
+
 #ifndef GRUVE_STORE_REDIS_CONNECTION_H_
 #define GRUVE_STORE_REDIS_CONNECTION_H_
 
@@ -12,14 +14,14 @@
 
 namespace gruve {
 
-// A command as it is sent, so that a record is copied into it only once.
+// A command in Redis's wire format. Building it directly copies each record only once.
 class RedisCommand {
  public:
-  // `words` counts all that will be added.
+  // `words` is the number of times that Add will be called.
   explicit RedisCommand(size_t words, size_t expected_bytes = 0);
   static RedisCommand Of(std::initializer_list<std::string_view> words);
 
-  // One word, made of two parts.
+  // Appends one word, which is `start` followed by `rest`.
   void Add(std::string_view start, std::string_view rest = {});
   const std::string& bytes() const { return bytes_; }
 
@@ -27,15 +29,16 @@ class RedisCommand {
   std::string bytes_;
 };
 
-// A connection that is made again whenever it has failed. For one thread at a time.
+// Reconnects after any failure. Not thread-safe.
 class RedisConnection {
  public:
   using Reply = std::unique_ptr<redisReply, void (*)(void*)>;
 
   explicit RedisConnection(RedisAddress address) : address_(std::move(address)) {}
 
-  // The command may be sent twice. An error is FAILED_PRECONDITION if Redis answered with one that
-  // will last, and otherwise UNAVAILABLE.
+  // If Redis has closed the connection, this reconnects and sends the command a second time, so the
+  // command must be idempotent. Returns FAILED_PRECONDITION if Redis answers with a lasting error,
+  // and UNAVAILABLE for any other failure.
   absl::StatusOr<Reply> Send(const RedisCommand& command);
 
  private:
@@ -49,7 +52,7 @@ class RedisConnection {
   bool was_dropped_ = false;
 };
 
-// Empty unless it is a string.
+// Returns an empty view unless the reply is a string.
 inline std::string_view TextOf(const redisReply& reply) {
   return reply.str == nullptr ? std::string_view() : std::string_view(reply.str, reply.len);
 }

@@ -1,4 +1,5 @@
-// What the Redis store runs inside Redis, so that each check and its write are one atomic act.
+// The Lua scripts of the Redis store. A script is atomic, so no other server can write between a
+// check of an epoch and the write that depends on it.
 //
 // An entry is a string with a time to live. It starts with a letter, the era in 2 hexadecimal
 // digits, the epoch in 14, and the serial in 16 decimal digits. The letter is C for a session that

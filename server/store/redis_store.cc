@@ -27,7 +27,7 @@ RedisCommand ScriptCommand(std::string_view script, size_t keys, size_t words, s
   return command;
 }
 
-// For a script with one key, which is the first of `words`.
+// Builds an EVAL of a script with one key, which is the first of `words`.
 RedisCommand ScriptCommand(std::string_view script, std::initializer_list<std::string_view> words) {
   RedisCommand command = ScriptCommand(script, /*keys=*/1, words.size());
   for (const std::string_view word : words) command.Add(word);
@@ -44,14 +44,14 @@ class RedisStore final : public StateStore {
       : name_(address.Describe()), connection_(address) {}
 
   absl::Status Open() {
-    // It may be starting along with this server.
+    // Redis may be starting at the same time as this server.
     const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(3);
     absl::Status status = Tidy().status();
     while (absl::IsUnavailable(status) && std::chrono::steady_clock::now() < give_up) {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
       status = Tidy().status();
     }
-    // The settings give the clearer reason where they, too, are at fault.
+    // A wrong setting, such as cluster mode, explains a failure better than the failed script does.
     if (!absl::IsUnavailable(status)) GRUVE_RETURN_IF_ERROR(CheckSettings());
     return status;
   }
@@ -189,7 +189,7 @@ class RedisStore final : public StateStore {
   }
 
   static void AddArguments(const StoreOperation& operation, RedisCommand& command) {
-    // In the order of Kind.
+    // The verbs are in the order of StoreOperation::Kind.
     static constexpr std::array kVerbs = {"put",   "end",  "end",  "create",
                                           "erase", "take", "read", "look"};
     const char* letter = operation.kind == Kind::kClose    ? "C"

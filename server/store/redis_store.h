@@ -1,3 +1,5 @@
+// The state store in Redis or Valkey, which replicas can share.
+
 #ifndef GRUVE_STORE_REDIS_STORE_H_
 #define GRUVE_STORE_REDIS_STORE_H_
 
@@ -8,8 +10,7 @@
 
 namespace gruve {
 
-// A store in Redis or Valkey, which must answer within a few seconds. It logs a warning if that is
-// set up to lose data.
+// Fails unless Redis answers within a few seconds. Logs a warning if its settings can lose data.
 absl::StatusOr<std::unique_ptr<StateStore>> OpenRedisStore(const RedisAddress& address);
 
 }  // namespace gruve

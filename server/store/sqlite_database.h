@@ -1,3 +1,5 @@
+// A thin wrapper around SQLite's C API.
+
 #ifndef GRUVE_STORE_SQLITE_DATABASE_H_
 #define GRUVE_STORE_SQLITE_DATABASE_H_
 
@@ -16,8 +18,8 @@ struct sqlite3_stmt;
 
 namespace gruve {
 
-// A connection to SQLite that keeps its statements prepared. For one thread at a time. An error is
-// RESOURCE_EXHAUSTED if the volume is full, and otherwise UNAVAILABLE.
+// A connection that caches its prepared statements. Not thread-safe. Its methods return
+// RESOURCE_EXHAUSTED if the volume is full, and UNAVAILABLE for any other failure.
 class SqliteDatabase {
  public:
   // Text is bound as a blob, so it may hold any bytes, and sorts by them.
@@ -25,7 +27,7 @@ class SqliteDatabase {
 
   struct Row {
     int64_t Number(int column) const;
-    // Until the next row.
+    // The view is valid until the next row is read.
     std::string_view Bytes(int column) const;
 
     sqlite3_stmt* statement;
@@ -37,15 +39,16 @@ class SqliteDatabase {
   ~SqliteDatabase();
 
   absl::Status Open(const std::string& path);
-  // Any number of statements.
+  // Runs any number of statements.
   absl::Status RunScript(const char* sql);
-  // One statement, which must be a literal, since it is known by its address.
+  // Runs one statement, and calls `visit` on each row of its result. `sql` must be a string
+  // literal, because the cache is keyed by its address.
   absl::Status Run(const char* sql, std::initializer_list<Argument> arguments,
                    absl::FunctionRef<void(Row)> visit);
   absl::Status Run(const char* sql, std::initializer_list<Argument> arguments = {}) {
     return Run(sql, arguments, [](Row) {});
   }
-  // The first column of the last row, or 0.
+  // Returns the first column of the last row, or 0 if there is no row.
   absl::StatusOr<int64_t> Number(const char* sql, std::initializer_list<Argument> arguments = {});
 
  private:

@@ -16,7 +16,7 @@
 namespace gruve {
 namespace {
 
-// "GRVS"
+// These are the bytes of "GRVS".
 constexpr int64_t kSqliteApplicationId = 0x47525653;
 
 // A log of 32 MiB takes several checkpoints of a session before its page is copied to the file.
@@ -56,12 +56,12 @@ constexpr char kSqliteArchiveSchema[] = R"(
     BEGIN DELETE FROM archives WHERE key = old.key; END;
 )";
 
-// The most that changing one row can add to the log and the database: its bytes in each, and the
-// pages of the table and the index that lead to it.
+// Returns the most that changing one row can add to the log and the database: its bytes in each,
+// and the pages of the table and the index that lead to it.
 int64_t SpaceForRow(size_t bytes) { return 2 * static_cast<int64_t>(bytes) + 4 * kSqlitePageBytes; }
 
-// Where a tombstone is kept, until it expires, once a new record has taken its key. No session's
-// key starts with this byte.
+// Returns the key to which a tombstone is moved when a new record replaces it. No session's key
+// starts with this byte.
 std::string KeyOfReplaced(const std::string& key) { return "\xff" + key; }
 
 // Keeps other servers out of a folder, until it is destroyed or the process ends.
@@ -137,7 +137,7 @@ class SqliteStore final : public StateStore {
       if (status.ok()) {
         operations = operations.subspan(count);
       } else if (absl::IsResourceExhausted(status) && count > 1) {
-        // The size of a record that is taken was not known.
+        // Taking over a record rewrites it, and its size was not known in advance.
         max_count = count / 2;
       } else {
         return status;
@@ -233,7 +233,7 @@ class SqliteStore final : public StateStore {
     int64_t record_bytes;
   };
 
-  // In milliseconds since 1970.
+  // Returns the time in milliseconds since 1970.
   int64_t Now() const {
     return std::chrono::floor<std::chrono::milliseconds>(clock_().time_since_epoch()).count();
   }
@@ -364,7 +364,7 @@ class SqliteStore final : public StateStore {
   }
 
   const WallClock clock_;
-  // It outlasts the connection.
+  // Declared before the database, so that the lock is released after the database is closed.
   FolderLock lock_;
   SqliteDatabase database_;
   std::filesystem::path file_;

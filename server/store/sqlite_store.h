@@ -1,3 +1,5 @@
+// The state store in a local folder, for a single server.
+
 #ifndef GRUVE_STORE_SQLITE_STORE_H_
 #define GRUVE_STORE_SQLITE_STORE_H_
 
@@ -12,7 +14,7 @@ namespace gruve {
 
 using WallClock = std::function<std::chrono::system_clock::time_point()>;
 
-// The store in `folder`, which is made if need be, and which only one may have open at a time.
+// Creates `folder` if it is missing. Fails if another process has the store open.
 absl::StatusOr<std::unique_ptr<StateStore>> OpenSqliteStore(
     const std::filesystem::path& folder, WallClock clock = std::chrono::system_clock::now);
 

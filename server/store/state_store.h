@@ -1,9 +1,10 @@
-// Where sessions outlive a server. A store holds entries by key, and knows nothing of their
-// records.
+// The interface of a state store, in which sessions outlive their server. A store holds entries by
+// key, and treats their contents as opaque bytes.
 //
-// An entry is a record, or a tombstone that says how its session ended. It has the epoch of its
-// owner, and vanishes when its lifetime is over. An epoch is a number that nobody has used before,
-// so an owner that was replaced cannot be mistaken for a later one. It is below 2^56.
+// An entry is either a session's record or a tombstone, which says how the session ended. Each
+// entry has a time to live, and the epoch of the server that owns it. An epoch is a fencing token:
+// a number below 2^56 that no server has used before. The store refuses a write under any other
+// epoch than the entry's, so a former owner cannot overwrite a session that has moved.
 //
 // Apart from the entries, a store holds the archives of the models that records refer to.
 
@@ -22,20 +23,22 @@
 
 namespace gruve {
 
-// Each has the same effect when it is applied twice.
+// One read or write of an entry. Every operation is idempotent, so it can be retried.
 struct StoreOperation {
   enum class Kind : uint8_t {
-    // These write `record`, or a tombstone, unless the key has an entry of another epoch.
+    // These three write a record, a tombstone for a closed session, or a tombstone for an expired
+    // one. They are refused if the entry has another epoch.
     kPut,
     kClose,
     kExpire,
-    // kPut, which also replaces another epoch's tombstone.
+    // Like kPut, but also replaces another epoch's tombstone.
     kCreate,
     // Undoes a kCreate of this epoch: it removes the record, and puts back a tombstone that the
     // record replaced. `lifetime` is that tombstone's, if the store no longer knows it.
     kErase,
-    // Gives an entry to `epoch`, and reads it, unless it is of `held_epoch`. That goes for a
-    // tombstone too, which its writer may take back only while nobody else has seen it.
+    // Makes `epoch` the owner of the entry and reads it, unless the entry has `held_epoch`. A
+    // tombstone changes owner too, so that its writer can no longer undo a close that another
+    // server has reported.
     kTake,
     // Like kTake, but a record stays with its owner.
     kRead,
@@ -45,7 +48,8 @@ struct StoreOperation {
   enum class Outcome : uint8_t {
     kDone,
     kRefused,
-    // These four are from kTake and kRead.
+    // These four are results of kTake and kRead. kHeld means that the entry has `held_epoch`, so
+    // the caller's copy is current.
     kHeld,
     kMissing,
     kClosed,
@@ -73,10 +77,11 @@ struct StoreOperation {
   std::string key;
   uint64_t epoch = 0;
   uint64_t held_epoch = 0;
-  // Grows with each write of an epoch. A write that was given up on may yet arrive, and is then
-  // dropped if it has been overtaken.
+  // Increases with each write under one epoch. A write that timed out may still arrive, and the
+  // store drops it if a later write has been applied.
   uint64_t serial = 0;
-  // For a write, and from a read: the time that the entry has left, and its record.
+  // These two are the input of a write, and the result of a read. `lifetime` is the entry's time to
+  // live.
   std::chrono::milliseconds lifetime{};
   std::string record;
   History history = History::kAny;
@@ -84,10 +89,10 @@ struct StoreOperation {
   Outcome outcome = Outcome::kDone;
 };
 
-// To be used by one thread at a time. Calls block, for at most a few seconds each.
+// Not thread-safe. Each call blocks, for at most a few seconds.
 class StateStore {
  public:
-  // Enough for a record's head and its names.
+  // This many bytes hold a record's head, its names and its fingerprint.
   static constexpr int kHeadBytes = 512;
 
   struct Listed {
@@ -99,22 +104,22 @@ class StateStore {
   };
   struct Page {
     std::vector<Listed> records;
-    // What to list after, or empty at the end.
+    // The `after` of the next page, or empty on the last page.
     std::string last_key;
   };
 
   virtual ~StateStore() = default;
 
-  // Whether other servers may be using it. Safe from any thread.
+  // Returns whether other servers may be using the store. Safe from any thread.
   virtual bool is_shared() const = 0;
-  // In order, and durably. After an error, any of them may have been applied, or may still be.
+  // Applies the operations in order, and returns once they are durable. After an error, any of them
+  // may have been applied, or may be applied later.
   virtual absl::Status Apply(std::span<StoreOperation> operations) = 0;
-  // Up to `count` records in order of key, whose keys start with `prefix` and follow `after`.
-  // `prefix` ends with a colon, or is empty.
+  // Returns up to `count` records in order of key, whose keys start with `prefix` and follow
+  // `after`. `prefix` ends with a colon, or is empty.
   virtual absl::StatusOr<Page> List(const std::string& prefix, const std::string& after,
                                     int count) = 0;
-  // Clears away some of what has outlived its lifetime, and returns about how many records are
-  // left.
+  // Removes some of the expired entries, and returns roughly how many records are left.
   virtual absl::StatusOr<int64_t> Tidy() = 0;
 
   // Makes an archive last for at least `lifetime`. Returns false if the store does not have it.
@@ -126,7 +131,7 @@ class StateStore {
   virtual absl::StatusOr<std::optional<std::string>> ReadArchive(const std::string& key) = 0;
 };
 
-// The first key after all that start with `prefix`, which ends with a colon or is empty.
+// Returns the first key after all those that start with `prefix`, which is as for List.
 inline std::string EndOfPrefix(std::string prefix) {
   // Every key starts with an ASCII character.
   if (prefix.empty()) return "\x80";

@@ -51,10 +51,10 @@ class Folder : public ::testing::Test {
  protected:
   void Start() { ASSERT_OK(models_.LoadFiles(folder_.path())); }
   // One look sees a change, and the next finds it quiet.
-  void Look(int times = 2) {
-    for (int look = 0; look < times; ++look) models_.LookForChanges();
+  void Poll(int times = 2) {
+    for (int look = 0; look < times; ++look) models_.PollForChanges();
   }
-  void LookLong() { Look(1 + ModelFolder::kLooksToBelieveALoss); }
+  void PollLong() { Poll(1 + ModelFolder::kPollsToConfirmRemoval); }
   std::shared_ptr<const ServedModel> Served() { return Must(models_.Find("m")); }
   ::testing::AssertionResult Serves(uint64_t seed, int64_t version = 1) {
     if (Served()->version == version) return HasWeights(*Served(), seed);
@@ -71,10 +71,10 @@ TEST_F(Folder, WaitsForAFileThatIsGrowing) {
   const std::string bytes = Weights(2);
   for (int part = 1; part <= 4; ++part) {
     folder_.Write("m/2/model.npz", bytes.substr(0, bytes.size() * part / 4));
-    Look(1);
+    Poll(1);
     EXPECT_TRUE(Serves(1));
   }
-  Look(1);
+  Poll(1);
   EXPECT_TRUE(Serves(2, 2));
   EXPECT_EQ(models_.counters().load_failures, 0);
 }
@@ -83,7 +83,7 @@ TEST_F(Folder, KeepsTheOldModelAndSaysSoOnceIfTheNewIsBad) {
   folder_.Write("m.npz", Weights(1));
   Start();
   folder_.Write("m.npz", Weights(2).substr(0, 500));
-  Look(40);
+  Poll(40);
   EXPECT_TRUE(Serves(1));
   EXPECT_EQ(models_.counters().load_failures, 1);
   EXPECT_THAT(Must(models_.Describe("m")).warnings(), ElementsAre(HasSubstr("truncated")));
@@ -91,7 +91,7 @@ TEST_F(Folder, KeepsTheOldModelAndSaysSoOnceIfTheNewIsBad) {
   EXPECT_TRUE(Serves(1));
 
   folder_.Write("m.npz", Weights(2));
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2));
   EXPECT_EQ(models_.Index().at(0).reason, "");
 }
@@ -105,7 +105,7 @@ TEST_F(Folder, StartsOnTheHighestVersionThatLoads) {
   EXPECT_THAT(models_.Index().at(0).reason, HasSubstr("version 3"));
   EXPECT_ERROR(models_.Lookup("m", 1), kNotFound, "version 2 is");
   fs::remove_all(folder_.path() / "m/3");
-  Look();
+  Poll();
   EXPECT_EQ(models_.Index().at(0).reason, "");
 }
 
@@ -116,9 +116,9 @@ TEST_F(Folder, DoesNotGoBackAtOnceBecauseAHigherVersionIsBad) {
   Start();
   EXPECT_ERROR(models_.Lookup("m", 0), kNotFound, "version 2 is");
   fs::remove_all(folder_.path() / "m/2");
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2, 2));
-  LookLong();
+  PollLong();
   EXPECT_TRUE(Serves(1, 0));
 }
 
@@ -126,17 +126,17 @@ TEST_F(Folder, FollowsNewModelsAndBelievesALossOnlyIfItLasts) {
   Start();
   folder_.Write("m/1/model.npz", Weights(1));
   folder_.Write("m/2/model.npz", Weights(2));
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2, 2));
   fs::remove_all(folder_.path() / "m/2");
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2, 2));
-  LookLong();
+  PollLong();
   EXPECT_TRUE(Serves(1));
   fs::remove_all(folder_.path() / "m");
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(1));
-  LookLong();
+  PollLong();
   EXPECT_ERROR(models_.Find("m"), kNotFound, "no model");
   EXPECT_TRUE(models_.Index().empty());
 }
@@ -145,10 +145,10 @@ TEST_F(Folder, KeepsALoneFilesModelWhileTheFileIsMissing) {
   const fs::path file = folder_.Write("m.npz", Weights(1));
   ASSERT_OK(models_.LoadFiles(file));
   fs::remove(file);
-  LookLong();
+  PollLong();
   EXPECT_TRUE(Serves(1));
   folder_.Write("m.npz", Weights(2));
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2));
 }
 
@@ -163,10 +163,10 @@ TEST_F(Folder, FollowsTheLinksOfAKubernetesVolume) {
   fs::create_symlink("..data/m.npz", folder_.path() / "m.npz");
   Start();
   project("..second", 2);
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2));
   project("..same", 2);
-  Look();
+  Poll();
   EXPECT_EQ(models_.counters().loads, 2);
   EXPECT_EQ(models_.Index().size(), 1);
 }
@@ -180,19 +180,19 @@ TEST_F(Folder, WaitsForADataFileAndWatchesIt) {
   folder_.Write("m/1/data", FloatBytes(10));
   Start();
   folder_.Write("m/2/model.onnx", OnnxWithDataFile());
-  Look();
+  Poll();
   folder_.Write("m/2/data", "12");
-  Look();
+  Poll();
   expect_sum(11);
   folder_.Write("m/2/data", FloatBytes(20));
-  Look();
+  Poll();
   expect_sum(21);
   const std::string fingerprint = Served()->fingerprint;
   folder_.Write("m/2/model.onnx", OnnxWithDataFile());
-  Look();
+  Poll();
   folder_.Write("m/2/next", FloatBytes(30));
   fs::rename(folder_.path() / "m/2/next", folder_.path() / "m/2/data");
-  Look();
+  Poll();
   expect_sum(31);
   EXPECT_NE(Served()->fingerprint, fingerprint);
 }
@@ -202,7 +202,7 @@ TEST_F(Folder, NeverMixesTheFilesOfTwoExports) {
   // A rename shows at once, however coarse the file system's clock is.
   const auto replace = [&](const char* file, const std::string& bytes) {
     fs::rename(folder_.Write(".next", bytes), folder_.path() / "m/1/model.onnx" / file);
-    LookLong();
+    PollLong();
   };
   folder_.Write("m/1/model.onnx/model.onnx", OnnxWithDataFile());
   folder_.Write("m/1/model.onnx/data", FloatBytes(10));
@@ -234,14 +234,14 @@ TEST_F(Folder, RepairsAMixtureThatItStartedOn) {
   const auto answer = [&] { return AnswerOf(*Served(), Must(Create({1}, {2}))).data<float>()[0]; };
   const auto replace = [&](const char* file, const std::string& bytes) {
     fs::rename(folder_.Write(".next", bytes), folder_.path() / "m" / file);
-    LookLong();
+    PollLong();
   };
   folder_.Write("m/model.onnx", OnnxWithDataFile());
   folder_.Write("m/data", FloatBytes(10));
   Start();
   replace("data", FloatBytes(20));
   EXPECT_EQ(answer(), 12);
-  Look(ModelFolder::kLooksToAwaitOtherParts);
+  Poll(ModelFolder::kPollsToAwaitOtherParts);
   EXPECT_EQ(answer(), 22);
   EXPECT_EQ(models_.Index().at(0).reason, "");
   // If the other part does come after all, it does not wait in its turn.
@@ -264,9 +264,9 @@ TEST_F(Folder, WaitsLongerForAConfigThatIsMissing) {
       folder_.Write("m/config.pbtxt", "version_policy { specific { versions: 1 } }");
   Start();
   fs::remove(config);
-  Look(3);
+  Poll(3);
   EXPECT_TRUE(Serves(1));
-  LookLong();
+  PollLong();
   EXPECT_TRUE(Serves(2, 2));
 }
 
@@ -298,7 +298,7 @@ TEST_F(Folder, StreamsAModelWithDoubtfulStateForItsStoredSessionsOnly) {
   const auto stored = Must(models_.FindStored("m", 1, Served()->fingerprint));
   EXPECT_NE(stored->model->streamer(), nullptr);
   EXPECT_EQ(Must(models_.FindStored("m", 1, stored->fingerprint)), stored);
-  LookLong();
+  PollLong();
   EXPECT_THAT(Served()->model->analysis().obstacle, HasSubstr("may or may not be state"));
 }
 
@@ -329,12 +329,12 @@ TEST_F(Folder, WaitsLongerForAModelJsonThatTheOldVersionHad) {
   folder_.Write("m/1/model.json", config);
   Start();
   folder_.Write("m/2/model.npz", Weights(2));
-  Look(3);
+  Poll(3);
   folder_.Write("m/2/model.json", config.substr(0, 9));
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(1));
   folder_.Write("m/2/model.json", config);
-  Look();
+  Poll();
   EXPECT_TRUE(Serves(2, 2));
 }
 
@@ -343,7 +343,7 @@ TEST_F(Folder, UndoesNoUnloadAndReplacesNoWeightsFromAnRpc) {
   Start();
   ASSERT_OK(models_.Unload("m"));
   folder_.Write("m.npz", Weights(2));
-  LookLong();
+  PollLong();
   EXPECT_ERROR(models_.Find("m"), kNotFound, "no model");
   EXPECT_TRUE(models_.List().empty());
   EXPECT_EQ(models_.Index().at(0).reason, "unloaded");
@@ -352,10 +352,10 @@ TEST_F(Folder, UndoesNoUnloadAndReplacesNoWeightsFromAnRpc) {
   EXPECT_ERROR(models_.Load("../m"), kNotFound, "no file");
 
   fs::remove(folder_.path() / "m.npz");
-  LookLong();
+  PollLong();
   ASSERT_OK(models_.LoadWeights("m", SmallGru(3).weights(), ResetForm::kAfter));
   folder_.Write("m.npz", Weights(4));
-  LookLong();
+  PollLong();
   EXPECT_ERROR(models_.Load("m"), kAlreadyExists, "unload it first");
   EXPECT_TRUE(Serves(3));
 }

@@ -18,7 +18,7 @@ absl::Status PutOne(StateStore& store) {
 
 TEST(RedisAddress, ReadsEachPart) {
   const RedisAddress full = Must(ParseRedisAddress("redis://me:p%40ss:/@word@[::1]:7000/3"));
-  EXPECT_EQ(std::tie(full.user, full.password, full.host, full.port, full.database),
+  EXPECT_EQ(std::tie(full.user, full.password, full.server.host, full.server.port, full.database),
             std::make_tuple("me", "p@ss:/@word", "::1", 7000, 3));
   EXPECT_EQ(full.Describe(), "Redis at [::1]:7000");
   EXPECT_EQ(Must(ParseRedisAddress("redis://valkey/")).Describe(), "Redis at valkey:6379");
