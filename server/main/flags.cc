@@ -164,8 +164,9 @@ void AddStoreFlags(FlagGroup add, Flags& flags) {
            "How often steps are written to the store");
   add.Switch("--durable-steps", flags.keeper.durable_steps,
              "Store each native step before answering it");
-  add.Time("--park-after", flags.sessions.park_after, kOrZero,
-           "When an idle session leaves memory for the store;\n0 is only at the limits");
+  add.Time(
+      "--park-after", flags.sessions.park_after, kOrZero,
+      "When an idle session leaves memory for the store;\n0 is after an hour, or at the limits");
 }
 
 void AddAccessFlags(FlagGroup add, AccessOptions& access) {

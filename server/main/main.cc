@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdio>
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -87,6 +88,12 @@ absl::Status Serve(const Flags& flags) {
   GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
   KeepFreedMemory();
   const Watcher watcher(models, flags.reload_interval);
+  const std::jthread archiver([&keeper](const std::stop_token& stop) {
+    if (keeper == nullptr) return;
+    const absl::Status status = ArchiveModelsOfStoredSessions(*keeper, stop);
+    if (status.ok()) return;
+    LogWarning(absl::StrCat("stored sessions may lack a copy of their model: ", status.message()));
+  });
   signals.Hold();
   GRUVE_ASSIGN_OR_RETURN(const auto server,
                          RpcServer::Start(flags.rpc, AllMethods(models), sessions, bulk));

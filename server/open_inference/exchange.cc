@@ -46,7 +46,7 @@ void Exchange::IdentifySequence() {
 }
 
 uint64_t Exchange::Fingerprint() const {
-  uint64_t hash = absl::HashOf(request_.id(), marks_.start, marks_.end);
+  uint64_t hash = absl::HashOf(request_.id(), marks_.start, marks_.end, marks_.position);
   for (int index = 0; index < request_.inputs_size(); ++index) {
     const auto& input = request_.inputs(index);
     const std::string typed = input.contents().SerializeAsString();

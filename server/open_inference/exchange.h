@@ -35,7 +35,6 @@ class Exchange {
   Call& call() const { return call_; }
   const ModelName& name() const { return name_; }
   const SequenceMarks& marks() const { return marks_; }
-  const std::string& request_id() const { return request_.id(); }
   // Borrowed from the request.
   NamedTensors& inputs() { return inputs_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/open_inference/configured.h"
 #include "gruve/open_inference/infer.h"
 #include "gruve/session/step_job.h"
@@ -30,7 +31,8 @@ class SequenceStep final : public StepJob {
     Row& row = rows_.emplace_back();
     row.id = marks.id;
     row.takes_next = true;
-    row.request_id = exchange_->request_id();
+    row.checks_position = marks.position.has_value();
+    row.position = marks.position.value_or(0);
     row.starts = marks.start;
     row.ends = marks.end;
     inputs_ = std::move(exchange_->inputs());
@@ -49,7 +51,9 @@ class SequenceStep final : public StepJob {
     if (!status.ok()) return exchange_->Fail(status);
     const Row& row = rows_[0];
     if (row.status.ok()) return exchange_->Succeed(row.version);
-    const bool is_missing = absl::IsNotFound(row.status) || absl::IsFailedPrecondition(row.status);
+    const bool is_missing =
+        (absl::IsNotFound(row.status) || absl::IsFailedPrecondition(row.status)) &&
+        ReasonOf(row.status) != kReasonRecordUnusable;
     exchange_->Fail(is_missing && !row.starts ? NotStartedError(row.status) : row.status);
   }
 

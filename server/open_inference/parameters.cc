@@ -26,8 +26,8 @@ absl::Status CheckHarmless(const std::string& name, const InferParameter& value)
     return Unsupported(parameter, ": ask for the output itself, and rank it in the client");
   }
   return Unsupported(parameter,
-                     "; a request takes sequence_id, sequence_start, sequence_end, priority and "
-                     "timeout");
+                     "; a request takes sequence_id, sequence_start, sequence_end, "
+                     "sequence_position, priority and timeout");
 }
 
 template <typename Tensors>
@@ -52,6 +52,12 @@ absl::StatusOr<std::string> ReadSequenceId(const InferParameter& value) {
   return number == 0 ? std::string() : absl::StrCat(number);
 }
 
+absl::StatusOr<uint64_t> ReadPosition(const InferParameter& value) {
+  if (value.has_uint64_param()) return value.uint64_param();
+  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
+  return Invalid("parameter \"sequence_position\" is not a whole number from 0");
+}
+
 absl::StatusOr<bool> ReadFlag(const std::string& name, const InferParameter& value) {
   if (value.has_bool_param()) return value.bool_param();
   return Invalid("parameter ", Quoted(name), " has another type than bool");
@@ -68,12 +74,17 @@ absl::StatusOr<SequenceMarks> ReadParameters(const inference::ModelInferRequest&
       GRUVE_ASSIGN_OR_RETURN(marks.start, ReadFlag(name, value));
     } else if (name == "sequence_end") {
       GRUVE_ASSIGN_OR_RETURN(marks.end, ReadFlag(name, value));
+    } else if (name == "sequence_position") {
+      GRUVE_ASSIGN_OR_RETURN(marks.position, ReadPosition(value));
     } else {
       GRUVE_RETURN_IF_ERROR(CheckHarmless(name, value));
     }
   }
-  if (marks.id.empty() && (marks.start || marks.end)) {
-    return Invalid("the request has ", marks.start ? "sequence_start" : "sequence_end",
+  if (marks.id.empty() && (marks.start || marks.end || marks.position)) {
+    return Invalid("the request has sequence_",
+                   marks.start ? "start"
+                   : marks.end ? "end"
+                               : "position",
                    ", but no sequence_id other than 0 or empty");
   }
   GRUVE_RETURN_IF_ERROR(CheckTensorParameters("input ", request.inputs()));

@@ -1,6 +1,7 @@
 #ifndef GRUVE_OPEN_INFERENCE_PARAMETERS_H_
 #define GRUVE_OPEN_INFERENCE_PARAMETERS_H_
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,8 @@ struct SequenceMarks {
   std::string id;
   bool start = false;
   bool end = false;
+  // gruve's own parameter "sequence_position": how many frames the sequence has taken before this.
+  std::optional<uint64_t> position;
 };
 
 // Reads the parameters of a request and of its tensors. One that is not known to be harmless is

@@ -341,15 +341,15 @@ absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
     });
     return has_large_version ? unarchived.status() : absl::OkStatus();
   }
-  for (const auto& [fingerprint, version] : *unarchived) {
-    const auto has_those_weights = [&wanted = fingerprint](const auto& one) {
-      return one.second.served->fingerprint == wanted;
+  for (const StoredModel& needed : *unarchived) {
+    const auto has_those_weights = [&](const auto& one) {
+      return one.second.served->fingerprint == needed.fingerprint;
     };
     if (std::ranges::any_of(next, has_those_weights)) continue;
-    if (ReadForStored(name, version, fingerprint).ok()) continue;
+    if (ReadForStored(name, needed.version, needed.fingerprint).ok()) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        "stored sessions need the files that version ", version, " had, with fingerprint ",
-        fingerprint, ", and the state store has no copy, since they are over ",
+        "stored sessions need the files that version ", needed.version, " had, with fingerprint ",
+        needed.fingerprint, ", and the state store has no copy, since they are over ",
         kMaxArchivedBytes >> 20, " MiB or it was full: put them back and add the new files as a ",
         "new version, or close those sessions"));
   }

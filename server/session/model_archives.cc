@@ -1,6 +1,7 @@
 #include "gruve/session/model_archives.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "gruve/session/keeper.h"
@@ -30,6 +31,45 @@ absl::StatusOr<bool> RenewOrPut(StateStore& store, const std::string& key, std::
   return store.PutArchive(key, bytes, lifetime);
 }
 
+absl::StatusOr<bool> HasArchive(Keeper& keeper, const std::string& key) {
+  absl::StatusOr<bool> is_there;
+  GRUVE_RETURN_IF_ERROR(keeper.Visit([&](StateStore& store) {
+    is_there = store.RenewArchive(key, /*lifetime=*/{});
+    return is_there.status();
+  }));
+  return is_there;
+}
+
+// Reads through all records, and returns those of their models that have no archive.
+absl::StatusOr<std::vector<StoredModel>> ScanForUnarchived(Keeper& keeper,
+                                                           const std::stop_token& stop) {
+  // Each page is a visit of its own, so that steps can be stored in between.
+  constexpr int kPageSize = 512;
+  std::map<std::string, StoredModel> by_key;
+  StateStore::Page page;
+  do {
+    if (stop.stop_requested()) return std::vector<StoredModel>();
+    GRUVE_RETURN_IF_ERROR(keeper.Visit([&](StateStore& store) -> absl::Status {
+      GRUVE_ASSIGN_OR_RETURN(page, store.List("", page.last_key, kPageSize));
+      return absl::OkStatus();
+    }));
+    for (const StateStore::Listed& listed : page.records) {
+      const absl::StatusOr<Record> record = DecodeRecordStart(listed.head);
+      if (!record.ok()) continue;
+      const std::string name(record->model);
+      StoredModel& model = by_key[ArchiveKey(name, record->fingerprint)];
+      model = {name, record->head.model_version, std::string(record->fingerprint),
+               std::max(model.lifetime, listed.lifetime)};
+    }
+  } while (!page.last_key.empty());
+  std::vector<StoredModel> unarchived;
+  for (const auto& [key, model] : by_key) {
+    GRUVE_ASSIGN_OR_RETURN(const bool is_archived, HasArchive(keeper, key));
+    if (!is_archived) unarchived.push_back(model);
+  }
+  return unarchived;
+}
+
 }  // namespace
 
 void ArchiveWriter::Need(const std::shared_ptr<const ServedModel>& served,
@@ -39,7 +79,7 @@ void ArchiveWriter::Need(const std::shared_ptr<const ServedModel>& served,
 }
 
 absl::Status ArchiveWriter::Flush(StateStore& store, TimePoint now) {
-  absl::erase_if(kept_until_, [now](const auto& kept) { return kept.second < now; });
+  absl::erase_if(renewals_, [now](const auto& one) { return one.second.covers_until < now; });
   for (const auto& [served, lifetime] : std::exchange(needed_, {})) {
     GRUVE_RETURN_IF_ERROR(Keep(*served, lifetime, store, now));
   }
@@ -48,27 +88,31 @@ absl::Status ArchiveWriter::Flush(StateStore& store, TimePoint now) {
 
 absl::Status ArchiveWriter::Keep(const ServedModel& served, std::chrono::milliseconds lifetime,
                                  StateStore& store, TimePoint now) {
-  // An archive is renewed this often, which also puts it back if the store has lost it.
+  // An archive in use is renewed this often, which also puts it back if the store has lost it.
   constexpr std::chrono::seconds kRenewalInterval(5);
   // A record's lifetime starts when the store gets to it, which can be this much later.
   constexpr std::chrono::seconds kMaxWriteDelay(30);
   const std::string key = ArchiveKey(served.name, served.fingerprint);
-  const std::string key_and_settings = key + served.settings_hash;
-  const auto kept = kept_until_.find(key_and_settings);
-  const bool is_new = kept == kept_until_.end();
-  if (!is_new && kept->second >= now + lifetime) return absl::OkStatus();
+  Renewal& last = renewals_[key + served.settings_hash];
+  if (now < last.due_at && now + lifetime <= last.covers_until) return absl::OkStatus();
 
-  const auto stored_lifetime = lifetime + kRenewalInterval + kMaxWriteDelay;
+  // If the store has lost the archive, the new one must outlive the earlier records too.
+  const TimePoint covers_until = std::max(last.covers_until, now + lifetime + kRenewalInterval);
+  const auto stored_lifetime =
+      std::chrono::ceil<std::chrono::milliseconds>(covers_until - now + kMaxWriteDelay);
   bool is_archived = false;
   if (served.archive != nullptr) {
+    const bool is_first = last.covers_until == TimePoint::min();
     GRUVE_ASSIGN_OR_RETURN(is_archived,
-                           RenewOrPut(store, key, *served.archive, stored_lifetime, is_new));
+                           RenewOrPut(store, key, *served.archive, stored_lifetime, is_first));
   }
   if (!is_archived) {
-    GRUVE_RETURN_IF_ERROR(
-        RenewOrPut(store, UnarchivedMarkKey(served.name), "", stored_lifetime, false).status());
+    GRUVE_ASSIGN_OR_RETURN(const bool is_marked, RenewOrPut(store, UnarchivedMarkKey(served.name),
+                                                            "", stored_lifetime, false));
+    // A store this full takes no new record either. The next write tries again.
+    if (!is_marked) return absl::OkStatus();
   }
-  kept_until_[key_and_settings] = now + lifetime + kRenewalInterval;
+  last = {now + kRenewalInterval, covers_until};
   return absl::OkStatus();
 }
 
@@ -82,40 +126,24 @@ absl::StatusOr<std::optional<std::string>> ReadModelArchive(Keeper& keeper, cons
   return archive;
 }
 
-absl::StatusOr<std::map<std::string, int64_t>> FindUnarchivedModels(Keeper& keeper,
-                                                                    const std::string& name) {
-  const auto has_archive = [&keeper](const std::string& key) -> absl::StatusOr<bool> {
-    absl::StatusOr<bool> is_there;
-    GRUVE_RETURN_IF_ERROR(keeper.Visit([&](StateStore& store) {
-      is_there = store.RenewArchive(key, /*lifetime=*/{});
-      return is_there.status();
-    }));
-    return is_there;
-  };
-  std::map<std::string, int64_t> unarchived;
-  GRUVE_ASSIGN_OR_RETURN(const bool is_marked, has_archive(UnarchivedMarkKey(name)));
-  if (!is_marked) return unarchived;
+absl::StatusOr<std::vector<StoredModel>> FindUnarchivedModels(Keeper& keeper,
+                                                              const std::string& name) {
+  GRUVE_ASSIGN_OR_RETURN(const bool is_marked, HasArchive(keeper, UnarchivedMarkKey(name)));
+  if (!is_marked) return std::vector<StoredModel>();
+  GRUVE_ASSIGN_OR_RETURN(std::vector<StoredModel> models, ScanForUnarchived(keeper, {}));
+  std::erase_if(models, [&](const StoredModel& model) { return model.name != name; });
+  return models;
+}
 
-  // Each page is a visit of its own, so that steps can be stored in between.
-  constexpr int kPageSize = 2048;
-  std::map<std::string, int64_t> in_records;
-  StateStore::Page page;
-  do {
-    GRUVE_RETURN_IF_ERROR(keeper.Visit([&](StateStore& store) -> absl::Status {
-      GRUVE_ASSIGN_OR_RETURN(page, store.List("", page.last_key, kPageSize));
-      return absl::OkStatus();
-    }));
-    for (const StateStore::Listed& listed : page.records) {
-      const absl::StatusOr<Record> record = DecodeRecordStart(listed.head);
-      if (!record.ok() || record->model != name) continue;
-      in_records[std::string(record->fingerprint)] = record->head.model_version;
-    }
-  } while (!page.last_key.empty());
-  for (const auto& [fingerprint, version] : in_records) {
-    GRUVE_ASSIGN_OR_RETURN(const bool is_archived, has_archive(ArchiveKey(name, fingerprint)));
-    if (!is_archived) unarchived[fingerprint] = version;
+absl::Status ArchiveModelsOfStoredSessions(Keeper& keeper, const std::stop_token& stop) {
+  GRUVE_ASSIGN_OR_RETURN(const std::vector<StoredModel> models, ScanForUnarchived(keeper, stop));
+  ArchiveWriter writer;
+  for (const StoredModel& model : models) {
+    const auto served = keeper.find_model()(model.name, model.version, model.fingerprint);
+    if (served.ok()) writer.Need(*served, model.lifetime);
   }
-  return unarchived;
+  return keeper.Visit(
+      [&](StateStore& store) { return writer.Flush(store, std::chrono::steady_clock::now()); });
 }
 
 }  // namespace gruve

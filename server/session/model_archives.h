@@ -5,10 +5,11 @@
 #define GRUVE_SESSION_MODEL_ARCHIVES_H_
 
 #include <chrono>
-#include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "gruve/session/served_model.h"
@@ -30,23 +31,40 @@ class ArchiveWriter {
   absl::Status Flush(StateStore& store, TimePoint now);
 
  private:
+  struct Renewal {
+    TimePoint due_at = TimePoint::min();
+    // The archive outlives every record that expires by then.
+    TimePoint covers_until = TimePoint::min();
+  };
+
   absl::Status Keep(const ServedModel& served, std::chrono::milliseconds lifetime,
                     StateStore& store, TimePoint now);
 
   absl::flat_hash_map<std::shared_ptr<const ServedModel>, std::chrono::milliseconds> needed_;
-  // By archive key and settings hash, how long this server has made each archive last.
-  absl::flat_hash_map<std::string, TimePoint> kept_until_;
+  // By archive key and settings hash.
+  absl::flat_hash_map<std::string, Renewal> renewals_;
 };
 
-// These two wait for the keeper's thread, so they are not for workers.
+// A model that records refer to, and the longest lifetime among those records.
+struct StoredModel {
+  std::string name;
+  int64_t version = 0;
+  std::string fingerprint;
+  std::chrono::milliseconds lifetime{};
+};
+
+// These three wait for the store, so workers must not call them.
 
 absl::StatusOr<std::optional<std::string>> ReadModelArchive(Keeper& keeper, const std::string& name,
                                                             const std::string& fingerprint);
 
-// Returns the fingerprints, each with a version, that records of the model `name` have and that no
-// archive has. It reads through the records only if the model is marked as not archived.
-absl::StatusOr<std::map<std::string, int64_t>> FindUnarchivedModels(Keeper& keeper,
-                                                                    const std::string& name);
+// Returns the versions of the model `name` that records refer to and that have no archive. It reads
+// through the records only if the model is marked as not archived.
+absl::StatusOr<std::vector<StoredModel>> FindUnarchivedModels(Keeper& keeper,
+                                                              const std::string& name);
+
+// Adds the archives that records lack, as those of release 0.1.0 do, if their models can be found.
+absl::Status ArchiveModelsOfStoredSessions(Keeper& keeper, const std::stop_token& stop);
 
 }  // namespace gruve
 

@@ -45,34 +45,17 @@ absl::Status ReadStepInputs(SessionStep& step) {
                               Quoted(step.session->served->model->inputs()[index].name),
                               " holds NaN or infinity"));
     }
-    if (step.takes_next && step.request_id.empty()) return;
+    if (!step.names_position) return;
     step.input_hash = std::rotl(step.input_hash, 17) * 5 +
                       StableHash({reinterpret_cast<const char*>(floats), bytes.size()});
   });
   return status;
 }
 
-// A step without a position repeats the last one if it has the same request id, marks and inputs.
-// Some clients give every request the same id, and may well send the same inputs twice. So this
-// holds only while each step since the start has had another id than the step before it.
-void RecognizeRequest(SessionStep& step) {
-  step.can_be_repeated = !step.request_id.empty();
-  if (!step.can_be_repeated) return;
-  const LastStep& last = step.session->last_step;
-  // The upper half depends on the id alone, so that the next step can compare its id with this.
-  const uint64_t marks = (step.starts ? 1 : 0) + (step.ends ? 2 : 0);
-  step.input_hash = StableHash(step.request_id) ^ static_cast<uint32_t>(step.input_hash + marks);
-  step.is_repeat = last.frames > 0 && step.input_hash == last.input_hash;
-  step.can_be_repeated =
-      step.starts || (last.frames > 0 && step.input_hash >> 32 != last.input_hash >> 32);
-}
-
 absl::Status CheckStep(const StepRunner& layout, SessionStep& step) {
   const ServedSession& session = *step.session;
-  if (step.takes_next) {
-    step.generation = session.generation;
-    step.position = session.position;
-  }
+  if (!step.names_generation) step.generation = session.generation;
+  if (!step.names_position) step.position = session.position;
   if (step.generation != session.generation) {
     return StepError(absl::StatusCode::kAborted, session, " is in generation ", session.generation,
                      ", not ", step.generation, ": it was reset, given a state or opened again");
@@ -90,7 +73,6 @@ absl::Status CheckStep(const StepRunner& layout, SessionStep& step) {
                      layout.state_format()->Describe());
   }
   GRUVE_RETURN_IF_ERROR(ReadStepInputs(step));
-  if (step.takes_next) RecognizeRequest(step);
   if (step.is_repeat &&
       (step.row.tensors->frames != last.frames || step.input_hash != last.input_hash ||
        (last.kept_outputs && last.kept_bytes != OutputBytes(step.row)))) {
@@ -125,7 +107,7 @@ bool BeginStep(const StepRunner& layout, SessionStep& step) {
 // times its state.
 void RememberStep(const SessionStep& step, int64_t state_bytes) {
   LastStep& last = step.session->last_step;
-  if (!step.can_be_repeated) {
+  if (!step.names_position) {
     last = {};
     return;
   }

@@ -4,7 +4,6 @@
 #define GRUVE_SESSION_SESSION_STEP_H_
 
 #include <span>
-#include <string_view>
 
 #include "gruve/session/scheduler.h"
 
@@ -16,19 +15,16 @@ struct SessionStep {
   // As the request names them.
   uint64_t generation = 0;
   uint64_t position = 0;
-  // It is the session's next step, whatever those two are, unless its request is that of the last.
-  bool takes_next = false;
-  // These three tell apart the requests of such steps.
-  std::string_view request_id;
-  bool starts = false;
-  bool ends = false;
+  // What the request does not name is taken from the session. Only a step that names its position
+  // can be repeated.
+  bool names_generation = true;
+  bool names_position = true;
   bool allows_non_finite = false;
   // The caller sets its tensors and row, and reads its status. With an error, it is passed over.
   StepRow row;
 
   uint64_t input_hash = 0;
   bool is_repeat = false;
-  bool can_be_repeated = true;
 };
 
 // Checks each step against its session, runs them as one batch, and commits those that succeed.

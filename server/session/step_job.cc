@@ -11,9 +11,9 @@ namespace {
 
 // A step that repeats the last one is at neither position, but gives no reason for doubt.
 bool Disagrees(const StepJob::Row& row, const ServedSession& session) {
-  return !row.takes_next && (row.generation != session.generation ||
-                             (row.position != session.position &&
-                              row.position != session.position - session.last_step.frames));
+  if (!row.takes_next && row.generation != session.generation) return true;
+  return row.names_position() && row.position != session.position &&
+         row.position != session.position - session.last_step.frames;
 }
 
 }  // namespace
@@ -70,8 +70,9 @@ bool StepJob::IsReady(const HeldRow& held, const SessionTable& table, SessionTab
   constexpr std::chrono::seconds kTrustedFor(2);
   const ServedSession& session = *held.session;
   if (session.vacant) return held.row->starts && table.keeper() == nullptr;
-  // A step that takes the next position is stored at once, and that write finds out a stale copy.
-  if (held.row->takes_next || held.row->starts || !MayBeStale(session, table)) return true;
+  if (held.row->starts || !MayBeStale(session, table)) return true;
+  // Such a step is stored at once, and that write finds out a stale copy.
+  if (held.row->takes_next) return !Disagrees(*held.row, session);
   const Keeper& keeper = *table.keeper();
   return !Disagrees(*held.row, session) &&
          (now - session.last_used < kTrustedFor || !keeper.is_up() || keeper.durable_steps());

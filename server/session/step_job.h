@@ -32,8 +32,8 @@ class StepJob {
     // It names no generation or position, and is its session's next step in order of arrival.
     // Its client cannot replay it, so it is stored before it is answered.
     bool takes_next = false;
-    // With `takes_next`, the client's name for the step, by which one that is sent again is known.
-    std::string_view request_id;
+    // With `takes_next`, it must nevertheless be at `position`, and so is safe to send again.
+    bool checks_position = false;
     // Before the step, its session is opened on `start_model_`, or starts again if it is open.
     bool starts = false;
     // After the step, its session is closed.
@@ -42,6 +42,8 @@ class StepJob {
     // Afterwards: its session's position in the store, and the version of its model.
     uint64_t durable_position = 0;
     int64_t version = 0;
+
+    bool names_position() const { return checks_position || (!takes_next && !starts); }
   };
 
   virtual ~StepJob() = default;

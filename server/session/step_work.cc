@@ -38,10 +38,8 @@ void StepWork::AddSteps(std::vector<SessionStep>& steps, bool are_durable, Sessi
     steps.push_back({.session = &session,
                      .generation = row.generation,
                      .position = row.position,
-                     .takes_next = row.takes_next || row.starts,
-                     .request_id = row.request_id,
-                     .starts = row.starts,
-                     .ends = row.ends,
+                     .names_generation = !row.takes_next && !row.starts,
+                     .names_position = row.names_position(),
                      .allows_non_finite = job_->allows_non_finite_,
                      .row = {&steps_.tensors, &row - job_->rows_.data()}});
     const bool is_durable = session.epoch != 0 && (are_durable || row.takes_next);

@@ -33,5 +33,5 @@ def request(x: np.ndarray, frame: int, sequence_id: int = 1, named: bool = False
         "inputs": as_inputs({"x": x[:, frame : frame + 1]}),
         "sequence_id": sequence_id,
         "sequence_start": frame == 0,
-        "request_id": str(frame) if named else "",
+        "parameters": {"sequence_position": frame} if named else None,
     }

@@ -40,7 +40,7 @@ Step = Callable[[int], np.ndarray]
 
 
 class TritonSequence:
-    """Does what the manual asks: names each step, and sends it again until it is answered."""
+    """As the manual says, gives each step its position, and resends it until it is answered."""
 
     def __init__(self, addresses: list[str], x: np.ndarray, sequence_id: int) -> None:
         self._addresses = itertools.islice(itertools.cycle(addresses), sequence_id, None)

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
 
 import gruve
 from pysupport.fixtures import StartServer
 from pysupport.paths import BIN
 from pysupport.processes import TIMEOUT_SECONDS, Redis, Server, wait_until
-from stock.long_streams import WIDTH, StreamModel
+from stock.long_streams import WIDTH, StreamModel, request
 from stock.onnx_text import assert_close, random
 
 OLD, NEW = StreamModel(0), StreamModel(10)
@@ -83,10 +85,56 @@ def test_a_copy_lasts_as_long_as_the_longest_record_and_is_put_back_if_lost(
         key = f"gruve:model:{client.describe_model('m').fingerprint}:m"
         client.open_session("m", idle_timeout=10)
         assert 10 < int(redis.ask("TTL", key)) < 60
-        session = client.open_session("m", idle_timeout=5000)
+        client.open_session("m", idle_timeout=5000)
         assert 5000 < int(redis.ask("TTL", key)) < 5060
         redis.ask("DEL", key)
+        session = client.open_session("m")
         wait_until(lambda: session.step(X) and redis.ask("EXISTS", key) == "1", "the copy")
+        assert int(redis.ask("TTL", key)) > 4900
+
+
+def test_a_copy_is_made_once_a_full_store_has_room(
+    start_server: StartServer, redis: Redis, tmp_path: Path
+) -> None:
+    server = start_server("--state", redis.url, models=OLD.save(tmp_path / "m.onnx"))
+    redis.ask("CONFIG", "SET", "maxmemory", "1")
+    with gruve.Client(server.address) as client, pytest.raises(gruve.Error, match="it is full"):
+        client.open_session("m")
+    redis.ask("CONFIG", "SET", "maxmemory", "0")
+    first = begin(server)
+    NEW.save(tmp_path / "m.onnx")
+    server.restart()
+    OLD.check(X, [first, finish(server)])
+
+
+def test_idle_sessions_that_have_no_copy_get_one_at_the_start(
+    start_server: StartServer, redis: Redis, tmp_path: Path
+) -> None:
+    server = start_server("--state", redis.url, models=OLD.save(tmp_path / "m.onnx"))
+    first = begin(server)
+    key = redis.ask("KEYS", "gruve:model:*")
+    server.kill()
+    redis.ask("DEL", key)
+    server.restart()
+    wait_until(lambda: redis.ask("EXISTS", key) == "1", "the copy")
+    NEW.save(tmp_path / "m.onnx")
+    server.restart()
+    OLD.check(X, [first, finish(server)])
+
+
+def test_a_sequence_whose_weights_are_gone_is_not_told_to_start_again(
+    start_server: StartServer, redis: Redis, tmp_path: Path
+) -> None:
+    server = start_server("--state", redis.url, models=OLD.save(tmp_path / "m.onnx"))
+    with triton.InferenceServerClient(server.address) as client:
+        client.infer(**request(X, 0))
+    server.kill()
+    redis.ask("DEL", redis.ask("KEYS", "gruve:model:*"))
+    NEW.save(tmp_path / "m.onnx")
+    server.restart()
+    refused = pytest.raises(InferenceServerException, match=r"FAILED_PRECONDITION.*other weights")
+    with triton.InferenceServerClient(server.address) as client, refused:
+        client.infer(**request(X, 1))
 
 
 def save_large(model: StreamModel, file: Path) -> None:

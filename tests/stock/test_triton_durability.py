@@ -49,7 +49,7 @@ def test_a_sequence_can_go_to_any_replica_at_any_step(
     replicas = [start_server("--state", redis.url, models=models) for _ in range(2)]
     outputs = []
     for turn, first in enumerate(range(0, 200, 10)):
-        outputs += run(replicas[turn % 2], first, first + 10)
+        outputs += run(replicas[turn % 2], first, first + 10, named=first >= 100)
     MODEL.check(X, outputs)
 
 
@@ -71,7 +71,7 @@ def test_a_look_from_another_replica_takes_nothing(
             assert fresh.attach_session("m", "native").position == 7
 
 
-def test_a_step_sent_again_under_its_id_is_taken_once(
+def test_a_step_sent_again_with_its_position_is_taken_once(
     start_server: StartServer, models: Path, tmp_path: Path
 ) -> None:
     server = start_server("--state", tmp_path / "state", models=models)
@@ -79,13 +79,17 @@ def test_a_step_sent_again_under_its_id_is_taken_once(
     server.restart()
     again = run(server, 19, 200, named=True)
     np.testing.assert_array_equal(again[0], outputs[-1])
+    with pytest.raises(InferenceServerException, match=r"OUT_OF_RANGE.*position 200, not 30"):
+        run(server, 30, 31, named=True)
     MODEL.check(X, outputs + again[1:])
 
 
-def test_equal_steps_under_one_id_are_each_taken(start_server: StartServer, models: Path) -> None:
+def test_equal_steps_without_a_position_are_each_taken(
+    start_server: StartServer, models: Path
+) -> None:
     same = np.repeat(X[:, :1], 5, axis=1)
     with triton.InferenceServerClient(start_server(models=models).address) as client:
-        steps = [request(same, frame) | {"request_id": "call-7"} for frame in range(5)]
+        steps = [request(same, frame) | {"request_id": str(frame > 0)} for frame in range(5)]
         MODEL.check(same, [client.infer(**step).as_numpy("y") for step in steps])
 
 
