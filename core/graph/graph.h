@@ -4,6 +4,7 @@
 #define GRUVE_GRAPH_GRAPH_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -76,6 +77,9 @@ struct Graph {
   std::vector<Node> nodes;
   // One entry a value: its elements, or undefined if it is an input or is computed.
   std::vector<Tensor> constants;
+  // The type and shape of each weight that now exists only in packed form. ConstantOf gives null
+  // for these, and a plan that would read the elements of one fails.
+  std::map<ValueId, std::pair<DataType, Dims>> released_weights;
   // What looks wrong in the file, though it runs.
   std::vector<std::string> warnings;
   // It has a constant such as the 1e-40 of log(x + 1e-40), which must not be flushed to zero.

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "gruve/base/mutex.h"
 
 namespace gruve {
 
@@ -20,7 +20,7 @@ class LruCache {
 
   // Null if absent.
   std::shared_ptr<const T> Find(const std::string& key) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, found->second);
@@ -30,7 +30,7 @@ class LruCache {
   // Returns the value to use, which is another thread's if that came first.
   std::shared_ptr<const T> Insert(const std::string& key, std::shared_ptr<const T> value,
                                   int64_t cost) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto [place, is_new] = index_.try_emplace(key);
     if (!is_new) return place->second->value;
     place->second = entries_.insert(entries_.begin(), {key, value, cost});
@@ -51,11 +51,12 @@ class LruCache {
   };
 
   const int64_t capacity_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // Most recently used first.
-  std::list<Entry> entries_;
-  absl::flat_hash_map<std::string, typename std::list<Entry>::iterator> index_;
-  int64_t cost_ = 0;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, typename std::list<Entry>::iterator> index_
+      ABSL_GUARDED_BY(mutex_);
+  int64_t cost_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gruve

@@ -9,7 +9,6 @@
 #include "gruve/graph/planner.h"
 #include "gruve/graph/ports.h"
 #include "gruve/graph/precision_error.h"
-#include "gruve/graph/release_weights.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/graph/stream/call_timing.h"
 #include "gruve/graph/stream/chunk_check.h"
@@ -81,7 +80,7 @@ absl::Status Model::Imitate(const Model& exact) {
   timing_ = exact.timing_;
   summary_ = exact.summary_;
   GRUVE_ASSIGN_OR_RETURN(ModelSummary own, Summarize(graph_, weights_));
-  summary_.grus = std::move(own.grus);
+  summary_.recurrent_layers = std::move(own.recurrent_layers);
   if (exact.streamer_ != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, timing_, weights_));
   }

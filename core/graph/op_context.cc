@@ -153,6 +153,10 @@ Value OpContext::WithRank(const Value& value, int rank) {
 }
 
 absl::Status OpContext::Emit(Kernel kernel, double work) {
+  // A kernel that does not use the packed weights would read the released ones.
+  if (!uses_packed_weights_ && std::ranges::any_of(inputs_, &Value::is_released)) {
+    return ReleasedWeightError();
+  }
   return folding_ ? planner_.RunNow(kernel, work) : planner_.AddKernel(std::move(kernel), work);
 }
 

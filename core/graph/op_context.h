@@ -27,6 +27,10 @@ absl::Status Malformed(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
+inline absl::Status ReleasedWeightError() {
+  return absl::InternalError("it reads a weight that was released after packing");
+}
+
 // `axis`, which may count from the end, as an index below `rank`.
 absl::StatusOr<int> ResolveAxis(int64_t axis, int rank);
 // The same for a list, in which none may repeat.
@@ -107,6 +111,7 @@ class OpContext {
   // so it must depend only on the node and on inputs that AreWeights. One such result a node.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> PackOnce(const Pack& pack) {
+    uses_packed_weights_ = true;
     return weights().GetOrPack<T>(node_.id, pack);
   }
 
@@ -128,6 +133,7 @@ class OpContext {
   const Value absent_;
   const std::vector<Value> inputs_;
   const bool folding_;
+  bool uses_packed_weights_ = false;
   std::vector<Value> outputs_;
   std::vector<AxisUse> uses_;
 };

@@ -29,7 +29,7 @@ absl::Status CheckOperands(const Node& node, const Operator& op) {
 
 // What CheckGraph says of attributes that `op` does not take.
 std::vector<std::string> UnknownAttributes(const Node& node, const Operator& op) {
-  const std::string known = absl::StrCat(" ", Piece(op.attributes));
+  const std::string known = absl::StrCat(" ", op.attributes);
   std::vector<std::string> unknown;
   for (const auto& [name, setting] : node.attributes.entries()) {
     const std::string entry = absl::StrCat(" ", name, ":");
@@ -56,10 +56,8 @@ std::vector<const Node*> NodesWithin(const Graph& graph) {
   return nodes;
 }
 
-}  // namespace
-
-const Operator* FindOperator(std::string_view name) {
-  static const auto* const by_name = [] {
+std::map<std::string_view, const Operator*>& OperatorsByName() {
+  static auto* const by_name = [] {
     auto* table = new std::map<std::string_view, const Operator*>;
 #define GRUVE_LIST_OPERATORS(file) file,
     for (const auto file : {GRUVE_FOR_EACH_OPERATOR_FILE(GRUVE_LIST_OPERATORS)}) {
@@ -68,8 +66,22 @@ const Operator* FindOperator(std::string_view name) {
 #undef GRUVE_LIST_OPERATORS
     return table;
   }();
-  const auto found = by_name->find(name);
-  return found == by_name->end() ? nullptr : found->second;
+  return *by_name;
+}
+
+}  // namespace
+
+const Operator* FindOperator(std::string_view name) {
+  const auto found = OperatorsByName().find(name);
+  return found == OperatorsByName().end() ? nullptr : found->second;
+}
+
+void RegisterOperatorForTesting(const Operator& op) { OperatorsByName().emplace(op.name, &op); }
+
+std::string RecurrentLayerName(const Graph& graph, int index) {
+  const Node& node = graph.nodes[index];
+  return absl::StrCat(Piece(RecurrenceOf(node)->name_prefix),
+                      std::ranges::count(std::span(graph.nodes).first(index), node.op, &Node::op));
 }
 
 absl::Status CheckGraph(const Graph& graph) {

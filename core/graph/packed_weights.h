@@ -1,40 +1,55 @@
+// A model's weights in the forms that the kernels read.
+
 #ifndef GRUVE_GRAPH_PACKED_WEIGHTS_H_
 #define GRUVE_GRAPH_PACKED_WEIGHTS_H_
 
+#include <any>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/mutex.h"
+#include "gruve/graph/graph.h"
 #include "gruve/gru/engine.h"
 
 namespace gruve {
 
-// What a model's nodes make from their weights once, for all its plans. Thread-safe.
+// Holds one packed object for each node, which all the plans of the model share. Thread-safe.
 class PackedWeights {
  public:
   explicit PackedWeights(const EngineOptions& options = {}) : options_(options) {}
 
   const EngineOptions& options() const { return options_; }
 
-  // `pack` returns a StatusOr<T>, and T is the same at every call for one node.
+  // Returns the node's packed weights. The first call makes them with `pack`, which returns a
+  // StatusOr<T>. It is an error to ask for another type later.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> GetOrPack(int node_id, const Pack& pack) {
-    const std::lock_guard lock(mutex_);
-    std::shared_ptr<const void>& entry = entries_[node_id];
-    if (entry == nullptr) {
+    const MutexLock lock(mutex_);
+    if (!by_node_.contains(node_id)) {
       absl::StatusOr<T> packed = pack();
       if (!packed.ok()) return packed.status();
-      entry = std::make_shared<const T>(*std::move(packed));
+      by_node_[node_id] = std::make_shared<const T>(*std::move(packed));
     }
-    return std::static_pointer_cast<const T>(entry);
+    const auto* packed = std::any_cast<std::shared_ptr<const T>>(&by_node_[node_id]);
+    if (packed == nullptr) return absl::InternalError("its weights were packed as another type");
+    return *packed;
+  }
+
+  bool Has(int node_id) const {
+    const MutexLock lock(mutex_);
+    return by_node_.contains(node_id);
   }
 
  private:
   const EngineOptions options_;
-  std::mutex mutex_;
-  std::map<int, std::shared_ptr<const void>> entries_;
+  mutable Mutex mutex_;
+  std::map<int, std::any> by_node_ ABSL_GUARDED_BY(mutex_);
 };
+
+// Frees each large constant that all its readers have packed, and lists it in
+// Graph::released_weights. Returns whether there was any.
+bool ReleasePackedWeights(Graph& graph, const PackedWeights& weights);
 
 }  // namespace gruve
 

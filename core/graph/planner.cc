@@ -88,6 +88,12 @@ absl::Status Planner::AddGraph(const Graph& graph, std::vector<Value>& values,
     values[id] = Value::Constant(graph.constants[id]);
     values[id].is_weight = true;
   }
+  for (const auto& [id, weight] : graph.released_weights) {
+    values[id] = {.type = weight.first,
+                  .dims = weight.second,
+                  .storage = std::make_shared<Tensor>(),
+                  .is_weight = true};
+  }
   // Only the main graph's reads are counted. What a subgraph reads is an input of its node.
   const bool counts_reads = ++depth_ == 1 && node_ == nullptr && !tracing_;
   const std::vector<int> reads = counts_reads ? graph.UseCounts() : std::vector<int>();
@@ -125,9 +131,15 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
     input.buffer = unknown.buffer;
     input.storage = nullptr;
   }
+  const Operator& op = *FindOperator(node.op);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].is_released() &&
+        !(op.packed_inputs.Contains(index) && weights_.Has(node.id))) {
+      return Within(node.Describe(), ReleasedWeightError());
+    }
+  }
   OpContext context(*this, node, std::move(inputs));
   const Node* outer = std::exchange(node_, &node);
-  const Operator& op = *FindOperator(node.op);
   const absl::Status status =
       op.plan != nullptr ? op.plan(context) : op.plan_subgraphs(context, *this);
   node_ = outer;
@@ -153,6 +165,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> i
   constexpr int64_t kBytesOfACall = 1536;
   ++clock_;
   for (Value& output : outputs) {
+    if (output.is_released()) return Within("an output", ReleasedWeightError());
     KeepAlive(output);
     GRUVE_ASSIGN_OR_RETURN(output, Packed(output, output.type));
   }

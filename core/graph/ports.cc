@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "gruve/graph/ops/gru_spec.h"
-#include "gruve/graph/stream/step_graph.h"
+#include "gruve/graph/operator.h"
 
 namespace gruve {
 namespace {
@@ -50,15 +49,20 @@ absl::Status CheckPorts(const Graph& graph, int max_ports) {
 void ExposeFinalStates(Graph& graph) {
   const int node_count = static_cast<int>(graph.nodes.size());
   for (int index = 0; index < node_count; ++index) {
-    Node& node = graph.nodes[index];
-    if (node.op != "GRU") continue;
-    node.outputs.resize(kGruFinalState + 1, kNoValue);
-    if (node.outputs[kGruFinalState] == kNoValue) node.outputs[kGruFinalState] = graph.AddValue();
-    ValueId state = node.outputs[kGruFinalState];
-    if (GruTimeAxis(node) == 1) {
-      state = graph.Apply("Transpose", {state}, {{"perm", Shape{1, 0, 2}}});
+    const Recurrence* recurrence = RecurrenceOf(graph.nodes[index]);
+    if (recurrence == nullptr) continue;
+    for (const RecurrentState& state : recurrence->states) {
+      Node& node = graph.nodes[index];
+      const size_t output = state.final_output;
+      if (output >= node.outputs.size()) node.outputs.resize(output + 1, kNoValue);
+      if (node.outputs[output] == kNoValue) node.outputs[output] = graph.AddValue();
+      ValueId value = node.outputs[output];
+      if (RecurrentTimeAxis(node) == 1) {
+        value = graph.Apply("Transpose", {value}, {{"perm", Shape{1, 0, 2}}});
+      }
+      graph.outputs.push_back(
+          {.name = RecurrentLayerName(graph, index).append(state.name_suffix), .value = value});
     }
-    graph.outputs.push_back({.name = GruName(graph, index), .value = state});
   }
 }
 

@@ -24,7 +24,9 @@ void Prune(Graph& graph) {
   }
   std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
   for (size_t value = 0; value < needed.size(); ++value) {
-    if (!needed[value]) graph.constants[value] = {};
+    if (needed[value]) continue;
+    graph.constants[value] = {};
+    graph.released_weights.erase(static_cast<ValueId>(value));
   }
 }
 
@@ -62,7 +64,8 @@ std::vector<bool> FindShapeInputs(const Graph& graph) {
         });
     for (size_t index = 0; index < node->inputs.size(); ++index) {
       const ValueId input = node->inputs[index];
-      if (input != kNoValue && (feeds_a_shape || op.DecidesShape(index))) decides[input] = true;
+      if (input != kNoValue && (feeds_a_shape || op.shape_inputs.Contains(index)))
+        decides[input] = true;
     }
   }
   std::vector<bool> by_input;

@@ -12,7 +12,7 @@
 
 namespace gruve {
 
-struct GruSummary {
+struct LayerSummary {
   std::string name;
   // 0 where the weights arrive as inputs of free size.
   int64_t input_size = 0;
@@ -24,7 +24,7 @@ struct GruSummary {
 };
 
 struct ModelSummary {
-  std::vector<GruSummary> grus;
+  std::vector<LayerSummary> recurrent_layers;
   std::map<std::string, int64_t> operator_counts;
   int64_t parameter_count = 0;
 };

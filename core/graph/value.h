@@ -34,8 +34,10 @@ struct Value {
 
   bool is_present() const { return dims.IsDefined(); }
   bool is_constant() const { return storage != nullptr; }
-  // Only if is_constant().
-  Tensor constant() const { return storage->View(dims, offset); }
+  // Whether it is a constant whose elements have been freed: see Graph::released_weights.
+  bool is_released() const { return is_weight && !storage->IsDefined(); }
+  // Requires is_constant(). Returns an undefined tensor if is_released().
+  Tensor constant() const { return storage->IsDefined() ? storage->View(dims, offset) : Tensor(); }
 
   int rank() const { return dims.rank(); }
   int64_t size(int axis) const { return dims.size(axis); }

@@ -6,7 +6,6 @@
 #include "gruve/graph/arena_layout.h"
 #include "gruve/graph/lru_cache.h"
 #include "gruve/graph/planner.h"
-#include "gruve/graph/release_weights.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/elementwise.h"
 
@@ -84,6 +83,61 @@ TEST(Weights, StillServeEveryReaderOnceThePackedOnesAreReleased) {
     EXPECT_TRUE(ReleasePackedWeights(graph, packed));
     EXPECT_EQ(graph.constants[w].data() == matrix.data(), read_again);
   }
+}
+
+TEST(Weights, AreNotReadAsAnotherType) {
+  PackedWeights packed;
+  EXPECT_ERROR(packed.GetOrPack<int>(7, [] { return absl::StatusOr<int>(Invalid("no")); }),
+               kInvalidArgument, "no");
+  EXPECT_FALSE(packed.Has(7));
+  EXPECT_EQ(*Must(packed.GetOrPack<int>(7, [] { return 1; })), 1);
+  EXPECT_EQ(*Must(packed.GetOrPack<int>(7, [] { return 2; })), 1);
+  EXPECT_ERROR(packed.GetOrPack<float>(7, [] { return 3.0F; }), kInternal, "another type");
+}
+
+// y = x · w, where w has been packed and released.
+class ReleasedWeight : public ::testing::Test, public GraphBuilder {
+ protected:
+  ReleasedWeight() {
+    Output("y", Op("MatMul", {x_, w_}));
+    EXPECT_OK(Replan(packed_));
+    EXPECT_TRUE(ReleasePackedWeights(graph, packed_));
+  }
+
+  absl::Status Replan(PackedWeights& packed) const {
+    return MakePlan(graph, AsPlanInputs(DeclaredShapes(graph, 1)), packed).status();
+  }
+
+  const ValueId x_ = Input("x", {1, 200});
+  const ValueId w_ = Weights({200, 200});
+  PackedWeights packed_;
+};
+
+TEST_F(ReleasedWeight, IsNoLongerAConstantButStillPlans) {
+  EXPECT_EQ(graph.ConstantOf(w_), nullptr);
+  EXPECT_OK(Replan(packed_));
+}
+
+TEST_F(ReleasedWeight, CannotBePackedAgain) {
+  PackedWeights empty;
+  EXPECT_ERROR(Replan(empty), kInternal, "MatMul node #0: it reads a weight that was released");
+}
+
+TEST_F(ReleasedWeight, CannotBeReadByANewNode) {
+  Output("sum", Op("Add", {x_, w_}));
+  EXPECT_ERROR(Replan(packed_), kInternal, "Add node #1: it reads a weight that was released");
+}
+
+TEST_F(ReleasedWeight, CannotBecomeAnOutput) {
+  Output("w", w_);
+  EXPECT_ERROR(Replan(packed_), kInternal, "an output: it reads a weight that was released");
+}
+
+TEST_F(ReleasedWeight, CannotBeReadByAKernelThatDoesNotUseThePackedForm) {
+  // With this scale, Gemm multiplies by the matrix as it is.
+  graph.nodes[0].op = "Gemm";
+  graph.nodes[0].attributes.Set("alpha", 2.0F);
+  EXPECT_ERROR(Replan(packed_), kInternal, "it reads a weight that was released");
 }
 
 // Frames of 16 KiB, with a GRU along time and a convolution that looks back.

@@ -83,21 +83,23 @@ TEST(Operators, Multiply) {
 TEST(Operators, RefuseWhatIsOutOfRange) {
   constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
   const Tensor x = Must(Ones({1, 1, 4}));
-  const auto says = [](const absl::StatusOr<Tensor>& result, const char* part) {
-    return IsError(result.status(),
-                   result.ok() ? absl::StatusCode::kUnknown : result.status().code(), part);
-  };
-  EXPECT_TRUE(says(RunOperator("Conv", {x, x}, {{"dilations", Shape{kHuge}}}), "its dilations"));
-  EXPECT_TRUE(says(RunOperator("Conv", {x, x}, {{"group", int64_t{0}}}), "0 groups"));
-  EXPECT_TRUE(says(RunOperator("Conv", {x, Must(Ones({1, 1, 5}))}), "too short"));
-  EXPECT_TRUE(says(RunOperator("MaxPool", {x}), "kernel_shape"));
-  EXPECT_TRUE(says(RunOperator("Pad", {x, IntList({0, 0, kHuge, 0, 0, kHuge})}), "cannot pad"));
-  EXPECT_TRUE(says(RunOperator("Tile", {x, IntList({1, 1, kHuge})}), "cannot repeat"));
-  EXPECT_TRUE(says(RunOperator("ScatterND", {x, IntList({0, 0, 4}), Must(Ones({}))}), "index 4"));
-  EXPECT_TRUE(says(RunOperator("Mod", {IntList({1}), IntList({0})}), "division by zero"));
-  EXPECT_TRUE(says(RunOperator("ReverseSequence", {x, IntList({2})}), "a length is 2"));
-  EXPECT_TRUE(
-      says(RunOperator("Range", {IntList({-kHuge}), IntList({kHuge}), IntList({1})}), "elements"));
+  EXPECT_ERROR(RunOperator("Conv", {x, x}, {{"dilations", Shape{kHuge}}}), kFailedPrecondition,
+               "its dilations");
+  EXPECT_ERROR(RunOperator("Conv", {x, x}, {{"group", int64_t{0}}}), kFailedPrecondition,
+               "0 groups");
+  EXPECT_ERROR(RunOperator("Conv", {x, Must(Ones({1, 1, 5}))}), kInvalidArgument, "too short");
+  EXPECT_ERROR(RunOperator("MaxPool", {x}), kFailedPrecondition, "kernel_shape");
+  EXPECT_ERROR(RunOperator("Pad", {x, IntList({0, 0, kHuge, 0, 0, kHuge})}), kInvalidArgument,
+               "cannot pad");
+  EXPECT_ERROR(RunOperator("Tile", {x, IntList({1, 1, kHuge})}), kInvalidArgument, "cannot repeat");
+  EXPECT_ERROR(RunOperator("ScatterND", {x, IntList({0, 0, 4}), Must(Ones({}))}), kInvalidArgument,
+               "index 4");
+  EXPECT_ERROR(RunOperator("Mod", {IntList({1}), IntList({0})}), kInvalidArgument,
+               "division by zero");
+  EXPECT_ERROR(RunOperator("ReverseSequence", {x, IntList({2})}), kInvalidArgument,
+               "a length is 2");
+  EXPECT_ERROR(RunOperator("Range", {IntList({-kHuge}), IntList({kHuge}), IntList({1})}),
+               kResourceExhausted, "elements");
 }
 
 TEST(Operators, ABatchNormGivesTheSameInsideAConvolution) {

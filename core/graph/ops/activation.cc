@@ -36,7 +36,9 @@ absl::Status PlanActivation(OpContext& context) {
   return PlanActivationOfInput(context, *activation);
 }
 
-constexpr Operator kActivationTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kActivationOperators = {
     {"Elu", PlanActivation, 1, 1, "alpha:f"},
     {"Erf", PlanActivation},
     {"Exp", PlanActivation},
@@ -52,10 +54,6 @@ constexpr Operator kActivationTable[] = {
     {"Tanh", PlanActivation},
     {"ThresholdedRelu", PlanActivation, 1, 1, "alpha:f"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kActivationOperators = kActivationTable;
 
 const NamedActivation* FindActivation(std::string_view name) {
   for (const NamedActivation& named : kNamedActivations) {

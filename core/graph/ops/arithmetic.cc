@@ -29,7 +29,9 @@ absl::Status PlanFold(OpContext& context, TensorArithmetic apply) {
   return context.SetOutput(0, out);
 }
 
-constexpr Operator kArithmeticTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kArithmeticOperators = {
     {"Add", [](OpContext& context) { return PlanFold(context, Add); }, 2, 2},
     {"Sub", [](OpContext& context) { return PlanFold(context, Sub); }, 2, 2},
     {"Mul", [](OpContext& context) { return PlanFold(context, Multiply); }, 2, 2},
@@ -38,9 +40,5 @@ constexpr Operator kArithmeticTable[] = {
     {"Min", [](OpContext& context) { return PlanFold(context, Min); }, 1, Operator::kAny},
     {"Max", [](OpContext& context) { return PlanFold(context, Max); }, 1, Operator::kAny},
 };
-
-}  // namespace
-
-const std::span<const Operator> kArithmeticOperators = kArithmeticTable;
 
 }  // namespace gruve

@@ -73,7 +73,9 @@ absl::Status PlanBatchNorm(OpContext& context) {
   return EmitFusedActivation(context, y);
 }
 
-constexpr Operator kBatchNormTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kBatchNormOperators = {
     {.name = "BatchNormalization",
      .plan = PlanBatchNorm,
      .min_inputs = 5,
@@ -82,9 +84,5 @@ constexpr Operator kBatchNormTable[] = {
      .max_outputs = 5,
      .fuses_activation = true},
 };
-
-}  // namespace
-
-const std::span<const Operator> kBatchNormOperators = kBatchNormTable;
 
 }  // namespace gruve

@@ -148,15 +148,13 @@ absl::Status PlanClip(OpContext& context) {
   return context.SetOutput(0, from);
 }
 
-constexpr Operator kBinaryTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kBinaryOperators = {
     {"Pow", PlanPow, 2, 2},
     {"Mod", PlanMod, 2, 2, "fmod:i"},
     {"PRelu", PlanPRelu, 2, 2},
     {"Clip", PlanClip, 1, 3, "min:f max:f"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kBinaryOperators = kBinaryTable;
 
 }  // namespace gruve

@@ -39,16 +39,22 @@ absl::Status PlanDropout(OpContext& context) {
   return PlanIdentity(context);
 }
 
-// saturate and round_mode matter only to 8-bit floats, which are refused by type.
-constexpr Operator kCastTable[] = {
-    {"Cast", PlanCast, 1, 1, "to:i saturate:i round_mode:s"},
-    {"CastLike", PlanCastLike, 2, 2, "saturate:i round_mode:s"},
-    {"Identity", PlanIdentity},
-    {"Dropout", PlanDropout, 1, 3, "ratio:f seed:i", 0b100, 2},
-};
-
 }  // namespace
 
-const std::span<const Operator> kCastOperators = kCastTable;
+// saturate and round_mode matter only to 8-bit floats, which are refused by type.
+constexpr std::initializer_list<Operator> kCastOperators = {
+    {"Cast", PlanCast, 1, 1, "to:i saturate:i round_mode:s", {}, /*moved_inputs=*/{0}},
+    {"CastLike", PlanCastLike, 2, 2, "saturate:i round_mode:s"},
+    {.name = "Identity", .plan = PlanIdentity, .moved_inputs = {0}},
+    {"Dropout",
+     PlanDropout,
+     1,
+     3,
+     "ratio:f seed:i",
+     /*shape_inputs=*/{2},
+     {},
+     {},
+     /*max_outputs=*/2},
+};
 
 }  // namespace gruve

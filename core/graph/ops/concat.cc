@@ -43,10 +43,9 @@ absl::Status PlanConcat(OpContext& context) {
   return context.SetOutput(0, out);
 }
 
-constexpr Operator kConcatTable[] = {{"Concat", PlanConcat, 1, Operator::kAny, "axis:i"}};
-
 }  // namespace
 
-const std::span<const Operator> kConcatOperators = kConcatTable;
+constexpr std::initializer_list<Operator> kConcatOperators = {
+    {"Concat", PlanConcat, 1, Operator::kAny, "axis:i", {}, /*moved_inputs=*/InputSet::All()}};
 
 }  // namespace gruve

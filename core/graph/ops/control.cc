@@ -143,11 +143,13 @@ absl::Status PlanLoop(OpContext& context, Planner& planner) {
   return absl::OkStatus();
 }
 
-constexpr Operator kControlTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kControlOperators = {
     {.name = "If",
      .max_inputs = Operator::kAny,
      .attributes = "then_branch:g else_branch:g",
-     .shape_inputs = 0b1,
+     .shape_inputs = {0},
      .max_outputs = Operator::kAny,
      .plan_subgraphs = PlanIf},
     {.name = "Loop",
@@ -155,13 +157,9 @@ constexpr Operator kControlTable[] = {
      // Below kAny, since the first two may be left out.
      .max_inputs = Operator::kAny - 1,
      .attributes = "body:g captured:i",
-     .shape_inputs = 0b11,
+     .shape_inputs = {0, 1},
      .max_outputs = Operator::kAny,
      .plan_subgraphs = PlanLoop},
 };
-
-}  // namespace
-
-const std::span<const Operator> kControlOperators = kControlTable;
 
 }  // namespace gruve

@@ -256,12 +256,15 @@ absl::Status PlanConv(OpContext& context) {
              : EmitProductsOfPatches(context, conv, work);
 }
 
-constexpr Operator kConvTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kConvOperators = {
     {.name = "Conv",
      .plan = PlanConv,
      .min_inputs = 2,
      .max_inputs = 3,
      .attributes = "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I",
+     .packed_inputs = {1},
      .fuses_activation = true},
     {.name = "ConvTranspose",
      .plan = PlanConv,
@@ -269,11 +272,8 @@ constexpr Operator kConvTable[] = {
      .max_inputs = 3,
      .attributes = "auto_pad:s dilations:I group:i kernel_shape:I output_padding:I "
                    "output_shape:I pads:I strides:I",
+     .packed_inputs = {1},
      .fuses_activation = true},
 };
-
-}  // namespace
-
-const std::span<const Operator> kConvOperators = kConvTable;
 
 }  // namespace gruve

@@ -170,10 +170,9 @@ absl::Status PlanEinsum(OpContext& context) {
   return context.SetOutput(0, y.Transposed(order));
 }
 
-constexpr Operator kEinsumTable[] = {{"Einsum", PlanEinsum, 1, 2, "equation:s"}};
-
 }  // namespace
 
-const std::span<const Operator> kEinsumOperators = kEinsumTable;
+constexpr std::initializer_list<Operator> kEinsumOperators = {
+    {"Einsum", PlanEinsum, 1, 2, "equation:s"}};
 
 }  // namespace gruve

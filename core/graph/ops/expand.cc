@@ -61,14 +61,12 @@ absl::Status PlanTile(OpContext& context) {
   return SetBroadcastOutput(context, y, shape);
 }
 
-constexpr Operator kExpandTable[] = {
-    {"Expand", PlanExpand, 2, 2, "", 0b10},
-    {"Tile", PlanTile, 2, 2, "", 0b10},
-    {"ConstantOfShape", PlanConstantOfShape, 1, 1, "value:t", 0b1},
-};
-
 }  // namespace
 
-const std::span<const Operator> kExpandOperators = kExpandTable;
+constexpr std::initializer_list<Operator> kExpandOperators = {
+    {"Expand", PlanExpand, 2, 2, "", /*shape_inputs=*/{1}, /*moved_inputs=*/{0}},
+    {"Tile", PlanTile, 2, 2, "", /*shape_inputs=*/{1}},
+    {"ConstantOfShape", PlanConstantOfShape, 1, 1, "value:t", /*shape_inputs=*/{0}},
+};
 
 }  // namespace gruve

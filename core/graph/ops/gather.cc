@@ -93,10 +93,9 @@ absl::Status PlanGather(OpContext& context) {
   return PlanGatherMany(context, axis, shape);
 }
 
-constexpr Operator kGatherTable[] = {{"Gather", PlanGather, 2, 2, "axis:i"}};
-
 }  // namespace
 
-const std::span<const Operator> kGatherOperators = kGatherTable;
+constexpr std::initializer_list<Operator> kGatherOperators = {
+    {"Gather", PlanGather, 2, 2, "axis:i", {}, /*moved_inputs=*/{0}}};
 
 }  // namespace gruve

@@ -1,12 +1,126 @@
+// The GRU operator: it reads a node's attributes and weights, and runs the engines of core/gru.
+
 #include <algorithm>
 
 #include "gruve/graph/op_context.h"
-#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/crew.h"
 
 namespace gruve {
 namespace {
+
+// The operands of a GRU node. They are ONNX's, and then a bool mask [T,B] of the frames to take.
+enum GruInput { kGruX, kGruW, kGruR, kGruBias, kGruLengths, kGruInitialState, kGruMask };
+enum GruOutput { kGruY, kGruFinalState };
+
+// What Y holds at a masked frame. The attribute "masked_output", which ONNX lacks, names it.
+enum class MaskedOutput : uint8_t {
+  kZero,
+  kState,
+  // The same, except that it is zero until a frame has been taken.
+  kPrevious,
+};
+
+struct GruSpec {
+  // "forward", "reverse" or "bidirectional".
+  std::string direction;
+  // Batch is the first axis of X, Y and the states.
+  bool batch_major = false;
+  MaskedOutput masked_output = MaskedOutput::kZero;
+  // One for each direction.
+  std::vector<GruCell> cells;
+
+  bool RunsBackward(size_t index) const { return direction == "reverse" || index == 1; }
+};
+
+// One layer for each direction.
+using GruLayers = std::vector<std::unique_ptr<const GruLayer>>;
+
+// The lists of parameters have entries only for the activations that take them.
+absl::Status ReadGruActivations(const Attributes& attributes, std::vector<GruCell>& cells) {
+  const auto* names = attributes.Get<std::vector<std::string>>("activations");
+  if (names == nullptr || names->empty()) return absl::OkStatus();
+  if (names->size() != 2 * cells.size()) {
+    return Malformed("it has ", names->size(), " activations, expected ", 2 * cells.size());
+  }
+  const std::array lists = {attributes.Get<std::vector<float>>("activation_alpha"),
+                            attributes.Get<std::vector<float>>("activation_beta")};
+  std::array<size_t, 2> taken = {0, 0};
+  for (size_t index = 0; index < names->size(); ++index) {
+    const NamedActivation* named = FindActivation((*names)[index]);
+    if (named == nullptr)
+      return Unsupported("activation ", Quoted((*names)[index]), " is unsupported");
+    GruCell& cell = cells[index / 2];
+    Activation& activation = index % 2 == 0 ? cell.gate_activation : cell.candidate_activation;
+    activation = named->defaults;
+    for (int parameter = 0; parameter < named->parameter_count; ++parameter) {
+      const std::vector<float>* list = lists[parameter];
+      if (list == nullptr || taken[parameter] == list->size()) continue;
+      (parameter == 0 ? activation.alpha : activation.beta) = (*list)[taken[parameter]++];
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Checks the attributes against the shapes of the weights. `bias` may be undefined.
+absl::StatusOr<GruSpec> ReadGruSpec(const Node& node, const Dims& w, const Dims& r,
+                                    const Dims& bias) {
+  const Attributes& attributes = node.attributes;
+  GruSpec spec = {.direction = attributes.String("direction", "forward"),
+                  .batch_major = RecurrentTimeAxis(node) == 1};
+  const int64_t directions = spec.direction == "bidirectional" ? 2 : 1;
+  if (directions == 1 && spec.direction != "forward" && spec.direction != "reverse") {
+    return Malformed("its direction is ", Quoted(spec.direction),
+                     ", expected forward, reverse or bidirectional");
+  }
+  const std::string masked_output = attributes.String("masked_output", "zero");
+  if (masked_output == "state") spec.masked_output = MaskedOutput::kState;
+  if (masked_output == "previous") spec.masked_output = MaskedOutput::kPrevious;
+  const int64_t hidden = r.rank() == 3 ? r.size(2) : 0;
+  const int64_t input = w.rank() == 3 ? w.size(2) : 0;
+  if (hidden == 0 || input == 0 || attributes.Int("hidden_size", hidden) != hidden ||
+      w.Sizes() != Shape{directions, 3 * hidden, input} ||
+      r.Sizes() != Shape{directions, 3 * hidden, hidden} ||
+      (bias.IsDefined() && bias.Sizes() != Shape{directions, 6 * hidden})) {
+    return Malformed("its weights have shapes W ", ShapeToString(w.Sizes()), ", R ",
+                     ShapeToString(r.Sizes()), " and B ", ShapeToString(bias.Sizes()),
+                     ", expected [D,3H,input], [D,3H,H] and [D,6H] for D = ", directions,
+                     " and H = ", attributes.Int("hidden_size", hidden));
+  }
+
+  GruCell cell = {.input_size = input, .hidden_size = hidden};
+  cell.reset =
+      attributes.Int("linear_before_reset", 0) != 0 ? ResetForm::kAfter : ResetForm::kBefore;
+  if (const auto* clip = attributes.Get<float>("clip")) {
+    if (!(*clip > 0)) return Malformed("its clip is ", *clip, ", expected a positive number");
+    cell.clip = *clip;
+  }
+  spec.cells.assign(directions, cell);
+  GRUVE_RETURN_IF_ERROR(ReadGruActivations(attributes, spec.cells));
+  return spec;
+}
+
+absl::StatusOr<GruLayers> PackGruLayers(const GruSpec& spec, const Tensor& w, const Tensor& r,
+                                        const Tensor& bias, const EngineOptions& options) {
+  GruLayers layers;
+  for (int direction = 0; direction < std::ssize(spec.cells); ++direction) {
+    const GruCell& cell = spec.cells[direction];
+    const auto part = [&](const Tensor& all, int index) {
+      return all.At(direction).Slice(0, index * cell.hidden_size, cell.hidden_size);
+    };
+    GruWeights weights;
+    for (int gate = 0; gate < kGateCount; ++gate) {
+      weights.input[gate] = part(w, gate).Transposed({1, 0});
+      weights.hidden[gate] = part(r, gate).Transposed({1, 0});
+      if (!bias.IsDefined()) continue;
+      weights.input_bias[gate] = part(bias, gate);
+      weights.hidden_bias[gate] = part(bias, kGateCount + gate);
+    }
+    GRUVE_ASSIGN_OR_RETURN(layers.emplace_back(), PackGruLayer(cell, weights, options));
+  }
+  return layers;
+}
 
 // A GRU node's tensors, seen time-major whatever its layout.
 struct GruOperands {
@@ -200,18 +314,45 @@ absl::Status PlanGru(OpContext& context) {
       work);
 }
 
-constexpr Operator kGruTable[] = {
+absl::StatusOr<LayerSummary> SummarizeGru(const Graph& graph, const Node& node,
+                                          PackedWeights& weights) {
+  constexpr int64_t kTypicalFrames = 100;
+  LayerSummary gru = {.hidden_size = node.attributes.Int("hidden_size", 0),
+                      .direction = node.attributes.String("direction", "forward"),
+                      .reset_after = node.attributes.Int("linear_before_reset", 0) != 0,
+                      .engine = weights.options().engine};
+  const Tensor* w = graph.ConstantOf(node.input(kGruW));
+  const Tensor* r = graph.ConstantOf(node.input(kGruR));
+  const Tensor* given_bias = graph.ConstantOf(node.input(kGruBias));
+  if (w == nullptr || r == nullptr || (given_bias == nullptr && node.input(kGruBias) != kNoValue)) {
+    return gru;
+  }
+  const Tensor bias = given_bias != nullptr ? *given_bias : Tensor();
+  GRUVE_ASSIGN_OR_RETURN(const GruSpec spec, ReadGruSpec(node, w->dims(), r->dims(), bias.dims()));
+  GRUVE_ASSIGN_OR_RETURN(const auto layers, weights.GetOrPack<GruLayers>(node.id, [&] {
+    return PackGruLayers(spec, *w, *r, bias, weights.options());
+  }));
+  gru.input_size = spec.cells[0].input_size;
+  gru.hidden_size = spec.cells[0].hidden_size;
+  gru.engine = layers->front()->EngineFor(kTypicalFrames, 1);
+  return gru;
+}
+
+constexpr RecurrentState kGruStates[] = {{kGruInitialState, kGruFinalState}};
+constexpr Recurrence kGruRecurrence = {"gru_", kGruX, kGruStates, SummarizeGru};
+
+}  // namespace
+
+constexpr std::initializer_list<Operator> kGruOperators = {
     {.name = "GRU",
      .plan = PlanGru,
      .min_inputs = 3,
      .max_inputs = 7,
      .attributes = "activation_alpha:F activation_beta:F activations:S clip:f direction:s "
                    "hidden_size:i layout:i linear_before_reset:i masked_output:s",
-     .max_outputs = 2},
+     .packed_inputs = {kGruW, kGruR},
+     .max_outputs = 2,
+     .recurrence = &kGruRecurrence},
 };
-
-}  // namespace
-
-const std::span<const Operator> kGruOperators = kGruTable;
 
 }  // namespace gruve

@@ -65,15 +65,18 @@ absl::Status PlanInstanceNorm(OpContext& context) {
   return PlanNormalization(context, 2, scale, bias);
 }
 
+}  // namespace
+
 // stash_type asks for a least precision, which float64 meets.
-constexpr Operator kLayerNormTable[] = {
-    {"LayerNormalization", PlanLayerNorm, 2, 3, "axis:i epsilon:f stash_type:i", 0, 3},
+constexpr std::initializer_list<Operator> kLayerNormOperators = {
+    {.name = "LayerNormalization",
+     .plan = PlanLayerNorm,
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "axis:i epsilon:f stash_type:i",
+     .max_outputs = 3},
     {"RMSNormalization", PlanLayerNorm, 2, 2, "axis:i epsilon:f stash_type:i"},
     {"InstanceNormalization", PlanInstanceNorm, 3, 3, "epsilon:f"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kLayerNormOperators = kLayerNormTable;
 
 }  // namespace gruve

@@ -73,7 +73,9 @@ absl::Status PlanWhere(OpContext& context) {
                                   : EmitChoice<uint8_t>(context, y);
 }
 
-constexpr Operator kLogicTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kLogicOperators = {
     {"Equal", PlanCompare<kSame>, 2, 2},
     {"Less", PlanCompare<kBelow>, 2, 2},
     {"LessOrEqual", PlanCompare<kBelow | kSame>, 2, 2},
@@ -87,9 +89,5 @@ constexpr Operator kLogicTable[] = {
     {"IsInf", PlanFloatClass, 1, 1, "detect_negative:i detect_positive:i"},
     {"Where", PlanWhere, 3, 3},
 };
-
-}  // namespace
-
-const std::span<const Operator> kLogicOperators = kLogicTable;
 
 }  // namespace gruve

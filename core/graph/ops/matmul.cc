@@ -161,23 +161,23 @@ absl::Status PlanGemm(OpContext& context) {
   return context.SetOutput(0, y);
 }
 
-constexpr Operator kMatMulTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kMatMulOperators = {
     {.name = "MatMul",
      .plan = PlanMatMul,
      .min_inputs = 2,
      .max_inputs = 3,
+     .packed_inputs = {1},
      .fuses_activation = true},
     {.name = "Gemm",
      .plan = PlanGemm,
      .min_inputs = 2,
      .max_inputs = 3,
      .attributes = "alpha:f beta:f transA:i transB:i",
+     .packed_inputs = {1},
      .fuses_activation = true},
 };
-
-}  // namespace
-
-const std::span<const Operator> kMatMulOperators = kMatMulTable;
 
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias) {

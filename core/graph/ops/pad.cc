@@ -164,10 +164,9 @@ absl::Status PlanPad(OpContext& context) {
   return context.SetOutput(0, y);
 }
 
-constexpr Operator kPadTable[] = {{"Pad", PlanPad, 1, 4, "mode:s pads:I value:f", 0b1010}};
-
 }  // namespace
 
-const std::span<const Operator> kPadOperators = kPadTable;
+constexpr std::initializer_list<Operator> kPadOperators = {
+    {"Pad", PlanPad, 1, 4, "mode:s pads:I value:f", /*shape_inputs=*/{1, 3}}};
 
 }  // namespace gruve

@@ -167,15 +167,16 @@ absl::Status PlanPool(OpContext& context) {
       work);
 }
 
-constexpr Operator kPoolTable[] = {
-    {"MaxPool", PlanPool, 1, 1,
-     "auto_pad:s ceil_mode:i dilations:I kernel_shape:I pads:I storage_order:i strides:I", 0, 2},
+}  // namespace
+
+constexpr std::initializer_list<Operator> kPoolOperators = {
+    {.name = "MaxPool",
+     .plan = PlanPool,
+     .attributes =
+         "auto_pad:s ceil_mode:i dilations:I kernel_shape:I pads:I storage_order:i strides:I",
+     .max_outputs = 2},
     {"AveragePool", PlanPool, 1, 1,
      "auto_pad:s ceil_mode:i count_include_pad:i dilations:I kernel_shape:I pads:I strides:I"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kPoolOperators = kPoolTable;
 
 }  // namespace gruve

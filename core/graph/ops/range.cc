@@ -62,10 +62,9 @@ absl::Status PlanRange(OpContext& context) {
   return context.SetOutput(0, y);
 }
 
-constexpr Operator kRangeTable[] = {{"Range", PlanRange, 3, 3, "stash_type:i", 0b111}};
-
 }  // namespace
 
-const std::span<const Operator> kRangeOperators = kRangeTable;
+constexpr std::initializer_list<Operator> kRangeOperators = {
+    {"Range", PlanRange, 3, 3, "stash_type:i", /*shape_inputs=*/{0, 1, 2}}};
 
 }  // namespace gruve

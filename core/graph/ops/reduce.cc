@@ -194,25 +194,24 @@ absl::Status PlanArgExtreme(OpContext& context) {
   return SetReducedOutput(context, y, {axis});
 }
 
-constexpr std::string_view kReduceAttributes = "axes:I keepdims:i noop_with_empty_axes:i";
+constexpr char kReduceAttributes[] = "axes:I keepdims:i noop_with_empty_axes:i";
 
-constexpr Operator kReduceTable[] = {
-    {"ReduceSum", PlanReduce<Reduction::kSum>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceMean", PlanReduce<Reduction::kMean>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceL1", PlanReduce<Reduction::kL1>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceL2", PlanReduce<Reduction::kL2>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceSumSquare", PlanReduce<Reduction::kSumSquare>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceProd", PlanReduce<Reduction::kProduct>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceMax", PlanReduce<Reduction::kMax>, 1, 2, kReduceAttributes, 0b10},
-    {"ReduceMin", PlanReduce<Reduction::kMin>, 1, 2, kReduceAttributes, 0b10},
+}  // namespace
+
+constexpr std::initializer_list<Operator> kReduceOperators = {
+    {"ReduceSum", PlanReduce<Reduction::kSum>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceMean", PlanReduce<Reduction::kMean>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceL1", PlanReduce<Reduction::kL1>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceL2", PlanReduce<Reduction::kL2>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceSumSquare", PlanReduce<Reduction::kSumSquare>, 1, 2, kReduceAttributes,
+     /*shape_inputs=*/{1}},
+    {"ReduceProd", PlanReduce<Reduction::kProduct>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceMax", PlanReduce<Reduction::kMax>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
+    {"ReduceMin", PlanReduce<Reduction::kMin>, 1, 2, kReduceAttributes, /*shape_inputs=*/{1}},
     {"GlobalAveragePool", PlanGlobalPool<Reduction::kMean>},
     {"GlobalMaxPool", PlanGlobalPool<Reduction::kMax>},
     {"ArgMax", PlanArgExtreme, 1, 1, "axis:i keepdims:i select_last_index:i"},
     {"ArgMin", PlanArgExtreme, 1, 1, "axis:i keepdims:i select_last_index:i"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kReduceOperators = kReduceTable;
 
 }  // namespace gruve

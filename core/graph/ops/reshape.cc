@@ -81,15 +81,13 @@ absl::Status PlanUnsqueeze(OpContext& context) {
   return context.SetOutput(0, x.View(dims));
 }
 
-constexpr Operator kReshapeTable[] = {
-    {"Reshape", PlanReshape, 2, 2, "allowzero:i", 0b10},
-    {"Flatten", PlanFlatten, 1, 1, "axis:i"},
-    {"Squeeze", PlanSqueeze, 1, 2, "axes:I", 0b10},
-    {"Unsqueeze", PlanUnsqueeze, 1, 2, "axes:I", 0b10},
-};
-
 }  // namespace
 
-const std::span<const Operator> kReshapeOperators = kReshapeTable;
+constexpr std::initializer_list<Operator> kReshapeOperators = {
+    {"Reshape", PlanReshape, 2, 2, "allowzero:i", /*shape_inputs=*/{1}, /*moved_inputs=*/{0}},
+    {"Flatten", PlanFlatten, 1, 1, "axis:i", {}, /*moved_inputs=*/{0}},
+    {"Squeeze", PlanSqueeze, 1, 2, "axes:I", /*shape_inputs=*/{1}, /*moved_inputs=*/{0}},
+    {"Unsqueeze", PlanUnsqueeze, 1, 2, "axes:I", /*shape_inputs=*/{1}, /*moved_inputs=*/{0}},
+};
 
 }  // namespace gruve

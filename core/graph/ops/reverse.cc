@@ -51,11 +51,9 @@ absl::Status PlanReverseSequence(OpContext& context) {
   });
 }
 
-constexpr Operator kReverseTable[] = {
-    {"ReverseSequence", PlanReverseSequence, 2, 2, "batch_axis:i time_axis:i"}};
-
 }  // namespace
 
-const std::span<const Operator> kReverseOperators = kReverseTable;
+constexpr std::initializer_list<Operator> kReverseOperators = {
+    {"ReverseSequence", PlanReverseSequence, 2, 2, "batch_axis:i time_axis:i"}};
 
 }  // namespace gruve

@@ -227,14 +227,12 @@ absl::Status PlanGatherElements(OpContext& context) {
       });
 }
 
-constexpr Operator kScatterTable[] = {
-    {"ScatterND", PlanScatterNd, 3, 3, "reduction:s"},
+}  // namespace
+
+constexpr std::initializer_list<Operator> kScatterOperators = {
+    {"ScatterND", PlanScatterNd, 3, 3, "reduction:s", {}, /*moved_inputs=*/{0, 2}},
     {"GatherND", PlanGatherNd, 2, 2, "batch_dims:i"},
     {"GatherElements", PlanGatherElements, 2, 2, "axis:i"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kScatterOperators = kScatterTable;
 
 }  // namespace gruve

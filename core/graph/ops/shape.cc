@@ -26,13 +26,11 @@ absl::Status PlanSize(OpContext& context) {
   return context.SetOutput(0, Value::Constant(size));
 }
 
-constexpr Operator kShapeTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kShapeOperators = {
     {.name = "Shape", .plan = PlanShape, .attributes = "start:i end:i", .reads_shape_only = true},
     {.name = "Size", .plan = PlanSize, .reads_shape_only = true},
 };
-
-}  // namespace
-
-const std::span<const Operator> kShapeOperators = kShapeTable;
 
 }  // namespace gruve

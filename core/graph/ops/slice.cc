@@ -99,13 +99,18 @@ absl::Status PlanSplit(OpContext& context) {
   return absl::OkStatus();
 }
 
-constexpr Operator kSliceTable[] = {
-    {"Slice", PlanSlice, 1, 5, "starts:I ends:I axes:I", 0b11110},
-    {"Split", PlanSplit, 1, 2, "axis:i split:I num_outputs:i", 0b10, Operator::kAny},
-};
-
 }  // namespace
 
-const std::span<const Operator> kSliceOperators = kSliceTable;
+constexpr std::initializer_list<Operator> kSliceOperators = {
+    {"Slice", PlanSlice, 1, 5, "starts:I ends:I axes:I", /*shape_inputs=*/{1, 2, 3, 4},
+     /*moved_inputs=*/{0}},
+    {.name = "Split",
+     .plan = PlanSplit,
+     .max_inputs = 2,
+     .attributes = "axis:i split:I num_outputs:i",
+     .shape_inputs = {1},
+     .moved_inputs = {0},
+     .max_outputs = Operator::kAny},
+};
 
 }  // namespace gruve

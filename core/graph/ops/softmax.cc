@@ -57,13 +57,11 @@ absl::Status PlanSoftmax(OpContext& context) {
   return context.SetOutput(0, y.Transposed(order));
 }
 
-constexpr Operator kSoftmaxTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kSoftmaxOperators = {
     {"Softmax", PlanSoftmax, 1, 1, "axis:i"},
     {"LogSoftmax", PlanSoftmax, 1, 1, "axis:i"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kSoftmaxOperators = kSoftmaxTable;
 
 }  // namespace gruve

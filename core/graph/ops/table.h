@@ -1,7 +1,7 @@
 #ifndef GRUVE_GRAPH_OPS_TABLE_H_
 #define GRUVE_GRAPH_OPS_TABLE_H_
 
-#include <span>
+#include <initializer_list>
 
 #include "gruve/graph/operator.h"
 
@@ -38,7 +38,7 @@
 namespace gruve {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is the name of a declaration.
-#define GRUVE_DECLARE_OPERATORS(name) extern const std::span<const Operator> name;
+#define GRUVE_DECLARE_OPERATORS(name) extern const std::initializer_list<Operator> name;
 GRUVE_FOR_EACH_OPERATOR_FILE(GRUVE_DECLARE_OPERATORS)
 #undef GRUVE_DECLARE_OPERATORS
 

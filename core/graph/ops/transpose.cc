@@ -17,10 +17,9 @@ absl::Status PlanTranspose(OpContext& context) {
   return context.SetOutput(0, x.Transposed(order));
 }
 
-constexpr Operator kTransposeTable[] = {{"Transpose", PlanTranspose, 1, 1, "perm:I"}};
-
 }  // namespace
 
-const std::span<const Operator> kTransposeOperators = kTransposeTable;
+constexpr std::initializer_list<Operator> kTransposeOperators = {
+    {"Transpose", PlanTranspose, 1, 1, "perm:I", {}, /*moved_inputs=*/{0}}};
 
 }  // namespace gruve

@@ -72,7 +72,9 @@ float ReciprocalOf(float x) { return 1 / x; }
 float HardSwishOf(float x) { return x * std::clamp(x / 6 + 0.5F, 0.0F, 1.0F); }
 float MishOf(float x) { return x * std::tanh(std::log1p(std::exp(x))); }
 
-constexpr Operator kUnaryTable[] = {
+}  // namespace
+
+constexpr std::initializer_list<Operator> kUnaryOperators = {
     {"Abs", PlanAbs},
     {"Neg", PlanNeg},
     {"Sign", PlanSign},
@@ -89,9 +91,5 @@ constexpr Operator kUnaryTable[] = {
     {"Celu", PlanCelu, 1, 1, "alpha:f"},
     {"Swish", PlanSwish, 1, 1, "alpha:f"},
 };
-
-}  // namespace
-
-const std::span<const Operator> kUnaryOperators = kUnaryTable;
 
 }  // namespace gruve

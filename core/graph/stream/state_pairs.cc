@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gruve/graph/operator.h"
-#include "gruve/graph/ops/gru_spec.h"
 
 namespace gruve {
 namespace {
@@ -19,13 +18,12 @@ bool IsOneOf(const std::string& word, std::initializer_list<const char*> words) 
 
 // The inputs whose elements `node` hands on unchanged.
 std::vector<ValueId> MovedInputs(const Node& node) {
-  if (node.op == "Concat") return node.inputs;
-  if (node.op == "ScatterND") return {node.inputs[0], node.inputs[2]};
-  if (IsOneOf(node.op, {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice",
-                        "Split", "Squeeze", "Transpose", "Unsqueeze"})) {
-    return {node.inputs[0]};
+  const InputSet& moved = FindOperator(node.op)->moved_inputs;
+  std::vector<ValueId> inputs;
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (moved.Contains(index)) inputs.push_back(node.inputs[index]);
   }
-  return {};
+  return inputs;
 }
 
 // The values that `value` is moved from, itself included. The search ends at those without a
@@ -39,6 +37,13 @@ std::set<ValueId> SourcesOf(const Graph& graph, const std::vector<int>& producer
     for (const ValueId input : MovedInputs(graph.nodes[producers[id]])) pending.push_back(input);
   }
   return sources;
+}
+
+// Returns whether `output` of `node` holds the new value of the node's state number `state`.
+bool HoldsState(const Node& node, int output, int state) {
+  const Recurrence* recurrence = RecurrenceOf(node);
+  if (recurrence == nullptr || !recurrence->IsFinalState(output)) return state == 0;
+  return output == recurrence->states[state].final_output;
 }
 
 // A name without the words that tell an input from an output.
@@ -113,9 +118,12 @@ absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int
   // For each input, the final states of the GRUs that start from it.
   std::map<ValueId, std::vector<ValueId>> final_states;
   for (const Node& node : graph.nodes) {
-    if (node.op != "GRU") continue;
-    for (const ValueId source : SourcesOf(graph, producers, node.input(kGruInitialState))) {
-      if (producers[source] < 0) final_states[source].push_back(node.output(kGruFinalState));
+    const Recurrence* recurrence = RecurrenceOf(node);
+    if (recurrence == nullptr) continue;
+    for (const RecurrentState& state : recurrence->states) {
+      for (const ValueId source : SourcesOf(graph, producers, node.input(state.initial_input))) {
+        if (producers[source] < 0) final_states[source].push_back(node.output(state.final_output));
+      }
     }
   }
   std::vector<NameStem> stems;
@@ -126,10 +134,11 @@ absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int
     const std::set<ValueId> sources = SourcesOf(graph, producers, graph.outputs[output].value);
     const NameStem stem = StemOf(graph.outputs[output].name);
     for (int input = 0; input < std::ssize(graph.inputs); ++input) {
-      const bool by_gru = std::ranges::any_of(final_states[graph.inputs[input].value],
-                                              [&](ValueId id) { return sources.contains(id); });
+      const bool by_recurrence =
+          std::ranges::any_of(final_states[graph.inputs[input].value],
+                              [&](ValueId id) { return sources.contains(id); });
       // A model's only input is its data.
-      if (graph.inputs.size() > 1 && (by_gru || NamesPair(stems[input], stem))) {
+      if (graph.inputs.size() > 1 && (by_recurrence || NamesPair(stems[input], stem))) {
         pairs.push_back({input, output});
       }
     }
@@ -177,8 +186,8 @@ StatePairs ConfirmStatePairs(const Graph& graph, const std::vector<StatePair>& s
 std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair> state,
                                    const TimeFlow& flow) {
   std::vector<int> producers = graph.Producers();
-  for (const auto& [node, start] : flow.restarts) {
-    for (const ValueId output : graph.nodes[node].outputs) {
+  for (const ExplicitStart& start : flow.explicit_starts) {
+    for (const ValueId output : graph.nodes[start.node].outputs) {
       if (output != kNoValue) producers[output] = -1;
     }
   }
@@ -196,14 +205,17 @@ std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair
     fed_back.push_back(SourcesOf(graph, producers, graph.outputs[pair.output].value));
     if (std::string change = find_change(fed_back.back()); !change.empty()) return change;
   }
-  for (const auto& [index, start] : flow.restarts) {
-    const Node& node = graph.nodes[index];
-    const std::set<ValueId> sources = SourcesOf(graph, producers, start);
+  for (const ExplicitStart& start : flow.explicit_starts) {
+    const Node& node = graph.nodes[start.node];
+    const std::set<ValueId> sources = SourcesOf(graph, producers, start.value);
     if (std::string change = find_change(sources); !change.empty()) return change;
     bool comes_back = false;
     for (size_t pair = 0; pair < state.size(); ++pair) {
       if (!sources.contains(graph.inputs[state[pair].input].value)) continue;
-      for (const ValueId output : node.outputs) comes_back |= fed_back[pair].contains(output);
+      for (int output = 0; output < std::ssize(node.outputs); ++output) {
+        comes_back |=
+            HoldsState(node, output, start.state) && fed_back[pair].contains(node.outputs[output]);
+      }
     }
     if (!comes_back) return node.Describe() + " starts from a state that is not its own";
   }

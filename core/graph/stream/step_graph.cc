@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/operator.h"
 #include "gruve/graph/simplify.h"
 
 namespace gruve {
@@ -15,23 +15,23 @@ ValueId LastFrames(Graph& graph, ValueId value, const Memory& memory) {
                                graph.AddInts({memory.axis})});
 }
 
-// Appends `node`, made to start from `before`, and returns what it leaves for the next step.
-ValueId AddRememberingNode(Graph& graph, Node node, const Memory& memory, ValueId before) {
+// Makes `node` start from the new input `before`. Returns the value that holds the state after the
+// node has run; for a history of frames, only its last frames are the state.
+ValueId StartFrom(Graph& graph, Node& node, const Memory& memory, ValueId before) {
   if (memory.kind == Memory::Kind::kHiddenState) {
-    node.inputs.resize(std::max<size_t>(node.inputs.size(), kGruInitialState + 1), kNoValue);
-    node.inputs[kGruInitialState] = before;
-    return graph.nodes.emplace_back(std::move(node)).outputs[kGruFinalState];
+    const RecurrentState& state = RecurrenceOf(node)->states[memory.state];
+    node.inputs.resize(std::max<size_t>(node.inputs.size(), state.initial_input + 1), kNoValue);
+    node.inputs[state.initial_input] = before;
+    return node.outputs[state.final_output];
   }
-  ValueId joined = node.outputs[0];
   if (memory.kind == Memory::Kind::kPrefix) {
     node.inputs[0] = before;
-  } else {
-    joined = graph.Apply("Concat", {before, node.inputs[0]}, {{"axis", int64_t{memory.axis}}});
-    node.inputs[0] = joined;
-    node.history_axis = memory.axis;
+    return node.outputs[0];
   }
-  graph.nodes.push_back(std::move(node));
-  return LastFrames(graph, joined, memory);
+  node.inputs[0] =
+      graph.Apply("Concat", {before, node.inputs[0]}, {{"axis", int64_t{memory.axis}}});
+  node.history_axis = memory.axis;
+  return node.inputs[0];
 }
 
 }  // namespace
@@ -43,29 +43,35 @@ StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int ke
   auto memory = timing.memories.begin();
   int history_count = 0;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (memory == timing.memories.end() || memory->node != index) {
-      Node& node = step.graph.nodes.emplace_back(graph.nodes[index]);
-      const auto squeezed = timing.squeezed_axes.find(index);
-      if (squeezed != timing.squeezed_axes.end()) node.attributes.Set("axes", squeezed->second);
-      continue;
+    Node node = graph.nodes[index];
+    const auto squeezed = timing.squeezed_axes.find(index);
+    if (squeezed != timing.squeezed_axes.end()) node.attributes.Set("axes", squeezed->second);
+    // A node has at most one history of frames, but may have several recurrent states.
+    const Memory* history = nullptr;
+    for (; memory != timing.memories.end() && memory->node == index; ++memory) {
+      std::string name;
+      if (memory->kind == Memory::Kind::kHiddenState) {
+        name = RecurrentLayerName(graph, index);
+        name += RecurrenceOf(node)->states[memory->state].name_suffix;
+      } else {
+        name = absl::StrCat("history_", history_count++);
+        history = &*memory;
+      }
+      while (std::ranges::count(step.graph.inputs, name, &Port::name) > 0) name += '_';
+      step.state.push_back({static_cast<int>(step.graph.inputs.size()),
+                            static_cast<int>(step.graph.outputs.size())});
+      const ValueId before = step.graph.AddInput({.name = name});
+      step.graph.outputs.push_back(
+          {.name = name, .value = StartFrom(step.graph, node, *memory, before)});
     }
-    std::string name = memory->kind == Memory::Kind::kHiddenState
-                           ? GruName(graph, index)
-                           : absl::StrCat("history_", history_count++);
-    while (std::ranges::count(step.graph.inputs, name, &Port::name) > 0) name += '_';
-    step.state.push_back(
-        {static_cast<int>(step.graph.inputs.size()), static_cast<int>(step.graph.outputs.size())});
-    const ValueId before = step.graph.AddInput({.name = name});
-    const ValueId after = AddRememberingNode(step.graph, graph.nodes[index], *memory++, before);
-    step.graph.outputs.push_back({.name = name, .value = after});
+    step.graph.nodes.push_back(std::move(node));
+    if (history != nullptr) {
+      ValueId& after = step.graph.outputs.back().value;
+      after = LastFrames(step.graph, after, *history);
+    }
   }
   Prune(step.graph);
   return step;
-}
-
-std::string GruName(const Graph& graph, int node) {
-  return absl::StrCat("gru_",
-                      std::ranges::count(std::span(graph.nodes).first(node), "GRU", &Node::op));
 }
 
 }  // namespace gruve

@@ -18,9 +18,6 @@ struct StepGraph {
 // Keeps the first `kept_outputs` outputs.
 StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int kept_outputs);
 
-// The name of the GRU at Graph::nodes[node], and of its state: "gru_0" for the first.
-std::string GruName(const Graph& graph, int node);
-
 }  // namespace gruve
 
 #endif  // GRUVE_GRAPH_STREAM_STEP_GRAPH_H_

@@ -39,7 +39,6 @@ absl::StatusOr<std::shared_ptr<const StepRunner>> StepRunner::Make(const StepGra
   layout->shapes_ = std::move(shapes);
   layout->state_format_ = std::make_shared<const StateFormat>(std::move(state_format));
   GRUVE_ASSIGN_OR_RETURN(layout->frame_plan_, layout->MakePassPlan(1));
-  layout->plans_[0] = layout->frame_plan_;
 
   const auto framing_of = [](const Value& value, int axis) -> Framing {
     if (axis == kNoTimeAxis || !value.is_present()) return {1, value.byte_count(), false};
@@ -91,7 +90,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> StepRunner::MakePassPlan(int64_t fra
 
 absl::StatusOr<const Plan*> StepRunner::PlanFor(int64_t frames) const {
   if (frames == 1) return frame_plan_.get();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<const Plan>& plan = plans_[std::countr_zero(static_cast<uint64_t>(frames))];
   if (plan == nullptr) {
     GRUVE_ASSIGN_OR_RETURN(plan, MakePassPlan(frames));

@@ -3,10 +3,10 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "gruve/base/mutex.h"
 #include "gruve/graph/plan.h"
 #include "gruve/graph/stream/state_format.h"
 #include "gruve/graph/stream/step_graph.h"
@@ -110,9 +110,9 @@ class StepRunner {
   std::vector<Framing> input_framings_;
   std::vector<Framing> output_framings_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // Entry i runs 2^i frames. Each is made when it is first needed.
-  mutable std::array<std::shared_ptr<const Plan>, kPlanCount> plans_;
+  mutable std::array<std::shared_ptr<const Plan>, kPlanCount> plans_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gruve

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/operator.h"
 #include "gruve/graph/stream/state_pairs.h"
 #include "gruve/graph/stream/time_axes.h"
 #include "gruve/graph/stream/unpaired_state.h"
@@ -12,8 +12,8 @@ namespace gruve {
 namespace {
 
 constexpr char kAskForTimeAxis[] =
-    "no GRU was found to run along an axis of an input; if one is time, name it in model.json, "
-    "such as {\"time_axis\": {\"x\": 1}}";
+    "no recurrent layer was found to run along an axis of an input; if one is time, name it in "
+    "model.json, such as {\"time_axis\": {\"x\": 1}}";
 
 absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
   for (const auto& [name, axis] : hints.time_axis) {
@@ -210,17 +210,23 @@ class TimingFinder {
 
   // A cell that is called once a frame streams, though its tensors have no time axis.
   std::string ObstacleWithoutTime(const Trace& trace, const TimeFlow& flow) const {
-    const bool has_sequences = std::ranges::any_of(graph_.nodes, [&](const Node& node) {
-      const ValueId initial = node.op == "GRU" ? node.input(kGruInitialState) : kNoValue;
-      return initial != kNoValue && flow.tags[initial].kind == TimeTag::Kind::kFromState &&
-             trace.values[node.inputs[kGruX]].size(GruTimeAxis(node)) != 1;
-    });
-    // A loop, or a GRU that was unrolled, can take a whole sequence without a GRU node to show it.
-    const auto has_op = [&](const char* op) {
-      return std::ranges::count(graph_.nodes, op, &Node::op) > 0;
-    };
-    bool may_hide_sequences = has_op("Loop");
-    for (int input = 0; input < std::ssize(graph_.inputs) && !has_op("GRU"); ++input) {
+    bool has_recurrence = false;
+    bool has_sequences = false;
+    for (const Node& node : graph_.nodes) {
+      const Recurrence* recurrence = RecurrenceOf(node);
+      if (recurrence == nullptr) continue;
+      has_recurrence = true;
+      const Value& sequence = trace.values[node.inputs[recurrence->sequence_input]];
+      for (const RecurrentState& state : recurrence->states) {
+        const ValueId initial = node.input(state.initial_input);
+        has_sequences |= initial != kNoValue &&
+                         flow.tags[initial].kind == TimeTag::Kind::kFromState &&
+                         sequence.size(RecurrentTimeAxis(node)) != 1;
+      }
+    }
+    // A Loop, or a layer that was unrolled, can take a whole sequence without a recurrent node.
+    bool may_hide_sequences = std::ranges::count(graph_.nodes, "Loop", &Node::op) > 0;
+    for (int input = 0; input < std::ssize(graph_.inputs) && !has_recurrence; ++input) {
       const std::vector<Axis>& axes = *graph_.inputs[input].axes;
       const auto is_long = [](const Axis& axis) { return axis.size != 1; };
       may_hide_sequences |= !timing_.IsStateInput(input) && axes.size() > 2 &&

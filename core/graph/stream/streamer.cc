@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/operator.h"
 #include "gruve/tensor/make.h"
 
 namespace gruve {
@@ -15,10 +15,14 @@ absl::StatusOr<Tensor> Repeated(float fill, DataType type, const Shape& shape) {
 }
 
 absl::StatusOr<Tensor> InitialMemory(const Node& node, const Memory& memory, const Trace& trace) {
-  const bool is_gru = memory.kind == Memory::Kind::kHiddenState;
-  const ValueId start = node.input(is_gru ? kGruInitialState : 0);
-  if (start == kNoValue) {
-    return Repeated(0, DataType::kFloat32, trace.values[node.outputs[kGruFinalState]].shape());
+  ValueId start = node.input(0);
+  if (memory.kind == Memory::Kind::kHiddenState) {
+    const RecurrentState& state = RecurrenceOf(node)->states[memory.state];
+    start = node.input(state.initial_input);
+    if (start == kNoValue) {
+      return Repeated(0, DataType::kFloat32,
+                      trace.values[node.outputs[state.final_output]].shape());
+    }
   }
   const Value& value = trace.values[start];
   if (value.type != DataType::kFloat32) {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "gruve/graph/op_context.h"
-#include "gruve/graph/ops/gru_spec.h"
+#include "gruve/graph/operator.h"
 
 namespace gruve {
 namespace {
@@ -60,11 +60,12 @@ std::vector<std::vector<int>> FreeAxisChoices(const Graph& graph,
   return choices;
 }
 
-bool SomeGruChangesLength(const Graph& graph, const Probe& probe) {
+bool SomeSequenceChangesLength(const Graph& graph, const Probe& probe) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    if (node.op != "GRU") return false;
-    const int axis = GruTimeAxis(node);
-    const ValueId x = node.inputs[kGruX];
+    const Recurrence* recurrence = RecurrenceOf(node);
+    if (recurrence == nullptr) return false;
+    const int axis = RecurrentTimeAxis(node);
+    const ValueId x = node.inputs[recurrence->sequence_input];
     return probe.short_trace.values[x].size(axis) != probe.long_trace.values[x].size(axis);
   });
 }
@@ -85,7 +86,7 @@ std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair
       std::vector<int> trial(found.size(), kNoTimeAxis);
       trial[input] = axis;
       probe->short_frames = probe->long_frames = axes[axis].size;
-      if (FollowTime(graph, *probe, trial, state, 0).reaches_gru) reaching.push_back(axis);
+      if (FollowTime(graph, *probe, trial, state, 0).reaches_recurrence) reaching.push_back(axis);
     }
     if (reaching.size() == 1) found[input] = reaching[0];
   }
@@ -103,7 +104,7 @@ std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> sta
       for (const std::vector<int>& choice : choices) {
         const auto probe =
             MakeProbe(graph, DeclaredShapes(graph, free_size), choice, shorter, longer, weights);
-        if (probe.ok() && SomeGruChangesLength(graph, *probe)) return choice;
+        if (probe.ok() && SomeSequenceChangesLength(graph, *probe)) return choice;
       }
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "gruve/graph/operator.h"
-#include "gruve/graph/ops/gru_spec.h"
 #include "gruve/tensor/copy.h"
 
 namespace gruve {
@@ -85,26 +84,31 @@ class TimeFollower {
   void CheckCompanions() {
     const AxisUse* found = LeadingUse();
     const AxisUse use = found != nullptr ? *found : AxisUse{.kind = AxisUse::Kind::kMixed};
-    // The input that gives the node its start.
-    int start = -1;
-    if (use.kind == AxisUse::Kind::kRecurrent) start = kGruInitialState;
+    // For each state of the node, the input that gives its first value.
+    std::vector<int> starts;
+    if (const Recurrence* recurrence = RecurrenceOf(*node_)) {
+      bool starts_from_state = false;
+      for (const RecurrentState& state : recurrence->states) {
+        if (use.kind == AxisUse::Kind::kRecurrent) starts.push_back(state.initial_input);
+        starts_from_state |= TagOf(node_->input(state.initial_input)).kind == TagKind::kFromState;
+      }
+      const bool runs_along_time = !guessed_ && found != nullptr &&
+                                   use.input == recurrence->sequence_input &&
+                                   use.kind != AxisUse::Kind::kFrameWise;
+      flow_.reaches_recurrence |= runs_along_time && (!has_state_ || starts_from_state);
+    }
     if (use.kind == AxisUse::Kind::kConcat && use.before > 0) {
-      start = 0;
+      starts.push_back(0);
       if (node_->inputs.size() != 2) Block("joins several tensors along time");
     }
-    if (node_->op == "GRU" && !guessed_ && found != nullptr && use.input == kGruX &&
-        use.kind != AxisUse::Kind::kFrameWise) {
-      flow_.reaches_gru |=
-          !has_state_ || TagOf(node_->input(kGruInitialState)).kind == TagKind::kFromState;
-    }
-
     for (int input = 0; input < std::ssize(node_->inputs); ++input) {
       const TagKind kind = TagOf(node_->inputs[input]).kind;
       // Shapes and slices are judged by their effect.
-      const bool judged_later =
-          FindOperator(node_->op)->DecidesShape(input) || use.kind == AxisUse::Kind::kSlice;
+      const bool judged_later = FindOperator(node_->op)->shape_inputs.Contains(input) ||
+                                use.kind == AxisUse::Kind::kSlice;
       if (kind == TagKind::kSummary) Block("applies the end of the sequence to earlier frames");
-      if (kind == TagKind::kFromState && input != start) Block("applies the state to every frame");
+      if (kind == TagKind::kFromState && std::ranges::count(starts, input) == 0)
+        Block("applies the state to every frame");
       const bool is_warped = kind == TagKind::kFromLength && warped_[node_->inputs[input]] &&
                              !IsAnyOf({"Reshape", "Expand"});
       if (is_warped || (kind == TagKind::kFromLength && !judged_later))
@@ -114,25 +118,27 @@ class TimeFollower {
         flow_.joins_sequences = true;
       }
     }
-    Remember(use, start);
+    if (use.kind == AxisUse::Kind::kWindow && use.before > 0) {
+      flow_.memories.push_back({Memory::Kind::kPadding, index_, 0, use.axis, use.before, use.fill});
+    }
+    for (int state = 0; state < std::ssize(starts); ++state) {
+      RecordState(use, state, node_->input(starts[state]));
+    }
   }
 
-  void Remember(const AxisUse& use, int start) {
-    if (use.kind == AxisUse::Kind::kWindow && use.before > 0) {
-      flow_.memories.push_back({Memory::Kind::kPadding, index_, use.axis, use.before, use.fill});
-    }
-    if (start < 0) return;
-    const ValueId initial = node_->input(start);
+  // Records whether the node's state number `state`, which starts as `initial`, is explicit or
+  // implicit.
+  void RecordState(const AxisUse& use, int state, ValueId initial) {
     if (TagOf(initial).kind == TagKind::kFromState) {
-      flow_.restarts.emplace_back(index_, initial);
+      flow_.explicit_starts.push_back({index_, state, initial});
       return;
     }
     if (initial != kNoValue && !Long(initial).is_constant()) {
       Block("starts from an input that no output feeds back");
     }
     flow_.memories.push_back(use.kind == AxisUse::Kind::kRecurrent
-                                 ? Memory{Memory::Kind::kHiddenState, index_}
-                                 : Memory{Memory::Kind::kPrefix, index_, use.axis, use.before});
+                                 ? Memory{Memory::Kind::kHiddenState, index_, state}
+                                 : Memory{Memory::Kind::kPrefix, index_, 0, use.axis, use.before});
   }
 
   TimeTag FollowInput(int input, int output) {
@@ -149,7 +155,8 @@ class TimeFollower {
                       probe_.long_frames, probe_.long_frames - probe_.short_frames});
     if (!result.obstacle.empty()) Block(result.obstacle);
     guessed_ |= result.guessed;
-    const bool is_last_state = use->kind == AxisUse::Kind::kRecurrent && output == kGruFinalState;
+    const bool is_last_state =
+        use->kind == AxisUse::Kind::kRecurrent && RecurrenceOf(*node_)->IsFinalState(output);
     return is_last_state ? TimeTag{.kind = TagKind::kSummary} : result.tag;
   }
 
@@ -190,7 +197,7 @@ class TimeFollower {
                  "Slice", "Split", "Squeeze", "Sub", "Transpose", "Unsqueeze"});
     for (size_t input = 0; input < node_->inputs.size() && !op.reads_shape_only; ++input) {
       const ValueId id = node_->inputs[input];
-      if (TagOf(id).kind != TagKind::kFromLength || op.DecidesShape(input)) continue;
+      if (TagOf(id).kind != TagKind::kFromLength || op.shape_inputs.Contains(input)) continue;
       if (warped_[id] || !is_linear) return true;
     }
     return false;
@@ -205,7 +212,7 @@ class TimeFollower {
     for (size_t input = 0; input < node_->inputs.size() && !value.is_constant(); ++input) {
       const TagKind own = TagOf(node_->inputs[input]).kind;
       // A count of iterations or a condition changes elements, not just a shape.
-      const bool only_shapes = op.DecidesShape(input) && op.plan_subgraphs == nullptr;
+      const bool only_shapes = op.shape_inputs.Contains(input) && op.plan_subgraphs == nullptr;
       if (own != TagKind::kFromLength || !only_shapes) kind = std::max(kind, own);
     }
     const bool same_elements =

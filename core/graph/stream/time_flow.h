@@ -31,6 +31,9 @@ struct Memory {
   Kind kind = Kind::kHiddenState;
   // An index into Graph::nodes.
   int node = 0;
+  // For a recurrent node: an index into Recurrence::states.
+  int state = 0;
+  // For the other kinds: the time axis, how many frames are kept, and what they hold at first.
   int axis = 0;
   int64_t frames = 0;
   float fill = 0;
@@ -38,19 +41,26 @@ struct Memory {
   friend bool operator==(const Memory&, const Memory&) = default;
 };
 
+// A state of a node that starts from `value`, which comes from an explicit state input.
+struct ExplicitStart {
+  // As in Memory.
+  int node = 0;
+  int state = 0;
+  ValueId value = kNoValue;
+};
+
 struct TimeFlow {
   // By ValueId.
   std::vector<TimeTag> tags;
   std::vector<Memory> memories;
-  // The nodes that start from explicit state instead, and the value that each starts from.
-  std::vector<std::pair<int, ValueId>> restarts;
+  std::vector<ExplicitStart> explicit_starts;
   // Whether two inputs with frames are joined end to end.
   bool joins_sequences = false;
   // The first thing that keeps the graph from streaming, or empty.
   std::string obstacle;
   // Whether a GRU is certain to run along time; where there is explicit state, one that starts from
   // it.
-  bool reaches_gru = false;
+  bool reaches_recurrence = false;
 };
 
 // Only the first `output_count` outputs need to stream.

@@ -10,9 +10,9 @@ namespace {
 
 // Extends `reached`, which is indexed by ValueId, to all that is computed from those values without
 // passing through a GRU.
-std::vector<bool> SpreadUpToGrus(const Graph& graph, std::vector<bool> reached) {
+std::vector<bool> PropagateUntilRecurrence(const Graph& graph, std::vector<bool> reached) {
   for (const Node& node : graph.nodes) {
-    if (node.op == "GRU" || FindOperator(node.op)->reads_shape_only) continue;
+    if (RecurrenceOf(node) != nullptr || FindOperator(node.op)->reads_shape_only) continue;
     const auto is_reached = [&](ValueId id) { return id != kNoValue && reached[id]; };
     if (std::ranges::none_of(node.inputs, is_reached)) continue;
     for (const ValueId output : node.outputs) {
@@ -34,13 +34,13 @@ class UnpairedStateFinder {
   UnpairedStateFinder(const Graph& graph, const StreamAnalysis& timing, const ModelHints& hints,
                       const Trace& trace)
       : graph_(graph), timing_(timing), hints_(hints), trace_(trace) {
-    std::vector<bool> gru_outputs(graph.constants.size());
+    std::vector<bool> recurrent_outputs(graph.constants.size());
     for (const Node& node : graph.nodes) {
       for (const ValueId output : node.outputs) {
-        if (node.op == "GRU" && output != kNoValue) gru_outputs[output] = true;
+        if (RecurrenceOf(node) != nullptr && output != kNoValue) recurrent_outputs[output] = true;
       }
     }
-    follows_gru_ = SpreadUpToGrus(graph, std::move(gru_outputs));
+    follows_recurrence_ = PropagateUntilRecurrence(graph, std::move(recurrent_outputs));
     for (int input = 0; input < std::ssize(graph.inputs); ++input) {
       if (!timing.IsStateInput(input) && InputValue(input).is_present()) data_.push_back(input);
     }
@@ -58,15 +58,18 @@ class UnpairedStateFinder {
       // One input at least is data.
       if (outputs.empty() || doubts.size() + 1 == data_.size()) continue;
       // An output that follows a GRU is more likely to be the answer.
-      const auto follows_gru = [&](int output) { return FollowsGru(output); };
-      doubts.insert(doubts.begin(), {*input, *std::ranges::min_element(outputs, {}, follows_gru)});
+      const auto follows_recurrence = [&](int output) { return FollowsRecurrence(output); };
+      doubts.insert(doubts.begin(),
+                    {*input, *std::ranges::min_element(outputs, {}, follows_recurrence)});
     }
     return doubts;
   }
 
  private:
   const Value& InputValue(int input) const { return trace_.values[graph_.inputs[input].value]; }
-  bool FollowsGru(int output) const { return follows_gru_[graph_.outputs[output].value]; }
+  bool FollowsRecurrence(int output) const {
+    return follows_recurrence_[graph_.outputs[output].value];
+  }
   bool HasTime(int input) const { return timing_.input_axes[input] != kNoTimeAxis; }
 
   // A caller may add or drop an axis of size 1 on the way back. That is too weak a sign for the
@@ -75,7 +78,7 @@ class UnpairedStateFinder {
     const Value& in = InputValue(input);
     const Value& out = trace_.values[graph_.outputs[output].value];
     return CanFeedBack(graph_, {input, output}, trace_) ||
-           (!FollowsGru(output) && in.type == out.type &&
+           (!FollowsRecurrence(output) && in.type == out.type &&
             SizesOtherThanOne(in) == SizesOtherThanOne(out));
   }
 
@@ -94,8 +97,9 @@ class UnpairedStateFinder {
 
   // Whether `outputs` are the model's answers, which have the shape of `input` by chance.
   bool AreAnswers(int input, const std::vector<int>& outputs) const {
-    const auto follows_gru = [&](int output) { return FollowsGru(output); };
-    if (IsNamedLikeState(graph_.inputs[input].name) || !std::ranges::all_of(outputs, follows_gru)) {
+    const auto follows_recurrence = [&](int output) { return FollowsRecurrence(output); };
+    if (IsNamedLikeState(graph_.inputs[input].name) ||
+        !std::ranges::all_of(outputs, follows_recurrence)) {
       return false;
     }
     if (HasTime(input)) {
@@ -108,7 +112,7 @@ class UnpairedStateFinder {
     // A speaker's embedding reaches the answer through the GRU, while a running total bypasses it.
     std::vector<bool> reached(graph_.constants.size());
     reached[graph_.inputs[input].value] = true;
-    reached = SpreadUpToGrus(graph_, std::move(reached));
+    reached = PropagateUntilRecurrence(graph_, std::move(reached));
     return std::ranges::none_of(outputs,
                                 [&](int output) { return reached[graph_.outputs[output].value]; });
   }
@@ -118,7 +122,7 @@ class UnpairedStateFinder {
   const ModelHints& hints_;
   const Trace& trace_;
   // By ValueId.
-  std::vector<bool> follows_gru_;
+  std::vector<bool> follows_recurrence_;
   // The inputs that are not known to be state.
   std::vector<int> data_;
 };
