@@ -13,7 +13,8 @@ ArenaLayout LayOutArena(std::span<const BufferLife> buffers) {
   };
 
   ArenaLayout layout;
-  // Offset to size of the gaps below layout.bytes, and last node to slot of the live buffers.
+  // `gaps` maps an offset to the size of the free space there. `live` holds slots by their last
+  // use.
   std::map<int64_t, int64_t> gaps;
   std::multimap<int, BufferSlot> live;
   for (const BufferLife& buffer : buffers) {
@@ -30,7 +31,7 @@ ArenaLayout LayOutArena(std::span<const BufferLife> buffers) {
 
     BufferSlot slot = {layout.bytes, buffer.bytes};
     const int64_t room = room_for(slot);
-    // The last gap also serves if the arena can grow behind it.
+    // A last gap that is too small will do, since the arena can grow behind it.
     const auto gap = std::ranges::find_if(gaps, [&](const auto& candidate) {
       return candidate.second >= room || candidate.first + candidate.second == layout.bytes;
     });

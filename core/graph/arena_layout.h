@@ -1,3 +1,5 @@
+// Places the buffers of a plan in one block of memory, the arena.
+
 #ifndef GRUVE_GRAPH_ARENA_LAYOUT_H_
 #define GRUVE_GRAPH_ARENA_LAYOUT_H_
 
@@ -9,7 +11,7 @@
 
 namespace gruve {
 
-// A buffer, and the first and last node that need it.
+// A buffer's size, and the planner's clock at its first and its last use.
 struct BufferLife {
   int64_t bytes = 0;
   int first = 0;
@@ -21,7 +23,7 @@ struct ArenaLayout {
   int64_t bytes = 0;
 };
 
-// Places buffers, given in order of `first`, so that only those of different times share memory.
+// `buffers` must be in order of `first`. Two share memory only if their lifetimes do not overlap.
 ArenaLayout LayOutArena(std::span<const BufferLife> buffers);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// The named settings of a node, such as "axis".
+
 #ifndef GRUVE_GRAPH_ATTRIBUTES_H_
 #define GRUVE_GRAPH_ATTRIBUTES_H_
 
@@ -16,8 +18,8 @@ namespace gruve {
 
 struct Graph;
 
-// The named settings of a node. CheckGraph holds them to the operator's list, so a getter needs no
-// error: it gives the fallback for a setting that is absent.
+// CheckGraph checks names and types, so a getter cannot fail. It returns the fallback for an
+// attribute that is absent.
 class Attributes {
  public:
   using Setting = std::variant<int64_t, float, std::string, Shape, std::vector<float>,
@@ -28,7 +30,7 @@ class Attributes {
 
   Attributes();
   Attributes(std::initializer_list<Entry> entries);
-  // Out of line, because the variant's members are slow to compile.
+  // These are out of line, because the variant's members are slow to compile.
   Attributes(const Attributes&);
   Attributes(Attributes&&) noexcept;
   Attributes& operator=(const Attributes&);
@@ -39,7 +41,7 @@ class Attributes {
   const std::vector<Entry>& entries() const { return entries_; }
 
   bool Has(std::string_view name) const { return Find(name) != nullptr; }
-  // Null if absent.
+  // Returns null if the attribute is absent.
   template <typename T>
   const T* Get(std::string_view name) const {
     return std::get_if<T>(Find(name));

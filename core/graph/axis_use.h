@@ -1,3 +1,7 @@
+// How an operator would treat one axis of one input, if that axis were time. The streaming proof is
+// built from these declarations. It assumes that an undeclared axis mixes frames, so an omission
+// can only refuse a model.
+
 #ifndef GRUVE_GRAPH_AXIS_USE_H_
 #define GRUVE_GRAPH_AXIS_USE_H_
 
@@ -5,8 +9,6 @@
 
 namespace gruve {
 
-// How an operator treats one axis of one input, should that axis be time. Streamability is proved
-// from these. An axis that an operator says nothing about mixes frames, which is always safe.
 struct AxisUse {
   enum class Kind : uint8_t {
     // Frames are mixed or resampled, but time is still `output_axis`.
@@ -24,7 +26,7 @@ struct AxisUse {
     kSlice,
     // Other inputs put `before` frames in front and `after` frames behind.
     kConcat,
-    // A forward GRU runs along it. Its first output has the frames, and its second the last state.
+    // A recurrent operator runs forward along the axis. It must have a Recurrence.
     kRecurrent,
   };
   static constexpr int kAllOutputs = -1;
@@ -38,7 +40,7 @@ struct AxisUse {
   int64_t after = 0;
   int64_t reach = 0;
   float fill = 0;
-  // For kMixed: why, as the end of a sentence that starts with the node.
+  // For kMixed: the reason, worded to follow the node's name, as in "runs backward in time".
   const char* reason = nullptr;
 };
 

@@ -11,8 +11,8 @@
 namespace gruve {
 namespace {
 
-// Each rule tries to make `producer` also do the work of `reader`, which alone reads its output,
-// as operand `operand`.
+// Each Fuse function tries to make `producer` also do the work of `reader`, the only node that
+// reads its output. It returns whether it did.
 
 bool FuseBias(const Graph& graph, Node& producer, const Node& reader, size_t operand) {
   if (producer.op != "MatMul" || producer.input(2) != kNoValue || reader.op != "Add") return false;
@@ -28,7 +28,7 @@ bool FuseBias(const Graph& graph, Node& producer, const Node& reader, size_t ope
   return true;
 }
 
-// The elements of `value`, if it is a packed float32 constant.
+// Returns the elements of `value` if it is a packed float32 constant, and otherwise nothing.
 std::span<const float> FloatsOf(const Graph& graph, ValueId value) {
   const Tensor* tensor = graph.ConstantOf(value);
   const bool fits =
@@ -36,7 +36,7 @@ std::span<const float> FloatsOf(const Graph& graph, ValueId value) {
   return fits ? tensor->values<const float>() : std::span<const float>();
 }
 
-// Scales the filter of a convolution, and gives it a new bias.
+// Folds a batch normalization into the filter and the bias of the convolution before it.
 bool FuseBatchNorm(Graph& graph, const std::vector<int>& use_counts, Node& conv, const Node& norm) {
   const bool transposed = conv.op == "ConvTranspose";
   if ((conv.op != "Conv" && !transposed) || norm.op != "BatchNormalization" ||
@@ -87,7 +87,8 @@ bool FuseBatchNorm(Graph& graph, const std::vector<int>& use_counts, Node& conv,
   return true;
 }
 
-// A PRelu with one slope, unless that might add axes to the output of `producer`.
+// A PRelu with one slope is a LeakyRelu, unless the slope might add axes to the output of
+// `producer`.
 std::optional<Activation> AsLeakyRelu(const Graph& graph, const Node& producer,
                                       const Node& reader) {
   if (reader.op != "PRelu" || FloatsOf(graph, reader.inputs[1]).size() != 1) return std::nullopt;

@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// A name from a file, in quotes only if it needs them.
+// Quotes a name from a file only if it has characters that need escaping.
 std::string Bare(const std::string& name) {
   std::string quoted = Quoted(name);
   return quoted.size() == name.size() + 2 ? name : quoted;

@@ -1,4 +1,4 @@
-// The one form that every file format imports to. Its operators mean what they mean in ONNX.
+// The graph that every model file is imported to. Its operators mean what they mean in ONNX.
 
 #ifndef GRUVE_GRAPH_GRAPH_H_
 #define GRUVE_GRAPH_GRAPH_H_
@@ -15,7 +15,7 @@
 
 namespace gruve {
 
-// Indexes Graph::constants.
+// An index into Graph::constants, which has an entry for every value.
 using ValueId = int;
 // An optional input or output of a node that is left out.
 inline constexpr ValueId kNoValue = -1;
@@ -31,17 +31,17 @@ struct Node {
   Attributes attributes;
   int opset = kLatestOpset;
 
-  // The same in every graph derived from this one, so that they share packed weights.
+  // The id is the same in every graph derived from this one, so that they share packed weights.
   int id = -1;
-  // Set by fusion, for an operator that can apply it to its output.
+  // Fuse sets this if the operator can apply an activation to its own output.
   Activation activation;
-  // Set in a step graph: a stream's history stands before the first input on this axis, in place
-  // of the operator's own leading padding.
+  // Only step graphs set this. A stream's earlier frames have been joined to the front of the first
+  // input on this axis, so the operator must leave out its own leading padding.
   std::optional<int> history_axis;
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : kNoValue; }
-  // Such as `GRU node "encoder"`.
+  // Returns text such as `Conv node "encoder"`.
   std::string Describe() const;
 };
 
@@ -49,7 +49,7 @@ struct Axis {
   static constexpr int64_t kFree = -1;
 
   int64_t size = kFree;
-  // Free axes of one name are meant to have one size. It may be empty.
+  // Free axes with the same name are meant to have the same size. The name may be empty.
   std::string name;
 
   bool is_free() const { return size == kFree; }
@@ -62,33 +62,35 @@ struct Port {
   std::string name;
   ValueId value = kNoValue;
   DataType type = DataType::kFloat32;
-  // As the file declares them, if it does. They bind an input; an output's are never trusted.
+  // The axes that the file declares, if any. Inputs must match them; those of outputs are not
+  // trusted.
   std::optional<std::vector<Axis>> axes;
   IfOmitted if_omitted = IfOmitted::kRefuse;
 
-  // Such as "[time,batch,34]".
+  // Returns text such as "[time,batch,34]".
   std::string DescribeAxes() const;
 };
 
-// Plain data. Nodes come after those that they read, and each value is written once.
+// A graph is plain data. A node comes after the nodes that it reads, and each value is written
+// once.
 struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Node> nodes;
-  // One entry a value: its elements, or undefined if it is an input or is computed.
+  // For each value, its elements. The tensor is undefined for an input or a computed value.
   std::vector<Tensor> constants;
   // The type and shape of each weight that now exists only in packed form. ConstantOf gives null
   // for these, and a plan that would read the elements of one fails.
   std::map<ValueId, std::pair<DataType, Dims>> released_weights;
-  // What looks wrong in the file, though it runs.
+  // Warnings about things in the file that look wrong, but do not stop it running.
   std::vector<std::string> warnings;
-  // It has a constant such as the 1e-40 of log(x + 1e-40), which must not be flushed to zero.
+  // Whether a constant, such as the 1e-40 in log(x + 1e-40), must not be flushed to zero.
   bool needs_denormals = false;
   int next_node_id = 0;
 
   ValueId AddValue() { return AddConstant({}); }
   ValueId AddConstant(Tensor tensor);
-  // An int64 vector.
+  // Adds a constant int64 vector.
   ValueId AddInts(const Shape& values);
   ValueId AddInput(Port port);
   // Gives `node` its id. The reference lasts until the next node is added.
@@ -96,7 +98,7 @@ struct Graph {
   // Adds a node with one new output, and returns that.
   ValueId Apply(std::string op, std::vector<ValueId> operands, Attributes attributes = {});
 
-  // Null unless `value` is a constant.
+  // Returns null unless `value` is a constant.
   const Tensor* ConstantOf(ValueId value) const;
   // For each value, the index of the node that writes it, or -1.
   std::vector<int> Producers() const;

@@ -1,3 +1,5 @@
+// What model.json or config.pbtxt says about a model that cannot be found from its graph.
+
 #ifndef GRUVE_GRAPH_HINTS_H_
 #define GRUVE_GRAPH_HINTS_H_
 
@@ -11,24 +13,25 @@
 
 namespace gruve {
 
-// What model.json or config.pbtxt says of a model that cannot be found from its graph.
 struct ModelHints {
   // Whether a step of a session is exactly one call of the graph, with only `state` carried over.
   enum class Calls : uint8_t {
     kNever,
-    // Steps count frames, and may be cut and batched freely, if that is proved to change nothing.
+    // Steps count frames if the streaming proof shows that this gives the same answers as calls.
     kUnlessProvedEqual,
     kAlways,
   };
 
-  // From the name of an input or output to its time axis, which may count from the end.
+  // Maps the name of an input or output to its time axis. A negative axis counts from the end.
   std::map<std::string, int> time_axis;
-  // From each state input to the output that feeds it. If given, there is no other explicit state.
+  // Maps each state input to the output that feeds it. If it is set, there is no other explicit
+  // state.
   std::optional<std::map<std::string, std::string>> state;
   // The first value of a state input, which is broadcast to its shape. The others start at zero.
   std::map<std::string, Tensor> initial_state;
   Calls calls = Calls::kNever;
-  // Takes an input that may be state for data, without asking for `state`.
+  // If set, an input that might be state is treated as data. Otherwise the model does not stream
+  // until `state` is given.
   bool takes_doubtful_state_for_data = false;
   // The names of the features of a frame, in the order in which the model takes them.
   std::vector<std::string> columns;

@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// Copying on one thread would be a tenth of a large batch's time on two.
+// On one thread, this copy would take a tenth of the time that a large batch takes on two.
 void CopyTogether(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
   constexpr int64_t kLeastPartBytes = 512 << 10;
   Crew crew(scratch, bytes / kLeastPartBytes);
@@ -58,7 +58,7 @@ void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis
   constexpr int64_t kLeastBytes = 8 << 20;
   constexpr double kLeastWork = 1e10;
   if (frames() < kLeastFrames || (plan_->row_bytes() < kLeastBytes && work() < kLeastWork)) return;
-  // Past the lengths of the proof, only the whole plan is sure to be right.
+  // The streaming proof does not cover longer sequences, so they must run whole.
   if (frames() > kFarProof) return;
   for (int input = 0; input < std::ssize(whole_inputs_); ++input) {
     const bool is_zeros = plan_->inputs()[input].is_constant();

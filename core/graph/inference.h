@@ -1,3 +1,5 @@
+// A request for a whole sequence, and the batching of such requests.
+
 #ifndef GRUVE_GRAPH_INFERENCE_H_
 #define GRUVE_GRAPH_INFERENCE_H_
 
@@ -10,39 +12,39 @@
 
 namespace gruve {
 
-// One checked request for a whole sequence, ready to run alone or in a batch. It must not outlive
-// its model, or the memory of its inputs.
+// One validated request, ready to run alone or in a batch. It must not outlive its model or the
+// memory of its inputs. Only one thread may use it at a time.
 class Inference {
  public:
-  // `inputs` are packed and in the model's order.
+  // Makes a request that runs `plan` once. `inputs` are packed and in the model's order.
   static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
                          int64_t frames);
-  // The same through the model's streaming side, from the state inputs that are given.
+  // Makes a request that runs as a stream would, starting from any state among `inputs`.
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& timing,
                                            std::vector<Tensor> inputs);
 
-  // Has a whole request run in steps after all, if it is long. That keeps its values in cache, and
-  // lets it stop early.
+  // Switches a long request to running in steps, which keeps its values in cache and lets it stop
+  // early.
   void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& timing);
 
-  // Outputs are the model's own, and then the final state of each GRU.
+  // Outputs are numbered as in Model::outputs_and_final_states().
   DataType OutputType(int output) const;
   Shape OutputShape(int output) const;
-  // Where to write an output: a packed tensor of that type and shape. The others are dropped.
+  // Sets the packed tensor that an output is written to. An output that has none is dropped.
   void SetDestination(int output, Tensor tensor);
 
-  // It then stops early, and fails, if `requester` goes away. That is not owned.
+  // Makes the request stop early and fail if `requester`, which is not owned, goes away.
   void set_requester(const Requester* requester) { tensors_.requester = requester; }
   absl::Status CheckWanted() const { return tensors_.CheckWanted(); }
 
-  // The longest time axis among its inputs, or 0 if they have none.
+  // Returns the length of the longest time axis among the inputs, or 0 if they have none.
   int64_t frames() const { return tensors_.frames; }
-  // About how many multiply-adds it takes.
+  // Returns an estimate of the cost in multiply-adds.
   double work() const;
-  // Equal for those that can share a batch.
+  // Requests can share a batch if their keys are equal.
   const void* batch_key() const;
 
-  // Runs each, those of one model and shape as one batch, and sets its status.
+  // Runs the requests, in batches of equal key, and sets the status of each.
   static void RunAll(std::span<Inference* const> inferences, Workspace& workspace);
   // Returns the first outputs, one for each of `ports`.
   absl::StatusOr<NamedTensors> RunAlone(std::span<const Port> ports, Workspace& workspace);
@@ -53,11 +55,11 @@ class Inference {
   static void RunWhole(std::span<Inference* const> batch, Workspace& workspace);
   static void RunInSteps(std::span<Inference* const> batch, Workspace& workspace);
 
-  // It runs in steps if it has a layout. With a plan too, it can go back to running whole.
+  // The request runs in steps if `runner_` is set. If `plan_` is set too, it can still run whole.
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<const StepRunner> layout_;
   std::vector<Tensor> whole_inputs_;
-  // Steps lack the final states, which come after this many outputs.
+  // The number of outputs before the final states. Asking for a final state forces a whole run.
   int own_outputs_ = 0;
   StepTensors tensors_;
   Tensor state_;

@@ -1,4 +1,4 @@
-// From the tensors of a request to the inputs of a plan.
+// Matches the tensors of a request to the inputs of a graph, and checks their shapes.
 
 #ifndef GRUVE_GRAPH_INPUTS_H_
 #define GRUVE_GRAPH_INPUTS_H_
@@ -15,26 +15,26 @@ namespace gruve {
 
 inline constexpr int kNoTimeAxis = -1;
 
-// One for each input of a graph, empty where the input is left out.
+// The shape of each input of a graph, or nothing where the input is left out.
 using InputShapes = std::vector<std::optional<Shape>>;
 
-// Packed tensors in the order of `ports`, undefined for optional ones that are left out. Names and
-// types are checked, but not shapes.
+// Returns packed tensors in the order of `ports`, undefined for optional inputs that are left out.
+// It checks names and types, but not shapes.
 absl::StatusOr<std::vector<Tensor>> MatchInputs(std::span<const Port> ports,
                                                 std::span<const NamedTensor> given);
 
-// Whether `shape` is one that `port` declares. The size of `any_size_axis` is not checked.
+// Checks `shape` against the axes that `port` declares, except for the size of `any_size_axis`.
 absl::Status CheckShape(const Port& port, const Shape& shape, int any_size_axis = kNoTimeAxis);
 
-// The declared shape of `port`, which must have one, with each free axis of size `free_size`.
+// Returns the declared shape of `port`, which must have one, with `free_size` on each free axis.
 Shape ShapeWithFreeSize(const Port& port, int64_t free_size);
 
-// The ways to complete `shapes` with those of omitted inputs that start at zero, likeliest first.
-// Files name their axes carelessly, so the caller takes the first that plans.
+// Returns guesses at the shapes of omitted state inputs, likeliest first. Files name their axes
+// carelessly, so the caller should take the first guess that can be planned.
 std::vector<InputShapes> GuessOmittedShapes(std::span<const Port> ports, const InputShapes& shapes,
                                             std::span<const int> time_axes);
 
-// Equal only for equal shapes.
+// Returns a cache key that identifies `shapes`.
 std::string ShapesKey(const InputShapes& shapes);
 
 }  // namespace gruve

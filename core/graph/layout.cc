@@ -34,7 +34,7 @@ Kernel CopyKernel(const Value& from, const Value& to) {
   Shape order = MemoryOrder(to.dims);
   const auto is_unit = [&](int64_t axis) { return to.size(static_cast<int>(axis)) == 1; };
   std::stable_partition(order.begin(), order.end(), is_unit);
-  // The axis that is innermost in `from` goes next to that of `to`, so that squares are turned.
+  // Move the innermost axis of `from` next to that of `to`, so that CopyFloats can transpose tiles.
   const auto adjacent = std::ranges::find_if(order, [&](int64_t axis) {
     return from.size(static_cast<int>(axis)) > 1 && from.dims.stride(static_cast<int>(axis)) == 1;
   });

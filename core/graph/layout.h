@@ -1,5 +1,5 @@
-// The order of a value's axes in memory. An operator that keeps the order of its input, and walks
-// in it, reads and writes whole vectors, and leaves a transpose to whoever really needs one.
+// The order of a value's axes in memory. An operator that keeps its input's order reads and writes
+// whole vectors, and leaves transposing to the operators that need it.
 
 #ifndef GRUVE_GRAPH_LAYOUT_H_
 #define GRUVE_GRAPH_LAYOUT_H_
@@ -8,10 +8,11 @@
 
 namespace gruve {
 
-// The axes by falling stride, for Transposed(). Those that do not move keep their places.
+// Returns the axes in order of falling stride, for Transposed(). Axes of size 1 or stride 0 stay
+// put.
 Shape MemoryOrder(const Dims& dims);
 
-// Copies between values of one rank, walking them as suits their layouts. `from` broadcasts.
+// Returns a kernel that copies between values of equal rank. `from` may broadcast.
 Kernel CopyKernel(const Value& from, const Value& to);
 
 }  // namespace gruve

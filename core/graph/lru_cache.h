@@ -1,3 +1,5 @@
+// A cache for plans and step runners.
+
 #ifndef GRUVE_GRAPH_LRU_CACHE_H_
 #define GRUVE_GRAPH_LRU_CACHE_H_
 
@@ -11,14 +13,14 @@
 
 namespace gruve {
 
-// Shared, immutable values, of which the least recently used go once their cost passes a limit. A
-// value that is still in use outlives its entry. Thread-safe.
+// Holds shared, immutable values, and evicts the least recently used once their total cost passes
+// the capacity. A value that is still in use survives its eviction. Thread-safe.
 template <typename T>
 class LruCache {
  public:
   explicit LruCache(int64_t capacity) : capacity_(capacity) {}
 
-  // Null if absent.
+  // Returns null if `key` is absent.
   std::shared_ptr<const T> Find(const std::string& key) {
     const MutexLock lock(mutex_);
     const auto found = index_.find(key);
@@ -27,7 +29,7 @@ class LruCache {
     return found->second->value;
   }
 
-  // Returns the value to use, which is another thread's if that came first.
+  // Returns the cached value, which is not `value` if another thread inserted `key` first.
   std::shared_ptr<const T> Insert(const std::string& key, std::shared_ptr<const T> value,
                                   int64_t cost) {
     const MutexLock lock(mutex_);
@@ -52,7 +54,7 @@ class LruCache {
 
   const int64_t capacity_;
   Mutex mutex_;
-  // Most recently used first.
+  // The most recently used entry is first.
   std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, typename std::list<Entry>::iterator> index_
       ABSL_GUARDED_BY(mutex_);

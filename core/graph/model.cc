@@ -19,7 +19,7 @@
 namespace gruve {
 namespace {
 
-// Wholly, as an epsilon is. Weights that have decayed to nothing here and there do not count.
+// Returns whether every element is denormal, as in an epsilon. A few tiny weights do not count.
 bool IsDenormal(const Tensor& constant) {
   const auto is_denormal = [](float value) { return std::fpclassify(value) == FP_SUBNORMAL; };
   if (!constant.IsDefined() || constant.type() != DataType::kFloat32 ||
@@ -55,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   GRUVE_RETURN_IF_ERROR(FoldConstants(graph));
   graph.needs_denormals = std::ranges::any_of(graph.constants, IsDenormal);
   RecoverGrus(graph);
-  // Whether a model streams is found in float32, where rounding cannot be mistaken for a fault.
+  // The analysis runs in float32, where rounding cannot be mistaken for a failure to stream.
   EngineOptions exact_options = options;
   exact_options.precision = Precision::kFloat32;
   std::shared_ptr<Model> model(new Model(std::move(graph), exact_options));
@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
     GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
   }
   model->columns_ = hints.columns;
-  // A streamer has its own copy of the graph, which holds on to the constants.
+  // The streamer must be made again, since its copy of the graph keeps the released weights alive.
   if (ReleasePackedWeights(model->graph_, model->weights_) && model->streamer_ != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(model->streamer_,
                            Streamer::Make(model->graph_, model->timing_, model->weights_));
@@ -97,7 +97,7 @@ absl::Status Model::Analyze(const ModelHints& hints) {
   GRUVE_RETURN_IF_ERROR(CheckSmallestPlanFits(graph_, weights_));
 
   const absl::Status frames = AnalyzeFrames(hints);
-  // Implicit state would carry over what separate calls forget.
+  // With implicit state, frames would carry over what separate calls forget.
   const bool frames_equal_calls = streamer_ != nullptr && timing_.memories.empty();
   if (hints.calls == ModelHints::Calls::kAlways ||
       (hints.calls == ModelHints::Calls::kUnlessProvedEqual && !frames_equal_calls)) {

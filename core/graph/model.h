@@ -1,3 +1,5 @@
+// The entry point of this library: it compiles a graph, and prepares requests for it.
+
 #ifndef GRUVE_GRAPH_MODEL_H_
 #define GRUVE_GRAPH_MODEL_H_
 
@@ -16,8 +18,8 @@
 
 namespace gruve {
 
-// A graph that is ready to run, with its packed weights and its plans. It holds no state of any
-// request, and any number of threads may use it.
+// A graph that is ready to run. It owns its packed weights and cached plans, and holds no state of
+// any request. Thread-safe.
 class Model {
  public:
   static constexpr int kMaxPorts = 1024;
@@ -27,22 +29,23 @@ class Model {
                                                               const ModelHints& hints = {});
 
   std::span<const Port> inputs() const { return graph_.inputs; }
-  // Their axes are as planning finds them, where it can, and otherwise as the file declares them.
+  // Output axes are those that planning finds or, if it cannot, those that the file declares.
   std::span<const Port> outputs() const { return std::span(graph_.outputs).first(output_count_); }
-  // The outputs, and then each GRU's final state [D,B,H].
+  // Returns the outputs, and then each final state of each recurrent layer as
+  // [directions,batch,size].
   std::span<const Port> outputs_and_final_states() const { return graph_.outputs; }
   const ModelSummary& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return graph_.warnings; }
   // The names of a frame's features, or empty if model.json gives none.
   const std::vector<std::string>& columns() const { return columns_; }
   const EngineOptions& options() const { return weights_.options(); }
-  // Below float32: the largest difference from float32 on a seeded random sample, as a share of the
-  // output's largest value, for the worst output or final state. Empty in float32, or if no sample
-  // can be made.
+  // Returns the largest difference from float32 on a random sample, relative to the output's
+  // largest value, for the worst output or final state. It is empty in float32, or if no sample can
+  // be made.
   std::optional<double> precision_error() const { return precision_error_; }
 
   const StreamAnalysis& analysis() const { return timing_; }
-  // Null if it serves whole sequences only; analysis().obstacle then says why.
+  // Returns null if the model cannot stream. analysis().obstacle then says why.
   const Streamer* streamer() const { return streamer_.get(); }
 
   absl::StatusOr<Inference> Prepare(std::span<const NamedTensor> inputs) const;
@@ -50,8 +53,8 @@ class Model {
   absl::StatusOr<NamedTensors> Infer(std::span<const NamedTensor> inputs, Workspace& workspace,
                                      bool with_final_states = false) const;
 
-  // The required inputs, with `frames` frames if their number is free, and other free axes of size
-  // 1. Floats are in [0,1), and integers 0 or 1.
+  // Returns random values for the required inputs: floats in [0,1), and integers 0 or 1. A free
+  // time axis has size `frames`, and other free axes have size 1.
   absl::StatusOr<NamedTensors> RandomInputs(int64_t frames, uint64_t seed) const;
 
  private:
@@ -60,11 +63,11 @@ class Model {
   Model(Graph graph, const EngineOptions& options) : graph_(std::move(graph)), weights_(options) {}
 
   absl::Status Analyze(const ModelHints& hints);
-  // These set `timing_` and, if the model can have sessions of that kind, `streamer_`.
+  // These set `analysis_` and, if the model can have sessions of that kind, `streamer_`.
   absl::Status AnalyzeFrames(const ModelHints& hints);
   absl::Status AnalyzeCalls(const ModelHints& hints);
   void SetUpState(const ModelHints& hints);
-  // Takes over what was found of `exact`, the same graph in float32.
+  // Copies the analysis of `exact`, which is the same graph in float32, and measures the error.
   absl::Status Imitate(const Model& exact);
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const std::vector<Tensor>& inputs) const;
   absl::StatusOr<std::shared_ptr<const Plan>> MakePlanFor(const std::vector<Tensor>& inputs,

@@ -1,3 +1,5 @@
+// The interface that operators are written against.
+
 #ifndef GRUVE_GRAPH_OP_CONTEXT_H_
 #define GRUVE_GRAPH_OP_CONTEXT_H_
 
@@ -20,8 +22,8 @@ namespace gruve {
 
 class Planner;
 
-// The node is wrong whatever the model's inputs are, so the model fails to load. Where other input
-// shapes might do, use Invalid.
+// Returns the error for a node that is wrong whatever the inputs are, which fails the model's load.
+// Use Invalid if other input shapes might work.
 template <typename... Parts>
 absl::Status Malformed(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
@@ -31,15 +33,16 @@ inline absl::Status ReleasedWeightError() {
   return absl::InternalError("it reads a weight that was released after packing");
 }
 
-// `axis`, which may count from the end, as an index below `rank`.
+// Converts `axis`, which counts from the end if it is negative, to an index below `rank`.
 absl::StatusOr<int> ResolveAxis(int64_t axis, int rank);
-// The same for a list, in which none may repeat.
+// Converts a list of axes, none of which may repeat.
 absl::StatusOr<Shape> ResolveAxes(const Shape& axes, int rank);
 
-// What an operator sees while one node is planned for one row's shapes.
+// What an operator sees while one node is planned for the shapes of one row. It lasts only for that
+// call, so kernels must not capture it.
 //
-// An operator is written once. If all its inputs are constants, its new values are constants too,
-// and its kernels run at once.
+// If all the inputs are constants, the node is folded: new values are constants too, and kernels
+// run at once. An operator therefore needs no second implementation for constants.
 class OpContext {
  public:
   OpContext(Planner& planner, const Node& node, std::vector<Value> inputs);
@@ -48,79 +51,85 @@ class OpContext {
   const Attributes& attributes() const { return node_.attributes; }
   const EngineOptions& engine_options() const { return weights().options(); }
 
-  // Whether the plan will run, rather than be folded now or only be traced. Only then is it worth
-  // choosing layouts and kernels for speed.
+  // Returns whether the kernels are kept in a plan, as opposed to folded or only traced. Only then
+  // is it worth choosing layouts and kernels for speed.
   bool will_run() const { return !folding_ && !only_traced(); }
-  // Whether its kernels are thrown away.
+  // Returns whether the kernels are discarded, because only shapes and axis uses are wanted.
   bool only_traced() const;
 
   // Inputs
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
-  // Absent past the last one.
+  // An index past the last input gives an absent value.
   const Value& input(int index) const { return index < input_count() ? inputs_[index] : absent_; }
-  // These pass for an absent input.
+  // These checks pass if the input is absent.
   absl::Status ExpectType(int index, DataType type) const;
   absl::Status ExpectShape(int index, const Shape& shape, const char* what) const;
   absl::Status ExpectRank(int index, int rank) const;
-  // The elements of an integer input that is one of the operator's shape_inputs.
+  // Returns the elements of an integer input, which must be among the operator's shape_inputs.
   absl::StatusOr<Shape> Ints(int index) const;
-  // A list that is an attribute in old opsets and an input in new ones. Empty if it is neither.
+  // Returns a list that is an attribute in old opsets and an input in new ones, if either is given.
   absl::StatusOr<std::optional<Shape>> IntsOf(std::string_view attribute, int index) const;
-  // Whether each of these inputs is absent or a weight.
+  // Returns whether each of these inputs is absent or a weight.
   bool AreWeights(std::initializer_list<int> indices) const;
 
   // Values
 
-  // Packed and uninitialised. A temporary can be used only by this node, unless it is an output.
+  // New values are packed and uninitialised. Only this node can use a temporary that is not an
+  // output.
   absl::StatusOr<Value> NewTemporary(DataType type, const Shape& shape);
   absl::StatusOr<Value> NewOutput(int index, DataType type, const Shape& shape);
-  // A temporary without gaps, whose axes lie in the order of the largest input of its rank that is
-  // not constant. Transposed by its MemoryOrder(), it is packed.
+  // Returns a temporary whose axes lie in memory in the same order as those of the largest input
+  // that has its rank and is not constant. Transposed by its MemoryOrder(), it is packed.
   absl::StatusOr<Value> NewTemporaryLikeInputs(DataType type, const Shape& shape);
-  // Whether an input is packed, and nothing else will read its memory, so that it can be an output.
+  // Returns whether an input is packed and has no later reader, so that it can be updated in place.
   bool CanOverwrite(int index) const;
-  // Any view of an input, a temporary or a constant.
+  // `value` may be any view of an input, a temporary or a constant.
   absl::Status SetOutput(int index, const Value& value);
   bool WantsOutput(int index) const;
 
-  // `value` itself if it is as asked, otherwise a copy that is. An absent value stays absent.
+  // These return `value` itself if it is absent or already has the layout, and otherwise a copy.
   absl::StatusOr<Value> Packed(const Value& value) { return Packed(value, value.type); }
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::StatusOr<Value> WithUnitStride(const Value& value);
   absl::StatusOr<Value> Reshaped(const Value& value, const Shape& shape);
-  // A view with leading axes of size 1 added, so that it broadcasts below the rows axis.
+  // Returns a view with leading axes of size 1 added, so that broadcasting leaves the rows axis
+  // alone.
   static Value WithRank(const Value& value, int rank);
 
   // Kernels
 
-  // `work` is about the number of multiply-adds for one row, where that outweighs the output.
+  // Adds a kernel to the plan. `work` is the multiply-adds for one row, if they outnumber the
+  // outputs.
   absl::Status Emit(Kernel kernel, double work = 0);
-  // Counts a table that a kernel has captured against the cache of plans.
+  // Charges memory that a kernel has captured to the model's cache of plans.
   void NoteHeld(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
 
-  // Lets a node that alone reads the first output compute it piece by piece, in place of the kernel
-  // just emitted, which reads only `source`. `recipe` tells it how.
+  // Offers to fuse the kernel just emitted, which reads only `source`, into the only node that
+  // reads the first output. `fusable` holds what that node needs to compute the output piece by
+  // piece.
   void OfferKernel(const Value& source, std::any recipe);
-  // The recipe for an input, if one is on offer. The input then has no memory, and the next kernel
-  // that is emitted must do the work of both.
+  // Accepts the offer for an input and returns its `fusable`, or returns nothing. The input then
+  // has no memory, and the next kernel that is emitted must do the work of both nodes.
   std::any TakeOverKernel(int index);
 
-  // The result of `pack`, which returns a StatusOr<T>. It is made once for all the model's plans,
-  // so it must depend only on the node and on inputs that AreWeights. One such result a node.
+  // Returns the result of `pack`, which returns a StatusOr<T>. It runs once for all the model's
+  // plans, so it must depend only on the node and on inputs that AreWeights. A node has one such
+  // result.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> PackOnce(const Pack& pack) {
     uses_packed_weights_ = true;
     return weights().GetOrPack<T>(node_.id, pack);
   }
 
-  // Time
+  // Declarations for the streaming proof
 
   void Use(const AxisUse& use);
-  // Axes [first, last) of an input pass frame by frame to the output axes `shift` further on.
+  // Declares that axes [first, last) of an input pass frame by frame to output axes `shift` further
+  // on.
   void KeepAxes(int index, int first, int last, int shift = 0);
-  // Every axis of an input passes frame by frame, broadcast to `output_rank`.
+  // Declares that every axis of an input passes frame by frame, broadcast to `output_rank`.
   void KeepBroadcastAxes(int index, int output_rank);
 
  private:

@@ -27,7 +27,7 @@ absl::Status CheckOperands(const Node& node, const Operator& op) {
   return absl::OkStatus();
 }
 
-// What CheckGraph says of attributes that `op` does not take.
+// Returns an error phrase for each attribute of `node` that `op` does not take.
 std::vector<std::string> UnknownAttributes(const Node& node, const Operator& op) {
   const std::string known = absl::StrCat(" ", op.attributes);
   std::vector<std::string> unknown;
@@ -40,7 +40,7 @@ std::vector<std::string> UnknownAttributes(const Node& node, const Operator& op)
   return unknown;
 }
 
-// The nodes of `graph`, and then those of its subgraphs.
+// Returns the nodes of `graph`, and then those of its subgraphs.
 std::vector<const Node*> NodesWithin(const Graph& graph) {
   std::vector<const Node*> nodes;
   const auto add = [&](const Graph& more) {
@@ -86,7 +86,7 @@ std::string RecurrentLayerName(const Graph& graph, int index) {
 
 absl::Status CheckGraph(const Graph& graph) {
   constexpr size_t kMaxNamed = 40;
-  // What is unsupported, and the first node that needs it.
+  // Maps each unsupported feature to the first node that needs it.
   std::map<std::string, const Node*> unsupported;
   absl::Status malformed;
   for (const Node* listed : NodesWithin(graph)) {

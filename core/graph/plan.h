@@ -1,3 +1,5 @@
+// A plan is a graph compiled to a list of kernels, for the input shapes of one row.
+
 #ifndef GRUVE_GRAPH_PLAN_H_
 #define GRUVE_GRAPH_PLAN_H_
 
@@ -11,17 +13,17 @@
 
 namespace gruve {
 
-// A graph compiled for one row's input shapes. Immutable: threads run it at once, each in its own
-// workspace, for any number of rows. Once the workspace has grown, a run allocates nothing.
+// A plan is immutable. Many threads may run it at once, each in its own workspace, for any number
+// of rows. Once the workspace has grown, a run allocates nothing.
 //
-// To run it: Bind, write each row of the inputs, Run, and read each row of the outputs.
+// To run it, call Bind, write each row of the inputs, call Run, and read each row of the outputs.
 class Plan {
  public:
-  // In the graph's order, and fully packed. An input that is absent or constant is not written.
+  // These are in the graph's order, and packed. An input that is absent or constant is not written.
   const std::vector<Value>& inputs() const { return inputs_; }
   const std::vector<Value>& outputs() const { return outputs_; }
 
-  // About how many multiply-adds one row takes.
+  // Returns an estimate of the multiply-adds for one row.
   double work() const { return work_; }
   // The working memory of one row.
   int64_t row_bytes() const { return row_bytes_; }
@@ -31,8 +33,8 @@ class Plan {
   int64_t best_row_count() const { return best_row_count_; }
 
   absl::StatusOr<Rows> Bind(int64_t row_count, Workspace& workspace) const;
-  // Overwrites the inputs. After an error, which any one row can cause, no output is valid. It
-  // stops between nodes once `requester`, if there is one, has gone.
+  // May overwrite the inputs. Any one row can cause an error, after which no output is valid. The
+  // run stops between kernels if `requester` is given and has gone away.
   absl::Status Run(const Rows& rows, const Requester* requester = nullptr) const;
 
  private:
@@ -40,7 +42,7 @@ class Plan {
 
   struct Call {
     Kernel kernel;
-    // The node that it is part of, for errors and profiles. No operator stands for an output.
+    // The kernel's node, for errors and profiles. `op` is empty for a copy that packs an output.
     std::string_view op;
     std::string name;
     int node_id;

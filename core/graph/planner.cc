@@ -10,7 +10,7 @@
 namespace gruve {
 namespace {
 
-// An entry for each value of `graph`, with the inputs set.
+// Returns an entry for each value of `graph`, with only the inputs set.
 absl::StatusOr<std::vector<Value>> StartValues(const Graph& graph,
                                                std::span<const PlanInput> inputs,
                                                Planner& planner) {
@@ -33,7 +33,7 @@ std::vector<Value> ValuesOfPorts(const std::vector<Port>& ports, const std::vect
   return chosen;
 }
 
-// Such as ones_like(x) in the longest trace of the streaming proof, which needs only its shape.
+// A trace need not compute huge constants, such as ones_like(x) for a million frames.
 bool IsTooLongToFold(const Value& value) {
   constexpr int64_t kMaxAxis = 1 << 19;
   return value.is_constant() && !value.is_weight &&

@@ -1,3 +1,5 @@
+// Compiles a graph into a plan.
+
 #ifndef GRUVE_GRAPH_PLANNER_H_
 #define GRUVE_GRAPH_PLANNER_H_
 
@@ -20,14 +22,14 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Graph& graph,
                                                      std::span<const PlanInput> inputs,
                                                      PackedWeights& weights);
 
-// Builds one plan, a node at a time. Operators reach it through OpContext.
+// Builds one plan, a node at a time, on one thread. Operators reach it through OpContext.
 class Planner {
  public:
   // Limits for one row of a request, and for what is computed in advance from constants.
   static constexpr int64_t kMaxRowBytes = int64_t{1} << 31;
   static constexpr int64_t kMaxFoldedBytes = int64_t{1} << 29;
   static constexpr double kMaxFoldedWork = 2e9;
-  // Nodes and values together, counted again for each iteration of a Loop.
+  // The limit on nodes and values together, counted again for each iteration of a Loop.
   static constexpr int kMaxSteps = 1 << 20;
 
   Planner(PackedWeights& weights, bool tracing) : weights_(weights), tracing_(tracing) {}
@@ -44,10 +46,10 @@ class Planner {
   PackedWeights& weights() const { return weights_; }
   bool is_tracing() const { return tracing_; }
 
-  // Whether the node being planned has the only read of the buffer of `value` that is still to
-  // come.
+  // Returns whether the node being planned makes the last read of the buffer of `value`.
   bool IsLastRead(const Value& value) const;
 
+  // The rest implement the members of OpContext.
   absl::StatusOr<Dims> CheckSize(DataType type, const Shape& shape) const;
   absl::StatusOr<Value> NewBuffer(DataType type, const Shape& shape);
   absl::StatusOr<Value> NewConstant(DataType type, const Shape& shape);
@@ -60,7 +62,7 @@ class Planner {
   std::any TakeOverKernel(const Value& result);
 
  private:
-  // Of the last kernel.
+  // The offer to fuse the last kernel. See OpContext::OfferFusion.
   struct Offer {
     Value source;
     Value result;
@@ -75,16 +77,14 @@ class Planner {
   const bool tracing_;
   Plan plan_;
   std::vector<BufferLife> buffers_;
-  // By buffer, the reads of any view of it that nodes and outputs of the main graph have yet to
-  // make.
+  // For each buffer, how many reads of it the main graph's nodes and outputs have yet to make.
   std::vector<int> reads_left_;
   std::optional<Offer> offer_;
   const Node* node_ = nullptr;
-  // 1 in the main graph, and more in a subgraph.
+  // The depth is 1 in the main graph, and more in a subgraph.
   int depth_ = 0;
-  // Of the weights that the nodes read.
   int64_t weight_bytes_ = 0;
-  // Counts steps, for the lives of buffers and for kMaxSteps.
+  // Counts nodes and values, for the lifetimes of buffers and for kMaxSteps.
   int clock_ = 0;
   int64_t folded_bytes_ = 0;
   double folded_work_ = 0;

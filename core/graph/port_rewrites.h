@@ -10,8 +10,8 @@
 
 namespace gruve {
 
-// In these two, the caller sees the shape `outer`, and the graph's nodes the shape `inner`. The
-// free axes of the two, which are Axis::kFree, correspond in order. `port` belongs to `graph`.
+// The caller will see the shape `outer`, and the graph's nodes the shape `inner`. The free axes of
+// the two, which have size Axis::kFree, correspond in order. `port` must belong to `graph`.
 absl::Status ReshapeInput(Graph& graph, Port& port, const Shape& outer, const Shape& inner);
 absl::Status ReshapeOutput(Graph& graph, Port& port, const Shape& outer, const Shape& inner);
 

@@ -26,7 +26,7 @@ absl::Status CheckPortList(const std::vector<Port>& ports, const char* role, int
   return absl::OkStatus();
 }
 
-// The name of the first free input axis that is, or is not, time.
+// Returns the name of the first free input axis that is time or, without `of_time`, is not.
 std::string FreeAxisName(const Graph& graph, const StreamAnalysis& timing, bool of_time) {
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     const std::vector<Axis>& axes = *graph.inputs[input].axes;

@@ -7,14 +7,14 @@
 
 namespace gruve {
 
-// Whether there are outputs, names are unique, and types are ones that requests can carry.
+// Checks that there are outputs, that names are unique, and that requests can carry the types.
 absl::Status CheckPorts(const Graph& graph, int max_ports);
 
-// Adds each GRU's final state, as [D,B,H], to the outputs.
+// Adds each final state of each recurrent layer to the outputs, as [directions,batch,size].
 void ExposeFinalStates(Graph& graph);
 
 // Replaces the declared types and axes of the outputs, which files often get wrong, with what
-// planning finds. They stay where the graph cannot be planned before a request comes.
+// planning finds. It changes nothing if the graph cannot be planned from its declared inputs.
 void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);
 
 }  // namespace gruve

@@ -11,7 +11,7 @@
 namespace gruve {
 namespace {
 
-// Places where float32 itself has no finite answer say nothing of precision.
+// Returns the largest difference over the largest value, ignoring where `wanted` is not finite.
 double ShareOfLargest(std::span<const float> got, std::span<const float> wanted) {
   double difference = 0;
   double largest = 0;
@@ -24,9 +24,8 @@ double ShareOfLargest(std::span<const float> got, std::span<const float> wanted)
   return largest > 0 ? difference / largest : difference;
 }
 
-// Moves the floats from [0,1) to [-1,1), unless the model then lacks an answer, as a logarithm
-// does. Hundreds of values that are all positive drive a network far from anything it was trained
-// on.
+// Moves the floats from [0,1) to [-1,1), unless that makes an output NaN, as a logarithm would.
+// Hundreds of values that are all positive drive a network far from anything it was trained on.
 void CentreIfAnswered(const Model& exact, NamedTensors& inputs, Workspace& workspace) {
   NamedTensors centred = inputs;
   for (auto& [name, tensor] : centred) {
@@ -61,7 +60,7 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
     if (!wanted.ok() || !got.ok()) continue;
 
     std::optional<double> error;
-    // The GRUs' final states count too, since an index or a saturated softmax hides any error.
+    // The final states count too, since an argmax or a saturated softmax hides any error.
     for (size_t index = 0; index < wanted->size(); ++index) {
       const Tensor& tensor = (*wanted)[index].tensor;
       if (tensor.type() != DataType::kFloat32) continue;

@@ -7,7 +7,7 @@
 
 namespace gruve {
 
-// As Model::precision_error() defines it. The two are one graph in different precisions.
+// Returns Model::precision_error() for `model`. `exact` is the same graph in float32.
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// Lets long work stop once its caller has gone.
+
 #ifndef GRUVE_GRAPH_REQUESTER_H_
 #define GRUVE_GRAPH_REQUESTER_H_
 
@@ -5,10 +7,10 @@
 
 namespace gruve {
 
-// Whoever waits for some work.
+// The party that waits for some work, such as an RPC.
 class Requester {
  public:
-  // CANCELLED or DEADLINE_EXCEEDED once nobody wants the answer. Safe from any thread.
+  // Returns CANCELLED or DEADLINE_EXCEEDED once nobody wants the answer. Thread-safe.
   virtual absl::Status CheckWanted() const { return absl::OkStatus(); }
 
  protected:

@@ -1,3 +1,5 @@
+// Runs a plan for a list of requests or steps, in batches and on several threads.
+
 #ifndef GRUVE_GRAPH_RUN_ROWS_H_
 #define GRUVE_GRAPH_RUN_ROWS_H_
 
@@ -9,7 +11,7 @@
 
 namespace gruve {
 
-// Those who wait for the rows of a batch. It is wanted while any row is.
+// The requester of a whole batch, which is wanted while any of its rows is.
 template <typename Item>
 class BatchRequester final : public Requester {
  public:
@@ -28,11 +30,11 @@ class BatchRequester final : public Requester {
   const std::span<Item* const> batch_;
 };
 
-// RunRows on the calling thread, as many rows at a time as suits the plan.
+// Does the work of RunRows on the calling thread, in batches of the plan's best size.
 template <typename Item, typename Write, typename Read>
 void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
                  const Write& write, const Read& read) {
-  // In multiply-adds. A shorter plan ends before asking would pay.
+  // A plan of fewer multiply-adds ends too soon to be worth cancelling.
   constexpr double kLeastWorkToStop = 1e8;
   while (!items.empty()) {
     const auto batch = items.first(std::min<size_t>(items.size(), plan.best_row_count()));
@@ -49,7 +51,7 @@ void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& work
     } else if (batch.size() == 1) {
       batch[0]->status = status;
     } else {
-      // Halving finds the rows at fault.
+      // Halve the batch until the rows that fail stand alone.
       RunRowsHere(plan, batch.first(batch.size() / 2), workspace, write, read);
       RunRowsHere(plan, batch.subspan(batch.size() / 2), workspace, write, read);
     }
@@ -71,7 +73,7 @@ void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspac
   }
   Crew crew(workspace.kernel, most);
   if (std::ssize(workspace.helpers) < crew.size() - 1) workspace.helpers.resize(crew.size() - 1);
-  // The same number of batches for each member.
+  // Give each thread the same number of batches.
   const int64_t round = plan.best_row_count() * crew.size();
   const int64_t parts = std::min((count + round - 1) / round * crew.size(), count);
   crew.ForEach(parts,

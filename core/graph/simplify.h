@@ -14,7 +14,8 @@ void Prune(Graph& graph);
 // Replaces each node that reads only constants with its results.
 absl::Status FoldConstants(Graph& graph);
 
-// For each input, whether its values decide a shape, and so belong in a plan's key.
+// Returns, for each input, whether its elements decide a shape, and so belong in a plan's cache
+// key.
 std::vector<bool> FindShapeInputs(const Graph& graph);
 
 }  // namespace gruve

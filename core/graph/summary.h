@@ -1,4 +1,4 @@
-// What a model is made of, for people to read.
+// A description of a model's layers and operators, for `gruve inspect` and DescribeModel.
 
 #ifndef GRUVE_GRAPH_SUMMARY_H_
 #define GRUVE_GRAPH_SUMMARY_H_
@@ -12,9 +12,10 @@
 
 namespace gruve {
 
+// One recurrent layer.
 struct LayerSummary {
   std::string name;
-  // 0 where the weights arrive as inputs of free size.
+  // The sizes may be 0 if the weights are not constants.
   int64_t input_size = 0;
   int64_t hidden_size = 0;
   std::string direction;
@@ -29,7 +30,7 @@ struct ModelSummary {
   int64_t parameter_count = 0;
 };
 
-// Packs each GRU's weights, if no plan has yet, and so finds those that are malformed.
+// Also packs the weights of each recurrent layer, and so fails if any are malformed.
 absl::StatusOr<ModelSummary> Summarize(const Graph& graph, PackedWeights& weights);
 
 }  // namespace gruve

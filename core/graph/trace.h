@@ -1,4 +1,5 @@
-// Planning, as those who reason about a graph see it.
+// Traces: the shapes and axis uses that planning finds, without a plan. The streaming analysis
+// reasons about a graph by comparing its traces at different lengths.
 
 #ifndef GRUVE_GRAPH_TRACE_H_
 #define GRUVE_GRAPH_TRACE_H_
@@ -15,19 +16,18 @@
 
 namespace gruve {
 
-// What a plan knows of one of its inputs.
+// What the planner is told about one input.
 struct PlanInput {
-  // Empty if the input is absent.
+  // The shape is empty if the input is absent.
   std::optional<Shape> shape;
-  // Its elements, if they are fixed: those that decide a shape, or the zeros of one left out.
+  // The elements, if they are fixed, as for an input that decides a shape or for omitted state.
   Tensor constant;
 };
 
-// What planning saw, for reasoning about a graph without running it.
 struct Trace {
-  // By ValueId.
+  // Indexed by ValueId.
   std::vector<Value> values;
-  // By index of node.
+  // Indexed as Graph::nodes is.
   std::vector<std::vector<AxisUse>> uses;
 };
 

@@ -1,4 +1,4 @@
-// A tensor of a plan, and the memory that it stands for while the plan runs.
+// The tensors of a plan, and the memory that they refer to while the plan runs.
 
 #ifndef GRUVE_GRAPH_VALUE_H_
 #define GRUVE_GRAPH_VALUE_H_
@@ -17,15 +17,15 @@ namespace gruve {
 
 class Profile;
 
-// One row's view of a buffer or of a constant. The default is an input that was left out.
+// One row's view of a buffer or of a constant. A default Value stands for an absent input.
 struct Value {
   DataType type = DataType::kFloat32;
   Dims dims;
-  // In elements, from the start of the row's buffer or of `storage`.
+  // The offset counts elements from the start of the row's buffer, or of `storage`.
   int64_t offset = 0;
   int buffer = -1;
   std::shared_ptr<const Tensor> storage;
-  // A constant that is the same in every plan of the model, so its packed form can be shared.
+  // A weight is a constant that is the same in every plan, so its packed form can be shared.
   bool is_weight = false;
 
   static Value Constant(const Tensor& tensor) {
@@ -46,7 +46,7 @@ struct Value {
   int64_t byte_count() const { return element_count() * ElementBytes(type); }
   std::string Describe() const { return Tensor::Borrow(type, dims, nullptr).Describe(); }
 
-  // As in Tensor.
+  // These make views, as the members of Tensor with the same names do.
   Value View(const Dims& view, int64_t shift = 0) const {
     Value result = *this;
     result.dims = view;
@@ -62,8 +62,8 @@ struct Value {
   Value Transposed(const Shape& order) const { return View(dims.Permuted(order)); }
 };
 
-// Where a buffer is, in bytes for one row. With n rows it starts at n × offset, and the rows follow
-// each other without a gap, so that they fold into one matrix.
+// Where a buffer lies in the arena, in bytes for one row. With n rows it starts at n × offset, and
+// the rows follow each other without a gap, so that they can be treated as one matrix.
 struct BufferSlot {
   int64_t offset = 0;
   int64_t bytes = 0;
@@ -72,14 +72,14 @@ struct BufferSlot {
 // The memory that one thread runs plans in.
 struct Workspace {
   Scratch arena;
-  // With kernel.set_team(), large work uses more cores. Results do not depend on it.
+  // The kernels' own memory. After set_team(), large work uses more cores, with the same results.
   Scratch kernel;
-  // Lent by the owner, to have each node timed.
+  // If it is set, each node is timed. It is not owned.
   Profile* profile = nullptr;
-  // For the team's other threads.
+  // The workspaces of the team's other threads.
   std::vector<Workspace> helpers;
 
-  // Gives back each piece of memory that has grown past `bytes`.
+  // Frees each block of memory that has grown past `bytes`.
   void Trim(int64_t bytes) {
     arena.Trim(bytes);
     kernel.Trim(bytes);
@@ -94,18 +94,19 @@ class Rows {
       : count_(count), slots_(slots), arena_(arena), workspace_(&workspace) {}
 
   int64_t count() const { return count_; }
-  // For a kernel's own use while it runs.
+  // Returns memory that a kernel may use until it returns.
   Scratch& scratch() const { return workspace_->kernel; }
   Workspace& workspace() const { return *workspace_; }
 
-  // `value` with an outermost axis of rows, along which a constant repeats. Undefined if absent.
+  // Returns `value` with an outermost axis of rows, along which a constant repeats. The result is
+  // undefined if `value` is absent.
   Tensor operator[](const Value& value) const {
     if (!value.is_present()) return {};
     const int64_t stride = RowBytes(value) / ElementBytes(value.type);
     return Tensor::Borrow(value.type, value.dims.By(count_, stride), Data(value, 0));
   }
 
-  // From one row of `value` to the next.
+  // Returns the distance from one row of `value` to the next.
   int64_t RowBytes(const Value& value) const {
     return value.is_constant() ? 0 : slots_[value.buffer].bytes;
   }
@@ -131,8 +132,9 @@ class Rows {
   Workspace* workspace_;
 };
 
-// Computes part of a node for any number of rows. Threads run it at once, so it changes nothing
-// that it captured. It must write all of its output, keep rows apart, and should not allocate.
+// A kernel computes part of a node for any number of rows. Threads may run it at once, so it must
+// not change what it captured. It must write all its output, keep rows apart, and should not
+// allocate.
 using Kernel = std::function<absl::Status(const Rows&)>;
 
 }  // namespace gruve

@@ -12,12 +12,12 @@ namespace {
 
 struct Gate {
   ValueId input = kNoValue;
-  // As a GRU node names it.
+  // The activation's name, as a GRU node spells it.
   std::string name;
   Activation activation;
 };
 
-// clip(input, 0, top)
+// Matches clip(input, 0, top), and returns the input and the top.
 std::optional<std::pair<ValueId, double>> MatchClipFromZero(const Pattern& pattern, ValueId value) {
   if (const Node* clip = pattern.Writer(value, "Clip")) {
     const auto bound = [&](const char* name, int input) -> std::optional<double> {
@@ -64,7 +64,7 @@ class GruStepMatcher {
   GruStepMatcher(const Pattern& pattern, ValueId state)
       : pattern_(pattern), forms_(FindLinearForms(pattern)), state_(state) {}
 
-  // next = update * state + (1 - update) * candidate
+  // Matches `kept` as update * state, and `added` as (1 - update) * candidate.
   std::optional<GruStep> Match(ValueId kept, ValueId added) {
     const ValueId update = Cofactor(kept, state_);
     const Node* product = pattern_.Writer(added, "Mul");
@@ -88,7 +88,7 @@ class GruStepMatcher {
     const LinearForm* form;
   };
 
-  // What `factor` is multiplied by to give `value`.
+  // Returns what `factor` is multiplied by to give `value`, or kNoValue.
   ValueId Cofactor(ValueId value, ValueId factor) const {
     const Node* node = pattern_.Writer(value, "Mul");
     for (int side = 0; node != nullptr && side < 2; ++side) {
@@ -104,7 +104,8 @@ class GruStepMatcher {
     return found == forms_.end() ? nullptr : &found->second;
   }
 
-  // A sum of two products, one with the state or, if `reset` is given, with a multiple of it.
+  // Matches a sum of two products, one with the state or, if `reset` is given, with a multiple of
+  // it.
   std::optional<GateTerms> SplitTerms(const LinearForm* form, ValueId* reset = nullptr) const {
     if (form == nullptr || form->products.size() != 2 || !form->scaled.empty()) return std::nullopt;
     for (const int side : {0, 1}) {
@@ -117,7 +118,7 @@ class GruStepMatcher {
     return std::nullopt;
   }
 
-  // frame · W + reset * (state · R + bias). Returns the sum in brackets.
+  // Matches frame · W + reset * (state · R + bias), and returns the sum in brackets.
   const LinearForm* ResetAfter(const LinearForm& form, ValueId& reset) const {
     if (form.products.size() != 1 || form.scaled.size() != 1) return nullptr;
     const Node* product = pattern_.Writer(form.scaled[0]);
@@ -201,6 +202,7 @@ class GruStepMatcher {
 
 }  // namespace
 
+// Returns nothing unless `next` is exactly a GRU's new state, from `state` and one other value.
 std::optional<GruStep> MatchGruStep(const Pattern& pattern, ValueId state, ValueId next) {
   const Node* sum = pattern.Writer(next, "Add");
   if (sum == nullptr) return std::nullopt;

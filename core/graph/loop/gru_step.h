@@ -16,7 +16,6 @@ struct GruStep {
   Attributes attributes;
 };
 
-// Empty unless `next` is exactly a GRU's new state, from `state` and one other value.
 std::optional<GruStep> MatchGruStep(const Pattern& pattern, ValueId state, ValueId next);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// Finds the linear parts of a recurrent cell in the body of a Loop.
+
 #ifndef GRUVE_GRAPH_LOOP_LINEAR_FORM_H_
 #define GRUVE_GRAPH_LOOP_LINEAR_FORM_H_
 
@@ -8,7 +10,7 @@
 
 namespace gruve {
 
-// A [batch,width] value as a sum. Its tensors are views of the graph's constants.
+// A [batch,width] value written as a sum of terms. Its tensors are views of the graph's constants.
 struct LinearForm {
   struct Product {
     ValueId operand;
@@ -22,8 +24,8 @@ struct LinearForm {
   std::vector<ValueId> scaled;
 };
 
-// The values that are short sums of products with constant matrices, however those are cut up. It
-// holds if the products' operands have two axes.
+// Returns the values that are short sums of products with constant matrices, however they are
+// sliced or split. It assumes that the products' operands have two axes.
 std::map<ValueId, LinearForm> FindLinearForms(const Pattern& pattern);
 
 }  // namespace gruve

@@ -132,7 +132,7 @@ std::optional<LoopBody::Length> LoopBody::LimitOf(ValueId value) const {
   return count ? count : LengthOf(OuterValue(value));
 }
 
-// Whether an outer condition holds whenever `length` is not 0.
+// Returns whether an outer condition holds whenever `length` is not 0.
 // NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it.
 bool LoopBody::Starts(ValueId condition, const Length& length, int depth) const {
   if (const Node* both = outside_.Writer(condition, "And")) {
@@ -145,8 +145,8 @@ bool LoopBody::Starts(ValueId condition, const Length& length, int depth) const 
   return outside_.Number(condition) == 1.0;
 }
 
-// Whether a condition of the body holds until `length` iterations are done. Sets `stops` if it
-// then fails.
+// Returns whether a condition of the body holds until `length` iterations are done. Sets `stops` if
+// it becomes false then.
 // NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it.
 bool LoopBody::GoesOn(ValueId condition, const Length& length, int depth, bool& stops) const {
   if (const Node* both = inside_.Writer(condition, "And")) {
@@ -174,7 +174,7 @@ bool LoopBody::RunsFor(const Length& length) const {
          GoesOn(inside_.graph().outputs[0].value, length, kConditionDepth, stops) && stops;
 }
 
-// The first bound on the iterations that can be seen.
+// Returns the loop's count or, failing that, the bound in its condition.
 std::optional<LoopBody::Length> LoopBody::FirstLimit() const {
   if (const std::optional<Length> count = LengthOf(loop_.inputs[0])) return count;
   const Node* less = inside_.Writer(inside_.graph().outputs[0].value, "Less");

@@ -1,3 +1,5 @@
+// Proves that a Loop node steps through the frames of one sequence.
+
 #ifndef GRUVE_GRAPH_LOOP_LOOP_BODY_H_
 #define GRUVE_GRAPH_LOOP_LOOP_BODY_H_
 
@@ -7,37 +9,37 @@
 
 namespace gruve {
 
-// The body of a Loop node beside the graph around it. It borrows all three.
+// The body of a Loop node, seen from the graph around it. It borrows its constructor's arguments.
 class LoopBody {
  public:
-  // A copy of the body, in which inputs that never change are the constants that `graph` gives
-  // them, and what follows from constants is folded. Empty if it is malformed.
+  // Returns a copy of the body in which loop-invariant constants are substituted and folded, or
+  // nothing if the node is malformed.
   static std::optional<Graph> Specialize(const Graph& graph, const Node& loop);
 
   LoopBody(const Pattern& outside, const Node& loop, const Graph& specialized);
 
   const Pattern& pattern() const { return inside_; }
-  // How many values pass from one iteration to the next.
+  // Returns how many values pass from one iteration to the next.
   int carried_count() const { return carried_; }
   ValueId Carried(int index) const { return inside_.graph().inputs[2 + index].value; }
-  // What an iteration gives for an output of the node.
+  // Returns the value that an iteration computes for an output of the node.
   ValueId Result(int output) const {
     return inside_.Source(inside_.graph().outputs[1 + output].value);
   }
 
-  // The outer value of which `frame` is index i in iteration i, or kNoValue.
+  // Returns the outer value x for which `frame` is x[i] in iteration i, or kNoValue.
   ValueId IndexedBy(ValueId frame) const;
 
   struct Sequence {
     ValueId value;
-    // If the file fixes the number of iterations. Otherwise there is one for each frame.
+    // It is set if the file fixes the number of iterations. Otherwise there is one for each frame.
     std::optional<int64_t> frames;
   };
-  // The same, if the loop provably just counts.
+  // Is like IndexedBy, but also proves how many iterations the loop runs.
   std::optional<Sequence> SequenceOf(ValueId frame) const;
 
  private:
-  // The size of an axis of an outer value or, with kNoValue, the number itself.
+  // A number of iterations: either an outer value and one of its axes, or kNoValue and a constant.
   using Length = std::pair<ValueId, int64_t>;
 
   ValueId OuterValue(ValueId value) const;

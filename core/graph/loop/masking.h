@@ -9,7 +9,7 @@
 
 namespace gruve {
 
-// mask ? taken : held
+// How Keras skips a masked frame in a loop: `mask ? taken : held`.
 struct MaskedUpdate {
   ValueId mask;
   ValueId taken;
@@ -20,7 +20,7 @@ struct MaskedUpdate {
 // Matches a Where node, or the products and the sum that tf2onnx writes for one.
 std::optional<MaskedUpdate> MatchMaskedUpdate(const Pattern& pattern, ValueId value, ValueId held);
 
-// Whether `mask` is provably [time,batch,1], if it has three axes.
+// Returns whether `mask` is provably [time,batch,1], if it has three axes.
 bool HasOneFlagPerFrame(const Pattern& pattern, ValueId mask);
 
 bool IsAllZeros(const Pattern& pattern, ValueId value);

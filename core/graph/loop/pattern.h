@@ -1,3 +1,5 @@
+// Helpers for recognising a recurrent cell in the body of a Loop.
+
 #ifndef GRUVE_GRAPH_LOOP_PATTERN_H_
 #define GRUVE_GRAPH_LOOP_PATTERN_H_
 
@@ -9,8 +11,8 @@
 
 namespace gruve {
 
-// Looks at how the values of a graph are computed. The graph must outlive it, and keep its nodes.
-// Every member takes kNoValue, which matches nothing.
+// Answers questions about how the values of a graph are computed. The graph must outlive it, and
+// keep its nodes. Every member accepts kNoValue, which matches nothing.
 class Pattern {
  public:
   // The most nodes that are looked through at a time, which keeps matching linear.
@@ -20,15 +22,15 @@ class Pattern {
 
   const Graph& graph() const { return graph_; }
 
-  // `value`, behind any Identity nodes.
+  // Returns `value`, looking through any Identity nodes.
   ValueId Source(ValueId value) const;
-  // The node that computes it, if any; and the same if that is an `op`.
+  // These return the node that computes `value`, or null. The second also requires its operator.
   const Node* Writer(ValueId value) const;
   const Node* Writer(ValueId value, std::string_view op) const;
 
-  // If `value` is a constant with one element and at most `rank` axes.
+  // Returns the element of `value`, if it is a constant with one element and at most `rank` axes.
   std::optional<double> Number(ValueId value, int rank = 1) const;
-  // A short list that is a constant input, or an attribute. `fallback` if the node has neither.
+  // Returns a short list that is a constant input or an attribute, or `fallback` if it is neither.
   std::optional<Shape> List(const Node& node, std::string_view attribute, size_t input,
                             const std::optional<Shape>& fallback = {}) const;
   // If `value` is `op` of a number and another operand, in either order, returns both.

@@ -11,7 +11,7 @@
 namespace gruve {
 namespace {
 
-// Matching copies weights and folds constants, so a file cannot ask for it without end.
+// Matching copies weights and folds constants, so these limit the work that a file can cause.
 constexpr int kMaxLoopsExamined = 64;
 constexpr size_t kMaxLoopInputs = 64;
 
@@ -19,14 +19,14 @@ struct GruLoop {
   GruStep step;
   LoopBody::Sequence sequence;
   int carried_count;
-  // Among the carried values.
+  // The index of the state among the carried values.
   int state;
   ValueId mask;
   bool zeroes_masked_frames;
 };
 
-// The values of the body that equal the new state. Keras also carries the last output of a masked
-// loop, which is the state if both start from zero.
+// Returns the values of the body that equal the new state. Keras also carries the last output of a
+// masked loop, which is the state if both start from zero.
 std::vector<ValueId> CopiesOfState(const Pattern& outside, const Node& loop, const LoopBody& body,
                                    int state, const std::optional<MaskedUpdate>& update) {
   std::vector<ValueId> copies = {body.Result(state)};

@@ -1,3 +1,5 @@
+// Recognises a Loop that computes a GRU, so that it can run on the engines and stream.
+
 #ifndef GRUVE_GRAPH_LOOP_RECOVER_GRUS_H_
 #define GRUVE_GRAPH_LOOP_RECOVER_GRUS_H_
 

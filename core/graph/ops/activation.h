@@ -1,3 +1,5 @@
+// Activations as ONNX names them, for their own operators and for those that they are fused into.
+
 #ifndef GRUVE_GRAPH_OPS_ACTIVATION_H_
 #define GRUVE_GRAPH_OPS_ACTIVATION_H_
 
@@ -9,18 +11,17 @@
 
 namespace gruve {
 
-// An activation as ONNX names it, with its default parameters.
 struct NamedActivation {
   std::string_view name;
   Activation defaults;
-  // 0; 1 for alpha; 2 for alpha and beta.
+  // It is 1 if the activation takes alpha, and 2 if it takes alpha and beta.
   int parameter_count = 0;
 };
 
-// Ignores case, as ONNX Runtime does in a GRU's list. Null if there is none of that name.
+// Returns null for an unknown name. It ignores case, as ONNX Runtime does for recurrent layers.
 const NamedActivation* FindActivation(std::string_view name);
 
-// What `node` computes, if it is an activation of floats.
+// Returns what `node` computes, if it is an activation of floats.
 std::optional<Activation> ActivationOf(const Node& node);
 
 // Sets the node's output to `activation` of its first input, which is float32.

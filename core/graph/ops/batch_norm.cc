@@ -6,8 +6,8 @@
 namespace gruve {
 namespace {
 
-// y = x * factor + shift, where factor = scale / sqrt(variance + epsilon) and shift = bias - mean *
-// factor. Each argument is [rows,channels].
+// Computes the terms of y = x * factor + shift, where factor = scale / sqrt(variance + epsilon) and
+// shift = bias - mean * factor. Each argument is [rows,channels].
 absl::Status FindNormTerms(const Tensor& scale, const Tensor& bias, const Tensor& mean,
                            const Tensor& variance, float epsilon, const Tensor& factor,
                            const Tensor& shift) {
@@ -64,7 +64,7 @@ absl::Status PlanBatchNorm(OpContext& context) {
 
   GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewOutput(0, x.type, x.shape()));
   context.KeepAxes(0, 0, x.rank());
-  // tf2onnx writes a layer norm so, with a channel for each frame.
+  // tf2onnx writes a layer norm as a batch norm that has a channel for each frame.
   for (int index = 1; index < 5; ++index) context.KeepAxes(index, 0, 1, 1);
   GRUVE_RETURN_IF_ERROR(context.Emit([x, factor, shift, y](const Rows& rows) {
     GRUVE_RETURN_IF_ERROR(Multiply(rows[x], rows[factor], rows[y]));

@@ -11,7 +11,7 @@
 namespace gruve {
 namespace {
 
-// It wraps, as other integer arithmetic does. A negative exponent truncates the fraction.
+// Overflow wraps, as in other integer arithmetic. A negative exponent truncates the fraction.
 int64_t IntegerPower(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   uint64_t result = 1;
@@ -109,7 +109,7 @@ absl::Status PlanPRelu(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const Value y, NewBroadcastOutput(context, DataType::kFloat32));
   GRUVE_ASSIGN_OR_RETURN(const Value below, context.NewTemporary(y.type, y.shape()));
   GRUVE_RETURN_IF_ERROR(context.EmitCopy(context.input(0), y));
-  // In whole passes, which are vectorised and do not branch on the sign.
+  // These whole passes are vectorised, and do not branch on the sign.
   return context.Emit(
       [y, below, slope = OpContext::WithRank(context.input(1), y.rank())](const Rows& rows) {
         static constexpr float kZero = 0;

@@ -41,7 +41,7 @@ absl::StatusOr<int64_t> KnownScalar(const Value& value, DataType type, const cha
   return type == DataType::kBool ? *tensor.data<uint8_t>() : *tensor.data<int64_t>();
 }
 
-// Whether all that a branch does is to drop axes of size 1 from the one value it captures.
+// Returns whether a branch only drops axes of size 1 from the one value that it captures.
 bool OnlySqueezes(const Graph& branch) {
   if (branch.inputs.size() != 1 || branch.outputs.size() != 1) return false;
   ValueId value = branch.inputs[0].value;
@@ -71,7 +71,7 @@ absl::Status PlanIf(OpContext& context, Planner& planner) {
   for (int index = 0; index < std::ssize(outputs); ++index) {
     GRUVE_RETURN_IF_ERROR(context.SetOutput(index, outputs[index]));
   }
-  // PyTorch writes squeeze(dim) so.
+  // This is how PyTorch writes squeeze(dim).
   if (OnlySqueezes(*yes) && OnlySqueezes(*no) && node.inputs[1] == node.inputs[2]) {
     context.Use({.input = 1, .kind = AxisUse::Kind::kReshape});
     context.Use({.input = 2, .kind = AxisUse::Kind::kReshape});
@@ -154,7 +154,7 @@ constexpr std::initializer_list<Operator> kControlOperators = {
      .plan_subgraphs = PlanIf},
     {.name = "Loop",
      .min_inputs = 0,
-     // Below kAny, since the first two may be left out.
+     // This is not kAny, since the first two inputs may be left out.
      .max_inputs = Operator::kAny - 1,
      .attributes = "body:g captured:i",
      .shape_inputs = {0, 1},

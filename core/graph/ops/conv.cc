@@ -46,7 +46,7 @@ absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t 
   return Add(out, rows[conv.bias].At(row).Slice(0, group * width, width), out);
 }
 
-// Gathers the taps of a few places at a time into a matrix that stays in cache.
+// Copies the patches of a few pixels at a time into a matrix that stays in cache (im2col).
 absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t group) {
   constexpr int64_t kTileFloats = 1 << 16;
   constexpr int64_t kMaxPlaces = 64;
@@ -89,7 +89,7 @@ absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t gr
   return status;
 }
 
-// A view of the node's filter in the order of Convolution::filter.
+// Returns a view of the node's filter in the order of Convolution::filter.
 absl::StatusOr<Value> ReadFilter(const OpContext& context, bool transposed) {
   const Value& x = context.input(0);
   Value w = context.input(1);
@@ -108,7 +108,7 @@ absl::StatusOr<Value> ReadFilter(const OpContext& context, bool transposed) {
   return w.Transposed(transposed ? Shape{0, 3, 4, 1, 2} : Shape{0, 3, 4, 2, 1});
 }
 
-// For a filter that cannot be packed in advance.
+// This is the fallback for a filter that cannot be packed in advance.
 absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv, double work) {
   GRUVE_ASSIGN_OR_RETURN(conv.input, ChannelsLastInput(context));
   GRUVE_ASSIGN_OR_RETURN(conv.filter, context.Packed(conv.filter));
@@ -123,7 +123,7 @@ absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv, double 
   return EmitFusedActivation(context, conv.output);
 }
 
-// The node's activation if the window kernel applies it, or else none.
+// Returns the node's activation if the window kernel can apply it, and otherwise the identity.
 Activation ActivationInKernel(const OpContext& context) {
   return WindowKernel::Applies(context.node().activation) ? context.node().activation
                                                           : Activation();
@@ -134,7 +134,6 @@ absl::Status EmitActivationAfterKernel(OpContext& context, const Value& output) 
   return EmitFusedActivation(context, output);
 }
 
-// Each channel has a filter of its own.
 absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double work) {
   GRUVE_ASSIGN_OR_RETURN(const Value input, ChannelsLastInput(context));
   GRUVE_ASSIGN_OR_RETURN(const Value taps,
@@ -188,7 +187,7 @@ absl::StatusOr<PackedFilter> PackFilter(const Convolution& conv) {
   return PackedFilter{&kernel, vectors};
 }
 
-// Reads the input where it lies, in any layout.
+// Emits a direct convolution, which reads the input in place in any layout.
 absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work) {
   // Channels further apart than this would evict each other from the cache.
   constexpr int64_t kFarthestChannels = 512;

@@ -34,7 +34,7 @@ std::string EllipsisLabels(int64_t count) {
   return labels;
 }
 
-// `term`, with `dots` in place of its ellipsis.
+// Returns `term` with `dots` in place of its ellipsis.
 absl::StatusOr<std::string> ExpandTerm(std::string term, const std::string& dots) {
   const size_t at = term.find("...");
   if (at != std::string::npos) term.erase(at, 3);
@@ -96,7 +96,7 @@ absl::StatusOr<Equation> ReadEquation(const OpContext& context) {
   return equation;
 }
 
-// `value`, whose axes are `labels`, as three axes that each merge a group of labels.
+// Reshapes `value`, whose axes are `labels`, to three axes that each merge a group of labels.
 absl::StatusOr<Value> GroupAxes(OpContext& context, const Equation& equation, const Value& value,
                                 const std::string& labels,
                                 const std::array<std::string, 3>& groups) {

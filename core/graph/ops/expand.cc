@@ -5,7 +5,7 @@
 namespace gruve {
 namespace {
 
-// A view that repeats one memory, so its size costs nothing.
+// The output is a view with strides of 0, so it takes no memory.
 absl::Status SetBroadcastOutput(OpContext& context, const Value& value, const Shape& shape) {
   GRUVE_RETURN_IF_ERROR(Dims::Packed(shape).status());
   return context.SetOutput(0, value.View(value.dims.BroadcastTo(shape).value_or(Dims())));

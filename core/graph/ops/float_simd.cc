@@ -32,7 +32,7 @@ HWY_INLINE Grid<T> GridOf(const Block<N>& block, int operand) {
           block.first_row.strides[operand]};
 }
 
-// `count` is at least one vector. The last vector of a run goes back over the one before.
+// `count` must be at least one vector. The last vector of a run overlaps the one before it.
 template <bool kRepeats, typename D>
 HWY_INLINE void CopyRuns(D d, Grid<const float> from, Grid<float> to, int64_t rows, int64_t count) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -47,9 +47,10 @@ HWY_INLINE void CopyRuns(D d, Grid<const float> from, Grid<float> to, int64_t ro
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// `from` is adjacent along the rows, and `to` across them. There are at least 4 of each.
+// Transposes in tiles of 4 by 4. It requires from.row_step == 1, to.step == 1, and sizes of at
+// least 4.
 void TurnSquares(Grid<const float> from, Grid<float> to, int64_t rows, int64_t count) {
-  // Few enough that their cache lines are still there for the next four rows.
+  // These are few enough that their cache lines are still there for the next four rows.
   constexpr int64_t kColumns = 64;
   const hn::Full128<float> d;
   for (int64_t first = 0; first < count; first += kColumns) {
@@ -121,7 +122,7 @@ HWY_INLINE hn::Vec<Doubles> Widened(const float* in) {
   return hn::PromoteTo(kDoubles, hn::LoadU(kHalves, in));
 }
 
-// The sum of the values less `centre`, or of the squares of those.
+// Returns the sum of the differences from `centre`, or of their squares.
 template <bool kSquares>
 HWY_INLINE double Total(const float* in, int64_t count, double centre) {
   const auto centres = hn::Set(kDoubles, centre);
@@ -172,22 +173,22 @@ std::pair<float, float> StandardizeRun(const float* in, float* out, int64_t coun
   return {static_cast<float>(mean), static_cast<float>(factor)};
 }
 
-// 2^(in * scale), for one vector of doubles.
+// Computes 2^(in * scale), for one vector of doubles.
 HWY_INLINE void PowerOfTwoTimes(double scale, const float* in, float* out) {
   const auto set = [](double value) HWY_ATTR { return hn::Set(kDoubles, value); };
   auto exponent = Widened(in) * set(scale);
-  // Past the range of a float either way. A NaN passes.
+  // Clamp to just past the range of a float. A NaN passes through.
   exponent = hn::IfThenElse(exponent > set(200), set(200), exponent);
   exponent = hn::IfThenElse(exponent < set(-200), set(-200), exponent);
   const auto whole = (exponent + set(0x1.8p52)) - set(0x1.8p52);
   const auto x = (exponent - whole) * set(std::numbers::ln2);
-  // The series of e^x, to 1e-11.
+  // Sum the Taylor series of e^x, which is accurate to 1e-11.
   auto sum = set(1.0 / 362880);
 #pragma GCC unroll 9
   for (const double factorial : {40320, 5040, 720, 120, 24, 6, 2, 1, 1}) {
     sum = hn::MulAdd(sum, x, set(1 / factorial));
   }
-  // 2^whole in two factors, each within the range of a float.
+  // Apply 2^whole as two factors, each within the range of a float.
   const auto rounder = hn::Set(kHalves, kRounder);
   const auto n = hn::DemoteTo(kHalves, whole);
   const auto first = n * hn::Set(kHalves, 0.5F) + rounder;

@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// One constant index takes a view.
+// With one constant index, the output is a view.
 absl::Status PlanGatherOne(OpContext& context, int axis, const Shape& shape) {
   const Value& data = context.input(0);
   GRUVE_ASSIGN_OR_RETURN(const Shape indices, context.Ints(1));
@@ -21,8 +21,8 @@ absl::Status PlanGatherOne(OpContext& context, int axis, const Shape& shape) {
   return context.SetOutput(0, out);
 }
 
-// Indices that move by a fixed step along each of their axes take a view too, as those of a sliding
-// window do. `indices` is a packed int64 constant.
+// Returns a view if the indices move by a fixed step along each of their axes, as those of a
+// sliding window do. `indices` is a packed int64 constant.
 std::optional<Value> EvenlySpacedView(const Value& data, int axis, const Value& indices) {
   const Tensor tensor = indices.constant();
   const std::span<const int64_t> list = tensor.values<const int64_t>();

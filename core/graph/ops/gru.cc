@@ -18,17 +18,17 @@ enum GruOutput { kGruY, kGruFinalState };
 enum class MaskedOutput : uint8_t {
   kZero,
   kState,
-  // The same, except that it is zero until a frame has been taken.
+  // It is the state too, but zero until a frame has been taken.
   kPrevious,
 };
 
 struct GruSpec {
   // "forward", "reverse" or "bidirectional".
   std::string direction;
-  // Batch is the first axis of X, Y and the states.
+  // Whether the batch is the first axis of X, Y and the states.
   bool batch_major = false;
   MaskedOutput masked_output = MaskedOutput::kZero;
-  // One for each direction.
+  // There is one cell for each direction.
   std::vector<GruCell> cells;
 
   bool RunsBackward(size_t index) const { return direction == "reverse" || index == 1; }
@@ -132,7 +132,7 @@ struct GruOperands {
   Value final_state;    // [D,B,H]
 };
 
-// The engines leave zeros at masked frames. This repeats the frame before.
+// The engines write zeros at masked frames. This replaces them with the previous frame's output.
 void FillMaskedFrames(const GruPass& pass, bool from_initial_state) {
   const auto at = [](const Tensor& tensor, int64_t row, int64_t frame, int64_t sequence) {
     const Dims& dims = tensor.dims();
@@ -185,7 +185,7 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
   const double work =
       static_cast<double>(count * operands.x.dims.CountBetween(0, 2)) *
       static_cast<double>(3 * cell.hidden_size * (cell.input_size + cell.hidden_size));
-  // Frames wait for each other, so a multiply-add takes longer here than in a dense layer.
+  // Each frame waits for the last, so less work than in a dense layer is worth a second thread.
   if (layers.size() == 2 && work >= Crew::kLeastWork / 2.0) {
     return Crew(rows.scratch(), 2).ForEach(2, run_direction);
   }
@@ -299,7 +299,7 @@ absl::Status PlanGru(OpContext& context) {
         [=](const Rows& rows) { return RunGru(spec, *layers, operands, rows, 0, rows.count()); },
         work);
   }
-  // Each row brings weights of its own.
+  // The weights are inputs, so each row has its own to pack.
   return context.Emit(
       [=](const Rows& rows) -> absl::Status {
         for (int64_t row = 0; row < rows.count(); ++row) {

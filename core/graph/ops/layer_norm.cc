@@ -67,7 +67,7 @@ absl::Status PlanInstanceNorm(OpContext& context) {
 
 }  // namespace
 
-// stash_type asks for a least precision, which float64 meets.
+// stash_type asks for a minimum precision, which the float64 sums always meet.
 constexpr std::initializer_list<Operator> kLayerNormOperators = {
     {.name = "LayerNormalization",
      .plan = PlanLayerNorm,

@@ -7,7 +7,7 @@
 namespace gruve {
 namespace {
 
-// How two numbers stand to each other. NaN stands in none of these ways.
+// The outcomes of comparing two numbers. A NaN gives none of them.
 enum Relation : uint8_t { kBelow = 1, kSame = 2, kAbove = 4 };
 
 absl::Status PlanComparison(OpContext& context, int accepted) {

@@ -1,4 +1,4 @@
-// What element-wise operators share.
+// Helpers for element-wise operators.
 
 #ifndef GRUVE_GRAPH_OPS_MAP_H_
 #define GRUVE_GRAPH_OPS_MAP_H_
@@ -14,29 +14,29 @@
 
 namespace gruve {
 
-// `value` itself if it has `type`, otherwise a converted copy.
+// Returns `value` itself if it has `type`, and otherwise a converted copy.
 absl::StatusOr<Value> AsType(OpContext& context, const Value& value, DataType type);
 
-// An error unless the input is float32, int64 or int32.
+// Returns an error unless the input is float32, int64 or int32.
 absl::Status ExpectNumbers(const OpContext& context, int index);
 
-// The node's first output, with the shape that all its inputs broadcast to. It declares that each
-// element comes from the inputs' elements at that place.
+// Makes the node's first output, in the shape that all its inputs broadcast to, and declares that
+// every axis passes frame by frame.
 absl::StatusOr<Value> NewBroadcastOutput(OpContext& context, DataType type);
 
 // The operations of gruve/tensor/elementwise.h.
 using TensorArithmetic = absl::Status (*)(const Tensor&, const Tensor&, const Tensor&);
 
-// out = apply(a, b), walked in the order of `out`'s memory. `a` and `b` broadcast.
+// Emits out = apply(a, b), in the order of `out` in memory. `a` and `b` may broadcast.
 absl::Status EmitArithmetic(OpContext& context, TensorArithmetic apply, const Value& a,
                             const Value& b, const Value& out, double work = 0);
 
-// Sets the node's output to function(in, out) of `x`, which is float32. The function takes spans of
-// one size that are either the same or apart, and must treat each element alike.
+// Sets the node's output to function(in, out) of `x`, which is float32. The spans have one size,
+// and are the same or do not overlap. The function must treat each element alike.
 using SpanFunction = std::function<void(std::span<const float>, std::span<float>)>;
 absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction function);
 
-// The element of a float32 constant that has one, and no more axes than `rank`.
+// Returns the element of a float32 constant that has only one, and at most `rank` axes.
 std::optional<float> SoleFloat(const Value& value, int rank);
 
 namespace map_internal {
@@ -62,7 +62,7 @@ absl::Status Emit(OpContext& context, const Value& out, std::array<Value, sizeof
 
 }  // namespace map_internal
 
-// out = function(in...), element by element. The template's arguments are the element types.
+// Emits out = function(in...), element by element. The template's arguments are the element types.
 template <typename Out, typename... In, typename Function>
 absl::Status EmitMap(OpContext& context, const Value& out,
                      const std::array<Value, sizeof...(In)>& in, Function function,

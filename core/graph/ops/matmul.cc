@@ -21,10 +21,10 @@ absl::Status DotEach(const Tensor& a, const Tensor& b, const Tensor& out) {
   return absl::OkStatus();
 }
 
-// DotBuffered, with its longest outer axis shared among idle helpers if the product is large.
+// Runs DotBuffered. A large product is split along its longest outer axis among idle threads.
 absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor& y,
                        const Activation& activation, Scratch& scratch) {
-  // Fewer would not pay for reading the weights once more.
+  // Each thread reads all the weights, which would not pay for fewer vectors.
   constexpr int64_t kLeastVectors = 8;
   if (scratch.team() == nullptr) return DotBuffered(x, matrix, y, activation);
   int axis = 0;
@@ -44,11 +44,12 @@ absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor
   });
 }
 
-// The type to hold `matrix` in, when the model asks for `wanted`.
+// Returns the precision to pack `matrix` in, when the model asks for `wanted`.
 absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted) {
-  // A matrix that stays in cache would only lose by rounding.
+  // A smaller matrix stays in cache, so rounding it would gain no speed.
   constexpr int64_t kLeastRounded = 1 << 14;
-  // Bell-shaped weights lose about 1% in int8. A few large ones leave the rest too few levels.
+  // Normally distributed weights lose about 1% in int8. Large outliers leave the rest too few
+  // levels.
   constexpr double kMaxLoss = 0.02;
   if (matrix.element_count() < kLeastRounded) return Precision::kFloat32;
   if (wanted != Precision::kInt8) return wanted;
@@ -107,7 +108,7 @@ absl::Status PlanMatMul(OpContext& context) {
   return context.SetOutput(0, out);
 }
 
-// y = alpha * y + beta * addend, where `addend` may be absent.
+// Emits y = alpha * y + beta * addend, where `addend` may be absent.
 absl::Status EmitGemmTerms(OpContext& context, const Value& y, const Value& addend, float alpha,
                            float beta) {
   const Value c = OpContext::WithRank(addend, y.rank());

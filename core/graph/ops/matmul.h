@@ -1,3 +1,5 @@
+// The matrix products that MatMul, Gemm and Einsum share.
+
 #ifndef GRUVE_GRAPH_OPS_MATMUL_H_
 #define GRUVE_GRAPH_OPS_MATMUL_H_
 
@@ -5,11 +7,11 @@
 
 namespace gruve {
 
-// A new value with the product of two stacks of float32 matrices, whose inner sizes agree.
+// Returns the product of two stacks of float32 matrices, whose inner sizes must agree.
 absl::StatusOr<Value> EmitProducts(OpContext& context, const Value& a, const Value& b);
 
-// A new value with the product of `a` and a weight matrix, which is packed once, and with the
-// node's activation applied. Rows fold into its batch. `bias` is a weight or absent.
+// Returns the product of `a` and a weight matrix, which is packed once, with the node's activation
+// applied. All rows are multiplied as one batch. `bias` is a weight or absent.
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias);
 

@@ -1,3 +1,5 @@
+// Converts to and from the numbers of ONNX's TensorProto.DataType, by which Cast names a type.
+
 #ifndef GRUVE_GRAPH_OPS_ONNX_TYPE_H_
 #define GRUVE_GRAPH_OPS_ONNX_TYPE_H_
 
@@ -8,7 +10,6 @@
 
 namespace gruve {
 
-// The numbers of ONNX's TensorProto.DataType, by which Cast names a type.
 absl::StatusOr<DataType> TypeFromOnnx(int64_t number);
 int64_t TypeToOnnx(DataType type);
 

@@ -21,7 +21,7 @@ absl::StatusOr<PadMode> ReadPadMode(const Attributes& attributes) {
   return Unsupported("mode=", Quoted(mode), " is unsupported");
 }
 
-// What to add to each axis. A negative count cuts.
+// How many elements to add to each axis. A negative count removes elements.
 struct PadCounts {
   Shape before;
   Shape after;
@@ -66,7 +66,7 @@ absl::StatusOr<Value> ReadPadFill(OpContext& context) {
   return context.Packed(Value::Constant(fill), type);
 }
 
-// The fill, if it is known and a stream's history can hold it exactly.
+// Returns the fill value, if it is known and a stream's history can hold it exactly.
 std::optional<float> HistoryFill(const Value& fill) {
   constexpr float kLargestExactInteger = 1 << 23;
   float value = 0;
@@ -96,7 +96,7 @@ AxisUse PadUse(int axis, int64_t before, int64_t after, std::optional<float> fil
   return use;
 }
 
-// Where padding at `index`, counted from the first of `size` real elements, comes from.
+// Returns which of `size` real elements the padding at `index`, counted from the first, repeats.
 int64_t PadSource(PadMode mode, int64_t index, int64_t size) {
   if (mode == PadMode::kEdge || size == 1) return std::clamp<int64_t>(index, 0, size - 1);
   const int64_t period = mode == PadMode::kWrap ? size : 2 * (size - 1);
@@ -150,7 +150,8 @@ absl::Status PlanPad(OpContext& context) {
   if (shape == kept.shape()) return context.SetOutput(0, kept);
 
   GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewTemporaryLikeInputs(kept.type, shape));
-  // The part of the output that is whole on the axes below `axis`, and unpadded on the others.
+  // Returns the part of the output that is whole on the axes below `axis`, and unpadded on the
+  // others.
   const auto region = [&](int axis) {
     Value part = y;
     for (; axis < y.rank(); ++axis) part = part.Slice(axis, starts[axis], kept.size(axis));

@@ -19,7 +19,7 @@ struct PoolTaps {
   int64_t count;
 };
 
-// The taps of one output that fall in [low, high).
+// Returns the taps of one output that fall in [low, high).
 PoolTaps TapsWithin(const WindowAxis& axis, int64_t output, int64_t low, int64_t high) {
   const int64_t start = output * axis.stride - axis.before;
   if (start >= low && start + axis.reach() < high) return {start, axis.taps};
@@ -29,7 +29,7 @@ PoolTaps TapsWithin(const WindowAxis& axis, int64_t output, int64_t low, int64_t
   return {start + taps_below(low) * axis.dilation, taps_below(high) - taps_below(low)};
 }
 
-// Works a place at a time.
+// The general pool, which computes one pixel at a time.
 struct Pool {
   Window window;
   Value input;
@@ -77,7 +77,7 @@ absl::Status PoolInBands(const SlideRecipe& conv, const SlideRecipe& pool, const
   const Value& source = conv.slide.input();
   const Value& output = pool.slide.output();
   const int64_t line_bytes = conv.slide.output().dims.stride(1) * int64_t{sizeof(float)};
-  // Enough lines that those which two bands both compute are a small part.
+  // A band has enough lines that few are computed twice, where bands overlap.
   const int64_t height =
       std::max(SlideRecipe::kCachedBytes / line_bytes / down.stride,
                1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);
@@ -133,7 +133,7 @@ absl::Status PlanPool(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(pool.window, ReadWindow(context, context.attributes().Ints("kernel_shape"),
                                                  /*transposed=*/false));
   std::optional<float> fill;
-  // Not infinity, since a stream's state must be finite.
+  // This is not -infinity, since a stream's state must be finite.
   if (!average) fill = std::numeric_limits<float>::lowest();
   if (average && pool.counts_padding) fill = 0;
   DeclareWindowAxes(context, pool.window, fill);
@@ -147,7 +147,8 @@ absl::Status PlanPool(OpContext& context) {
   for (const WindowAxis& axis : pool.window) {
     work *= static_cast<double>(std::min(axis.taps, axis.in));
   }
-  // A slide lists a region for each tap that can fall in the padding.
+  // A tiling has a region for each tap that can fall in the padding, so it suits only small
+  // windows.
   constexpr int64_t kMaxSlidTaps = 64;
   if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMaxSlidTaps) {
     return EmitMaxPool(context, pool.window, pool.input, output, work);

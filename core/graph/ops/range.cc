@@ -7,7 +7,7 @@
 namespace gruve {
 namespace {
 
-// As a float64, so that no count overflows.
+// The length is a float64, so that it cannot overflow.
 double RangeLength(float start, float limit, float delta) {
   return std::ceil((static_cast<double>(limit) - start) / delta);
 }

@@ -17,7 +17,7 @@ struct IndexedBlocks {
   Value indices;
   Dims data;
   int depth = 0;
-  // Of all the blocks together.
+  // The shape of all the blocks together.
   Shape shape;
 
   int64_t block_size() const { return data.CountBetween(depth, data.rank()); }
@@ -55,7 +55,7 @@ absl::StatusOr<IndexedBlocks> ReadIndexedBlocks(OpContext& context) {
   return blocks;
 }
 
-// How many elements of `value` at a time lie side by side, in order.
+// Returns the length of the runs of `value` that are contiguous in memory.
 int64_t AdjacentCount(const Value& value) {
   int64_t count = 1;
   for (int axis = value.rank() - 1; axis >= 0; --axis) {
@@ -65,7 +65,7 @@ int64_t AdjacentCount(const Value& value) {
   return count;
 }
 
-// Where the element that is `index` in row-major order lies.
+// Returns the offset of element number `index`, counted in row-major order.
 int64_t OffsetOf(const Dims& dims, int64_t index) {
   int64_t offset = 0;
   for (int axis = dims.rank() - 1; axis >= 0; index /= dims.size(axis--)) {
@@ -74,7 +74,8 @@ int64_t OffsetOf(const Dims& dims, int64_t index) {
   return offset;
 }
 
-// Exporters list every element of a slice that is assigned to. Neighbours become one copy.
+// Scatters to constant indices. Exporters list every element of a slice, so neighbours are merged
+// into one copy.
 absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, const Value& out) {
   constexpr int64_t kShortestRun = 16;
   struct ElementRun {

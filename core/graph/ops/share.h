@@ -9,9 +9,9 @@
 
 namespace gruve {
 
-// Calls task(part, scratch), which returns a status, for each part below `parts`. Each member works
-// through a stretch of its own, so that it finds in its cache what it wrote for the layer before,
-// and then helps with the others' stretches.
+// Calls task(part, scratch), which returns a status, for each part below `parts`. Each thread first
+// takes its own range of parts, which it may still have in cache from the layer before, and then
+// steals from the others.
 template <typename Task>
 absl::Status ShareInStretches(Crew& crew, int64_t parts, const Task& task) {
   const int size = crew.size();

@@ -11,7 +11,8 @@
 namespace gruve {
 namespace {
 
-// Places that make whole tiles of every height, and that share one sweep over the filter.
+// This many pixels fill whole register tiles of every height. A block shares one pass over the
+// filter.
 constexpr int64_t kWholeTiles = 24;
 constexpr int64_t kSlidePlaces = 4 * kWholeTiles;
 
@@ -19,7 +20,7 @@ int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size
 
 }  // namespace
 
-// Places along four axes, outermost first: rows, images, down and across.
+// Pixels along four axes, outermost first: rows, images, down and across.
 struct Slide::Region {
   struct Axis {
     int64_t count;
@@ -67,9 +68,9 @@ struct Slide::Region {
     }
   }
 
-  // Visits all the places, with any idle helpers if they are worth waking.
+  // Visits all the pixels, using idle threads if there is enough work.
   absl::Status Share(int64_t place_work, Scratch& scratch, Visit visit) const {
-    // More parts than members, so that none waits long for the last.
+    // There are more parts than threads, so that no thread waits long for the last.
     constexpr int64_t kPartsOfAMember = 16;
     const int64_t places = count();
     const int64_t worth =
@@ -91,7 +92,7 @@ struct Slide::Region {
   const float* in;
   float* out;
   std::array<Axis, 4> axes;
-  // Without the places.
+  // Only the fields about taps are set.
   Places taps;
 };
 

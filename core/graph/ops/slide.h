@@ -1,3 +1,5 @@
+// Splits a convolution or a pool into blocks of output pixels for the kernels of window_kernel.h.
+
 #ifndef GRUVE_GRAPH_OPS_SLIDE_H_
 #define GRUVE_GRAPH_OPS_SLIDE_H_
 
@@ -11,8 +13,8 @@
 
 namespace gruve {
 
-// A window's way over its input, cut into regions in which every place reads the same taps.
-// Immutable.
+// Divides the output into regions in which every pixel reads the same taps, so that kernels need no
+// bounds checks. It is immutable.
 class Slide {
  public:
   using Visit = absl::FunctionRef<void(const Places&)>;
@@ -21,11 +23,11 @@ class Slide {
   // `tap_work` is the number of multiply-adds for one tap of one place.
   Slide(const Window& window, Value input, Value output, int64_t tap_work);
 
-  // Covers rows [first, first + count) of the output, a few places at a time. A large region is
-  // shared with idle helpers, so `visit` may run on several threads at once.
+  // Visits the pixels of rows [first, first + count), a block at a time. A large region is split
+  // among idle threads, so `visit` may run on several at once.
   absl::Status Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const;
 
-  // Covers lines [first, end) of one image on this thread. `in` is line `first_input` of the input,
+  // Visits lines [first, end) of one image on this thread. `in` is line `first_input` of the input,
   // and `out` is line `first` of the output.
   void RunLines(const float* in, int64_t first_input, float* out, int64_t first, int64_t end,
                 Visit visit) const;
@@ -34,12 +36,13 @@ class Slide {
   const Value& output() const { return output_; }
 
  private:
-  // Evenly spaced outputs along one axis. All in indices of that axis.
+  // Evenly spaced outputs along one axis that read the same taps. All fields count indices of that
+  // axis.
   struct Span {
     int64_t count;
     int64_t first_output;
     int64_t output_step;
-    // What the first tap of the first output reads.
+    // The input that the first tap of the first output reads.
     int64_t first_input;
     int64_t input_step;
     int64_t first_tap;
@@ -47,7 +50,7 @@ class Slide {
   };
   struct Region;
 
-  // For one image, whose input and output start at line 0 of `y`.
+  // Returns the region for one image, whose input and output start at line 0 of `y`.
   Region RegionOf(const Span& y, const Span& x, const float* in, float* out) const;
   static void AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span>& spans);
   static std::vector<Span> SpansOf(const WindowAxis& axis);
@@ -59,7 +62,8 @@ class Slide {
   int64_t tap_work_;
 };
 
-// What a convolution offers to the pool that reads it: see OpContext::OfferKernel.
+// A kernel that can run a band of lines at a time. A convolution offers one to the max pool that
+// reads it: see OpContext::OfferFusion.
 struct SlideRecipe {
   // A larger image is worth computing in bands of this size, which stay in cache for the pool.
   static constexpr int64_t kCachedBytes = 192 << 10;

@@ -1,3 +1,6 @@
+// The operator table. To add an operator, list it in the constant of an existing file, or write a
+// new file in this folder and add its constant here.
+
 #ifndef GRUVE_GRAPH_OPS_TABLE_H_
 #define GRUVE_GRAPH_OPS_TABLE_H_
 
@@ -5,7 +8,6 @@
 
 #include "gruve/graph/operator.h"
 
-// One line for each file of operators in this folder, which defines the constant named here.
 #define GRUVE_FOR_EACH_OPERATOR_FILE(X) \
   X(kActivationOperators)               \
   X(kArithmeticOperators)               \

@@ -14,7 +14,7 @@ absl::Status PlanOfFloats(OpContext& context, Function function) {
   return EmitMap<float, float>(context, y, {context.input(0)}, function);
 }
 
-// For functions that cost more than a call does, so that they share one kernel.
+// These functions cost more than an indirect call does, so they share one kernel.
 template <float (*kFunction)(float)>
 absl::Status PlanByCall(OpContext& context) {
   return PlanOfFloats(context, kFunction);

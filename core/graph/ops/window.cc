@@ -5,7 +5,7 @@
 namespace gruve {
 namespace {
 
-// Low enough that no product with a size overflows.
+// These limits are low enough that no product with a size overflows.
 constexpr int64_t kLargestWindowStride = 1 << 14;
 constexpr int64_t kLargestWindowSetting = 1 << 24;
 
@@ -28,7 +28,7 @@ void SharePadding(WindowAxis& axis, int64_t total, bool more_after) {
   axis.after = total - axis.before;
 }
 
-// These two set `out`, and return it.
+// These two set `axis.out`, and return it.
 
 int64_t FitForward(WindowAxis& axis, const std::string& auto_pad, bool ceil, bool has_history) {
   if (auto_pad.starts_with("SAME")) {

@@ -1,5 +1,6 @@
-// How convolutions and pools slide over their input. One spatial axis is handled as the width of an
-// image of height 1, and channels lie innermost, where kernels can read them as vectors.
+// The geometry of convolutions and pools. A tap is one position of the sliding window. An input
+// with one spatial axis is treated as an image of height 1. Channels lie innermost, where kernels
+// can read them as vectors.
 
 #ifndef GRUVE_GRAPH_OPS_WINDOW_H_
 #define GRUVE_GRAPH_OPS_WINDOW_H_
@@ -17,13 +18,13 @@ struct WindowAxis {
   int64_t taps = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
-  // Padding of the input; if transposed, what is cut off the output.
+  // The padding of the input or, if transposed, how much is cut off the output.
   int64_t before = 0;
   int64_t after = 0;
   bool transposed = false;
 
   int64_t reach() const { return (taps - 1) * dilation; }
-  // The index of the input that a tap of an output reads, or -1 if it reads none.
+  // Returns the index of the input that a tap of an output reads, or -1 if it reads none.
   int64_t Source(int64_t output, int64_t tap) const {
     int64_t index =
         transposed ? output + before - tap * dilation : output * stride - before + tap * dilation;
@@ -35,19 +36,19 @@ struct WindowAxis {
 // Height, then width.
 using Window = std::array<WindowAxis, 2>;
 
-// An error unless the first input is float32 with one or two spatial axes.
+// Returns an error unless the first input is float32 with one or two spatial axes.
 absl::Status ExpectImage(const OpContext& context);
 
-// From the node's attributes, for a kernel with `taps` on each spatial axis of the first input.
+// Reads the node's attributes, for a window with `taps` on each spatial axis of the first input.
 absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, bool transposed);
 
 // `fill` is the value that padding acts as, if there is one.
 void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill);
 
-// The first input as [N,H,W,C]: with the strides that it has, or with its channels adjacent.
+// These return the first input as [N,H,W,C]. The second copies it if its channels are not adjacent.
 Value InputAsImages(const OpContext& context);
 absl::StatusOr<Value> ChannelsLastInput(OpContext& context);
-// A packed [N,H,W,C] value, of which the node's output is a view.
+// Returns a packed [N,H,W,C] value, and sets the node's output to a view of it.
 absl::StatusOr<Value> NewChannelsLastOutput(OpContext& context, const Window& window,
                                             int64_t channels);
 
@@ -63,7 +64,7 @@ void ForEachPlace(const Rows& rows, int64_t row, const Value& input, const Windo
   }
 }
 
-// to[i] = combine(to[i], i), in blocks of a size that compilers turn into vector instructions.
+// Sets to[i] = combine(to[i], i), in blocks of a size that compilers vectorise.
 template <typename Combine>
 void UpdateChannels(float* to, int64_t count, const Combine& combine) {
   constexpr int kBlock = 4;

@@ -50,7 +50,7 @@ struct Sweep {
   int64_t first_weight;
 };
 
-// kPlaces places from `place` on, by kWidth vectors from `vector` on, summed in registers.
+// Computes a tile of kPixels pixels by kWidth vectors of channels, with the sums in registers.
 template <int kPlaces, int kWidth>
 HWY_NOINLINE void ConvolveTile(const Places& places, const GroupFilter& filter, const Sweep& sweep,
                                Activation activation, int64_t place, int64_t vector) {
@@ -87,7 +87,7 @@ HWY_NOINLINE void ConvolveTile(const Places& places, const GroupFilter& filter, 
   }
   const int64_t offset = filter.output_offset + vector * kLanes;
   const int64_t channels = filter.outputs - vector * kLanes;
-  // A tile that ends inside a vector goes through this.
+  // A tile that ends inside a vector is stored here first.
   HWY_ALIGN float spare[kPlaces][kWidth * kLanes];
   const bool whole = channels >= kWidth * kLanes;
   GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
@@ -122,7 +122,7 @@ void Convolve(const Places& places, const GroupFilter& filter, const Activation&
   cover(8, 1, ConvolveTile<8, 1>);
 }
 
-// Covers channels from `channel` on with whole vectors of `d`, and returns the first one left.
+// Computes the channels from `channel` on in whole vectors of `d`, and returns the first one left.
 template <bool kLargest, typename D>
 HWY_INLINE int64_t SweepChannels(D d, const Places& places, const ChannelFilters filters,
                                  Activation activation, int64_t channel) {

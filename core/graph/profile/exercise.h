@@ -1,3 +1,5 @@
+// A repeatable call of a model, for benchmarks and profiles.
+
 #ifndef GRUVE_GRAPH_PROFILE_EXERCISE_H_
 #define GRUVE_GRAPH_PROFILE_EXERCISE_H_
 
@@ -8,15 +10,15 @@
 
 namespace gruve {
 
-// One call of a model that can be made again and again, to time it. A call checks its inputs and
-// finds its plan, as a server's would. It is for one thread, and must not outlive the model.
+// Each call checks its inputs and finds its plan, as a server's would. A workload is for one
+// thread, and must not outlive its model.
 class Exercise {
  public:
   // A call runs `rows` requests together, each with its own copy of `inputs`.
   static absl::StatusOr<std::unique_ptr<Exercise>> Whole(const Model& model,
                                                          std::span<const NamedTensor> inputs,
                                                          int64_t rows);
-  // A call advances `rows` streams by the next frame of `inputs`, the first again after the last.
+  // A call advances `rows` streams by the next frame of `inputs`, wrapping around at the end.
   static absl::StatusOr<std::unique_ptr<Exercise>> Steps(const Model& model,
                                                          std::span<const NamedTensor> inputs,
                                                          int64_t rows);

@@ -1,3 +1,5 @@
+// Measures the time that plans spend in each node.
+
 #ifndef GRUVE_GRAPH_PROFILE_PROFILE_H_
 #define GRUVE_GRAPH_PROFILE_PROFILE_H_
 
@@ -9,11 +11,11 @@
 
 namespace gruve {
 
-// The time that plans spend in each node, while it is lent to a Workspace. For one thread.
+// A profile collects times while it is set in a Workspace. It is for one thread.
 class Profile {
  public:
   struct Entry {
-    // Empty for the copies that pack the outputs.
+    // `op` is empty for the copies that pack the outputs.
     std::string op;
     std::string name;
     double seconds = 0;
@@ -24,12 +26,12 @@ class Profile {
   void Add(int node_id, std::string_view op, const std::string& name,
            std::chrono::duration<double> time);
 
-  // Slowest first. A node that was folded, fused into another or became a view has no entry.
+  // These list the slowest first. A node that was folded, fused or became a view has no entry.
   std::vector<Entry> ByNode() const;
   std::vector<Entry> ByOperator() const;
 
  private:
-  // By id and operator, since the nodes that planning adds have no id.
+  // The key includes the operator, since the nodes that planning adds have no id.
   std::map<std::pair<int, std::string_view>, Entry> entries_;
 };
 

@@ -10,8 +10,8 @@ namespace {
 // Most files run on one frame. The others need a multiple of a stride, or a whole block of samples.
 constexpr int64_t kCallLengths[] = {1, 12, 240, 512};
 
-// Takes each data input's time axis where one was found, or else its last free axis but the first,
-// which is likely to be the batch.
+// Returns the axis of each data input that may vary from call to call. That is its time axis if one
+// was found, or else its last free axis, other than axis 0, which is likely to be the batch.
 std::vector<int> CallLengthAxes(const Graph& graph, const StreamAnalysis& timing,
                                 const std::vector<int>& time_axes) {
   const bool has_time = std::ranges::count(time_axes, kNoTimeAxis) < std::ssize(time_axes);

@@ -10,8 +10,10 @@
 
 namespace gruve {
 
-// `hints` must name the state. `time_axes` are those that FindTiming gave, or empty; they only help
-// to find a length at which the graph runs. Returns an error if the state cannot be fed back.
+// Analyses a graph for sessions of calls, in which each step is one call of the graph with its
+// state fed back. That needs no proof, since no step is split or joined. `hints` must name the
+// state. `time_axes`, from AnalyzeFrameSessions or empty, only help to find a length at which the
+// graph runs. Returns an error if the state cannot be fed back.
 absl::StatusOr<StreamAnalysis> FindCallTiming(const Graph& graph, int output_count,
                                               const ModelHints& hints,
                                               const std::vector<int>& time_axes,

@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// Loose, because engines round differently and a model can magnify that.
+// The tolerance is loose, because engines round differently and a model can magnify that.
 bool AreAlike(const Tensor& a, const Tensor& b) {
   if (!a.dims().Conforms(b.dims())) return false;
   // Rounding can also flip an index or a comparison.
@@ -25,7 +25,7 @@ bool AreAlike(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer) {
-  // Runs as passes of 8, 4 and 1 frames.
+  // This many frames run as passes of 8, 4 and 1.
   constexpr int64_t kFrames = 13;
   const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kFrames, /*seed=*/1);
   if (!inputs.ok()) return absl::OkStatus();

@@ -6,8 +6,8 @@
 
 namespace gruve {
 
-// Runs a random sequence whole and in chunks, and gives an error if the answers differ. This backs
-// up the proof, above all the pairing of explicit state. Passing it proves nothing.
+// Runs a random sequence whole and in chunks, and returns an error if the answers differ. This
+// backs up the streaming proof, above all its pairing of explicit state. Passing proves nothing.
 absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer);
 
 }  // namespace gruve

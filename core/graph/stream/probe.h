@@ -11,7 +11,7 @@
 
 namespace gruve {
 
-// One graph at two lengths. Whatever differs between the traces depends on the length.
+// The traces of one graph at two lengths. Whatever differs between them depends on the length.
 struct Probe {
   int64_t short_frames = 0;
   int64_t long_frames = 0;
@@ -19,20 +19,20 @@ struct Probe {
   Trace long_trace;
 };
 
-// Primes, so that no other axis or reshape can be mistaken for time.
+// The lengths of the streaming proof are primes, so that no other axis can be mistaken for time.
 inline constexpr int64_t kShortProof = 211;
 inline constexpr int64_t kLongProof = 10007;
-// For a cap or a segment length that the first two stay below. A file's 32-bit arithmetic on shapes
-// could overflow at a much larger one.
+// A third length reveals a cap or a segment length that the first two stay below. It cannot be much
+// larger, or a file's 32-bit arithmetic on shapes could overflow.
 inline constexpr int64_t kFarProof = 1'000'003;
 
-// Why the graph cannot be planned before a request comes, or empty.
+// Returns why the graph cannot be traced from its declared inputs, or an empty string if it can.
 std::string WhyNotProbed(const Graph& graph);
 
-// Every input's declared shape, with free axes of `free_size`. Inputs that may be absent are.
+// Returns each input's declared shape, with `free_size` on free axes. Optional inputs are absent.
 InputShapes DeclaredShapes(const Graph& graph, int64_t free_size);
 
-// `shapes` with each time axis of size `frames`.
+// Returns `shapes` with `frames` on each time axis.
 InputShapes WithFrames(InputShapes shapes, std::span<const int> time_axes, int64_t frames);
 
 std::vector<PlanInput> AsPlanInputs(const InputShapes& shapes);

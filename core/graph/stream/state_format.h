@@ -1,3 +1,5 @@
+// The layout of a session's state in memory.
+
 #ifndef GRUVE_GRAPH_STREAM_STATE_FORMAT_H_
 #define GRUVE_GRAPH_STREAM_STATE_FORMAT_H_
 
@@ -11,7 +13,8 @@
 
 namespace gruve {
 
-// How all the state of one stream lies in one block of bytes, which must be aligned to 8.
+// Describes how the state tensors of one stream, its pieces, lie in one block of bytes. A block
+// must be aligned to 8 bytes. The format is immutable, and owns no block but the initial one.
 class StateFormat {
  public:
   static constexpr int64_t kMaxBytes = 64 << 20;
@@ -32,15 +35,15 @@ class StateFormat {
   // The state of a new stream.
   const std::byte* initial() const { return initial_.data(); }
 
-  // Borrowed from `state`.
+  // Returns each piece as a view that borrows `state`.
   NamedTensors Views(const std::byte* state) const;
-  // A block with the pieces that are given, and the initial values of the others.
+  // Returns a new block with the pieces that are given, and the initial values of the others.
   absl::StatusOr<Tensor> Build(std::span<const NamedTensor> given) const;
 
   // Whether `state` holds neither NaN nor infinity.
   bool IsFinite(const std::byte* state) const;
   bool HasShapesOf(const StateFormat& other) const;
-  // Such as `"h0" [2,1,32]`.
+  // Returns text such as `"h0" [2,1,32]`.
   std::string Describe() const;
 
  private:

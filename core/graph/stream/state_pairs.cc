@@ -16,7 +16,7 @@ bool IsOneOf(const std::string& word, std::initializer_list<const char*> words) 
   return std::ranges::any_of(words, [&](const char* candidate) { return word == candidate; });
 }
 
-// The inputs whose elements `node` hands on unchanged.
+// Returns the inputs whose elements `node` passes on unchanged.
 std::vector<ValueId> MovedInputs(const Node& node) {
   const InputSet& moved = FindOperator(node.op)->moved_inputs;
   std::vector<ValueId> inputs;
@@ -26,8 +26,8 @@ std::vector<ValueId> MovedInputs(const Node& node) {
   return inputs;
 }
 
-// The values that `value` is moved from, itself included. The search ends at those without a
-// producer.
+// Returns `value` and all the values that its elements are moved from. The search stops at any
+// value for which `producers` has -1.
 std::set<ValueId> SourcesOf(const Graph& graph, const std::vector<int>& producers, ValueId value) {
   std::set<ValueId> sources;
   for (std::vector<ValueId> pending = {value}; !pending.empty();) {
@@ -49,7 +49,8 @@ bool HoldsState(const Node& node, int output, int state) {
 // A name without the words that tell an input from an output.
 struct NameStem {
   std::vector<std::string> words;
-  // "audio_in" and "audio_out" share a stem too, so something must mark it as state.
+  // Equal words are not enough, since "audio_in" and "audio_out" have those. One must suggest
+  // state.
   bool marks_state = false;
 };
 
@@ -115,7 +116,7 @@ absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int
                                                          const ModelHints& hints) {
   if (hints.state) return NamedStatePairs(graph, output_count, *hints.state);
   const std::vector<int> producers = graph.Producers();
-  // For each input, the final states of the GRUs that start from it.
+  // For each input, the final states of the recurrent nodes that start from it.
   std::map<ValueId, std::vector<ValueId>> final_states;
   for (const Node& node : graph.nodes) {
     const Recurrence* recurrence = RecurrenceOf(node);
@@ -162,7 +163,7 @@ StatePairs ConfirmStatePairs(const Graph& graph, const std::vector<StatePair>& s
       return (other.input == pair.input) != (other.output == pair.output);
     });
   };
-  // Among rivals, names decide.
+  // Where pairs compete for an input or an output, keep only those whose names match.
   std::vector<StatePair> chosen = fitting;
   std::erase_if(chosen, [&](const StatePair& pair) {
     return rivals(pair) > 0 && !NamesPair(StemOf(graph.inputs[pair.input].name),
@@ -224,6 +225,8 @@ std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair
 
 bool IsNamedLikeState(const std::string& name) { return StemOf(name).marks_state; }
 
+// Returns the end of a message that asks the user to list the state in model.json. Its example has
+// all of `pairs`, since that list must be complete.
 std::string AskForState(const Graph& graph, std::span<const StatePair> pairs) {
   const auto append = [&](std::string* text, const StatePair& pair) {
     absl::StrAppend(text, Quoted(graph.inputs[pair.input].name), ": ",

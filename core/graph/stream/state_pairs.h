@@ -11,35 +11,32 @@
 
 namespace gruve {
 
-// Possible pairs among the first `output_count` outputs, before shapes are known: those that
-// `hints` names, or else those that a GRU's first and last state suggest, and those that names do.
+// Returns candidate pairs among the first `output_count` outputs, before shapes are known. They are
+// those that `hints` names or, failing that, those suggested by recurrent nodes and by names.
 absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int output_count,
                                                          const ModelHints& hints);
 
 struct StatePairs {
   std::vector<StatePair> pairs;
-  // Set if an input could be paired in several ways. It is then left unpaired.
+  // An error message, if some input could be paired in several ways. That input is left unpaired.
   std::string ambiguity;
 };
 
-// Keeps the suggestions of equal type and shape.
+// Keeps the suggestions whose input and output have the same type and shape.
 StatePairs ConfirmStatePairs(const Graph& graph, const std::vector<StatePair>& suggestions,
                              const Trace& trace);
 
-// Whether the pair has one type and shape.
+// Returns whether the pair's input and output have the same type and shape.
 bool CanFeedBack(const Graph& graph, const StatePair& pair, const Trace& trace);
 
-// Why the explicit state might not continue a sequence, or empty. It does if it is only moved: from
-// its input to where a node starts, and from that node to its output. Whether each element comes
-// back to its own place does not depend on the data, so one random run settles that.
+// Returns why feeding `state` back might not continue a sequence, or an empty string. State must
+// only be moved, from its input to a node and from that node to its output. Whether each element
+// returns to its own place does not depend on the data, so CheckChunksMatchWhole settles that.
 std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair> state,
                                    const TimeFlow& flow);
 
-// Whether a word of `name`, such as "prev" or "cache", suggests state.
 bool IsNamedLikeState(const std::string& name);
 
-// The end of a message that asks for the state to be settled in model.json. Its example lists all
-// of `pairs`, since "state" must be complete.
 std::string AskForState(const Graph& graph, std::span<const StatePair> pairs);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// Rewrites a graph so that all its state is explicit, and a step is an ordinary run of a plan.
+
 #ifndef GRUVE_GRAPH_STREAM_STEP_GRAPH_H_
 #define GRUVE_GRAPH_STREAM_STEP_GRAPH_H_
 
@@ -7,8 +9,7 @@
 
 namespace gruve {
 
-// A graph with all its state made explicit, so that running a step needs nothing but a plan. Its
-// inputs and outputs are the original's, and then one of each for every StreamAnalysis::memories.
+// The graph has the original's inputs and outputs, and then one of each for every ImplicitState.
 struct StepGraph {
   Graph graph;
   // The explicit state, and then the implicit.

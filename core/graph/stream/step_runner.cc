@@ -18,7 +18,7 @@ void CopyBlocks(const std::byte* from, int64_t from_stride, std::byte* to, int64
   }
 }
 
-// The rows of one request follow each other, so it is asked once.
+// Fails the rows whose requester has gone. A request's rows are adjacent, so it is asked only once.
 void FailUnwanted(std::span<StepRow* const> rows) {
   const StepTensors* wanted = nullptr;
   for (StepRow* row : rows) {

@@ -1,3 +1,5 @@
+// Runs batches of steps.
+
 #ifndef GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
 #define GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
 
@@ -13,14 +15,14 @@
 
 namespace gruve {
 
-// The tensors of some steps that have the same number of frames. Each is packed, with an outermost
-// axis of rows, and is indexed as the model's inputs and outputs are. State is left undefined, and
-// so is an output that is not wanted.
+// The tensors of steps that have the same number of frames. Each is packed, with an outermost axis
+// of rows, and they are indexed as the model's inputs and outputs are. The entries for state and
+// for unwanted outputs are undefined.
 struct StepTensors {
   int64_t frames = 0;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  // If there is one, the steps fail once it has gone.
+  // If it is set, the steps fail once the requester has gone. It is not owned.
   const Requester* requester = nullptr;
 
   absl::Status CheckWanted() const {
@@ -28,12 +30,12 @@ struct StepTensors {
   }
 };
 
-// One step of one stream.
+// One step of one stream. It owns nothing that it points to.
 struct StepRow {
   const StepTensors* tensors = nullptr;
   int64_t row = 0;
   const std::byte* state = nullptr;
-  // Receives the state after the step, and must be apart from `state`. Spoilt if the row fails.
+  // Receives the state after the step, or garbage if the row fails. It must not overlap `state`.
   std::byte* next_state = nullptr;
   absl::Status status;
   int64_t frames_done = 0;
@@ -53,30 +55,32 @@ class StepRunner {
                                                                 PackedWeights& weights);
 
   const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
-  // About how many multiply-adds one frame of one row takes.
+  // Returns an estimate of the multiply-adds for one frame of one row.
   double frame_work() const { return frame_plan_->work(); }
-  // The same for a long sequence, whose passes move the state less often. Infinite if none plans.
+  // Estimates them for a long sequence, which copies its state less often. Infinite if planning
+  // fails.
   double WorkInFullPasses(int64_t frames) const;
   DataType OutputType(int output) const { return frame_plan_->outputs()[output].type; }
-  // For one row.
+  // Returns the shape for one row.
   Shape OutputShape(int output, int64_t frames) const;
 
-  // Advances all the rows together, whatever their lengths: in passes of a power of two frames,
-  // so that a few plans serve every length and time is never padded.
+  // Advances all the rows together, whatever their lengths. It works in passes, each one run of a
+  // plan for a power of two frames, so that a few plans serve every length and time is never
+  // padded.
   void Advance(std::span<StepRow* const> rows, Workspace& workspace) const;
 
  private:
   static constexpr int kPlanCount = 7;
   static constexpr int kFullPassFrames = 1 << (kPlanCount - 1);
 
-  // A tensor of one row as `blocks` runs of frames, or as one run that ignores time.
+  // Describes one row of a tensor as `blocks` runs of frames, or as one run if it has no time axis.
   struct Framing {
     int64_t blocks = 1;
     int64_t frame_bytes = 0;
     bool has_time = false;
 
-    // In bytes: a block of the step's tensor, a block of the pass's, and where in the step's
-    // tensor the pass starts.
+    // In bytes: the size of a run in the step's tensor, its size in the pass's tensor, and the
+    // offset in the step's tensor at which the pass starts.
     struct Cut {
       int64_t whole;
       int64_t part;
@@ -111,7 +115,7 @@ class StepRunner {
   std::vector<Framing> output_framings_;
 
   mutable Mutex mutex_;
-  // Entry i runs 2^i frames. Each is made when it is first needed.
+  // Entry i runs 2^i frames, and is made when it is first needed. `frame_plan_` serves for entry 0.
   mutable std::array<std::shared_ptr<const Plan>, kPlanCount> plans_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -27,7 +27,7 @@ absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
   return absl::OkStatus();
 }
 
-// Works out a StreamAnalysis, a stage at a time.
+// Fills in a StreamAnalysis for sessions of frames.
 class TimingFinder {
  public:
   TimingFinder(const Graph& graph, const ModelHints& hints, PackedWeights& weights,
@@ -62,6 +62,7 @@ class TimingFinder {
  private:
   int output_count() const { return static_cast<int>(timing_.output_axes.size()); }
 
+  // Only the first obstacle is kept. An empty one changes nothing.
   void Refuse(const std::string& obstacle) {
     if (timing_.obstacle.empty()) timing_.obstacle = obstacle;
   }
@@ -106,6 +107,7 @@ class TimingFinder {
     return probe;
   }
 
+  // Repeats the proof at kMaxProofFrames.
   std::string ObstacleFarOn(const Probe& near) const {
     const InputShapes shapes = WithFrames(DeclaredShapes(graph_, 1), timing_.input_axes, kFarProof);
     absl::StatusOr<Trace> trace = MakeTrace(graph_, AsPlanInputs(shapes), weights_);
@@ -119,7 +121,7 @@ class TimingFinder {
     return "what it remembers depends on the number of frames";
   }
 
-  // Other sizes of the free axes might do, unless the fault is the model's own.
+  // A failed trace fails the load, unless the graph might run with other sizes of its free axes.
   absl::Status JudgeFailedProbe(const absl::Status& status) {
     const bool has_free_axis = std::ranges::any_of(graph_.inputs, [](const Port& input) {
       return std::ranges::any_of(*input.axes, &Axis::is_free);
@@ -140,7 +142,7 @@ class TimingFinder {
       Refuse(confirmed.ambiguity);
       timing_.state = std::move(confirmed.pairs);
       for (const StatePair& pair : suggestions) {
-        // Held constant from frame to frame, it would give wrong answers.
+        // If it were held constant from frame to frame, the answers would be wrong.
         if (!timing_.one_frame || timing_.IsStateInput(pair.input)) continue;
         Refuse(absl::StrCat("input ", Quoted(graph_.inputs[pair.input].name),
                             " looks like state, but output ",
@@ -180,7 +182,8 @@ class TimingFinder {
         }
         axis = hinted;
       } else if (!timing_.needs_proof() && (axis == kNoTimeAxis || !flow.obstacle.empty())) {
-        // One frame is easily lost on the way. An output laid out like the input has it there.
+        // An axis of size 1 is hard to follow. Assume that an output shaped like the input has time
+        // on the same axis.
         const auto [input_axis, input_rank] = first_time_axis_;
         if (value.rank() == input_rank && value.size(input_axis) == 1) axis = input_axis;
       }
@@ -208,7 +211,7 @@ class TimingFinder {
     }
   }
 
-  // A cell that is called once a frame streams, though its tensors have no time axis.
+  // A model with no time axis still streams if it is a cell that is called once a frame.
   std::string ObstacleWithoutTime(const Trace& trace, const TimeFlow& flow) const {
     bool has_recurrence = false;
     bool has_sequences = false;
@@ -237,12 +240,13 @@ class TimingFinder {
     return timing_.state.empty() || has_sequences || !has_data ? kAskForTimeAxis : "";
   }
 
-  // State that is taken for data, or held constant, gives wrong answers that no proof can notice.
+  // State that is mistaken for data gives wrong answers, which the proof cannot notice.
   void RefuseUnpairedState(const Trace& trace) {
     const std::string request = AskAboutUnpairedState(graph_, timing_, hints_, trace);
     if (request.empty()) return;
     timing_.has_doubtful_state = true;
-    // A cache of earlier frames beside one new frame looks like an input of another length.
+    // A cache of earlier frames beside one new frame has been refused as an input of another
+    // length. Asking for the state is the better message.
     if (has_one_frame_input_ && has_longer_input_) timing_.obstacle = request;
     Refuse(request);
   }
@@ -254,9 +258,9 @@ class TimingFinder {
   bool has_time_ = false;
   bool has_one_frame_input_ = false;
   bool has_longer_input_ = false;
-  // As the time axes declare it.
+  // The number of frames that the time axes declare, or Axis::kFree.
   int64_t frames_ = 1;
-  // Its index, and the rank of its input.
+  // The index of the first time axis, and the rank of its input.
   std::pair<int, int> first_time_axis_;
 };
 

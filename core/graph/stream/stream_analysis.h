@@ -1,3 +1,7 @@
+// Works out, when a model loads, whether it can stream, where its time axes are, and what its state
+// is. Explicit state is an input that is fed back from an output. Implicit state is what a node
+// must keep between steps although the file does not expose it.
+
 #ifndef GRUVE_GRAPH_STREAM_STREAM_ANALYSIS_H_
 #define GRUVE_GRAPH_STREAM_STREAM_ANALYSIS_H_
 
@@ -11,15 +15,15 @@
 
 namespace gruve {
 
-// How a model deals with time, as found when it loads.
 struct StreamAnalysis {
-  // One for each input, and for each of the model's own outputs; kNoTimeAxis where there is none.
+  // The time axis of each input, and of each of the model's own outputs, or kNoTimeAxis.
   std::vector<int> input_axes;
   std::vector<int> output_axes;
+  // The explicit state.
   std::vector<StatePair> state;
-  // The file takes one frame a call. Without a time axis, a call counts as a frame.
+  // Whether the file takes one frame at a time. Without a time axis, a call counts as a frame.
   bool one_frame = false;
-  // By input, the first value of the state that does not start at zero.
+  // The first value of each state input that does not start at zero, by the index of the input.
   std::map<int, Tensor> initial_state;
   // Set if a step is one call of the graph on inputs of any shape. There are then no time axes.
   struct Call {
@@ -28,31 +32,31 @@ struct StreamAnalysis {
     std::vector<int> length_axes;
   };
   std::optional<Call> call;
-  // Why it serves whole sequences only, or empty.
+  // Why the model cannot stream, or empty if it can.
   std::string obstacle;
-  // Whether an input that may or may not be state is among the obstacles.
+  // Whether one obstacle is an input that might be either state or data.
   bool has_doubtful_state = false;
   std::vector<std::string> warnings;
-  // The implicit state, if it streams.
+  // It is in the order of the nodes, and is valid only if the model streams.
   std::vector<Memory> memories;
-  // By node, the axes that a Squeeze which names none drops from a long sequence. From a step of
-  // one frame it would drop time too.
+  // For each Squeeze node that names no axes, those that it drops from a long sequence. The step
+  // graph names them, since the node would otherwise drop the time axis of a single frame too.
   std::map<int, Shape> squeezed_axes;
 
   // A file that takes one frame and has its own state is run just as it is, so it needs no proof.
   bool needs_proof() const { return !call && (!one_frame || state.empty()); }
   // For each input, the axis whose size may change from step to step, or kNoTimeAxis.
   const std::vector<int>& length_axes() const { return call ? call->length_axes : input_axes; }
-  // The first value of state `input`, as a view of `shape` that allocates next to nothing.
+  // Returns the first value of state `input`, broadcast to `shape` without a copy.
   absl::StatusOr<Tensor> InitialState(const Graph& graph, int input, const Shape& shape) const;
   bool IsStateInput(int input) const;
   bool IsStateOutput(int output) const;
-  // A step leaves out the state, unless the model has no other output, as a bare cell has not.
+  // A step returns no state outputs, unless the model has no others, as with a bare cell.
   bool IsStepOutput(int output) const;
 };
 
-// An error if the hints are wrong, or if the graph cannot run whatever its inputs. The model's own
-// outputs are the first `output_count`.
+// Analyses a graph for sessions of frames. The model's own outputs are the first `output_count`.
+// Returns an error only if the hints are wrong, or if the graph cannot run whatever its inputs.
 absl::StatusOr<StreamAnalysis> FindTiming(const Graph& graph, int output_count,
                                           const ModelHints& hints, PackedWeights& weights);
 

@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// A view, so that nothing is allocated before the size of the whole state has been checked.
+// Returns a view, so that nothing is allocated before the size of the whole state has been checked.
 absl::StatusOr<Tensor> Repeated(float fill, DataType type, const Shape& shape) {
   GRUVE_ASSIGN_OR_RETURN(const Tensor one, fill == 0 ? Zeros({}, type) : Create({}, {fill}));
   return one.View(one.dims().BroadcastTo(shape).value_or(Dims()));
@@ -32,7 +32,7 @@ absl::StatusOr<Tensor> InitialMemory(const Node& node, const Memory& memory, con
   return Repeated(memory.fill, value.type, value.dims.With(memory.axis, memory.frames, 0).Sizes());
 }
 
-// Only a file that is run frame by frame in Infer too needs the outputs beyond the model's own.
+// Infer runs a one-frame file through the step graph, which must then keep the final states too.
 int KeptOutputs(const Graph& graph, const StreamAnalysis& timing) {
   return static_cast<int>(timing.one_frame ? graph.outputs.size() : timing.output_axes.size());
 }
@@ -113,12 +113,12 @@ absl::StatusOr<PreparedSteps> Streamer::PrepareMatched(std::vector<Tensor> input
                      *frames, " like the input before it");
     }
     if (axis != kNoTimeAxis) frames = std::exchange(shape[axis], 1);
-    // Such frames cost a request nothing, however many it claims.
+    // Empty frames add nothing to a request's size, so it could ask for any number of them.
     if (std::ranges::count(shape, 0) > 0) {
       return Invalid("input ", Quoted(port.name), " has frames without elements");
     }
   }
-  // An empty step runs nothing, so the sizes that it claims get no layout of their own.
+  // A step of no frames runs nothing, so its other sizes get no runner of their own.
   GRUVE_ASSIGN_OR_RETURN(auto layout, frames == 0 ? LayoutForFreeSize(1) : LayoutFor(shapes));
   return PreparedSteps{std::move(layout), {frames.value_or(1), std::move(inputs)}};
 }

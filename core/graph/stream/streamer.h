@@ -1,3 +1,5 @@
+// Prepares the steps and the state of a model's sessions.
+
 #ifndef GRUVE_GRAPH_STREAM_STREAMER_H_
 #define GRUVE_GRAPH_STREAM_STREAMER_H_
 
@@ -10,19 +12,20 @@
 
 namespace gruve {
 
-// A state, and what its bytes mean.
+// The state of one stream, and its format.
 struct StreamState {
   std::shared_ptr<const StateFormat> format;
   Tensor bytes;
 };
 
-// Checked steps that are ready to run, once their outputs are given somewhere to go.
+// Validated steps. They are ready to run once `tensors.outputs` has been set.
 struct PreparedSteps {
   std::shared_ptr<const StepRunner> layout;
   StepTensors tensors;
 };
 
-// The streaming side of a model. It holds no stream's state. Thread-safe.
+// Owns a model's step graph, and caches a StepRunner for each shape of frame. It holds no stream's
+// state. Thread-safe.
 class Streamer {
  public:
   // The arguments must outlive it, and `timing` must have no obstacle.
@@ -30,20 +33,20 @@ class Streamer {
                                                               const StreamAnalysis& timing,
                                                               PackedWeights& weights);
 
-  // For a stream whose free axes all have size 1.
+  // Returns the format for a stream whose free axes all have size 1.
   const std::shared_ptr<const StateFormat>& default_format() const { return default_format_; }
 
-  // A state with the pieces that are given, and the others as the model starts them.
+  // Returns a state with the pieces that are given, and the initial values of the others.
   absl::StatusOr<StreamState> BuildState(std::span<const NamedTensor> given) const;
 
   // `inputs` are the model's, other than state, each with an outermost axis of `row_count`.
   absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs,
                                         int64_t row_count) const;
-  // The same for inputs that are in the model's order already, and are known to have that axis.
+  // Is like Prepare, for inputs that are already in the model's order and have the axis of rows.
   absl::StatusOr<PreparedSteps> PrepareMatched(std::vector<Tensor> inputs) const;
 
  private:
-  // Apart from its initial state.
+  // The memory that a runner is assumed to hold, apart from its initial state.
   static constexpr int64_t kBytesOfALayout = 1 << 20;
 
   Streamer(const Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);

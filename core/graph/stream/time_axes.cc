@@ -14,7 +14,7 @@ bool CouldHaveTime(const Graph& graph, std::span<const StatePair> state, int inp
          std::ranges::count(state, input, &StatePair::input) == 0;
 }
 
-// Whether axes of one name are time in every input or in none.
+// Returns whether axes that share a name are time either in every input or in none.
 bool AgreesWithNames(const Graph& graph, std::span<const StatePair> state,
                      const std::vector<int>& time_axes) {
   std::set<std::string> of_time;
@@ -34,7 +34,7 @@ bool AgreesWithNames(const Graph& graph, std::span<const StatePair> state,
   return std::ranges::none_of(of_time, [&](const auto& name) { return of_others.contains(name); });
 }
 
-// The ways to give each input one of its free axes or none, those with more time axes first.
+// Lists the ways to pick at most one free axis of each input as time, those with more axes first.
 std::vector<std::vector<int>> FreeAxisChoices(const Graph& graph,
                                               std::span<const StatePair> state) {
   constexpr size_t kMaxListed = 4096;

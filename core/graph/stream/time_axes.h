@@ -1,4 +1,4 @@
-// Finds which axis of each input is time: the one that a GRU runs along.
+// Finds which axis of each input is time: the one that a recurrent node runs along.
 
 #ifndef GRUVE_GRAPH_STREAM_TIME_AXES_H_
 #define GRUVE_GRAPH_STREAM_TIME_AXES_H_
@@ -11,15 +11,15 @@
 
 namespace gruve {
 
-// Pairs of lengths at which to plan a graph, until one works: strides and pools divide the first,
-// and even a short table of positions covers the last.
+// Pairs of lengths at which to trace a graph, until one works. The first pair is divisible by
+// common strides, and the last fits even a short table of positional embeddings.
 inline constexpr std::pair<int64_t, int64_t> kTrialLengths[] = {{240, 480}, {12, 24}, {2, 3}};
 
-// One for each input, kNoTimeAxis where it has none. Every input must declare its rank.
+// Returns the time axis of each input, or kNoTimeAxis. Every input must declare its rank.
 std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> state,
                               PackedWeights& weights);
 
-// The axis that `hints` gives `port`, which has `rank` axes, or kNoTimeAxis.
+// Returns the axis that `hints` gives `port`, which has `rank` axes, or kNoTimeAxis.
 absl::StatusOr<int> HintedTimeAxis(const ModelHints& hints, const Port& port, int rank);
 
 }  // namespace gruve

@@ -10,7 +10,7 @@ namespace {
 
 using TagKind = TimeTag::Kind;
 
-// Without the repeats of a broadcast.
+// Returns `constant` without the repeats of a broadcast.
 Tensor DistinctElements(const Value& constant) {
   Tensor tensor = constant.constant();
   for (int axis = 0; axis < tensor.rank(); ++axis) {
@@ -71,7 +71,7 @@ class TimeFollower {
     if (flow_.obstacle.empty()) flow_.obstacle = absl::StrCat(node_->Describe(), " ", reason);
   }
 
-  // The use of the first input that has frames, for the first output.
+  // Returns the AxisUse from the first input that has frames to the first output, or null.
   const AxisUse* LeadingUse() const {
     for (int input = 0; input < std::ssize(node_->inputs); ++input) {
       const TimeTag tag = TagOf(node_->inputs[input]);
@@ -80,7 +80,7 @@ class TimeFollower {
     return nullptr;
   }
 
-  // Checks the inputs without frames of a node that has some, and notes what it must remember.
+  // For a node that reads frames, checks its other inputs and records its state.
   void CheckCompanions() {
     const AxisUse* found = LeadingUse();
     const AxisUse use = found != nullptr ? *found : AxisUse{.kind = AxisUse::Kind::kMixed};
@@ -103,7 +103,7 @@ class TimeFollower {
     }
     for (int input = 0; input < std::ssize(node_->inputs); ++input) {
       const TagKind kind = TagOf(node_->inputs[input]).kind;
-      // Shapes and slices are judged by their effect.
+      // Inputs that decide a shape or a slice are checked through the shape of the output.
       const bool judged_later = FindOperator(node_->op)->shape_inputs.Contains(input) ||
                                 use.kind == AxisUse::Kind::kSlice;
       if (kind == TagKind::kSummary) Block("applies the end of the sequence to earlier frames");
@@ -177,8 +177,7 @@ class TimeFollower {
     return agreed.value_or(TimeTag());
   }
 
-  // How far the node moves a view. Where its input starts, as the last frame does, was judged
-  // before.
+  // Returns the offset that this node adds to a view. Its input's offset has been checked already.
   int64_t OwnOffset(const Trace& trace, ValueId id) const {
     const Value& value = trace.values[id];
     const ValueId input = node_->input(0);
@@ -190,7 +189,7 @@ class TimeFollower {
     return std::ranges::count(ops, node_->op) > 0;
   }
 
-  // Two lengths settle only what is linear in the length. min(T, 16000) or T % 2 can look constant.
+  // Two lengths prove only what is linear in the length. min(T, 16000) or T % 2 can look constant.
   bool WarpsLength(const Operator& op) const {
     const bool is_linear =
         IsAnyOf({"Add", "Cast", "Concat", "Flatten", "Gather", "Identity", "Mul", "Neg", "Reshape",
@@ -250,7 +249,7 @@ class TimeFollower {
   const Probe& probe_;
   const bool has_state_;
   TimeFlow flow_;
-  // By ValueId.
+  // For each value, whether it may be a nonlinear function of the number of frames.
   std::vector<bool> warped_;
   bool guessed_ = false;
   int index_ = 0;

@@ -1,4 +1,5 @@
-// The proof that a graph streams: time is followed from the inputs through every node.
+// The streaming proof, which shows that running a graph in steps gives the same answers as running
+// it whole. It follows the time axis from the inputs through every node, using each node's AxisUse.
 
 #ifndef GRUVE_GRAPH_STREAM_TIME_FLOW_H_
 #define GRUVE_GRAPH_STREAM_TIME_FLOW_H_
@@ -18,7 +19,7 @@ struct StatePair {
   int output = 0;
 };
 
-// What a node must remember from one step to the next: implicit state.
+// Something that a node must keep from one step to the next, and that the file does not expose.
 struct Memory {
   enum class Kind : uint8_t {
     kHiddenState,
@@ -50,7 +51,7 @@ struct ExplicitStart {
 };
 
 struct TimeFlow {
-  // By ValueId.
+  // Indexed by ValueId.
   std::vector<TimeTag> tags;
   std::vector<Memory> memories;
   std::vector<ExplicitStart> explicit_starts;
@@ -58,8 +59,8 @@ struct TimeFlow {
   bool joins_sequences = false;
   // The first thing that keeps the graph from streaming, or empty.
   std::string obstacle;
-  // Whether a GRU is certain to run along time; where there is explicit state, one that starts from
-  // it.
+  // Whether a recurrent node certainly runs along time. If the graph has explicit state, that node
+  // must also start from it.
   bool reaches_recurrence = false;
 };
 

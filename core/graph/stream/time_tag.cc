@@ -13,7 +13,7 @@ TagResult Blocked(const AxisUse& use, std::string obstacle) {
   return {{.kind = kind, .axis = std::max(use.output_axis, 0)}, std::move(obstacle)};
 }
 
-// The axes of size 1 that have `stride` elements inside them.
+// Returns the axes of size 1 that have `stride` elements inside them.
 Shape UnitAxesAt(const Dims& dims, int64_t stride) {
   Shape axes;
   for (int axis = 0; axis < dims.rank(); ++axis) {

@@ -13,19 +13,19 @@
 namespace gruve {
 
 struct TimeTag {
-  // Where a node reads only values of the first four kinds, its outputs take the latest of theirs.
+  // If a node reads only the first four kinds, its outputs get whichever of those is listed last.
   enum class Kind : uint8_t {
-    // The same for every part of a stream.
+    // It is the same for every step of a stream.
     kTimeless,
-    // Comes from the last frames only, so a step gives it for the stream so far.
+    // It comes from the last frames only, so a step gives its value for the stream so far.
     kSummary,
-    // Comes from an explicit state input, so it depends on where a step starts.
+    // It comes from an explicit state input, so it depends on where a step starts.
     kFromState,
-    // Time is in it somewhere; streaming has already been refused.
+    // The time axis could not be followed into it, so the graph already has an obstacle.
     kLost,
-    // Changes with the number of frames, as a count or an index does.
+    // It changes with the number of frames, as a count or an index does.
     kFromLength,
-    // Has a frame for each frame of input, which depends on no later one.
+    // It has a frame for each input frame, and none depends on a later one.
     kFrames,
   };
 
@@ -38,7 +38,7 @@ struct TimeTag {
   int64_t inner = 1;
   int64_t lead = 0;
   int64_t trail = 0;
-  // Every index of `axis` holds the same, as in a broadcast.
+  // Whether every index of `axis` holds the same elements, as in a broadcast.
   bool uniform = false;
 
   bool has_frames() const { return kind == Kind::kFrames; }
@@ -49,17 +49,17 @@ struct TimeTag {
   friend bool operator==(const TimeTag&, const TimeTag&) = default;
 };
 
-// The tag of an output, and what keeps the node from streaming, if anything: the end of a sentence
-// that starts with the node.
+// How an output depends on time, and what keeps its node from streaming, if anything. The obstacle
+// is worded to follow the node's name.
 struct TagResult {
   TimeTag tag;
   std::string obstacle;
-  // A single frame could have gone to any of several axes.
+  // Whether a single frame could have gone to any of several axes, so that one was guessed.
   bool guessed = false;
 };
 
-// `use` is from the long trace of a probe, and `short_use` the same from the short one. `in` and
-// `out` are the long trace's, which has `frames` frames; `extra_frames` is how many more that is.
+// `short_use` is from the short trace of a pair. The rest are from the long trace, which has
+// `frames` frames, or `extra_frames` more than the short one.
 struct TagQuery {
   TimeTag tag;
   AxisUse use;

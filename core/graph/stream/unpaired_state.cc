@@ -9,7 +9,7 @@ namespace gruve {
 namespace {
 
 // Extends `reached`, which is indexed by ValueId, to all that is computed from those values without
-// passing through a GRU.
+// passing through a recurrent node.
 std::vector<bool> PropagateUntilRecurrence(const Graph& graph, std::vector<bool> reached) {
   for (const Node& node : graph.nodes) {
     if (RecurrenceOf(node) != nullptr || FindOperator(node.op)->reads_shape_only) continue;
@@ -46,7 +46,7 @@ class UnpairedStateFinder {
     }
   }
 
-  // Returns the likeliest pairs among the doubtful ones, or none if there is no doubt.
+  // Returns the likeliest output for each input that might be state.
   std::vector<StatePair> Find() const {
     std::vector<StatePair> doubts;
     // State usually comes after the data, so later inputs choose first.
@@ -55,9 +55,9 @@ class UnpairedStateFinder {
       std::erase_if(outputs, [&](int output) {
         return std::ranges::count(doubts, output, &StatePair::output) > 0;
       });
-      // One input at least is data.
+      // At least one input must be data.
       if (outputs.empty() || doubts.size() + 1 == data_.size()) continue;
-      // An output that follows a GRU is more likely to be the answer.
+      // An output that comes from a recurrent node is more likely to be an answer than state.
       const auto follows_recurrence = [&](int output) { return FollowsRecurrence(output); };
       doubts.insert(doubts.begin(),
                     {*input, *std::ranges::min_element(outputs, {}, follows_recurrence)});
@@ -72,8 +72,8 @@ class UnpairedStateFinder {
   }
   bool HasTime(int input) const { return timing_.input_axes[input] != kNoTimeAxis; }
 
-  // A caller may add or drop an axis of size 1 on the way back. That is too weak a sign for the
-  // answer of a GRU.
+  // Returns whether `output` could be fed to `input`. A caller might add or drop axes of size 1 on
+  // the way, but that is too weak a sign for an output that comes from a recurrent node.
   bool Fits(int input, int output) const {
     const Value& in = InputValue(input);
     const Value& out = trace_.values[graph_.outputs[output].value];
@@ -84,7 +84,7 @@ class UnpairedStateFinder {
 
   std::vector<int> OutputsThatMayFeed(int input) const {
     const Port& port = graph_.inputs[input];
-    // State has a fixed size, and the user's own word on what has frames settles it.
+    // An input is data if its length is free, or if the user has named its time axis.
     const bool has_frames = HasTime(input) && ((*port.axes)[timing_.input_axes[input]].is_free() ||
                                                hints_.time_axis.contains(port.name));
     std::vector<int> outputs;
@@ -95,7 +95,7 @@ class UnpairedStateFinder {
     return outputs;
   }
 
-  // Whether `outputs` are the model's answers, which have the shape of `input` by chance.
+  // Returns whether `outputs` are the model's answers, which have the shape of `input` by chance.
   bool AreAnswers(int input, const std::vector<int>& outputs) const {
     const auto follows_recurrence = [&](int output) { return FollowsRecurrence(output); };
     if (IsNamedLikeState(graph_.inputs[input].name) ||
@@ -109,7 +109,8 @@ class UnpairedStateFinder {
              (outputs.size() == 1 && InputValue(input).dims.Conforms(InputValue(signal).dims));
     }
     if (timing_.one_frame) return false;
-    // A speaker's embedding reaches the answer through the GRU, while a running total bypasses it.
+    // A speaker's embedding reaches the answer through a recurrent node, but a running total
+    // bypasses it.
     std::vector<bool> reached(graph_.constants.size());
     reached[graph_.inputs[input].value] = true;
     reached = PropagateUntilRecurrence(graph_, std::move(reached));
@@ -121,7 +122,7 @@ class UnpairedStateFinder {
   const StreamAnalysis& timing_;
   const ModelHints& hints_;
   const Trace& trace_;
-  // By ValueId.
+  // For each value, whether it is computed from the output of a recurrent node.
   std::vector<bool> follows_recurrence_;
   // The inputs that are not known to be state.
   std::vector<int> data_;

@@ -10,8 +10,9 @@
 
 namespace gruve {
 
-// Returns a message that asks for "state" in model.json, or nothing if every input outside
-// `timing.state` is surely data. `timing` must have its time axes.
+// Looks for inputs that may be meant as state, though nothing proves it: the graph cannot tell a
+// running mean from a side input. Returns a message that asks for "state" in model.json, or an
+// empty string if there is no doubt. `analysis` must have its time axes.
 std::string AskAboutUnpairedState(const Graph& graph, const StreamAnalysis& timing,
                                   const ModelHints& hints, const Trace& trace);
 
