@@ -9,7 +9,7 @@ namespace gruve {
 namespace {
 
 // Quotes a name from a file only if it has characters that need escaping.
-std::string Bare(const std::string& name) {
+std::string QuotedIfNeeded(const std::string& name) {
   std::string quoted = Quoted(name);
   return quoted.size() == name.size() + 2 ? name : quoted;
 }
@@ -17,7 +17,8 @@ std::string Bare(const std::string& name) {
 }  // namespace
 
 std::string Node::Describe() const {
-  return absl::StrCat(Bare(op), " node ", name.empty() ? absl::StrCat("#", id) : Quoted(name));
+  return absl::StrCat(QuotedIfNeeded(op), " node ",
+                      name.empty() ? absl::StrCat("#", id) : Quoted(name));
 }
 
 std::string Port::DescribeAxes() const {
@@ -26,7 +27,7 @@ std::string Port::DescribeAxes() const {
   for (const Axis& axis : *axes) {
     if (text.size() > 1) text += ',';
     if (axis.is_free()) {
-      text += axis.name.empty() ? "?" : Bare(axis.name);
+      text += axis.name.empty() ? "?" : QuotedIfNeeded(axis.name);
     } else {
       absl::StrAppend(&text, axis.size);
     }

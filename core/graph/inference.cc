@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "gruve/graph/run_rows.h"
-#include "gruve/graph/stream/probe.h"
+#include "gruve/graph/trace.h"
 
 namespace gruve {
 namespace {
 
 // On one thread, this copy would take a tenth of the time that a large batch takes on two.
-void CopyTogether(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
-  constexpr int64_t kLeastPartBytes = 512 << 10;
-  Crew crew(scratch, bytes / kLeastPartBytes);
+void CopyInParallel(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
+  constexpr int64_t kMinPartBytes = 512 << 10;
+  Crew crew(scratch, bytes / kMinPartBytes);
   const int64_t parts = crew.size();
   const auto copy = [=](int64_t part, int /*member*/, Scratch& /*own*/) {
     const int64_t first = bytes * part / parts;
@@ -32,11 +32,12 @@ Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor>
   return inference;
 }
 
-absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const StreamAnalysis& timing,
+absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer,
+                                             const StreamAnalysis& analysis,
                                              std::vector<Tensor> inputs) {
   NamedTensors state;
-  for (size_t index = 0; index < timing.state.size(); ++index) {
-    Tensor given = std::exchange(inputs[timing.state[index].input], {});
+  for (size_t index = 0; index < analysis.state.size(); ++index) {
+    Tensor given = std::exchange(inputs[analysis.state[index].input], {});
     if (given.IsDefined())
       state.push_back({streamer.default_format()->pieces()[index].name, given});
   }
@@ -44,59 +45,59 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer, const Str
   GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps, streamer.PrepareMatched(std::move(inputs)));
 
   Inference inference;
-  inference.layout_ = std::move(steps.layout);
+  inference.runner_ = std::move(steps.runner);
   inference.tensors_ = std::move(steps.tensors);
-  const StateFormat& format = *inference.layout_->state_format();
+  const StateFormat& format = *inference.runner_->state_format();
   GRUVE_ASSIGN_OR_RETURN(inference.state_, format.Build(state));
   GRUVE_ASSIGN_OR_RETURN(inference.next_state_,
                          Tensor::Allocate(DataType::kUint8, {format.bytes()}));
   return inference;
 }
 
-void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& timing) {
-  constexpr int64_t kLeastFrames = 512;
-  constexpr int64_t kLeastBytes = 8 << 20;
-  constexpr double kLeastWork = 1e10;
-  if (frames() < kLeastFrames || (plan_->row_bytes() < kLeastBytes && work() < kLeastWork)) return;
+void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& analysis) {
+  constexpr int64_t kMinFrames = 512;
+  constexpr int64_t kMinBytes = 8 << 20;
+  constexpr double kMinWork = 1e10;
+  if (frames() < kMinFrames || (plan_->row_bytes() < kMinBytes && work() < kMinWork)) return;
   // The streaming proof does not cover longer sequences, so they must run whole.
-  if (frames() > kFarProof) return;
+  if (frames() > kMaxProofFrames) return;
   for (int input = 0; input < std::ssize(whole_inputs_); ++input) {
     const bool is_zeros = plan_->inputs()[input].is_constant();
-    if (is_zeros && !timing.IsStateInput(input)) return;
+    if (is_zeros && !analysis.IsStateInput(input)) return;
   }
-  absl::StatusOr<Inference> steps = InSteps(streamer, timing, whole_inputs_);
+  absl::StatusOr<Inference> steps = InSteps(streamer, analysis, whole_inputs_);
   // Every pass repeats what does not depend on time, and copies the state.
-  if (!steps.ok() || steps->layout_->WorkInFullPasses(frames()) > 2 * work()) return;
-  own_outputs_ = static_cast<int>(timing.output_axes.size());
+  if (!steps.ok() || steps->runner_->WorkInFullPasses(frames()) > 2 * work()) return;
+  own_outputs_ = static_cast<int>(analysis.output_axes.size());
   for (int output = 0; output < own_outputs_; ++output) {
     if (steps->OutputShape(output) != OutputShape(output)) return;
   }
-  layout_ = std::move(steps->layout_);
+  runner_ = std::move(steps->runner_);
   tensors_ = std::move(steps->tensors_);
   state_ = std::move(steps->state_);
   next_state_ = std::move(steps->next_state_);
 }
 
 DataType Inference::OutputType(int output) const {
-  return plan_ ? plan_->outputs()[output].type : layout_->OutputType(output);
+  return plan_ ? plan_->outputs()[output].type : runner_->OutputType(output);
 }
 
 Shape Inference::OutputShape(int output) const {
-  return plan_ ? plan_->outputs()[output].shape() : layout_->OutputShape(output, tensors_.frames);
+  return plan_ ? plan_->outputs()[output].shape() : runner_->OutputShape(output, tensors_.frames);
 }
 
 void Inference::SetDestination(int output, Tensor tensor) {
-  if (plan_ && output >= own_outputs_) layout_ = nullptr;
+  if (plan_ && output >= own_outputs_) runner_ = nullptr;
   if (output >= std::ssize(tensors_.outputs)) tensors_.outputs.resize(output + 1);
   tensors_.outputs[output] = std::move(tensor);
 }
 
 double Inference::work() const {
-  return plan_ ? plan_->work() : layout_->frame_work() * static_cast<double>(tensors_.frames);
+  return plan_ ? plan_->work() : runner_->frame_work() * static_cast<double>(tensors_.frames);
 }
 
 const void* Inference::batch_key() const {
-  return layout_ ? static_cast<const void*>(layout_.get()) : plan_.get();
+  return runner_ ? static_cast<const void*>(runner_.get()) : plan_.get();
 }
 
 void Inference::RunAll(std::span<Inference* const> inferences, Workspace& workspace) {
@@ -105,7 +106,7 @@ void Inference::RunAll(std::span<Inference* const> inferences, Workspace& worksp
   for (auto first = sorted.begin(); first != sorted.end();) {
     const auto last =
         std::ranges::upper_bound(sorted, (*first)->batch_key(), {}, &Inference::batch_key);
-    ((*first)->layout_ ? RunInSteps : RunWhole)({first, last}, workspace);
+    ((*first)->runner_ ? RunInSteps : RunWhole)({first, last}, workspace);
     first = last;
   }
 }
@@ -116,16 +117,16 @@ void Inference::RunWhole(std::span<Inference* const> batch, Workspace& workspace
     for (size_t index = 0; index < plan.inputs().size(); ++index) {
       const Value& input = plan.inputs()[index];
       if (input.buffer < 0) continue;
-      CopyTogether(inference.whole_inputs_[index].data(), input.byte_count(), rows.Data(input, row),
-                   rows.scratch());
+      CopyInParallel(inference.whole_inputs_[index].data(), input.byte_count(),
+                     rows.Data(input, row), rows.scratch());
     }
   };
   const auto read = [&](Inference& inference, const Rows& rows, int64_t row) {
     for (size_t index = 0; index < inference.tensors_.outputs.size(); ++index) {
       const Tensor& destination = inference.tensors_.outputs[index];
       if (!destination.IsDefined()) continue;
-      CopyTogether(rows.Data(plan.outputs()[index], row), destination.byte_count(),
-                   destination.data(), rows.scratch());
+      CopyInParallel(rows.Data(plan.outputs()[index], row), destination.byte_count(),
+                     destination.data(), rows.scratch());
     }
   };
   RunRows<Inference>(plan, batch, workspace, write, read);
@@ -139,7 +140,7 @@ void Inference::RunInSteps(std::span<Inference* const> batch, Workspace& workspa
     steps[index] = {&inference.tensors_, 0, inference.state_.data(), inference.next_state_.data()};
     rows.push_back(&steps[index]);
   }
-  batch[0]->layout_->Advance(rows, workspace);
+  batch[0]->runner_->Advance(rows, workspace);
   for (size_t index = 0; index < batch.size(); ++index) batch[index]->status = steps[index].status;
 }
 

@@ -20,12 +20,12 @@ class Inference {
   static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
                          int64_t frames);
   // Makes a request that runs as a stream would, starting from any state among `inputs`.
-  static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& timing,
+  static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& analysis,
                                            std::vector<Tensor> inputs);
 
   // Switches a long request to running in steps, which keeps its values in cache and lets it stop
   // early.
-  void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& timing);
+  void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& analysis);
 
   // Outputs are numbered as in Model::outputs_and_final_states().
   DataType OutputType(int output) const;
@@ -57,7 +57,7 @@ class Inference {
 
   // The request runs in steps if `runner_` is set. If `plan_` is set too, it can still run whole.
   std::shared_ptr<const Plan> plan_;
-  std::shared_ptr<const StepRunner> layout_;
+  std::shared_ptr<const StepRunner> runner_;
   std::vector<Tensor> whole_inputs_;
   // The number of outputs before the final states. Asking for a final state forces a whole run.
   int own_outputs_ = 0;

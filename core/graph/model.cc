@@ -3,16 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gruve/graph/fuse.h"
 #include "gruve/graph/loop/recover_grus.h"
 #include "gruve/graph/operator.h"
 #include "gruve/graph/planner.h"
 #include "gruve/graph/ports.h"
-#include "gruve/graph/precision_error.h"
+#include "gruve/graph/sample_checks.h"
 #include "gruve/graph/simplify.h"
-#include "gruve/graph/stream/call_timing.h"
-#include "gruve/graph/stream/chunk_check.h"
-#include "gruve/graph/stream/probe.h"
+#include "gruve/graph/stream/stream_analysis.h"
+#include "gruve/graph/trace.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 
@@ -63,26 +61,26 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   if (options.precision != Precision::kFloat32) {
     const std::shared_ptr<const Model> exact = model;
     model = std::shared_ptr<Model>(new Model(exact->graph_, options));
-    GRUVE_RETURN_IF_ERROR(model->Imitate(*exact));
+    GRUVE_RETURN_IF_ERROR(model->CopyAnalysisFrom(*exact));
   }
   model->columns_ = hints.columns;
   // The streamer must be made again, since its copy of the graph keeps the released weights alive.
   if (ReleasePackedWeights(model->graph_, model->weights_) && model->streamer_ != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(model->streamer_,
-                           Streamer::Make(model->graph_, model->timing_, model->weights_));
+                           Streamer::Make(model->graph_, model->analysis_, model->weights_));
   }
   return model;
 }
 
-absl::Status Model::Imitate(const Model& exact) {
+absl::Status Model::CopyAnalysisFrom(const Model& exact) {
   output_count_ = exact.output_count_;
   decides_shape_ = exact.decides_shape_;
-  timing_ = exact.timing_;
+  analysis_ = exact.analysis_;
   summary_ = exact.summary_;
   GRUVE_ASSIGN_OR_RETURN(ModelSummary own, Summarize(graph_, weights_));
   summary_.recurrent_layers = std::move(own.recurrent_layers);
   if (exact.streamer_ != nullptr) {
-    GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, timing_, weights_));
+    GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, analysis_, weights_));
   }
   precision_error_ = MeasurePrecisionError(*this, exact);
   return absl::OkStatus();
@@ -98,64 +96,64 @@ absl::Status Model::Analyze(const ModelHints& hints) {
 
   const absl::Status frames = AnalyzeFrames(hints);
   // With implicit state, frames would carry over what separate calls forget.
-  const bool frames_equal_calls = streamer_ != nullptr && timing_.memories.empty();
+  const bool frames_equal_calls = streamer_ != nullptr && analysis_.implicit_state.empty();
   if (hints.calls == ModelHints::Calls::kAlways ||
       (hints.calls == ModelHints::Calls::kUnlessProvedEqual && !frames_equal_calls)) {
     GRUVE_RETURN_IF_ERROR(AnalyzeCalls(hints));
   } else {
     GRUVE_RETURN_IF_ERROR(frames);
   }
-  std::ranges::copy(timing_.warnings, std::back_inserter(graph_.warnings));
+  std::ranges::copy(analysis_.warnings, std::back_inserter(graph_.warnings));
   return absl::OkStatus();
 }
 
-void Model::SetUpState(const ModelHints& hints) {
-  for (const StatePair& pair : timing_.state) {
+void Model::ApplyInitialState(const ModelHints& hints) {
+  for (const StatePair& pair : analysis_.state) {
     Port& input = graph_.inputs[pair.input];
     input.if_omitted = Port::IfOmitted::kZeros;
     const auto initial = hints.initial_state.find(input.name);
-    if (initial != hints.initial_state.end()) timing_.initial_state[pair.input] = initial->second;
+    if (initial != hints.initial_state.end()) analysis_.initial_state[pair.input] = initial->second;
   }
 }
 
 absl::Status Model::AnalyzeCalls(const ModelHints& hints) {
   streamer_ = nullptr;
   GRUVE_ASSIGN_OR_RETURN(
-      timing_, FindCallTiming(graph_, output_count_, hints, timing_.input_axes, weights_));
-  SetUpState(hints);
-  GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, timing_, weights_));
+      analysis_, AnalyzeCallSessions(graph_, output_count_, hints, analysis_.input_axes, weights_));
+  ApplyInitialState(hints);
+  GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, analysis_, weights_));
   return absl::OkStatus();
 }
 
 absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
-  GRUVE_ASSIGN_OR_RETURN(timing_, FindTiming(graph_, output_count_, hints, weights_));
-  SetUpState(hints);
-  CorrectOutputs(graph_, timing_, weights_);
-  if (!timing_.obstacle.empty()) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(analysis_, AnalyzeFrameSessions(graph_, output_count_, hints, weights_));
+  ApplyInitialState(hints);
+  CorrectOutputs(graph_, analysis_, weights_);
+  if (!analysis_.obstacle.empty()) return absl::OkStatus();
 
-  auto streamer = Streamer::Make(graph_, timing_, weights_);
+  auto streamer = Streamer::Make(graph_, analysis_, weights_);
   absl::Status streams = streamer.status();
-  if (streams.ok() && !timing_.one_frame) streams = CheckChunksMatchWhole(*this, **streamer);
+  if (streams.ok() && !analysis_.one_frame) streams = CheckChunksMatchWhole(*this, **streamer);
   if (streams.ok()) streamer_ = *std::move(streamer);
-  timing_.obstacle = std::string(streams.message());
+  analysis_.obstacle = std::string(streams.message());
   return absl::OkStatus();
 }
 
 absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) const {
   GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(graph_.inputs, inputs));
-  const bool frame_by_frame = timing_.one_frame && !timing_.call && streamer_ != nullptr;
+  const bool frame_by_frame = analysis_.one_frame && !analysis_.call && streamer_ != nullptr;
   bool has_more_frames = false;
   int64_t frames = 0;
   for (size_t index = 0; index < matched.size(); ++index) {
     if (!matched[index].IsDefined()) continue;
     const Shape shape = matched[index].shape();
-    const int axis = timing_.input_axes[index];
+    const int axis = analysis_.input_axes[index];
     const bool is_longer =
         frame_by_frame && axis != kNoTimeAxis && axis < std::ssize(shape) && shape[axis] > 1;
     const absl::Status fits =
         CheckShape(graph_.inputs[index], shape, is_longer ? axis : kNoTimeAxis);
     if (!fits.ok() && frame_by_frame && axis == kNoTimeAxis &&
-        !timing_.IsStateInput(static_cast<int>(index))) {
+        !analysis_.IsStateInput(static_cast<int>(index))) {
       return Invalid(fits.message(),
                      "; if that is several frames, give it a \"time_axis\" in model.json");
     }
@@ -163,10 +161,10 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
     has_more_frames |= is_longer;
     if (axis != kNoTimeAxis && axis < std::ssize(shape)) frames = std::max(frames, shape[axis]);
   }
-  if (has_more_frames) return Inference::InSteps(*streamer_, timing_, std::move(matched));
+  if (has_more_frames) return Inference::InSteps(*streamer_, analysis_, std::move(matched));
   GRUVE_ASSIGN_OR_RETURN(auto plan, PlanFor(matched));
   Inference inference = Inference::Whole(std::move(plan), std::move(matched), frames);
-  if (streamer_ != nullptr) inference.PreferStepsIfLong(*streamer_, timing_);
+  if (streamer_ != nullptr) inference.PreferStepsIfLong(*streamer_, analysis_);
   return inference;
 }
 
@@ -198,7 +196,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::PlanFor(
 
   absl::Status first_error;
   for (const InputShapes& guess :
-       GuessOmittedShapes(graph_.inputs, shapes, timing_.length_axes())) {
+       GuessOmittedShapes(graph_.inputs, shapes, analysis_.length_axes())) {
     const auto plan = MakePlanFor(inputs, guess);
     if (plan.ok()) {
       const int64_t bytes = (*plan)->held_bytes() + 3 * std::ssize(key);
@@ -215,8 +213,9 @@ absl::StatusOr<std::shared_ptr<const Plan>> Model::MakePlanFor(const std::vector
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!shapes[index]) continue;
     if (!inputs[index].IsDefined()) {
-      GRUVE_ASSIGN_OR_RETURN(known[index].constant,
-                             timing_.InitialState(graph_, static_cast<int>(index), *shapes[index]));
+      GRUVE_ASSIGN_OR_RETURN(
+          known[index].constant,
+          analysis_.InitialState(graph_, static_cast<int>(index), *shapes[index]));
     } else if (decides_shape_[index]) {
       GRUVE_ASSIGN_OR_RETURN(known[index].constant, CopyOf(inputs[index]));
     }
@@ -232,12 +231,12 @@ absl::StatusOr<NamedTensors> Model::RandomInputs(int64_t frames, uint64_t seed) 
     if (port.if_omitted != Port::IfOmitted::kRefuse) continue;
     if (!port.axes) return Invalid("input ", Quoted(port.name), " has no declared shape");
     Shape shape = ShapeWithFreeSize(port, 1);
-    const int axis = timing_.input_axes[index];
-    if (axis != kNoTimeAxis && (timing_.one_frame || (*port.axes)[axis].is_free())) {
+    const int axis = analysis_.input_axes[index];
+    if (axis != kNoTimeAxis && (analysis_.one_frame || (*port.axes)[axis].is_free())) {
       shape[axis] = frames;
     }
-    if (timing_.call && timing_.call->length_axes[index] != kNoTimeAxis) {
-      shape[timing_.call->length_axes[index]] = std::max(frames, timing_.call->sample_length);
+    if (analysis_.call && analysis_.call->length_axes[index] != kNoTimeAxis) {
+      shape[analysis_.call->length_axes[index]] = std::max(frames, analysis_.call->sample_length);
     }
     GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
     if (dims.element_count() > kMaxElements) {

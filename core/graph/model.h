@@ -44,7 +44,7 @@ class Model {
   // be made.
   std::optional<double> precision_error() const { return precision_error_; }
 
-  const StreamAnalysis& analysis() const { return timing_; }
+  const StreamAnalysis& analysis() const { return analysis_; }
   // Returns null if the model cannot stream. analysis().obstacle then says why.
   const Streamer* streamer() const { return streamer_.get(); }
 
@@ -66,9 +66,9 @@ class Model {
   // These set `analysis_` and, if the model can have sessions of that kind, `streamer_`.
   absl::Status AnalyzeFrames(const ModelHints& hints);
   absl::Status AnalyzeCalls(const ModelHints& hints);
-  void SetUpState(const ModelHints& hints);
+  void ApplyInitialState(const ModelHints& hints);
   // Copies the analysis of `exact`, which is the same graph in float32, and measures the error.
-  absl::Status Imitate(const Model& exact);
+  absl::Status CopyAnalysisFrom(const Model& exact);
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const std::vector<Tensor>& inputs) const;
   absl::StatusOr<std::shared_ptr<const Plan>> MakePlanFor(const std::vector<Tensor>& inputs,
                                                           const InputShapes& shapes) const;
@@ -79,7 +79,7 @@ class Model {
   mutable PackedWeights weights_;
   ModelSummary summary_;
   std::vector<std::string> columns_;
-  StreamAnalysis timing_;
+  StreamAnalysis analysis_;
   std::optional<double> precision_error_;
   std::unique_ptr<const Streamer> streamer_;
   mutable LruCache<Plan> plans_{kPlanCacheBytes};

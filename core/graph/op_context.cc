@@ -146,6 +146,12 @@ absl::StatusOr<Value> OpContext::Reshaped(const Value& value, const Shape& shape
   return packed.View(dims);
 }
 
+absl::StatusOr<Value> OpContext::PackedIndices(int index) {
+  if (input(index).type != DataType::kInt32)
+    GRUVE_RETURN_IF_ERROR(ExpectType(index, DataType::kInt64));
+  return Packed(input(index), DataType::kInt64);
+}
+
 Value OpContext::WithRank(const Value& value, int rank) {
   Value result = value;
   while (result.is_present() && result.rank() < rank) result.dims = result.dims.By(1, 0);
@@ -160,29 +166,28 @@ absl::Status OpContext::Emit(Kernel kernel, double work) {
   return folding_ ? planner_.RunNow(kernel, work) : planner_.AddKernel(std::move(kernel), work);
 }
 
-void OpContext::NoteHeld(int64_t bytes) {
-  if (will_run()) planner_.NoteHeld(bytes);
+void OpContext::AddHeldBytes(int64_t bytes) {
+  if (will_run()) planner_.AddHeldBytes(bytes);
 }
 
 absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {
-  if (to.element_count() == 0) return absl::OkStatus();
-  if (only_traced()) return absl::OkStatus();
+  if (to.element_count() == 0 || only_traced()) return absl::OkStatus();
   return Emit(CopyKernel(WithRank(from, to.rank()), to));
 }
 
-void OpContext::OfferKernel(const Value& source, std::any recipe) {
-  if (will_run()) planner_.OfferKernel(source, outputs_[0], std::move(recipe));
+void OpContext::OfferFusion(const Value& source, std::any fusable) {
+  if (will_run()) planner_.OfferFusion(source, outputs_[0], std::move(fusable));
 }
 
-std::any OpContext::TakeOverKernel(int index) { return planner_.TakeOverKernel(input(index)); }
+std::any OpContext::AcceptFusion(int index) { return planner_.AcceptFusion(input(index)); }
 
-void OpContext::Use(const AxisUse& use) {
+void OpContext::DeclareAxis(const AxisUse& use) {
   if (planner_.is_tracing()) uses_.push_back(use);
 }
 
 void OpContext::KeepAxes(int index, int first, int last, int shift) {
   for (int axis = first; axis < last; ++axis) {
-    Use({.input = index, .axis = axis, .output_axis = axis + shift});
+    DeclareAxis({.input = index, .axis = axis, .output_axis = axis + shift});
   }
 }
 

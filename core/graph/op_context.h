@@ -38,6 +38,14 @@ absl::StatusOr<int> ResolveAxis(int64_t axis, int rank);
 // Converts a list of axes, none of which may repeat.
 absl::StatusOr<Shape> ResolveAxes(const Shape& axes, int rank);
 
+// Converts `index`, which counts from the end if it is negative, to one below `size`.
+inline absl::StatusOr<int64_t> ResolveIndex(int64_t index, int64_t size) {
+  if (index < -size || index >= size) {
+    return Invalid("index ", index, " is out of range for an axis of size ", size);
+  }
+  return index < 0 ? index + size : index;
+}
+
 // What an operator sees while one node is planned for the shapes of one row. It lasts only for that
 // call, so kernels must not capture it.
 //
@@ -93,6 +101,8 @@ class OpContext {
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::StatusOr<Value> WithUnitStride(const Value& value);
   absl::StatusOr<Value> Reshaped(const Value& value, const Shape& shape);
+  // Returns an input that must be int32 or int64 as packed int64.
+  absl::StatusOr<Value> PackedIndices(int index);
   // Returns a view with leading axes of size 1 added, so that broadcasting leaves the rows axis
   // alone.
   static Value WithRank(const Value& value, int rank);
@@ -103,16 +113,16 @@ class OpContext {
   // outputs.
   absl::Status Emit(Kernel kernel, double work = 0);
   // Charges memory that a kernel has captured to the model's cache of plans.
-  void NoteHeld(int64_t bytes);
+  void AddHeldBytes(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
 
   // Offers to fuse the kernel just emitted, which reads only `source`, into the only node that
   // reads the first output. `fusable` holds what that node needs to compute the output piece by
   // piece.
-  void OfferKernel(const Value& source, std::any recipe);
+  void OfferFusion(const Value& source, std::any fusable);
   // Accepts the offer for an input and returns its `fusable`, or returns nothing. The input then
   // has no memory, and the next kernel that is emitted must do the work of both nodes.
-  std::any TakeOverKernel(int index);
+  std::any AcceptFusion(int index);
 
   // Returns the result of `pack`, which returns a StatusOr<T>. It runs once for all the model's
   // plans, so it must depend only on the node and on inputs that AreWeights. A node has one such
@@ -125,7 +135,7 @@ class OpContext {
 
   // Declarations for the streaming proof
 
-  void Use(const AxisUse& use);
+  void DeclareAxis(const AxisUse& use);
   // Declares that axes [first, last) of an input pass frame by frame to output axes `shift` further
   // on.
   void KeepAxes(int index, int first, int last, int shift = 0);

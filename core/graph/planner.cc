@@ -162,7 +162,7 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
 
 absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> inputs,
                                                             std::vector<Value> outputs) {
-  constexpr int64_t kBytesOfACall = 1536;
+  constexpr int64_t kBytesPerCall = 1536;
   ++clock_;
   for (Value& output : outputs) {
     if (output.is_released()) return Within("an output", ReleasedWeightError());
@@ -181,7 +181,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> i
   plan_.best_row_count_ = BestRowCount(layout.bytes, weight_bytes_);
   // Touching memory is work too, even where nothing is computed.
   plan_.work_ += static_cast<double>(layout.bytes);
-  plan_.held_bytes_ += folded_bytes_ + kBytesOfACall * (std::ssize(plan_.calls_) + 1);
+  plan_.held_bytes_ += folded_bytes_ + kBytesPerCall * (std::ssize(plan_.calls_) + 1);
   return std::make_shared<const Plan>(std::move(plan_));
 }
 
@@ -243,11 +243,11 @@ absl::Status Planner::AddKernel(Kernel kernel, double work) {
   return absl::OkStatus();
 }
 
-void Planner::OfferKernel(const Value& source, const Value& result, std::any recipe) {
-  offer_ = {source, result, std::move(recipe)};
+void Planner::OfferFusion(const Value& source, const Value& result, std::any fusable) {
+  offer_ = {source, result, std::move(fusable)};
 }
 
-std::any Planner::TakeOverKernel(const Value& result) {
+std::any Planner::AcceptFusion(const Value& result) {
   if (!offer_ || !IsLastRead(result) || offer_->result.buffer != result.buffer ||
       offer_->result.dims != result.dims || offer_->result.offset != result.offset) {
     return {};
@@ -255,7 +255,7 @@ std::any Planner::TakeOverKernel(const Value& result) {
   offer_->taken = true;
   KeepAlive(offer_->source);
   buffers_[result.buffer].bytes = 0;
-  return std::move(offer_->recipe);
+  return std::move(offer_->fusable);
 }
 
 absl::Status Planner::RunNow(const Kernel& kernel, double work) {

@@ -55,18 +55,18 @@ class Planner {
   absl::StatusOr<Value> NewConstant(DataType type, const Shape& shape);
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::Status AddKernel(Kernel kernel, double work);
-  void NoteHeld(int64_t bytes) { plan_.held_bytes_ += bytes; }
+  void AddHeldBytes(int64_t bytes) { plan_.held_bytes_ += bytes; }
   void KeepDenormals() { plan_.keeps_denormals_ = true; }
   absl::Status RunNow(const Kernel& kernel, double work);
-  void OfferKernel(const Value& source, const Value& result, std::any recipe);
-  std::any TakeOverKernel(const Value& result);
+  void OfferFusion(const Value& source, const Value& result, std::any fusable);
+  std::any AcceptFusion(const Value& result);
 
  private:
   // The offer to fuse the last kernel. See OpContext::OfferFusion.
   struct Offer {
     Value source;
     Value result;
-    std::any recipe;
+    std::any fusable;
     bool taken = false;
   };
 

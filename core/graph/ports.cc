@@ -27,11 +27,11 @@ absl::Status CheckPortList(const std::vector<Port>& ports, const char* role, int
 }
 
 // Returns the name of the first free input axis that is time or, without `of_time`, is not.
-std::string FreeAxisName(const Graph& graph, const StreamAnalysis& timing, bool of_time) {
+std::string FreeAxisName(const Graph& graph, const StreamAnalysis& analysis, bool of_time) {
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     const std::vector<Axis>& axes = *graph.inputs[input].axes;
     for (int axis = 0; axis < std::ssize(axes); ++axis) {
-      if (axes[axis].is_free() && (axis == timing.input_axes[input]) == of_time)
+      if (axes[axis].is_free() && (axis == analysis.input_axes[input]) == of_time)
         return axes[axis].name;
     }
   }
@@ -66,23 +66,23 @@ void ExposeFinalStates(Graph& graph) {
   }
 }
 
-void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& weights) {
+void CorrectOutputs(Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights) {
   constexpr int64_t kFrames = 240;
   if (std::ranges::any_of(graph.inputs, [](const Port& input) { return !input.axes; })) return;
-  std::vector<int> free_time_axes = timing.input_axes;
+  std::vector<int> free_time_axes = analysis.input_axes;
   for (size_t input = 0; input < graph.inputs.size(); ++input) {
     int& axis = free_time_axes[input];
     if (axis != kNoTimeAxis && !(*graph.inputs[input].axes)[axis].is_free()) axis = kNoTimeAxis;
   }
-  const auto probe =
-      MakeProbe(graph, DeclaredShapes(graph, 1), free_time_axes, kFrames, 2 * kFrames, weights);
-  if (!probe.ok()) return;
+  const auto traces =
+      MakeTracePair(graph, DeclaredShapes(graph, 1), free_time_axes, kFrames, 2 * kFrames, weights);
+  if (!traces.ok()) return;
   const auto wider =
-      MakeProbe(graph, DeclaredShapes(graph, 2), free_time_axes, kFrames, kFrames, weights);
+      MakeTracePair(graph, DeclaredShapes(graph, 2), free_time_axes, kFrames, kFrames, weights);
 
   for (Port& output : graph.outputs) {
-    const Value& value = probe->short_trace.values[output.value];
-    const Value& longer = probe->long_trace.values[output.value];
+    const Value& value = traces->short_trace.values[output.value];
+    const Value& longer = traces->long_trace.values[output.value];
     const Value& batched = wider.ok() ? wider->short_trace.values[output.value] : value;
     output.type = value.type;
     output.axes.reset();
@@ -91,9 +91,9 @@ void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& w
     for (int axis = 0; axis < value.rank(); ++axis) {
       const int64_t size = value.size(axis);
       if (longer.size(axis) != size) {
-        axes.push_back({.name = size == kFrames ? FreeAxisName(graph, timing, true) : ""});
+        axes.push_back({.name = size == kFrames ? FreeAxisName(graph, analysis, true) : ""});
       } else if (batched.rank() == value.rank() && batched.size(axis) != size) {
-        axes.push_back({.name = size == 1 ? FreeAxisName(graph, timing, false) : ""});
+        axes.push_back({.name = size == 1 ? FreeAxisName(graph, analysis, false) : ""});
       } else {
         axes.push_back({size});
       }

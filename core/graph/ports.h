@@ -15,7 +15,7 @@ void ExposeFinalStates(Graph& graph);
 
 // Replaces the declared types and axes of the outputs, which files often get wrong, with what
 // planning finds. It changes nothing if the graph cannot be planned from its declared inputs.
-void CorrectOutputs(Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);
+void CorrectOutputs(Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights);
 
 }  // namespace gruve
 

@@ -32,10 +32,10 @@ class BatchRequester final : public Requester {
 
 // Does the work of RunRows on the calling thread, in batches of the plan's best size.
 template <typename Item, typename Write, typename Read>
-void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
-                 const Write& write, const Read& read) {
+void RunRowsOnThisThread(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
+                         const Write& write, const Read& read) {
   // A plan of fewer multiply-adds ends too soon to be worth cancelling.
-  constexpr double kLeastWorkToStop = 1e8;
+  constexpr double kMinCancellableWork = 1e8;
   while (!items.empty()) {
     const auto batch = items.first(std::min<size_t>(items.size(), plan.best_row_count()));
     items = items.subspan(batch.size());
@@ -44,7 +44,7 @@ void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& work
     for (size_t row = 0; rows.ok() && row < batch.size(); ++row) write(*batch[row], *rows, row);
     const BatchRequester requester(batch);
     const absl::Status status =
-        rows.ok() ? plan.Run(*rows, plan.work() < kLeastWorkToStop ? nullptr : &requester)
+        rows.ok() ? plan.Run(*rows, plan.work() < kMinCancellableWork ? nullptr : &requester)
                   : rows.status();
     if (status.ok()) {
       for (size_t row = 0; row < batch.size(); ++row) read(*batch[row], *rows, row);
@@ -52,8 +52,8 @@ void RunRowsHere(const Plan& plan, std::span<Item* const> items, Workspace& work
       batch[0]->status = status;
     } else {
       // Halve the batch until the rows that fail stand alone.
-      RunRowsHere(plan, batch.first(batch.size() / 2), workspace, write, read);
-      RunRowsHere(plan, batch.subspan(batch.size() / 2), workspace, write, read);
+      RunRowsOnThisThread(plan, batch.first(batch.size() / 2), workspace, write, read);
+      RunRowsOnThisThread(plan, batch.subspan(batch.size() / 2), workspace, write, read);
     }
   }
 }
@@ -69,7 +69,7 @@ void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspac
   const auto most = static_cast<int64_t>(std::min(plan.work() / Crew::kLeastWork, 1.0) *
                                          static_cast<double>(count));
   if (most < 2 || workspace.kernel.team() == nullptr || workspace.profile != nullptr) {
-    return RunRowsHere(plan, items, workspace, write, read);
+    return RunRowsOnThisThread(plan, items, workspace, write, read);
   }
   Crew crew(workspace.kernel, most);
   if (std::ssize(workspace.helpers) < crew.size() - 1) workspace.helpers.resize(crew.size() - 1);
@@ -81,8 +81,8 @@ void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspac
                  Workspace& own = member == 0 ? workspace : workspace.helpers[member - 1];
                  if (member > 0) own.kernel.set_team(workspace.kernel.team());
                  const int64_t first = count * part / parts;
-                 RunRowsHere(plan, items.subspan(first, count * (part + 1) / parts - first), own,
-                             write, read);
+                 RunRowsOnThisThread(plan, items.subspan(first, count * (part + 1) / parts - first),
+                                     own, write, read);
                  return absl::OkStatus();
                })
       .IgnoreError();

@@ -1,11 +1,114 @@
 #include "gruve/graph/simplify.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "gruve/graph/operator.h"
+#include "gruve/graph/ops/activation.h"
 #include "gruve/graph/planner.h"
+#include "gruve/tensor/copy.h"
 
 namespace gruve {
+namespace {
+
+// Each Fuse function tries to make `producer` also do the work of `reader`, the only node that
+// reads its output. It returns whether it did.
+
+bool FuseBias(const Graph& graph, Node& producer, const Node& reader, size_t operand) {
+  if (producer.op != "MatMul" || producer.input(2) != kNoValue || reader.op != "Add") return false;
+  const ValueId bias_id = reader.inputs[1 - operand];
+  const Tensor* matrix = graph.ConstantOf(producer.inputs[1]);
+  const Tensor* bias = graph.ConstantOf(bias_id);
+  if (matrix == nullptr || matrix->rank() != 2 || bias == nullptr ||
+      bias->shape() != Shape{matrix->size(1)}) {
+    return false;
+  }
+  producer.inputs.resize(3);
+  producer.inputs[2] = bias_id;
+  return true;
+}
+
+// Returns the elements of `value` if it is a packed float32 constant, and otherwise nothing.
+std::span<const float> FloatsOf(const Graph& graph, ValueId value) {
+  const Tensor* tensor = graph.ConstantOf(value);
+  const bool fits =
+      tensor != nullptr && tensor->type() == DataType::kFloat32 && tensor->dims().IsFullyPacked();
+  return fits ? tensor->values<const float>() : std::span<const float>();
+}
+
+// Folds a batch normalization into the filter and the bias of the convolution before it.
+bool FuseBatchNorm(Graph& graph, const std::vector<int>& use_counts, Node& conv, const Node& norm) {
+  const bool transposed = conv.op == "ConvTranspose";
+  if ((conv.op != "Conv" && !transposed) || norm.op != "BatchNormalization" ||
+      norm.attributes.Int("training_mode", 0) != 0 || norm.attributes.Int("spatial", 1) != 1 ||
+      std::ranges::count(norm.outputs, kNoValue) + 1 != std::ssize(norm.outputs) ||
+      norm.outputs[0] == kNoValue) {
+    return false;
+  }
+  // A shared filter would have to be kept once for each of its readers.
+  if (FloatsOf(graph, conv.inputs[1]).empty() || use_counts[conv.inputs[1]] != 1) return false;
+  const Tensor given = graph.constants[conv.inputs[1]];
+  const int64_t groups = conv.attributes.Int("group", 1);
+  if (given.rank() < 3 || groups < 1 || given.size(0) % groups != 0) return false;
+  const int64_t channels = transposed ? given.size(1) * groups : given.size(0);
+  const auto fits = [&](ValueId id) {
+    return !FloatsOf(graph, id).empty() && graph.constants[id].shape() == Shape{channels};
+  };
+  const bool has_bias = conv.input(2) != kNoValue;
+  if (!std::ranges::all_of(std::span(norm.inputs).subspan(1), fits) ||
+      (has_bias && !fits(conv.inputs[2]))) {
+    return false;
+  }
+  const absl::StatusOr<Tensor> filter = CopyOf(given);
+  const absl::StatusOr<Tensor> bias = Tensor::Allocate(DataType::kFloat32, {channels});
+  if (!filter.ok() || !bias.ok()) return false;
+
+  std::vector<double> factors(channels);
+  const double epsilon = norm.attributes.Float("epsilon", 1e-5F);
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const auto of = [&](ValueId id) -> double { return FloatsOf(graph, id)[channel]; };
+    factors[channel] = of(norm.inputs[1]) / std::sqrt(of(norm.inputs[4]) + epsilon);
+    const double centred = (has_bias ? of(conv.inputs[2]) : 0) - of(norm.inputs[3]);
+    bias->data<float>()[channel] =
+        static_cast<float>(centred * factors[channel] + of(norm.inputs[2]));
+  }
+  const int64_t taps = given.dims().CountBetween(2, given.rank());
+  int64_t index = 0;
+  for (float& weight : filter->values<float>()) {
+    const int64_t outer = index / taps / given.size(1);
+    const int64_t inner = index++ / taps % given.size(1);
+    const int64_t channel =
+        transposed ? outer / (given.size(0) / groups) * given.size(1) + inner : outer;
+    weight = static_cast<float>(weight * factors[channel]);
+  }
+  graph.constants[conv.inputs[1]] = *filter;
+  conv.inputs.resize(3);
+  conv.inputs[2] = graph.AddConstant(*bias);
+  return true;
+}
+
+// A PRelu with one slope is a LeakyRelu, unless the slope might add axes to the output of
+// `producer`.
+std::optional<Activation> AsLeakyRelu(const Graph& graph, const Node& producer,
+                                      const Node& reader) {
+  if (reader.op != "PRelu" || FloatsOf(graph, reader.inputs[1]).size() != 1) return std::nullopt;
+  const Tensor* filter =
+      producer.op.starts_with("Conv") ? graph.ConstantOf(producer.input(1)) : nullptr;
+  if (graph.constants[reader.inputs[1]].rank() > (filter != nullptr ? filter->rank() : 0)) {
+    return std::nullopt;
+  }
+  return Activation{Activation::Kind::kLeakyRelu, FloatsOf(graph, reader.inputs[1])[0]};
+}
+
+bool FuseActivation(const Graph& graph, Node& producer, const Node& reader) {
+  std::optional<Activation> activation = ActivationOf(reader);
+  if (!activation) activation = AsLeakyRelu(graph, producer, reader);
+  if (!activation || !FindOperator(producer.op)->fuses_activation) return false;
+  producer.activation = *activation;
+  return true;
+}
+
+}  // namespace
 
 void Prune(Graph& graph) {
   std::vector<bool> needed(graph.constants.size());
@@ -71,6 +174,28 @@ std::vector<bool> FindShapeInputs(const Graph& graph) {
   std::vector<bool> by_input;
   for (const Port& input : graph.inputs) by_input.push_back(decides[input.value]);
   return by_input;
+}
+
+void Fuse(Graph& graph) {
+  std::vector<int> producers = graph.Producers();
+  const std::vector<int> use_counts = graph.UseCounts();
+  for (Node& reader : graph.nodes) {
+    for (size_t operand = 0; operand < reader.inputs.size(); ++operand) {
+      const ValueId value = reader.inputs[operand];
+      if (value == kNoValue || producers[value] < 0 || use_counts[value] != 1) continue;
+      Node& producer = graph.nodes[producers[value]];
+      if (producer.activation != Activation()) continue;
+      if (FuseBias(graph, producer, reader, operand) ||
+          FuseBatchNorm(graph, use_counts, producer, reader) ||
+          FuseActivation(graph, producer, reader)) {
+        producer.outputs[0] = reader.outputs[0];
+        producers[reader.outputs[0]] = producers[value];
+        reader.outputs.clear();
+        break;
+      }
+    }
+  }
+  Prune(graph);
 }
 
 }  // namespace gruve

@@ -18,6 +18,10 @@ absl::Status FoldConstants(Graph& graph);
 // key.
 std::vector<bool> FindShapeInputs(const Graph& graph);
 
+// Moves biases and activations into the nodes that produce their operands. Constants must have been
+// folded.
+void Fuse(Graph& graph);
+
 }  // namespace gruve
 
 #endif  // GRUVE_GRAPH_SIMPLIFY_H_

@@ -163,19 +163,19 @@ TEST(StepRunner, AdvancesRowsOfDifferentLengthsTogetherAndKeepsThemApart) {
   for (int row = 0; row < kRows; ++row) {
     const Tensor x = Must(Random({1, 1 + 5 * row, 1, 4}, row));
     if (row == kSpoilt) x.data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
-    auto& [layout, tensors] = steps.emplace_back(Must(model->streamer()->PrepareMatched({x})));
-    tensors.outputs = {Must(Zeros(layout->OutputShape(0, tensors.frames)))};
+    auto& [runner, tensors] = steps.emplace_back(Must(model->streamer()->PrepareMatched({x})));
+    tensors.outputs = {Must(Zeros(runner->OutputShape(0, tensors.frames)))};
     states.push_back(Must(Zeros({6})));
-    rows[row] = {&tensors, 0, layout->state_format()->initial(), states.back().data()};
+    rows[row] = {&tensors, 0, runner->state_format()->initial(), states.back().data()};
     all.push_back(&rows[row]);
   }
   Workspace workspace;
-  steps[0].layout->Advance(all, workspace);
+  steps[0].runner->Advance(all, workspace);
 
   for (int row = 0; row < kRows; ++row) {
     const NamedTensors whole = RunWhole(*model, {{"x", steps[row].tensors.inputs[0].At(0)}});
     EXPECT_TRUE(IsClose(steps[row].tensors.outputs[0], whole[0].tensor));
-    EXPECT_EQ(steps[0].layout->state_format()->IsFinite(states[row].data()), row != kSpoilt);
+    EXPECT_EQ(steps[0].runner->state_format()->IsFinite(states[row].data()), row != kSpoilt);
   }
 }
 

@@ -29,7 +29,7 @@ absl::Status PlanTwoState(OpContext& context) {
     GRUVE_RETURN_IF_ERROR(
         context.EmitCopy(initial.is_present() ? initial : Value::Constant(Must(Zeros({}))), state));
   }
-  context.Use({.input = kSequence, .kind = AxisUse::Kind::kRecurrent, .output_axis = 0});
+  context.DeclareAxis({.input = kSequence, .kind = AxisUse::Kind::kRecurrent, .output_axis = 0});
   context.KeepAxes(kSequence, 1, 3);
   return context.Emit([=](const Rows& rows) {
     const Tensor now_c = rows[c.At(0)];

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gruve/graph/profile/exercise.h"
 #include "gruve/graph/profile/profile.h"
+#include "gruve/graph/profile/workload.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/thread_team.h"
@@ -71,18 +71,18 @@ TEST(Team, CopiesAllOfALargeInputAndOutput) {
   EXPECT_TRUE(IsClose(y[0].tensor, x, 0));
 }
 
-TEST(Exercise, StreamsManyRowsOnATeamLikeAWholeSequence) {
+TEST(ModelWorkload, StreamsManyRowsOnATeamLikeAWholeSequence) {
   const auto model = WideModel("forward");
   const NamedTensors inputs = Must(model->RandomInputs(5, 1));
   ThreadTeam team(1);
   Workspace workspace;
   workspace.kernel.set_team(&team);
-  const auto exercise = Must(Exercise::Steps(*model, inputs, 150));
-  ASSERT_OK(exercise->Call(workspace));
-  EXPECT_TRUE(IsClose(Must(exercise->Answer(workspace))[0].tensor,
+  const auto workload = Must(ModelWorkload::Steps(*model, inputs, 150));
+  ASSERT_OK(workload->Call(workspace));
+  EXPECT_TRUE(IsClose(Must(workload->Answer(workspace))[0].tensor,
                       RunWhole(*model, inputs)[0].tensor, 1e-4));
   EXPECT_EQ(workspace.helpers.size(), 1);
-  EXPECT_ERROR(Exercise::Steps(*WideModel("bidirectional"), inputs, 1), kInvalidArgument,
+  EXPECT_ERROR(ModelWorkload::Steps(*WideModel("bidirectional"), inputs, 1), kInvalidArgument,
                "does not stream");
 }
 
@@ -91,9 +91,9 @@ TEST(Profile, ListsTheNodesThatComputeAndNoViewOrFusedNode) {
   Profile profile;
   Workspace workspace;
   workspace.profile = &profile;
-  const auto exercise = Must(Exercise::Whole(*model, Must(model->RandomInputs(5, 1)), 2));
-  ASSERT_OK(exercise->Call(workspace));
-  ASSERT_OK(exercise->Call(workspace));
+  const auto workload = Must(ModelWorkload::Whole(*model, Must(model->RandomInputs(5, 1)), 2));
+  ASSERT_OK(workload->Call(workspace));
+  ASSERT_OK(workload->Call(workspace));
   std::vector<std::string> ops;
   for (const Profile::Entry& entry : profile.ByOperator()) {
     ops.push_back(entry.op);

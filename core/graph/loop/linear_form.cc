@@ -18,21 +18,21 @@ OptionalForm ColumnsOf(LinearForm form, int64_t first, int64_t count) {
 
 class LinearFormFinder {
  public:
-  explicit LinearFormFinder(const Pattern& pattern) : pattern_(pattern) {}
+  explicit LinearFormFinder(const PatternMatcher& pattern) : pattern_(pattern) {}
 
   std::map<ValueId, LinearForm> Find() && {
     for (const Node& node : pattern_.graph().nodes) {
-      if (node.op == "MatMul" || node.op == "Gemm") Note(node.output(0), OfProduct(node));
-      if (node.op == "Add") Note(node.output(0), OfSum(node));
-      if (node.op == "Mul") Note(node.output(0), OfScaled(node));
-      if (node.op == "Slice") Note(node.output(0), OfSlice(node));
-      if (node.op == "Split") NoteSplit(node);
+      if (node.op == "MatMul" || node.op == "Gemm") Record(node.output(0), OfProduct(node));
+      if (node.op == "Add") Record(node.output(0), OfSum(node));
+      if (node.op == "Mul") Record(node.output(0), OfScaled(node));
+      if (node.op == "Slice") Record(node.output(0), OfSlice(node));
+      if (node.op == "Split") RecordSplit(node);
     }
     return std::move(forms_);
   }
 
  private:
-  void Note(ValueId value, OptionalForm form) {
+  void Record(ValueId value, OptionalForm form) {
     constexpr size_t kMaxTerms = 8;
     if (value != kNoValue && form &&
         form->products.size() + form->biases.size() + form->scaled.size() <= kMaxTerms) {
@@ -99,13 +99,14 @@ class LinearFormFinder {
 
   OptionalForm OfSlice(const Node& node) const {
     OptionalForm form = FormOf(node.inputs[0]);
-    const std::optional<Shape> starts = pattern_.List(node, "starts", 1);
-    const std::optional<Shape> ends = pattern_.List(node, "ends", 2);
+    const std::optional<Shape> starts = pattern_.IntList(node, "starts", 1);
+    const std::optional<Shape> ends = pattern_.IntList(node, "ends", 2);
     if (!starts || !ends || ends->size() != starts->size()) return std::nullopt;
     const Shape ones(starts->size(), 1);
     const std::optional<Shape> axes =
-        pattern_.List(node, "axes", 3, starts->size() == 1 ? Shape{0} : Shape{0, 1});
-    if (!axes || axes->size() != starts->size() || pattern_.List(node, "steps", 4, ones) != ones) {
+        pattern_.IntList(node, "axes", 3, starts->size() == 1 ? Shape{0} : Shape{0, 1});
+    if (!axes || axes->size() != starts->size() ||
+        pattern_.IntList(node, "steps", 4, ones) != ones) {
       return std::nullopt;
     }
     for (size_t index = 0; index < axes->size() && form; ++index) {
@@ -124,30 +125,30 @@ class LinearFormFinder {
     return form;
   }
 
-  void NoteSplit(const Node& node) {
+  void RecordSplit(const Node& node) {
     const OptionalForm form = FormOf(node.inputs[0]);
     const int64_t axis = node.attributes.Int("axis", 0);
     const int64_t parts = std::ssize(node.outputs);
     if (!form || (axis != 1 && axis != -1) || parts == 0) return;
     const std::optional<Shape> sizes =
-        pattern_.List(node, "split", 1, Shape(parts, (form->width + parts - 1) / parts));
+        pattern_.IntList(node, "split", 1, Shape(parts, (form->width + parts - 1) / parts));
     if (!sizes || std::ssize(*sizes) != parts) return;
     int64_t first = 0;
     for (int64_t part = 0; part < parts; ++part) {
       const int64_t count = (*sizes)[part];
       if (count < 0 || count > form->width - first) return;
-      Note(node.outputs[part], ColumnsOf(*form, first, count));
+      Record(node.outputs[part], ColumnsOf(*form, first, count));
       first += count;
     }
   }
 
-  const Pattern& pattern_;
+  const PatternMatcher& pattern_;
   std::map<ValueId, LinearForm> forms_;
 };
 
 }  // namespace
 
-std::map<ValueId, LinearForm> FindLinearForms(const Pattern& pattern) {
+std::map<ValueId, LinearForm> FindLinearForms(const PatternMatcher& pattern) {
   return LinearFormFinder(pattern).Find();
 }
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "gruve/graph/loop/pattern.h"
+#include "gruve/graph/loop/pattern_matcher.h"
 
 namespace gruve {
 
@@ -26,7 +26,7 @@ struct LinearForm {
 
 // Returns the values that are short sums of products with constant matrices, however they are
 // sliced or split. It assumes that the products' operands have two axes.
-std::map<ValueId, LinearForm> FindLinearForms(const Pattern& pattern);
+std::map<ValueId, LinearForm> FindLinearForms(const PatternMatcher& pattern);
 
 }  // namespace gruve
 

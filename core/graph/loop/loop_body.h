@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "gruve/graph/loop/pattern.h"
+#include "gruve/graph/loop/pattern_matcher.h"
 
 namespace gruve {
 
@@ -16,9 +16,9 @@ class LoopBody {
   // nothing if the node is malformed.
   static std::optional<Graph> Specialize(const Graph& graph, const Node& loop);
 
-  LoopBody(const Pattern& outside, const Node& loop, const Graph& specialized);
+  LoopBody(const PatternMatcher& outside, const Node& loop, const Graph& specialized);
 
-  const Pattern& pattern() const { return inside_; }
+  const PatternMatcher& pattern() const { return inside_; }
   // Returns how many values pass from one iteration to the next.
   int carried_count() const { return carried_; }
   ValueId Carried(int index) const { return inside_.graph().inputs[2 + index].value; }
@@ -47,14 +47,14 @@ class LoopBody {
   Length AxisLength(ValueId outer, int64_t axis) const;
   std::optional<Length> LengthOf(ValueId outer) const;
   std::optional<Length> LimitOf(ValueId value) const;
-  bool Starts(ValueId condition, const Length& length, int depth) const;
-  bool GoesOn(ValueId condition, const Length& length, int depth, bool& stops) const;
+  bool HoldsAtStart(ValueId condition, const Length& length, int depth) const;
+  bool ContinuesFor(ValueId condition, const Length& length, int depth, bool& stops) const;
   bool RunsFor(const Length& length) const;
   std::optional<Length> FirstLimit() const;
 
-  const Pattern& outside_;
+  const PatternMatcher& outside_;
   const Node& loop_;
-  const Pattern inside_;
+  const PatternMatcher inside_;
   const int carried_;
 };
 

@@ -6,7 +6,7 @@ namespace gruve {
 namespace {
 
 // Combines any number of inputs, from the left.
-absl::Status PlanFold(OpContext& context, TensorArithmetic apply) {
+absl::Status PlanArithmetic(OpContext& context, TensorArithmetic apply) {
   const DataType type = context.input(0).type;
   GRUVE_RETURN_IF_ERROR(ExpectNumbers(context, 0));
   Shape shape;
@@ -32,13 +32,13 @@ absl::Status PlanFold(OpContext& context, TensorArithmetic apply) {
 }  // namespace
 
 constexpr std::initializer_list<Operator> kArithmeticOperators = {
-    {"Add", [](OpContext& context) { return PlanFold(context, Add); }, 2, 2},
-    {"Sub", [](OpContext& context) { return PlanFold(context, Sub); }, 2, 2},
-    {"Mul", [](OpContext& context) { return PlanFold(context, Multiply); }, 2, 2},
-    {"Div", [](OpContext& context) { return PlanFold(context, Div); }, 2, 2},
-    {"Sum", [](OpContext& context) { return PlanFold(context, Add); }, 1, Operator::kAny},
-    {"Min", [](OpContext& context) { return PlanFold(context, Min); }, 1, Operator::kAny},
-    {"Max", [](OpContext& context) { return PlanFold(context, Max); }, 1, Operator::kAny},
+    {"Add", [](OpContext& context) { return PlanArithmetic(context, Add); }, 2, 2},
+    {"Sub", [](OpContext& context) { return PlanArithmetic(context, Sub); }, 2, 2},
+    {"Mul", [](OpContext& context) { return PlanArithmetic(context, Multiply); }, 2, 2},
+    {"Div", [](OpContext& context) { return PlanArithmetic(context, Div); }, 2, 2},
+    {"Sum", [](OpContext& context) { return PlanArithmetic(context, Add); }, 1, Operator::kAny},
+    {"Min", [](OpContext& context) { return PlanArithmetic(context, Min); }, 1, Operator::kAny},
+    {"Max", [](OpContext& context) { return PlanArithmetic(context, Max); }, 1, Operator::kAny},
 };
 
 }  // namespace gruve

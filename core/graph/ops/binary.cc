@@ -45,8 +45,8 @@ absl::Status PlanPow(OpContext& context) {
   const Value& base = context.input(0);
   const Value& exponent = context.input(1);
   if (context.will_run() && base.type == DataType::kFloat32 && exponent.type == base.type) {
-    if (SoleFloat(exponent, base.rank()) == 2.0F) return PlanSquare(context);
-    const float known = SoleFloat(base, exponent.rank()).value_or(0);
+    if (ScalarFloat(exponent, base.rank()) == 2.0F) return PlanSquare(context);
+    const float known = ScalarFloat(base, exponent.rank()).value_or(0);
     if (known > 0 && known != 1 && std::isfinite(known)) {
       return PlanSpanFunction(
           context, exponent,
@@ -102,9 +102,9 @@ absl::Status PlanMod(OpContext& context) {
 absl::Status PlanPRelu(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(context.ExpectType(0, DataType::kFloat32));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(1, DataType::kFloat32));
-  const std::optional<float> sole_slope = SoleFloat(context.input(1), context.input(0).rank());
-  if (sole_slope && context.will_run()) {
-    return PlanActivationOfInput(context, {Activation::Kind::kLeakyRelu, *sole_slope});
+  const std::optional<float> slope_value = ScalarFloat(context.input(1), context.input(0).rank());
+  if (slope_value && context.will_run()) {
+    return PlanActivationOfInput(context, {Activation::Kind::kLeakyRelu, *slope_value});
   }
   GRUVE_ASSIGN_OR_RETURN(const Value y, NewBroadcastOutput(context, DataType::kFloat32));
   GRUVE_ASSIGN_OR_RETURN(const Value below, context.NewTemporary(y.type, y.shape()));

@@ -31,12 +31,12 @@ absl::Status PlanConcat(OpContext& context) {
     const int64_t count = part.size(axis);
     context.KeepAxes(index, 0, axis);
     context.KeepAxes(index, axis + 1, first.rank());
-    context.Use({.input = index,
-                 .axis = axis,
-                 .kind = AxisUse::Kind::kConcat,
-                 .output_axis = axis,
-                 .before = start,
-                 .after = shape[axis] - start - count});
+    context.DeclareAxis({.input = index,
+                         .axis = axis,
+                         .kind = AxisUse::Kind::kConcat,
+                         .output_axis = axis,
+                         .before = start,
+                         .after = shape[axis] - start - count});
     if (!alone) GRUVE_RETURN_IF_ERROR(context.EmitCopy(part, out.Slice(axis, start, count)));
     start += count;
   }

@@ -32,7 +32,7 @@ absl::StatusOr<std::vector<Value>> PlanSubgraph(Planner& planner, const Graph& g
   return outputs;
 }
 
-absl::StatusOr<int64_t> KnownScalar(const Value& value, DataType type, const char* what) {
+absl::StatusOr<int64_t> ConstantScalar(const Value& value, DataType type, const char* what) {
   if (value.type != type || value.element_count() != 1) {
     return Invalid(what, " is ", value.Describe(), ", expected one ", TypeName(type));
   }
@@ -62,7 +62,7 @@ absl::Status PlanIf(OpContext& context, Planner& planner) {
     return Malformed("its branches do not match its inputs and outputs");
   }
   GRUVE_ASSIGN_OR_RETURN(const int64_t holds,
-                         KnownScalar(context.input(0), DataType::kBool, "its condition"));
+                         ConstantScalar(context.input(0), DataType::kBool, "its condition"));
   const Graph& branch = holds != 0 ? *yes : *no;
   const int first = 1 + static_cast<int>(holds != 0 ? 0 : yes->inputs.size());
   GRUVE_ASSIGN_OR_RETURN(
@@ -73,8 +73,8 @@ absl::Status PlanIf(OpContext& context, Planner& planner) {
   }
   // This is how PyTorch writes squeeze(dim).
   if (OnlySqueezes(*yes) && OnlySqueezes(*no) && node.inputs[1] == node.inputs[2]) {
-    context.Use({.input = 1, .kind = AxisUse::Kind::kReshape});
-    context.Use({.input = 2, .kind = AxisUse::Kind::kReshape});
+    context.DeclareAxis({.input = 1, .kind = AxisUse::Kind::kReshape});
+    context.DeclareAxis({.input = 2, .kind = AxisUse::Kind::kReshape});
   }
   return absl::OkStatus();
 }
@@ -103,7 +103,7 @@ absl::Status PlanLoop(OpContext& context, Planner& planner) {
   const int carried = context.input_count() - 2 - static_cast<int>(captured);
   int64_t count = kMaxLoopIterations + 1;
   if (context.input(0).is_present()) {
-    GRUVE_ASSIGN_OR_RETURN(count, KnownScalar(context.input(0), DataType::kInt64, "its count"));
+    GRUVE_ASSIGN_OR_RETURN(count, ConstantScalar(context.input(0), DataType::kInt64, "its count"));
   }
   std::vector<Value> inputs(&context.input(0), &context.input(0) + context.input_count());
   const bool has_condition = inputs[1].is_present();
@@ -113,7 +113,7 @@ absl::Status PlanLoop(OpContext& context, Planner& planner) {
   std::vector<std::vector<Value>> scans(node.outputs.size() - carried);
   for (int64_t iteration = 0; iteration < count; ++iteration) {
     GRUVE_ASSIGN_OR_RETURN(const int64_t goes_on,
-                           KnownScalar(inputs[1], DataType::kBool, "its condition"));
+                           ConstantScalar(inputs[1], DataType::kBool, "its condition"));
     // The standard and ONNX Runtime disagree on whether this ends the loop.
     if (goes_on == 0 && !has_condition) {
       return Unsupported("its body stops it, though it is given no condition");

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "gruve/graph/ops/activation.h"
-#include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
+#include "gruve/graph/ops/window_tiling.h"
 #include "gruve/kernels/dot.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/elementwise.h"
@@ -22,7 +22,7 @@ struct Convolution {
   int64_t groups() const { return filter.size(0); }
   int64_t depth() const { return filter.dims.CountBetween(1, 4); }
 
-  // Calls visit(channels) for each tap of one place, with null where it reads padding.
+  // Calls visit(channels) for each tap of one pixel, with null where it reads padding.
   template <typename Visit>
   void ForEachTap(const float* image, int64_t y, int64_t x, const Visit& visit) const {
     for (int64_t i = 0; i < window[0].taps; ++i) {
@@ -36,7 +36,7 @@ struct Convolution {
   }
 };
 
-// Multiplies `patches` [places,depth] of one group and one row into `out` [places,outputs].
+// Multiplies `patches` [pixels,depth] of one group and one row into `out` [pixels,outputs].
 absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t row, int64_t group,
                              const Tensor& patches, const Tensor& out) {
   const int64_t width = out.size(1);
@@ -49,11 +49,11 @@ absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t 
 // Copies the patches of a few pixels at a time into a matrix that stays in cache (im2col).
 absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t group) {
   constexpr int64_t kTileFloats = 1 << 16;
-  constexpr int64_t kMaxPlaces = 64;
+  constexpr int64_t kMaxPixels = 64;
   const int64_t depth = conv.depth();
   const int64_t inputs = conv.filter.size(3);
   const int64_t outputs = conv.filter.size(4);
-  const int64_t capacity = std::clamp<int64_t>(kTileFloats / depth, 1, kMaxPlaces);
+  const int64_t capacity = std::clamp<int64_t>(kTileFloats / depth, 1, kMaxPixels);
   GRUVE_ASSIGN_OR_RETURN(const auto memory,
                          rows.scratch().Reserve(capacity * depth * int64_t{sizeof(float)}));
   auto* const tile = reinterpret_cast<float*>(memory.data());
@@ -70,7 +70,7 @@ absl::Status ConvolveGroup(const Convolution& conv, const Rows& rows, int64_t gr
     done += std::exchange(held, 0);
   };
   for (int64_t row = 0; row < rows.count(); ++row) {
-    ForEachPlace(rows, row, conv.input, conv.window, [&](const float* image, int64_t y, int64_t x) {
+    ForEachPixel(rows, row, conv.input, conv.window, [&](const float* image, int64_t y, int64_t x) {
       float* to = tile + held * depth;
       conv.ForEachTap(image, y, x, [&](const float* from) {
         if (inputs == 1) {
@@ -141,16 +141,16 @@ absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double w
   if (context.only_traced()) return absl::OkStatus();
   const bool shared = taps.is_constant() && (conv.bias.is_constant() || !conv.bias.is_present());
   GRUVE_RETURN_IF_ERROR(context.Emit(
-      [slide = Slide(conv.window, input, conv.output, conv.groups()), taps, bias = conv.bias,
-       shared, activation = ActivationInKernel(context),
+      [tiling = WindowTiling(conv.window, input, conv.output, conv.groups()), taps,
+       bias = conv.bias, shared, activation = ActivationInKernel(context),
        kernel = &BestWindowKernel()](const Rows& rows) {
         const int64_t together = shared ? rows.count() : 1;
         for (int64_t row = 0; row < rows.count(); row += together) {
           const ChannelFilters filters = {
               rows.Data<const float>(taps, row),
               bias.is_present() ? rows.Data<const float>(bias, row) : nullptr, taps.size(2)};
-          GRUVE_RETURN_IF_ERROR(slide.Run(rows, row, together, [&](const Places& places) {
-            kernel->convolve_channels(places, filters, activation);
+          GRUVE_RETURN_IF_ERROR(tiling.Run(rows, row, together, [&](const PixelBlock& pixels) {
+            kernel->convolve_channels(pixels, filters, activation);
           }));
         }
         return absl::OkStatus();
@@ -190,7 +190,7 @@ absl::StatusOr<PackedFilter> PackFilter(const Convolution& conv) {
 // Emits a direct convolution, which reads the input in place in any layout.
 absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work) {
   // Channels further apart than this would evict each other from the cache.
-  constexpr int64_t kFarthestChannels = 512;
+  constexpr int64_t kMaxChannelStride = 512;
   if (context.only_traced()) return absl::OkStatus();
   GRUVE_ASSIGN_OR_RETURN(const auto packed,
                          context.PackOnce<PackedFilter>([&] { return PackFilter(conv); }));
@@ -198,11 +198,11 @@ absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work
   const int64_t outputs = conv.filter.size(4);
   Value input = InputAsImages(context);
   if (inputs > 4 &&
-      (input.dims.stride(3) >= kFarthestChannels || input.dims.stride(3) % 128 == 0)) {
+      (input.dims.stride(3) >= kMaxChannelStride || input.dims.stride(3) % 128 == 0)) {
     GRUVE_ASSIGN_OR_RETURN(input, ChannelsLastInput(context));
   }
   const auto visit = [packed, inputs, outputs, step = input.dims.stride(3),
-                      activation = ActivationInKernel(context)](const Places& places) {
+                      activation = ActivationInKernel(context)](const PixelBlock& pixels) {
     const Dims& dims = packed->vectors.dims();
     for (int64_t group = 0; group < dims.size(0); ++group) {
       const GroupFilter filter = {.vectors = packed->vectors.data<float>() + group * dims.stride(0),
@@ -212,14 +212,15 @@ absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work
                                   .input_step = step,
                                   .input_offset = group * inputs * step,
                                   .output_offset = group * outputs};
-      packed->kernel->convolve(places, filter, activation);
+      packed->kernel->convolve(pixels, filter, activation);
     }
   };
-  Slide slide(conv.window, input, conv.output, conv.groups() * inputs * outputs);
+  WindowTiling tiling(conv.window, input, conv.output, conv.groups() * inputs * outputs);
   GRUVE_RETURN_IF_ERROR(context.Emit(
-      [slide, visit](const Rows& rows) { return slide.Run(rows, 0, rows.count(), visit); }, work));
-  if (conv.output.size(1) > 1 && conv.output.At(0).byte_count() > SlideRecipe::kCachedBytes) {
-    context.OfferKernel(input, SlideRecipe{std::move(slide), visit});
+      [tiling, visit](const Rows& rows) { return tiling.Run(rows, 0, rows.count(), visit); },
+      work));
+  if (conv.output.size(1) > 1 && conv.output.At(0).byte_count() > BandedKernel::kCachedBytes) {
+    context.OfferFusion(input, BandedKernel{std::move(tiling), visit});
   }
   return EmitActivationAfterKernel(context, conv.output);
 }

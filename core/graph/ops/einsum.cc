@@ -124,7 +124,7 @@ void DeclareEinsumAxes(OpContext& context, const Equation& equation) {
     for (int axis = 0; axis < std::ssize(labels); ++axis) {
       const size_t place = equation.output.find(labels[axis]);
       if (place == std::string::npos || std::ranges::count(labels, labels[axis]) > 1) continue;
-      context.Use({.input = input, .axis = axis, .output_axis = static_cast<int>(place)});
+      context.DeclareAxis({.input = input, .axis = axis, .output_axis = static_cast<int>(place)});
     }
   }
 }

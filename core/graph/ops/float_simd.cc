@@ -20,21 +20,22 @@ namespace {
 
 // Element (row, i) is at row * row_step + i * step.
 template <typename T>
-struct Grid {
+struct StridedMatrix {
   T* data;
   int64_t row_step;
   int64_t step;
 };
 
 template <typename T, int N>
-HWY_INLINE Grid<T> GridOf(const Block<N>& block, int operand) {
+HWY_INLINE StridedMatrix<T> MatrixOf(const Block<N>& block, int operand) {
   return {block.first_row.template first<T>(operand), block.row_strides[operand],
           block.first_row.strides[operand]};
 }
 
 // `count` must be at least one vector. The last vector of a run overlaps the one before it.
 template <bool kRepeats, typename D>
-HWY_INLINE void CopyRuns(D d, Grid<const float> from, Grid<float> to, int64_t rows, int64_t count) {
+HWY_INLINE void CopyRuns(D d, StridedMatrix<const float> from, StridedMatrix<float> to,
+                         int64_t rows, int64_t count) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   for (int64_t row = 0; row < rows; ++row) {
     const float* in = from.data + row * from.row_step;
@@ -49,7 +50,8 @@ HWY_INLINE void CopyRuns(D d, Grid<const float> from, Grid<float> to, int64_t ro
 #if HWY_TARGET != HWY_SCALAR
 // Transposes in tiles of 4 by 4. It requires from.row_step == 1, to.step == 1, and sizes of at
 // least 4.
-void TurnSquares(Grid<const float> from, Grid<float> to, int64_t rows, int64_t count) {
+void TransposeTiles(StridedMatrix<const float> from, StridedMatrix<float> to, int64_t rows,
+                    int64_t count) {
   // These are few enough that their cache lines are still there for the next four rows.
   constexpr int64_t kColumns = 64;
   const hn::Full128<float> d;
@@ -81,8 +83,8 @@ void TurnSquares(Grid<const float> from, Grid<float> to, int64_t rows, int64_t c
 
 void CopyFloatBlock(const Block<2>& block) {
   constexpr int64_t kLongRun = 256;
-  auto to = GridOf<float>(block, 0);
-  auto from = GridOf<const float>(block, 1);
+  auto to = MatrixOf<float>(block, 0);
+  auto from = MatrixOf<const float>(block, 1);
   int64_t rows = block.rows;
   int64_t count = block.first_row.count;
   const hn::CappedTag<float, 4> narrow;
@@ -98,7 +100,7 @@ void CopyFloatBlock(const Block<2>& block) {
     if (from.step == 1) return CopyRuns<false>(narrow, from, to, rows, count);
     if (from.step == 0) return CopyRuns<true>(narrow, from, to, rows, count);
 #if HWY_TARGET != HWY_SCALAR
-    if (from.row_step == 1 && rows >= 4) return TurnSquares(from, to, rows, count);
+    if (from.row_step == 1 && rows >= 4) return TransposeTiles(from, to, rows, count);
 #endif
   }
   if (count < 4 && rows > count) {
@@ -141,8 +143,8 @@ HWY_INLINE double Total(const float* in, int64_t count, double centre) {
 }
 
 void AddBlockToTotals(const Block<2>& block) {
-  const auto from = GridOf<const float>(block, 0);
-  const auto to = GridOf<double>(block, 1);
+  const auto from = MatrixOf<const float>(block, 0);
+  const auto to = MatrixOf<double>(block, 1);
   const int64_t count = block.first_row.count;
   for (int64_t row = 0; row < block.rows; ++row) {
     const float* in = from.data + row * from.row_step;

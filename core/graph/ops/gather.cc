@@ -2,7 +2,7 @@
 #include <cstring>
 #include <optional>
 
-#include "gruve/graph/ops/index.h"
+#include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/table.h"
 
 namespace gruve {
@@ -13,10 +13,10 @@ absl::Status PlanGatherOne(OpContext& context, int axis, const Shape& shape) {
   const Value& data = context.input(0);
   GRUVE_ASSIGN_OR_RETURN(const Shape indices, context.Ints(1));
   GRUVE_ASSIGN_OR_RETURN(const int64_t index, ResolveIndex(indices[0], data.size(axis)));
-  context.Use({.axis = axis,
-               .kind = AxisUse::Kind::kSlice,
-               .before = index,
-               .after = data.size(axis) - index - 1});
+  context.DeclareAxis({.axis = axis,
+                       .kind = AxisUse::Kind::kSlice,
+                       .before = index,
+                       .after = data.size(axis) - index - 1});
   GRUVE_ASSIGN_OR_RETURN(const Value out, context.Reshaped(data.At(index, axis), shape));
   return context.SetOutput(0, out);
 }

@@ -256,18 +256,19 @@ void DeclareGruAxes(OpContext& context, const GruSpec& spec) {
   }
   for (const int input : {kGruX, kGruMask}) {
     along_time.input = input;
-    context.Use(along_time);
-    context.Use({.input = input,
-                 .axis = time,
-                 .kind = along_time.kind,
-                 .output = kGruFinalState,
-                 .reason = along_time.reason});
+    context.DeclareAxis(along_time);
+    context.DeclareAxis({.input = input,
+                         .axis = time,
+                         .kind = along_time.kind,
+                         .output = kGruFinalState,
+                         .reason = along_time.reason});
   }
   // A GRU along another axis, such as frequency, has the frames in its batch.
   for (const int input : {kGruX, kGruMask, kGruInitialState, kGruLengths}) {
     const int axis = input == kGruLengths ? 0 : batch;
-    context.Use({.input = input, .axis = axis, .output_axis = 2 * batch, .output = kGruY});
-    context.Use({.input = input, .axis = axis, .output_axis = batch, .output = kGruFinalState});
+    context.DeclareAxis({.input = input, .axis = axis, .output_axis = 2 * batch, .output = kGruY});
+    context.DeclareAxis(
+        {.input = input, .axis = axis, .output_axis = batch, .output = kGruFinalState});
   }
 }
 

@@ -55,7 +55,7 @@ absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction f
   return context.SetOutput(0, y);
 }
 
-std::optional<float> SoleFloat(const Value& value, int rank) {
+std::optional<float> ScalarFloat(const Value& value, int rank) {
   if (!value.is_constant() || value.type != DataType::kFloat32 || value.element_count() != 1 ||
       value.rank() > rank) {
     return std::nullopt;

@@ -37,7 +37,7 @@ using SpanFunction = std::function<void(std::span<const float>, std::span<float>
 absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction function);
 
 // Returns the element of a float32 constant that has only one, and at most `rank` axes.
-std::optional<float> SoleFloat(const Value& value, int rank);
+std::optional<float> ScalarFloat(const Value& value, int rank);
 
 namespace map_internal {
 

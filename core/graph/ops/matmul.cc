@@ -22,10 +22,10 @@ absl::Status DotEach(const Tensor& a, const Tensor& b, const Tensor& out) {
 }
 
 // Runs DotBuffered. A large product is split along its longest outer axis among idle threads.
-absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor& y,
-                       const Activation& activation, Scratch& scratch) {
+absl::Status DotInParallel(const Tensor& x, const PackedMatrix& matrix, const Tensor& y,
+                           const Activation& activation, Scratch& scratch) {
   // Each thread reads all the weights, which would not pay for fewer vectors.
-  constexpr int64_t kLeastVectors = 8;
+  constexpr int64_t kMinVectors = 8;
   if (scratch.team() == nullptr) return DotBuffered(x, matrix, y, activation);
   int axis = 0;
   for (int other = 1; other < y.rank() - 1; ++other) {
@@ -34,7 +34,7 @@ absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor
   const int64_t size = y.size(axis);
   Crew crew(
       scratch,
-      std::max<int64_t>(1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kLeastVectors,
+      std::max<int64_t>(1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kMinVectors,
                                      y.element_count() * matrix.input_size() / Crew::kLeastWork})));
   return crew.ForEach(crew.size(), [&](int64_t part, int /*member*/, Scratch& /*own*/) {
     const int64_t first = size * part / crew.size();
@@ -47,11 +47,11 @@ absl::Status DotOnCrew(const Tensor& x, const PackedMatrix& matrix, const Tensor
 // Returns the precision to pack `matrix` in, when the model asks for `wanted`.
 absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted) {
   // A smaller matrix stays in cache, so rounding it would gain no speed.
-  constexpr int64_t kLeastRounded = 1 << 14;
+  constexpr int64_t kMinRoundedElements = 1 << 14;
   // Normally distributed weights lose about 1% in int8. Large outliers leave the rest too few
   // levels.
   constexpr double kMaxLoss = 0.02;
-  if (matrix.element_count() < kLeastRounded) return Precision::kFloat32;
+  if (matrix.element_count() < kMinRoundedElements) return Precision::kFloat32;
   if (wanted != Precision::kInt8) return wanted;
   GRUVE_ASSIGN_OR_RETURN(const Tensor rounded, RoundedTo(wanted, matrix));
   const float* next = rounded.data<float>();
@@ -104,7 +104,8 @@ absl::Status PlanMatMul(OpContext& context) {
   if (a.rank() == 1) out = out.At(0, rank - 2);
   context.KeepAxes(0, 0, a.rank() - 1, rank - a.rank());
   context.KeepAxes(1, 0, b.rank() - 2, rank - b.rank());
-  if (b.rank() > 1) context.Use({.input = 1, .axis = b.rank() - 1, .output_axis = out.rank() - 1});
+  if (b.rank() > 1)
+    context.DeclareAxis({.input = 1, .axis = b.rank() - 1, .output_axis = out.rank() - 1});
   return context.SetOutput(0, out);
 }
 
@@ -138,9 +139,9 @@ absl::Status PlanGemm(OpContext& context) {
     }
     GRUVE_RETURN_IF_ERROR(context.ExpectRank(index, 2));
     factors[index] = transposed ? context.input(index).Transposed({1, 0}) : context.input(index);
-    context.Use({.input = index,
-                 .axis = transposed ? 1 - index : index,
-                 .output_axis = index * (rank - 1)});
+    context.DeclareAxis({.input = index,
+                         .axis = transposed ? 1 - index : index,
+                         .output_axis = index * (rank - 1)});
   }
   context.KeepBroadcastAxes(2, rank);
   const auto& [a, b] = factors;
@@ -195,7 +196,7 @@ absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value&
   GRUVE_ASSIGN_OR_RETURN(Value y, context.NewTemporary(DataType::kFloat32, shape));
   GRUVE_RETURN_IF_ERROR(context.Emit(
       [x, packed, y, activation = context.node().activation](const Rows& rows) {
-        return DotOnCrew(rows[x], *packed, rows[y], activation, rows.scratch());
+        return DotInParallel(rows[x], *packed, rows[y], activation, rows.scratch());
       },
       static_cast<double>(y.element_count()) * static_cast<double>(matrix.size(0))));
   return y;

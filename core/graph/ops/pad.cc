@@ -68,14 +68,14 @@ absl::StatusOr<Value> ReadPadFill(OpContext& context) {
 
 // Returns the fill value, if it is known and a stream's history can hold it exactly.
 std::optional<float> HistoryFill(const Value& fill) {
-  constexpr float kLargestExactInteger = 1 << 23;
+  constexpr float kMaxExactInteger = 1 << 23;
   float value = 0;
   if (!fill.is_constant() ||
       !Copy(fill.constant(), Tensor::Borrow(DataType::kFloat32, Dims::Scalar(), &value)).ok()) {
     return std::nullopt;
   }
   const bool exact = fill.type == DataType::kFloat32 ||
-                     (!IsFloating(fill.type) && std::abs(value) < kLargestExactInteger);
+                     (!IsFloating(fill.type) && std::abs(value) < kMaxExactInteger);
   return exact && std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
 
@@ -114,7 +114,7 @@ absl::Status EmitBorders(OpContext& context, PadMode mode, const Value& fill, co
     return context.EmitCopy(fill, region.Slice(axis, start + size, total - start - size));
   }
   if (size == 0) return Invalid("axis ", axis, " is empty, so it has nothing to pad with");
-  constexpr double kWorkOfACopy = 256;
+  constexpr double kWorkPerCopy = 256;
   return context.Emit(
       [=](const Rows& rows) {
         const Tensor all = rows[region];
@@ -125,7 +125,7 @@ absl::Status EmitBorders(OpContext& context, PadMode mode, const Value& fill, co
         }
         return absl::OkStatus();
       },
-      kWorkOfACopy * static_cast<double>(total - size));
+      kWorkPerCopy * static_cast<double>(total - size));
 }
 
 absl::Status PlanPad(OpContext& context) {
@@ -141,7 +141,7 @@ absl::Status PlanPad(OpContext& context) {
   for (int axis = 0; axis < kept.rank(); ++axis) {
     const int64_t before = counts.before[axis];
     const int64_t after = counts.after[axis];
-    context.Use(PadUse(axis, before, after, history));
+    context.DeclareAxis(PadUse(axis, before, after, history));
     const int64_t first = std::max<int64_t>(-before, 0);
     kept = kept.Slice(axis, first, shape[axis] - first + std::min<int64_t>(after, 0));
     shape[axis] += before + after;

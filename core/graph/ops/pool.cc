@@ -4,10 +4,9 @@
 #include <limits>
 #include <utility>
 
-#include "gruve/graph/ops/share.h"
-#include "gruve/graph/ops/slide.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
+#include "gruve/graph/ops/window_tiling.h"
 #include "gruve/tensor/crew.h"
 
 namespace gruve {
@@ -36,7 +35,7 @@ struct Pool {
   bool average = false;
   bool counts_padding = false;
 
-  void WritePlace(const float* image, int64_t y, int64_t x, float* out) const {
+  void WritePixel(const float* image, int64_t y, int64_t x, float* out) const {
     const auto& [height, width] = window;
     const int64_t channels = input.size(3);
     const PoolTaps down = TapsWithin(height, y, 0, height.in);
@@ -72,19 +71,19 @@ struct Pool {
 };
 
 // Pools a convolution's output a band of lines at a time, so that it never leaves the cache.
-absl::Status PoolInBands(const SlideRecipe& conv, const SlideRecipe& pool, const WindowAxis& down,
+absl::Status PoolInBands(const BandedKernel& conv, const BandedKernel& pool, const WindowAxis& down,
                          const Rows& rows) {
-  const Value& source = conv.slide.input();
-  const Value& output = pool.slide.output();
-  const int64_t line_bytes = conv.slide.output().dims.stride(1) * int64_t{sizeof(float)};
+  const Value& source = conv.tiling.input();
+  const Value& output = pool.tiling.output();
+  const int64_t line_bytes = conv.tiling.output().dims.stride(1) * int64_t{sizeof(float)};
   // A band has enough lines that few are computed twice, where bands overlap.
   const int64_t height =
-      std::max(SlideRecipe::kCachedBytes / line_bytes / down.stride,
+      std::max(BandedKernel::kCachedBytes / line_bytes / down.stride,
                1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);
   const int64_t bands = (down.out + height - 1) / height;
   const int64_t parts = rows.count() * output.size(0) * bands;
   Crew crew(rows.scratch(), parts);
-  return ShareInStretches(crew, parts, [&](int64_t part, Scratch& scratch) -> absl::Status {
+  return ForEachWithStealing(crew, parts, [&](int64_t part, Scratch& scratch) -> absl::Status {
     const int64_t row = part / bands / output.size(0);
     const int64_t image = part / bands % output.size(0);
     const int64_t first = part % bands * height;
@@ -94,11 +93,11 @@ absl::Status PoolInBands(const SlideRecipe& conv, const SlideRecipe& pool, const
         std::clamp((end - 1) * down.stride - down.before + down.reach() + 1, top, down.in);
     GRUVE_ASSIGN_OR_RETURN(const auto memory, scratch.Reserve((bottom - top + 1) * line_bytes));
     auto* const band = reinterpret_cast<float*>(memory.data());
-    conv.slide.RunLines(rows.Data<const float>(source, row) + image * source.dims.stride(0), 0,
-                        band, top, bottom, conv.visit);
+    conv.tiling.RunLines(rows.Data<const float>(source, row) + image * source.dims.stride(0), 0,
+                         band, top, bottom, conv.visit);
     float* const out = rows.Data<float>(output, row) + image * output.dims.stride(0) +
                        first * output.dims.stride(1);
-    pool.slide.RunLines(band, top, out, first, end, pool.visit);
+    pool.tiling.RunLines(band, top, out, first, end, pool.visit);
     return absl::OkStatus();
   });
 }
@@ -106,20 +105,20 @@ absl::Status PoolInBands(const SlideRecipe& conv, const SlideRecipe& pool, const
 absl::Status EmitMaxPool(OpContext& context, const Window& window, const Value& input,
                          const Value& output, double work) {
   // Reading an element from beyond the cache takes as long as this many multiply-adds.
-  constexpr int64_t kWorkOfARead = 8;
+  constexpr int64_t kWorkPerRead = 8;
   if (context.only_traced()) return absl::OkStatus();
-  SlideRecipe pool = {Slide(window, input, output, kWorkOfARead * input.size(3)),
-                      [channels = input.size(3), kernel = &BestWindowKernel()](
-                          const Places& places) { kernel->find_largest(places, channels); }};
-  if (std::any offered = context.TakeOverKernel(0); offered.has_value()) {
+  BandedKernel pool = {WindowTiling(window, input, output, kWorkPerRead * input.size(3)),
+                       [channels = input.size(3), kernel = &BestWindowKernel()](
+                           const PixelBlock& pixels) { kernel->max_pool(pixels, channels); }};
+  if (std::any offered = context.AcceptFusion(0); offered.has_value()) {
     return context.Emit(
-        [conv = std::any_cast<SlideRecipe>(std::move(offered)), pool = std::move(pool),
+        [conv = std::any_cast<BandedKernel>(std::move(offered)), pool = std::move(pool),
          down = window[0]](const Rows& rows) { return PoolInBands(conv, pool, down, rows); },
         work);
   }
   return context.Emit(
       [pool = std::move(pool)](const Rows& rows) {
-        return pool.slide.Run(rows, 0, rows.count(), pool.visit);
+        return pool.tiling.Run(rows, 0, rows.count(), pool.visit);
       },
       work);
 }
@@ -149,17 +148,17 @@ absl::Status PlanPool(OpContext& context) {
   }
   // A tiling has a region for each tap that can fall in the padding, so it suits only small
   // windows.
-  constexpr int64_t kMaxSlidTaps = 64;
-  if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMaxSlidTaps) {
+  constexpr int64_t kMaxTiledTaps = 64;
+  if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMaxTiledTaps) {
     return EmitMaxPool(context, pool.window, pool.input, output, work);
   }
   return context.Emit(
       [pool, output](const Rows& rows) {
         auto* out = rows.Data<float>(output, 0);
         for (int64_t row = 0; row < rows.count(); ++row) {
-          ForEachPlace(rows, row, pool.input, pool.window,
+          ForEachPixel(rows, row, pool.input, pool.window,
                        [&](const float* image, int64_t y, int64_t x) {
-                         pool.WritePlace(image, y, x, out);
+                         pool.WritePixel(image, y, x, out);
                          out += output.size(3);
                        });
         }

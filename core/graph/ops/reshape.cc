@@ -8,7 +8,7 @@ namespace {
 
 absl::Status SetReshapedOutput(OpContext& context, const Shape& shape) {
   GRUVE_ASSIGN_OR_RETURN(const Value out, context.Reshaped(context.input(0), shape));
-  context.Use({.kind = AxisUse::Kind::kReshape});
+  context.DeclareAxis({.kind = AxisUse::Kind::kReshape});
   return context.SetOutput(0, out);
 }
 
@@ -55,7 +55,7 @@ absl::Status PlanSqueeze(OpContext& context) {
     if (x.size(axis) != 1) {
       return Invalid("cannot squeeze axis ", axis, " of ", ShapeToString(x.shape()));
     }
-    context.Use({.axis = axis, .kind = AxisUse::Kind::kSlice});
+    context.DeclareAxis({.axis = axis, .kind = AxisUse::Kind::kSlice});
     dims = dims.Without(axis - dropped++);
   }
   return context.SetOutput(0, x.View(dims));

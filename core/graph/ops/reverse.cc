@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "gruve/graph/ops/index.h"
+#include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/copy.h"
 
@@ -29,12 +29,12 @@ absl::Status PlanReverseSequence(OpContext& context) {
   const auto batch = static_cast<int>(given);
   if (x.rank() < 2) return Invalid("its input is ", x.Describe(), ", expected at least 2 axes");
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(1, {x.size(batch)}, "its list of lengths"));
-  GRUVE_ASSIGN_OR_RETURN(const Value lengths, PackedIndices(context));
+  GRUVE_ASSIGN_OR_RETURN(const Value lengths, context.PackedIndices(1));
   GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewOutput(0, x.type, x.shape()));
-  context.Use({.axis = 1 - batch,
-               .kind = AxisUse::Kind::kMixed,
-               .output_axis = 1 - batch,
-               .reason = "runs backward in time"});
+  context.DeclareAxis({.axis = 1 - batch,
+                       .kind = AxisUse::Kind::kMixed,
+                       .output_axis = 1 - batch,
+                       .reason = "runs backward in time"});
   context.KeepAxes(0, batch, batch + 1);
   context.KeepAxes(0, 2, x.rank());
   context.KeepAxes(1, 0, 1, batch);

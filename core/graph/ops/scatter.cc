@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "gruve/graph/ops/index.h"
+#include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/elementwise.h"
 #include "gruve/tensor/strided.h"
@@ -41,7 +41,7 @@ struct IndexedBlocks {
 
 absl::StatusOr<IndexedBlocks> ReadIndexedBlocks(OpContext& context) {
   IndexedBlocks blocks = {.data = context.input(0).dims};
-  GRUVE_ASSIGN_OR_RETURN(blocks.indices, PackedIndices(context));
+  GRUVE_ASSIGN_OR_RETURN(blocks.indices, context.PackedIndices(1));
   blocks.shape = blocks.indices.shape();
   if (blocks.shape.empty() || blocks.shape.back() > blocks.data.rank()) {
     return Invalid("its indices have shape ", ShapeToString(blocks.shape), ", which does not fit ",
@@ -76,15 +76,16 @@ int64_t OffsetOf(const Dims& dims, int64_t index) {
 
 // Scatters to constant indices. Exporters list every element of a slice, so neighbours are merged
 // into one copy.
-absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, const Value& out) {
-  constexpr int64_t kShortestRun = 16;
+absl::Status EmitConstantScatter(OpContext& context, const IndexedBlocks& blocks,
+                                 const Value& out) {
+  constexpr int64_t kMinRun = 16;
   struct ElementRun {
     int64_t to;
     int64_t from;
     int64_t count;
   };
   Value updates = context.input(2);
-  if (AdjacentCount(updates) < kShortestRun) {
+  if (AdjacentCount(updates) < kMinRun) {
     GRUVE_ASSIGN_OR_RETURN(updates, context.Packed(updates));
   }
   const int64_t adjacent = AdjacentCount(updates);
@@ -106,7 +107,7 @@ absl::Status EmitKnownScatter(OpContext& context, const IndexedBlocks& blocks, c
         return absl::OkStatus();
       }));
   runs.shrink_to_fit();
-  context.NoteHeld(static_cast<int64_t>(runs.size() * sizeof(ElementRun)));
+  context.AddHeldBytes(static_cast<int64_t>(runs.size() * sizeof(ElementRun)));
   return context.Emit(
       [runs = std::move(runs), updates, out, bytes = ElementBytes(out.type)](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {
@@ -152,7 +153,7 @@ absl::Status PlanScatterNd(OpContext& context) {
   }
   GRUVE_RETURN_IF_ERROR(context.SetOutput(0, out));
   if (blocks.indices.is_constant() && blocks.depth > 0 && combine == ReplaceBlock) {
-    return EmitKnownScatter(context, blocks, out);
+    return EmitConstantScatter(context, blocks, out);
   }
   GRUVE_ASSIGN_OR_RETURN(const Value updates, context.Packed(context.input(2)));
   return context.Emit(
@@ -197,7 +198,7 @@ absl::Status PlanGatherElements(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(context.ExpectRank(1, data.rank()));
   GRUVE_ASSIGN_OR_RETURN(const int axis,
                          ResolveAxis(context.attributes().Int("axis", 0), data.rank()));
-  GRUVE_ASSIGN_OR_RETURN(const Value indices, PackedIndices(context));
+  GRUVE_ASSIGN_OR_RETURN(const Value indices, context.PackedIndices(1));
   // For each element of the output, the one at index 0 of `axis`.
   Value firsts = data;
   for (int other = 0; other < data.rank(); ++other) {

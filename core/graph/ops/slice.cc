@@ -63,7 +63,7 @@ absl::Status PlanSlice(OpContext& context) {
     const int axis = static_cast<int>(axes[i]);
     const int64_t stride = out.dims.stride(axis);
     const SliceRange range = ClampRange((*starts)[i], (*ends)[i], steps[i], out.size(axis));
-    context.Use(SliceUse(axis, out.size(axis), range, (*starts)[i], (*ends)[i]));
+    context.DeclareAxis(SliceUse(axis, out.size(axis), range, (*starts)[i], (*ends)[i]));
     out = out.View(out.dims.With(axis, range.count, range.count > 1 ? stride * range.step : stride),
                    range.start * stride);
   }

@@ -12,7 +12,7 @@ absl::Status PlanTranspose(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(context.ExpectRank(0, static_cast<int>(given.size())));
   GRUVE_ASSIGN_OR_RETURN(const Shape order, ResolveAxes(given, x.rank()));
   for (int axis = 0; axis < x.rank(); ++axis) {
-    context.Use({.axis = static_cast<int>(order[axis]), .output_axis = axis});
+    context.DeclareAxis({.axis = static_cast<int>(order[axis]), .output_axis = axis});
   }
   return context.SetOutput(0, x.Transposed(order));
 }

@@ -16,7 +16,7 @@ absl::Status PlanOfFloats(OpContext& context, Function function) {
 
 // These functions cost more than an indirect call does, so they share one kernel.
 template <float (*kFunction)(float)>
-absl::Status PlanByCall(OpContext& context) {
+absl::Status PlanFloatFunction(OpContext& context) {
   return PlanOfFloats(context, kFunction);
 }
 
@@ -78,15 +78,15 @@ constexpr std::initializer_list<Operator> kUnaryOperators = {
     {"Abs", PlanAbs},
     {"Neg", PlanNeg},
     {"Sign", PlanSign},
-    {"Reciprocal", PlanByCall<ReciprocalOf>},
-    {"Floor", PlanByCall<floorf>},
-    {"Ceil", PlanByCall<ceilf>},
-    {"Round", PlanByCall<nearbyintf>},
-    {"Sin", PlanByCall<sinf>},
-    {"Cos", PlanByCall<cosf>},
-    {"Atan", PlanByCall<atanf>},
-    {"HardSwish", PlanByCall<HardSwishOf>},
-    {"Mish", PlanByCall<MishOf>},
+    {"Reciprocal", PlanFloatFunction<ReciprocalOf>},
+    {"Floor", PlanFloatFunction<floorf>},
+    {"Ceil", PlanFloatFunction<ceilf>},
+    {"Round", PlanFloatFunction<nearbyintf>},
+    {"Sin", PlanFloatFunction<sinf>},
+    {"Cos", PlanFloatFunction<cosf>},
+    {"Atan", PlanFloatFunction<atanf>},
+    {"HardSwish", PlanFloatFunction<HardSwishOf>},
+    {"Mish", PlanFloatFunction<MishOf>},
     {"Selu", PlanSelu, 1, 1, "alpha:f gamma:f"},
     {"Celu", PlanCelu, 1, 1, "alpha:f"},
     {"Swish", PlanSwish, 1, 1, "alpha:f"},

@@ -6,11 +6,11 @@ namespace gruve {
 namespace {
 
 // These limits are low enough that no product with a size overflows.
-constexpr int64_t kLargestWindowStride = 1 << 14;
-constexpr int64_t kLargestWindowSetting = 1 << 24;
+constexpr int64_t kMaxWindowStride = 1 << 14;
+constexpr int64_t kMaxWindowSetting = 1 << 24;
 
 absl::Status CheckWindowList(const char* name, const Shape& list, size_t count, int64_t least,
-                             int64_t most = kLargestWindowSetting) {
+                             int64_t most = kMaxWindowSetting) {
   if (list.size() != count) {
     return Malformed("its ", name, " has ", list.size(), " entries, expected ", count);
   }
@@ -22,7 +22,7 @@ absl::Status CheckWindowList(const char* name, const Shape& list, size_t count, 
   return absl::OkStatus();
 }
 
-void SharePadding(WindowAxis& axis, int64_t total, bool more_after) {
+void SplitPadding(WindowAxis& axis, int64_t total, bool more_after) {
   const int64_t half = total >> 1;
   axis.before = more_after ? half : total - half;
   axis.after = total - axis.before;
@@ -34,7 +34,7 @@ int64_t FitForward(WindowAxis& axis, const std::string& auto_pad, bool ceil, boo
   if (auto_pad.starts_with("SAME")) {
     const int64_t out = (axis.in + axis.stride - 1) / axis.stride;
     const int64_t total = (out - 1) * axis.stride + axis.reach() + 1 - axis.in;
-    SharePadding(axis, std::max<int64_t>(total, 0), auto_pad == "SAME_UPPER");
+    SplitPadding(axis, std::max<int64_t>(total, 0), auto_pad == "SAME_UPPER");
   }
   if (has_history) axis.before = 0;
   const int64_t room =
@@ -52,7 +52,7 @@ int64_t FitTransposed(WindowAxis& axis, const std::string& auto_pad, int64_t ext
     axis.before = 0;
     axis.after = full - asked;
   } else if (asked > 0) {
-    SharePadding(axis, full - asked, auto_pad == "SAME_UPPER");
+    SplitPadding(axis, full - asked, auto_pad == "SAME_UPPER");
   }
   return axis.out = full - axis.before - axis.after;
 }
@@ -78,7 +78,7 @@ absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, b
   const Shape extra = attributes.Ints("output_padding", Shape(count, 0));
   const Shape asked = attributes.Ints("output_shape", Shape(count, 0));
   GRUVE_RETURN_IF_ERROR(CheckWindowList("kernel_shape", taps, count, 1));
-  GRUVE_RETURN_IF_ERROR(CheckWindowList("strides", strides, count, 1, kLargestWindowStride));
+  GRUVE_RETURN_IF_ERROR(CheckWindowList("strides", strides, count, 1, kMaxWindowStride));
   GRUVE_RETURN_IF_ERROR(CheckWindowList("dilations", dilations, count, 1));
   GRUVE_RETURN_IF_ERROR(CheckWindowList("pads", pads, size_t{2} * count, 0));
   GRUVE_RETURN_IF_ERROR(CheckWindowList("output_padding", extra, count, 0));
@@ -140,7 +140,7 @@ void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<f
       use.reach = axis.reach();
       use.fill = fill.value_or(0);
     }
-    context.Use(use);
+    context.DeclareAxis(use);
   }
 }
 

@@ -52,9 +52,9 @@ absl::StatusOr<Value> ChannelsLastInput(OpContext& context);
 absl::StatusOr<Value> NewChannelsLastOutput(OpContext& context, const Window& window,
                                             int64_t channels);
 
-// Calls visit(image, y, x) for each place of the output in one row, in order.
+// Calls visit(image, y, x) for each pixel of the output in one row, in order.
 template <typename Visit>
-void ForEachPlace(const Rows& rows, int64_t row, const Value& input, const Window& window,
+void ForEachPixel(const Rows& rows, int64_t row, const Value& input, const Window& window,
                   const Visit& visit) {
   for (int64_t index = 0; index < input.size(0); ++index) {
     const float* image = rows.Data<const float>(input, row) + index * input.dims.stride(0);

@@ -22,9 +22,9 @@ struct TapSteps {
 };
 
 // A block of output pixels.
-struct Places {
+struct PixelBlock {
   // `in` and `out` have this many more entries than `count`, which repeat the last pixel.
-  static constexpr int kSpare = 7;
+  static constexpr int kPadding = 7;
 
   // For each pixel, the address of its first tap and of its output. Output channels are adjacent.
   const float* const* in;
@@ -66,10 +66,10 @@ struct WindowKernel {
   }
 
   int64_t lanes;
-  void (*convolve)(const Places&, const GroupFilter&, const Activation&);
-  void (*convolve_channels)(const Places&, const ChannelFilters&, const Activation&);
+  void (*convolve)(const PixelBlock&, const GroupFilter&, const Activation&);
+  void (*convolve_channels)(const PixelBlock&, const ChannelFilters&, const Activation&);
   // Computes a max pool over adjacent channels. A NaN propagates, and no taps give -infinity.
-  void (*find_largest)(const Places&, int64_t channels);
+  void (*max_pool)(const PixelBlock&, int64_t channels);
 };
 
 const WindowKernel& BestWindowKernel();

@@ -30,9 +30,9 @@ HWY_INLINE V Activated(D d, Activation activation, V x) {
 }
 
 // A convolution's loops, with the innermost as long as the layout allows.
-struct Sweep {
-  Sweep(const Places& places, const GroupFilter& filter)
-      : down(places.down), across(places.across), depth(filter.inputs), step(filter.input_step) {
+struct ConvLoops {
+  ConvLoops(const PixelBlock& pixels, const GroupFilter& filter)
+      : down(pixels.down), across(pixels.across), depth(filter.inputs), step(filter.input_step) {
     if (depth == 1) step = across.input;
     if (across.filter == 1 && across.input == depth * step) {
       depth *= across.count;
@@ -40,7 +40,7 @@ struct Sweep {
     }
     down.filter *= filter.inputs * kLanes;
     across.filter *= filter.inputs * kLanes;
-    first_weight = (1 + places.first_tap * filter.inputs) * kLanes;
+    first_weight = (1 + pixels.first_tap * filter.inputs) * kLanes;
   }
 
   TapSteps down;
@@ -51,36 +51,37 @@ struct Sweep {
 };
 
 // Computes a tile of kPixels pixels by kWidth vectors of channels, with the sums in registers.
-template <int kPlaces, int kWidth>
-HWY_NOINLINE void ConvolveTile(const Places& places, const GroupFilter& filter, const Sweep& sweep,
-                               Activation activation, int64_t place, int64_t vector) {
+template <int kPixels, int kWidth>
+HWY_NOINLINE void ConvolveTile(const PixelBlock& pixels, const GroupFilter& filter,
+                               const ConvLoops& loops, Activation activation, int64_t pixel,
+                               int64_t vector) {
   const int64_t vector_step = filter.vector_step;
   const float* const bias = filter.vectors + vector * vector_step;
-  std::array<const float*, kPlaces> in;
-  Vec sums[kPlaces][kWidth];  // GCC cannot construct a std::array of NEON vectors.
-  GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
-    in[p] = places.in[place + p];
+  std::array<const float*, kPixels> in;
+  Vec sums[kPixels][kWidth];  // GCC cannot construct a std::array of NEON vectors.
+  GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+    in[p] = pixels.in[pixel + p];
     GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
         hn::Load(kFloats, bias + v * vector_step);
   }
-  const int64_t step = sweep.step;
-  for (int64_t i = 0; i < sweep.down.count; ++i) {
-    for (int64_t j = 0; j < sweep.across.count; ++j) {
-      int64_t index = filter.input_offset + i * sweep.down.input + j * sweep.across.input;
+  const int64_t step = loops.step;
+  for (int64_t i = 0; i < loops.down.count; ++i) {
+    for (int64_t j = 0; j < loops.across.count; ++j) {
+      int64_t index = filter.input_offset + i * loops.down.input + j * loops.across.input;
       const float* weights =
-          bias + sweep.first_weight + i * sweep.down.filter + j * sweep.across.filter;
-      for (const float* const end = weights + sweep.depth * kLanes; weights != end;
+          bias + loops.first_weight + i * loops.down.filter + j * loops.across.filter;
+      for (const float* const end = weights + loops.depth * kLanes; weights != end;
            weights += kLanes) {
         Vec w[kWidth];
         GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) w[v] =
             hn::Load(kFloats, weights + v * vector_step);
-        GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+        GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
           const Vec x = Splat(in[p][index]);
           GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
               hn::MulAdd(x, w[v], sums[p][v]);
         }
         index += step;
-        // Hides the index from GCC, which would otherwise step a pointer for every place.
+        // Hides the index from GCC, which would otherwise step a pointer for every pixel.
         asm("" : "+r"(index));
       }
     }
@@ -88,32 +89,32 @@ HWY_NOINLINE void ConvolveTile(const Places& places, const GroupFilter& filter, 
   const int64_t offset = filter.output_offset + vector * kLanes;
   const int64_t channels = filter.outputs - vector * kLanes;
   // A tile that ends inside a vector is stored here first.
-  HWY_ALIGN float spare[kPlaces][kWidth * kLanes];
+  HWY_ALIGN float partial[kPixels][kWidth * kLanes];
   const bool whole = channels >= kWidth * kLanes;
-  GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
-    float* out = whole ? places.out[place + p] + offset : spare[p];
+  GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+    float* out = whole ? pixels.out[pixel + p] + offset : partial[p];
     GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) {
       hn::StoreU(Activated(kFloats, activation, sums[p][v]), kFloats, out + v * kLanes);
     }
   }
   for (int64_t channel = 0; !whole && channel < channels; ++channel) {
-    for (int p = 0; p < kPlaces; ++p) places.out[place + p][offset + channel] = spare[p][channel];
+    for (int p = 0; p < kPixels; ++p) pixels.out[pixel + p][offset + channel] = partial[p][channel];
   }
 }
 
-void Convolve(const Places& places, const GroupFilter& filter, const Activation& activation) {
-  const Sweep sweep(places, filter);
+void Convolve(const PixelBlock& pixels, const GroupFilter& filter, const Activation& activation) {
+  const ConvLoops loops(pixels, filter);
   const int64_t vectors = (filter.outputs + kLanes - 1) / kLanes;
   int64_t vector = 0;
-  const auto cover = [&](int tile_places, int width, auto tile) {
+  const auto cover = [&](int tile_pixels, int width, auto tile) {
     for (; vector + width <= vectors; vector += width) {
-      for (int64_t place = 0; place < places.count; place += tile_places) {
-        tile(places, filter, sweep, activation, place, vector);
+      for (int64_t pixel = 0; pixel < pixels.count; pixel += tile_pixels) {
+        tile(pixels, filter, loops, activation, pixel, vector);
       }
     }
   };
   // A lone frame takes many channels at once, whose sums hide the latency of an FMA.
-  if (places.count <= 2) {
+  if (pixels.count <= 2) {
     cover(1, 8, ConvolveTile<1, 8>);
     cover(1, 4, ConvolveTile<1, 4>);
   }
@@ -124,25 +125,25 @@ void Convolve(const Places& places, const GroupFilter& filter, const Activation&
 
 // Computes the channels from `channel` on in whole vectors of `d`, and returns the first one left.
 template <bool kLargest, typename D>
-HWY_INLINE int64_t SweepChannels(D d, const Places& places, const ChannelFilters filters,
-                                 Activation activation, int64_t channel) {
-  constexpr int kPlaces = 4;
+HWY_INLINE int64_t ComputeChannels(D d, const PixelBlock& pixels, const ChannelFilters filters,
+                                   Activation activation, int64_t channel) {
+  constexpr int kPixels = 4;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const int64_t end = channel + (filters.channels - channel) / lanes * lanes;
-  const TapSteps down = places.down;
-  const TapSteps across = places.across;
-  for (int64_t place = 0; place < places.count && channel < end; place += kPlaces) {
-    std::array<const float*, kPlaces> in;
-    GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) in[p] = places.in[place + p];
+  const TapSteps down = pixels.down;
+  const TapSteps across = pixels.across;
+  for (int64_t pixel = 0; pixel < pixels.count && channel < end; pixel += kPixels) {
+    std::array<const float*, kPixels> in;
+    GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) in[p] = pixels.in[pixel + p];
     for (int64_t c = channel; c < end; c += lanes) {
       auto start = hn::Set(d, kLargest ? -std::numeric_limits<float>::infinity() : 0);
       if (filters.bias != nullptr) start = hn::LoadU(d, filters.bias + c);
-      hn::Vec<D> totals[kPlaces] = {start, start, start, start};
+      hn::Vec<D> totals[kPixels] = {start, start, start, start};
       for (int64_t i = 0; i < down.count; ++i) {
         for (int64_t j = 0; j < across.count; ++j) {
           const int64_t index = c + i * down.input + j * across.input;
-          const int64_t tap = places.first_tap + i * down.filter + j * across.filter;
-          GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
+          const int64_t tap = pixels.first_tap + i * down.filter + j * across.filter;
+          GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
             const auto x = hn::LoadU(d, in[p] + index);
             if constexpr (kLargest) {
               totals[p] = hn::IfThenElse(hn::Or(x > totals[p], hn::IsNaN(x)), x, totals[p]);
@@ -153,8 +154,8 @@ HWY_INLINE int64_t SweepChannels(D d, const Places& places, const ChannelFilters
           }
         }
       }
-      GRUVE_WHOLE_LOOP for (int p = 0; p < kPlaces; ++p) {
-        hn::StoreU(Activated(d, activation, totals[p]), d, places.out[place + p] + c);
+      GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+        hn::StoreU(Activated(d, activation, totals[p]), d, pixels.out[pixel + p] + c);
       }
     }
   }
@@ -162,19 +163,19 @@ HWY_INLINE int64_t SweepChannels(D d, const Places& places, const ChannelFilters
 }
 
 template <bool kLargest>
-void SweepAllChannels(const Places& places, const ChannelFilters& filters,
-                      const Activation& activation) {
-  int64_t done = SweepChannels<kLargest>(kFloats, places, filters, activation, 0);
-  done = SweepChannels<kLargest>(hn::CappedTag<float, 4>(), places, filters, activation, done);
-  SweepChannels<kLargest>(hn::CappedTag<float, 1>(), places, filters, activation, done);
+void ComputeAllChannels(const PixelBlock& pixels, const ChannelFilters& filters,
+                        const Activation& activation) {
+  int64_t done = ComputeChannels<kLargest>(kFloats, pixels, filters, activation, 0);
+  done = ComputeChannels<kLargest>(hn::CappedTag<float, 4>(), pixels, filters, activation, done);
+  ComputeChannels<kLargest>(hn::CappedTag<float, 1>(), pixels, filters, activation, done);
 }
 
-void FindLargest(const Places& places, int64_t channels) {
-  SweepAllChannels<true>(places, {nullptr, nullptr, channels}, {});
+void MaxPool(const PixelBlock& pixels, int64_t channels) {
+  ComputeAllChannels<true>(pixels, {nullptr, nullptr, channels}, {});
 }
 
 const WindowKernel* TargetWindowKernel() {
-  static constexpr WindowKernel kKernel = {kLanes, Convolve, SweepAllChannels<false>, FindLargest};
+  static constexpr WindowKernel kKernel = {kLanes, Convolve, ComputeAllChannels<false>, MaxPool};
   return &kKernel;
 }
 

@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gruve/graph/hints.h"
-#include "gruve/graph/stream/time_flow.h"
+#include "gruve/graph/stream/stream_analysis.h"
 
 namespace gruve {
 
@@ -35,9 +34,11 @@ bool CanFeedBack(const Graph& graph, const StatePair& pair, const Trace& trace);
 std::string WhyStateMayNotContinue(const Graph& graph, std::span<const StatePair> state,
                                    const TimeFlow& flow);
 
-bool IsNamedLikeState(const std::string& name);
-
-std::string AskForState(const Graph& graph, std::span<const StatePair> pairs);
+// Looks for inputs that may be meant as state, though nothing proves it: the graph cannot tell a
+// running mean from a side input. Returns a message that asks for "state" in model.json, or an
+// empty string if there is no doubt. `analysis` must have its time axes.
+std::string AskAboutUnpairedState(const Graph& graph, const StreamAnalysis& analysis,
+                                  const ModelHints& hints, const Trace& trace);
 
 }  // namespace gruve
 

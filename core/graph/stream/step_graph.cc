@@ -9,60 +9,60 @@
 namespace gruve {
 namespace {
 
-ValueId LastFrames(Graph& graph, ValueId value, const Memory& memory) {
-  return graph.Apply("Slice", {value, graph.AddInts({-memory.frames}),
+ValueId LastFrames(Graph& graph, ValueId value, const ImplicitState& implicit) {
+  return graph.Apply("Slice", {value, graph.AddInts({-implicit.frames}),
                                graph.AddInts({std::numeric_limits<int64_t>::max()}),
-                               graph.AddInts({memory.axis})});
+                               graph.AddInts({implicit.axis})});
 }
 
 // Makes `node` start from the new input `before`. Returns the value that holds the state after the
 // node has run; for a history of frames, only its last frames are the state.
-ValueId StartFrom(Graph& graph, Node& node, const Memory& memory, ValueId before) {
-  if (memory.kind == Memory::Kind::kHiddenState) {
-    const RecurrentState& state = RecurrenceOf(node)->states[memory.state];
+ValueId StartFrom(Graph& graph, Node& node, const ImplicitState& implicit, ValueId before) {
+  if (implicit.kind == ImplicitState::Kind::kRecurrent) {
+    const RecurrentState& state = RecurrenceOf(node)->states[implicit.state];
     node.inputs.resize(std::max<size_t>(node.inputs.size(), state.initial_input + 1), kNoValue);
     node.inputs[state.initial_input] = before;
     return node.outputs[state.final_output];
   }
-  if (memory.kind == Memory::Kind::kPrefix) {
+  if (implicit.kind == ImplicitState::Kind::kPrefix) {
     node.inputs[0] = before;
     return node.outputs[0];
   }
   node.inputs[0] =
-      graph.Apply("Concat", {before, node.inputs[0]}, {{"axis", int64_t{memory.axis}}});
-  node.history_axis = memory.axis;
+      graph.Apply("Concat", {before, node.inputs[0]}, {{"axis", int64_t{implicit.axis}}});
+  node.history_axis = implicit.axis;
   return node.inputs[0];
 }
 
 }  // namespace
 
-StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int kept_outputs) {
-  StepGraph step = {graph, timing.state};
+StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& analysis, int kept_outputs) {
+  StepGraph step = {graph, analysis.state};
   step.graph.nodes.clear();
   step.graph.outputs.resize(kept_outputs);
-  auto memory = timing.memories.begin();
+  auto implicit = analysis.implicit_state.begin();
   int history_count = 0;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     Node node = graph.nodes[index];
-    const auto squeezed = timing.squeezed_axes.find(index);
-    if (squeezed != timing.squeezed_axes.end()) node.attributes.Set("axes", squeezed->second);
+    const auto squeezed = analysis.squeezed_axes.find(index);
+    if (squeezed != analysis.squeezed_axes.end()) node.attributes.Set("axes", squeezed->second);
     // A node has at most one history of frames, but may have several recurrent states.
-    const Memory* history = nullptr;
-    for (; memory != timing.memories.end() && memory->node == index; ++memory) {
+    const ImplicitState* history = nullptr;
+    for (; implicit != analysis.implicit_state.end() && implicit->node == index; ++implicit) {
       std::string name;
-      if (memory->kind == Memory::Kind::kHiddenState) {
+      if (implicit->kind == ImplicitState::Kind::kRecurrent) {
         name = RecurrentLayerName(graph, index);
-        name += RecurrenceOf(node)->states[memory->state].name_suffix;
+        name += RecurrenceOf(node)->states[implicit->state].name_suffix;
       } else {
         name = absl::StrCat("history_", history_count++);
-        history = &*memory;
+        history = &*implicit;
       }
       while (std::ranges::count(step.graph.inputs, name, &Port::name) > 0) name += '_';
       step.state.push_back({static_cast<int>(step.graph.inputs.size()),
                             static_cast<int>(step.graph.outputs.size())});
       const ValueId before = step.graph.AddInput({.name = name});
       step.graph.outputs.push_back(
-          {.name = name, .value = StartFrom(step.graph, node, *memory, before)});
+          {.name = name, .value = StartFrom(step.graph, node, *implicit, before)});
     }
     step.graph.nodes.push_back(std::move(node));
     if (history != nullptr) {

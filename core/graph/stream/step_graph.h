@@ -17,7 +17,7 @@ struct StepGraph {
 };
 
 // Keeps the first `kept_outputs` outputs.
-StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& timing, int kept_outputs);
+StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& analysis, int kept_outputs);
 
 }  // namespace gruve
 

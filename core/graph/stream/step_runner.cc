@@ -31,34 +31,34 @@ void FailUnwanted(std::span<StepRow* const> rows) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const StepRunner>> StepRunner::Make(const StepGraph& step,
-                                                                   const StreamAnalysis& timing,
+                                                                   const StreamAnalysis& analysis,
                                                                    InputShapes shapes,
                                                                    StateFormat state_format,
                                                                    PackedWeights& weights) {
-  std::shared_ptr<StepRunner> layout(new StepRunner(step, timing, weights));
-  layout->shapes_ = std::move(shapes);
-  layout->state_format_ = std::make_shared<const StateFormat>(std::move(state_format));
-  GRUVE_ASSIGN_OR_RETURN(layout->frame_plan_, layout->MakePassPlan(1));
+  std::shared_ptr<StepRunner> runner(new StepRunner(step, analysis, weights));
+  runner->shapes_ = std::move(shapes);
+  runner->state_format_ = std::make_shared<const StateFormat>(std::move(state_format));
+  GRUVE_ASSIGN_OR_RETURN(runner->frame_plan_, runner->MakePassPlan(1));
 
-  const auto framing_of = [](const Value& value, int axis) -> Framing {
+  const auto layout_of = [](const Value& value, int axis) -> FrameLayout {
     if (axis == kNoTimeAxis || !value.is_present()) return {1, value.byte_count(), false};
     return {value.dims.CountBetween(0, axis),
             value.dims.CountBetween(axis, value.rank()) * ElementBytes(value.type), true};
   };
-  const Plan& plan = *layout->frame_plan_;
-  for (size_t input = 0; input < timing.input_axes.size(); ++input) {
-    layout->input_framings_.push_back(framing_of(plan.inputs()[input], timing.input_axes[input]));
+  const Plan& plan = *runner->frame_plan_;
+  for (size_t input = 0; input < analysis.input_axes.size(); ++input) {
+    runner->input_layouts_.push_back(layout_of(plan.inputs()[input], analysis.input_axes[input]));
   }
   for (int output = 0; output < std::ssize(plan.outputs()); ++output) {
-    const int axis = layout->OutputAxis(output);
+    const int axis = runner->OutputAxis(output);
     if (axis >= plan.outputs()[output].rank()) return Invalid("one frame loses the time axis");
-    layout->output_framings_.push_back(framing_of(plan.outputs()[output], axis));
+    runner->output_layouts_.push_back(layout_of(plan.outputs()[output], axis));
   }
-  return layout;
+  return runner;
 }
 
 int StepRunner::OutputAxis(int output) const {
-  return output < std::ssize(timing_.output_axes) ? timing_.output_axes[output] : kNoTimeAxis;
+  return output < std::ssize(analysis_.output_axes) ? analysis_.output_axes[output] : kNoTimeAxis;
 }
 
 Shape StepRunner::OutputShape(int output, int64_t frames) const {
@@ -68,7 +68,7 @@ Shape StepRunner::OutputShape(int output, int64_t frames) const {
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> StepRunner::MakePassPlan(int64_t frames) const {
-  std::vector<PlanInput> inputs = AsPlanInputs(WithFrames(shapes_, timing_.input_axes, frames));
+  std::vector<PlanInput> inputs = AsPlanInputs(WithFrames(shapes_, analysis_.input_axes, frames));
   GRUVE_ASSIGN_OR_RETURN(auto plan, MakePlan(step_.graph, inputs, weights_));
   // The copies in and out rely on these shapes.
   for (const StatePair& pair : step_.state) {
@@ -108,10 +108,10 @@ void StepRunner::WriteRow(const Plan& plan, int64_t frames, const StepRow& step,
   const StepTensors& tensors = *step.tensors;
   for (size_t input = 0; input < tensors.inputs.size(); ++input) {
     if (!tensors.inputs[input].IsDefined()) continue;
-    const Framing& framing = input_framings_[input];
-    const auto [whole, part, start] = framing.CutFor(step, frames);
+    const FrameLayout& frame_layout = input_layouts_[input];
+    const auto [whole, part, start] = frame_layout.RangeFor(step, frames);
     CopyBlocks(tensors.inputs[input].data() + start, whole, rows.Data(plan.inputs()[input], row),
-               part, framing.blocks, part);
+               part, frame_layout.blocks, part);
   }
   const std::byte* state = step.frames_done == 0 ? step.state : step.next_state;
   for (size_t index = 0; index < step_.state.size(); ++index) {
@@ -126,10 +126,10 @@ void StepRunner::ReadRow(const Plan& plan, int64_t frames, StepRow& step, const 
   const StepTensors& tensors = *step.tensors;
   for (size_t output = 0; output < tensors.outputs.size(); ++output) {
     if (!tensors.outputs[output].IsDefined()) continue;
-    const Framing& framing = output_framings_[output];
-    const auto [whole, part, start] = framing.CutFor(step, frames);
+    const FrameLayout& frame_layout = output_layouts_[output];
+    const auto [whole, part, start] = frame_layout.RangeFor(step, frames);
     CopyBlocks(rows.Data(plan.outputs()[output], row), part, tensors.outputs[output].data() + start,
-               whole, framing.blocks, part);
+               whole, frame_layout.blocks, part);
   }
   for (size_t index = 0; index < step_.state.size(); ++index) {
     const StateFormat::Piece& piece = state_format_->pieces()[index];
@@ -150,7 +150,7 @@ void StepRunner::Advance(std::span<StepRow* const> rows, Workspace& workspace) c
     FailUnwanted(active);
     std::erase_if(active, is_over);
     if (active.empty()) return;
-    uint64_t shortest = timing_.one_frame ? 1 : kFullPassFrames;
+    uint64_t shortest = analysis_.one_frame ? 1 : kFullPassFrames;
     for (const StepRow* row : active) shortest = std::min<uint64_t>(shortest, frames_left(row));
     const auto frames = static_cast<int64_t>(std::bit_floor(shortest));
 

@@ -49,7 +49,7 @@ class StepRunner {
  public:
   // `shapes` are those of one frame, for every input of the step graph.
   static absl::StatusOr<std::shared_ptr<const StepRunner>> Make(const StepGraph& step,
-                                                                const StreamAnalysis& timing,
+                                                                const StreamAnalysis& analysis,
                                                                 InputShapes shapes,
                                                                 StateFormat state_format,
                                                                 PackedWeights& weights);
@@ -74,19 +74,19 @@ class StepRunner {
   static constexpr int kFullPassFrames = 1 << (kPlanCount - 1);
 
   // Describes one row of a tensor as `blocks` runs of frames, or as one run if it has no time axis.
-  struct Framing {
+  struct FrameLayout {
     int64_t blocks = 1;
     int64_t frame_bytes = 0;
     bool has_time = false;
 
     // In bytes: the size of a run in the step's tensor, its size in the pass's tensor, and the
     // offset in the step's tensor at which the pass starts.
-    struct Cut {
+    struct Range {
       int64_t whole;
       int64_t part;
       int64_t start;
     };
-    Cut CutFor(const StepRow& step, int64_t frames) const {
+    Range RangeFor(const StepRow& step, int64_t frames) const {
       if (!has_time) return {frame_bytes, frame_bytes, step.row * frame_bytes};
       const int64_t whole = frame_bytes * step.tensors->frames;
       return {whole, frame_bytes * frames,
@@ -94,8 +94,8 @@ class StepRunner {
     }
   };
 
-  StepRunner(const StepGraph& step, const StreamAnalysis& timing, PackedWeights& weights)
-      : step_(step), timing_(timing), weights_(weights) {}
+  StepRunner(const StepGraph& step, const StreamAnalysis& analysis, PackedWeights& weights)
+      : step_(step), analysis_(analysis), weights_(weights) {}
 
   int OutputAxis(int output) const;
   absl::StatusOr<std::shared_ptr<const Plan>> MakePassPlan(int64_t frames) const;
@@ -106,13 +106,13 @@ class StepRunner {
                int64_t row) const;
 
   const StepGraph& step_;
-  const StreamAnalysis& timing_;
+  const StreamAnalysis& analysis_;
   PackedWeights& weights_;
   InputShapes shapes_;
   std::shared_ptr<const StateFormat> state_format_;
   std::shared_ptr<const Plan> frame_plan_;
-  std::vector<Framing> input_framings_;
-  std::vector<Framing> output_framings_;
+  std::vector<FrameLayout> input_layouts_;
+  std::vector<FrameLayout> output_layouts_;
 
   mutable Mutex mutex_;
   // Entry i runs 2^i frames, and is made when it is first needed. `frame_plan_` serves for entry 0.

@@ -5,13 +5,12 @@
 #include "gruve/graph/operator.h"
 #include "gruve/graph/stream/state_pairs.h"
 #include "gruve/graph/stream/time_axes.h"
-#include "gruve/graph/stream/unpaired_state.h"
 #include "gruve/tensor/make.h"
 
 namespace gruve {
 namespace {
 
-constexpr char kAskForTimeAxis[] =
+constexpr char kNoTimeAxisMessage[] =
     "no recurrent layer was found to run along an axis of an input; if one is time, name it in "
     "model.json, such as {\"time_axis\": {\"x\": 1}}";
 
@@ -28,47 +27,50 @@ absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
 }
 
 // Fills in a StreamAnalysis for sessions of frames.
-class TimingFinder {
+class StreamAnalyzer {
  public:
-  TimingFinder(const Graph& graph, const ModelHints& hints, PackedWeights& weights,
-               StreamAnalysis& timing)
-      : graph_(graph), hints_(hints), weights_(weights), timing_(timing) {}
+  StreamAnalyzer(const Graph& graph, const ModelHints& hints, PackedWeights& weights,
+                 StreamAnalysis& analysis)
+      : graph_(graph), hints_(hints), weights_(weights), analysis_(analysis) {}
 
   absl::Status Find(const std::vector<StatePair>& suggestions) {
     GRUVE_RETURN_IF_ERROR(FindInputAxes(suggestions));
-    const absl::StatusOr<Probe> probe = ChooseProbe();
-    if (!probe.ok()) return JudgeFailedProbe(probe.status());
-    GRUVE_RETURN_IF_ERROR(ConfirmState(suggestions, probe->long_trace));
+    const absl::StatusOr<TracePair> traces = TraceAtTwoLengths();
+    if (!traces.ok()) return HandleTraceFailure(traces.status());
+    GRUVE_RETURN_IF_ERROR(ConfirmState(suggestions, traces->long_trace));
 
-    TimeFlow flow = FollowTime(graph_, *probe, timing_.input_axes, timing_.state, output_count());
-    GRUVE_RETURN_IF_ERROR(FindOutputAxes(flow, probe->long_trace));
-    if (!has_time_) Refuse(ObstacleWithoutTime(probe->long_trace, flow));
+    TimeFlow flow =
+        FollowTime(graph_, *traces, analysis_.input_axes, analysis_.state, output_count());
+    GRUVE_RETURN_IF_ERROR(FindOutputAxes(flow, traces->long_trace));
+    if (!has_time_) SetObstacle(ObstacleWithoutTime(traces->long_trace, flow));
     if (!hints_.state && !hints_.takes_doubtful_state_for_data) {
-      RefuseUnpairedState(probe->long_trace);
+      RefuseUnpairedState(traces->long_trace);
     }
-    if (timing_.one_frame && flow.joins_sequences) {
-      Refuse("two of its inputs are joined along time; if one is state, list it in model.json");
+    if (analysis_.one_frame && flow.joins_sequences) {
+      SetObstacle(
+          "two of its inputs are joined along time; if one is state, list it in model.json");
     }
-    if (timing_.needs_proof()) {
-      Refuse(flow.obstacle);
-      Refuse(WhyStateMayNotContinue(graph_, timing_.state, flow));
-      timing_.memories = std::move(flow.memories);
-      if (timing_.obstacle.empty() && frames_ == Axis::kFree) Refuse(ObstacleFarOn(*probe));
-      if (!timing_.one_frame) NoteSqueezedAxes(flow, probe->long_trace);
+    if (analysis_.needs_proof()) {
+      SetObstacle(flow.obstacle);
+      SetObstacle(WhyStateMayNotContinue(graph_, analysis_.state, flow));
+      analysis_.implicit_state = std::move(flow.implicit_state);
+      if (analysis_.obstacle.empty() && frames_ == Axis::kFree)
+        SetObstacle(ObstacleAtMaxLength(*traces));
+      if (!analysis_.one_frame) RecordSqueezedAxes(flow, traces->long_trace);
     }
     return absl::OkStatus();
   }
 
  private:
-  int output_count() const { return static_cast<int>(timing_.output_axes.size()); }
+  int output_count() const { return static_cast<int>(analysis_.output_axes.size()); }
 
   // Only the first obstacle is kept. An empty one changes nothing.
-  void Refuse(const std::string& obstacle) {
-    if (timing_.obstacle.empty()) timing_.obstacle = obstacle;
+  void SetObstacle(const std::string& obstacle) {
+    if (analysis_.obstacle.empty()) analysis_.obstacle = obstacle;
   }
 
   absl::Status FindInputAxes(const std::vector<StatePair>& suggestions) {
-    std::vector<int>& axes = timing_.input_axes;
+    std::vector<int>& axes = analysis_.input_axes;
     for (size_t index = 0; index < axes.size(); ++index) {
       const Port& input = graph_.inputs[index];
       GRUVE_ASSIGN_OR_RETURN(axes[index], HintedTimeAxis(hints_, input, std::ssize(*input.axes)));
@@ -80,9 +82,10 @@ class TimingFinder {
       if (axes[index] == kNoTimeAxis) continue;
       const Port& input = graph_.inputs[index];
       const int64_t size = (*input.axes)[axes[index]].size;
-      if (has_time_ && size != frames_) Refuse("its inputs declare different numbers of frames");
+      if (has_time_ && size != frames_)
+        SetObstacle("its inputs declare different numbers of frames");
       if (size != 1 && size != Axis::kFree) {
-        Refuse(absl::StrCat("input ", Quoted(input.name), " is fixed at ", size, " frames"));
+        SetObstacle(absl::StrCat("input ", Quoted(input.name), " is fixed at ", size, " frames"));
       }
       if (!has_time_) first_time_axis_ = {axes[index], static_cast<int>(input.axes->size())};
       has_time_ = true;
@@ -90,105 +93,111 @@ class TimingFinder {
       has_longer_input_ |= size > 1;
       frames_ = size;
     }
-    timing_.one_frame = frames_ == 1;
+    analysis_.one_frame = frames_ == 1;
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Probe> ChooseProbe() {
+  absl::StatusOr<TracePair> TraceAtTwoLengths() {
     const InputShapes shapes = DeclaredShapes(graph_, 1);
-    if (frames_ != Axis::kFree) return MakeProbe(graph_, shapes, {}, frames_, frames_, weights_);
-    auto probe = MakeProbe(graph_, shapes, timing_.input_axes, kShortProof, kLongProof, weights_);
-    if (probe.ok()) return probe;
-    Refuse(absl::StrCat("it does not take every number of frames: ", probe.status().message()));
+    if (frames_ != Axis::kFree)
+      return MakeTracePair(graph_, shapes, {}, frames_, frames_, weights_);
+    auto traces = MakeTracePair(graph_, shapes, analysis_.input_axes, kShortProofFrames,
+                                kLongProofFrames, weights_);
+    if (traces.ok()) return traces;
+    SetObstacle(
+        absl::StrCat("it does not take every number of frames: ", traces.status().message()));
     for (const auto& [shorter, longer] : kTrialLengths) {
-      if (!probe.ok())
-        probe = MakeProbe(graph_, shapes, timing_.input_axes, shorter, longer, weights_);
+      if (!traces.ok())
+        traces = MakeTracePair(graph_, shapes, analysis_.input_axes, shorter, longer, weights_);
     }
-    return probe;
+    return traces;
   }
 
   // Repeats the proof at kMaxProofFrames.
-  std::string ObstacleFarOn(const Probe& near) const {
-    const InputShapes shapes = WithFrames(DeclaredShapes(graph_, 1), timing_.input_axes, kFarProof);
+  std::string ObstacleAtMaxLength(const TracePair& traces) const {
+    const InputShapes shapes =
+        WithFrames(DeclaredShapes(graph_, 1), analysis_.input_axes, kMaxProofFrames);
     absl::StatusOr<Trace> trace = MakeTrace(graph_, AsPlanInputs(shapes), weights_);
     if (!trace.ok()) {
       return absl::StrCat("it does not take every number of frames: ", trace.status().message());
     }
-    const Probe far = {near.short_frames, kFarProof, near.short_trace, *std::move(trace)};
+    const TracePair longest = {traces.short_frames, kMaxProofFrames, traces.short_trace,
+                               *std::move(trace)};
     const TimeFlow flow =
-        FollowTime(graph_, far, timing_.input_axes, timing_.state, output_count());
-    if (!flow.obstacle.empty() || flow.memories == timing_.memories) return flow.obstacle;
+        FollowTime(graph_, longest, analysis_.input_axes, analysis_.state, output_count());
+    if (!flow.obstacle.empty() || flow.implicit_state == analysis_.implicit_state)
+      return flow.obstacle;
     return "what it remembers depends on the number of frames";
   }
 
   // A failed trace fails the load, unless the graph might run with other sizes of its free axes.
-  absl::Status JudgeFailedProbe(const absl::Status& status) {
+  absl::Status HandleTraceFailure(const absl::Status& status) {
     const bool has_free_axis = std::ranges::any_of(graph_.inputs, [](const Port& input) {
       return std::ranges::any_of(*input.axes, &Axis::is_free);
     });
     if (!has_free_axis || absl::IsUnimplemented(status) || absl::IsFailedPrecondition(status)) {
       return status;
     }
-    Refuse(absl::StrCat("it does not run with free axes of size 1: ", status.message()));
+    SetObstacle(absl::StrCat("it does not run with free axes of size 1: ", status.message()));
     return absl::OkStatus();
   }
 
   absl::Status ConfirmState(std::vector<StatePair> suggestions, const Trace& trace) {
     if (!hints_.state) {
       std::erase_if(suggestions, [&](const StatePair& pair) {
-        return timing_.input_axes[pair.input] != kNoTimeAxis;
+        return analysis_.input_axes[pair.input] != kNoTimeAxis;
       });
       StatePairs confirmed = ConfirmStatePairs(graph_, suggestions, trace);
-      Refuse(confirmed.ambiguity);
-      timing_.state = std::move(confirmed.pairs);
+      SetObstacle(confirmed.ambiguity);
+      analysis_.state = std::move(confirmed.pairs);
       for (const StatePair& pair : suggestions) {
         // If it were held constant from frame to frame, the answers would be wrong.
-        if (!timing_.one_frame || timing_.IsStateInput(pair.input)) continue;
-        Refuse(absl::StrCat("input ", Quoted(graph_.inputs[pair.input].name),
-                            " looks like state, but output ",
-                            Quoted(graph_.outputs[pair.output].name),
-                            " has another shape, so it cannot be fed back"));
+        if (!analysis_.one_frame || analysis_.IsStateInput(pair.input)) continue;
+        SetObstacle(absl::StrCat("input ", Quoted(graph_.inputs[pair.input].name),
+                                 " looks like state, but output ",
+                                 Quoted(graph_.outputs[pair.output].name),
+                                 " has another shape, so it cannot be fed back"));
       }
       return absl::OkStatus();
     }
     for (const StatePair& pair : suggestions) {
       const Port& input = graph_.inputs[pair.input];
       const Port& output = graph_.outputs[pair.output];
-      if (timing_.input_axes[pair.input] != kNoTimeAxis || !CanFeedBack(graph_, pair, trace)) {
+      if (analysis_.input_axes[pair.input] != kNoTimeAxis || !CanFeedBack(graph_, pair, trace)) {
         return Invalid("\"state\" in model.json feeds ", Quoted(output.name), ", which is ",
                        trace.values[output.value].Describe(), ", to ", Quoted(input.name),
                        ", which is ", trace.values[input.value].Describe(),
                        "; expected one type and shape, and no time axis");
       }
     }
-    timing_.state = std::move(suggestions);
+    analysis_.state = std::move(suggestions);
     return absl::OkStatus();
   }
 
   absl::Status FindOutputAxes(const TimeFlow& flow, const Trace& trace) {
     for (int index = 0; index < output_count() && has_time_; ++index) {
-      if (timing_.IsStateOutput(index)) continue;
+      if (analysis_.IsStateOutput(index)) continue;
       const Port& output = graph_.outputs[index];
       const Value& value = trace.values[output.value];
-      const TimeTag& tag = flow.tags[output.value];
-      int& axis = timing_.output_axes[index];
-      if (tag.has_frames() && tag.outer == 1) axis = tag.axis;
+      const TimeDependence& time = flow.dependence[output.value];
+      int& axis = analysis_.output_axes[index];
+      if (time.has_frames() && time.outer == 1) axis = time.axis;
       GRUVE_ASSIGN_OR_RETURN(const int hinted, HintedTimeAxis(hints_, output, value.rank()));
       if (hinted != kNoTimeAxis) {
-        if (hinted != axis && !timing_.one_frame && flow.obstacle.empty()) {
+        if (hinted != axis && !analysis_.one_frame && flow.obstacle.empty()) {
           return Invalid("\"time_axis\" in model.json gives ", Quoted(output.name), " axis ",
                          hinted, ", but its frames are ",
                          axis == kNoTimeAxis ? "on none" : absl::StrCat("on axis ", axis));
         }
         axis = hinted;
-      } else if (!timing_.needs_proof() && (axis == kNoTimeAxis || !flow.obstacle.empty())) {
+      } else if (!analysis_.needs_proof() && (axis == kNoTimeAxis || !flow.obstacle.empty())) {
         // An axis of size 1 is hard to follow. Assume that an output shaped like the input has time
         // on the same axis.
         const auto [input_axis, input_rank] = first_time_axis_;
         if (value.rank() == input_rank && value.size(input_axis) == 1) axis = input_axis;
       }
-      if (timing_.one_frame && axis == kNoTimeAxis) {
-        timing_.warnings.push_back(
+      if (analysis_.one_frame && axis == kNoTimeAxis) {
+        analysis_.warnings.push_back(
             absl::StrCat("output ", Quoted(output.name),
                          " has no time axis, so several frames give only the last ",
                          "one's answer; for each frame's, give it a \"time_axis\" in model.json"));
@@ -197,16 +206,16 @@ class TimingFinder {
     return absl::OkStatus();
   }
 
-  void NoteSqueezedAxes(const TimeFlow& flow, const Trace& trace) {
+  void RecordSqueezedAxes(const TimeFlow& flow, const Trace& trace) {
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       const Node& node = graph_.nodes[index];
       if (node.op != "Squeeze" || node.input(1) != kNoValue || node.attributes.Has("axes") ||
-          !flow.tags[node.inputs[0]].has_frames()) {
+          !flow.dependence[node.inputs[0]].has_frames()) {
         continue;
       }
       const Value& input = trace.values[node.inputs[0]];
       for (int axis = 0; axis < input.rank(); ++axis) {
-        if (input.size(axis) == 1) timing_.squeezed_axes[index].push_back(axis);
+        if (input.size(axis) == 1) analysis_.squeezed_axes[index].push_back(axis);
       }
     }
   }
@@ -223,7 +232,7 @@ class TimingFinder {
       for (const RecurrentState& state : recurrence->states) {
         const ValueId initial = node.input(state.initial_input);
         has_sequences |= initial != kNoValue &&
-                         flow.tags[initial].kind == TimeTag::Kind::kFromState &&
+                         flow.dependence[initial].kind == TimeDependence::Kind::kFromState &&
                          sequence.size(RecurrentTimeAxis(node)) != 1;
       }
     }
@@ -232,29 +241,29 @@ class TimingFinder {
     for (int input = 0; input < std::ssize(graph_.inputs) && !has_recurrence; ++input) {
       const std::vector<Axis>& axes = *graph_.inputs[input].axes;
       const auto is_long = [](const Axis& axis) { return axis.size != 1; };
-      may_hide_sequences |= !timing_.IsStateInput(input) && axes.size() > 2 &&
+      may_hide_sequences |= !analysis_.IsStateInput(input) && axes.size() > 2 &&
                             std::any_of(axes.begin(), axes.end() - 1, is_long);
     }
-    if (may_hide_sequences && !hints_.state) return kAskForTimeAxis;
-    const bool has_data = timing_.state.size() < graph_.inputs.size();
-    return timing_.state.empty() || has_sequences || !has_data ? kAskForTimeAxis : "";
+    if (may_hide_sequences && !hints_.state) return kNoTimeAxisMessage;
+    const bool has_data = analysis_.state.size() < graph_.inputs.size();
+    return analysis_.state.empty() || has_sequences || !has_data ? kNoTimeAxisMessage : "";
   }
 
   // State that is mistaken for data gives wrong answers, which the proof cannot notice.
   void RefuseUnpairedState(const Trace& trace) {
-    const std::string request = AskAboutUnpairedState(graph_, timing_, hints_, trace);
+    const std::string request = AskAboutUnpairedState(graph_, analysis_, hints_, trace);
     if (request.empty()) return;
-    timing_.has_doubtful_state = true;
+    analysis_.has_doubtful_state = true;
     // A cache of earlier frames beside one new frame has been refused as an input of another
     // length. Asking for the state is the better message.
-    if (has_one_frame_input_ && has_longer_input_) timing_.obstacle = request;
-    Refuse(request);
+    if (has_one_frame_input_ && has_longer_input_) analysis_.obstacle = request;
+    SetObstacle(request);
   }
 
   const Graph& graph_;
   const ModelHints& hints_;
   PackedWeights& weights_;
-  StreamAnalysis& timing_;
+  StreamAnalysis& analysis_;
   bool has_time_ = false;
   bool has_one_frame_input_ = false;
   bool has_longer_input_ = false;
@@ -263,6 +272,39 @@ class TimingFinder {
   // The index of the first time axis, and the rank of its input.
   std::pair<int, int> first_time_axis_;
 };
+
+// Most files run on one frame. The others need a multiple of a stride, or a whole block of samples.
+constexpr int64_t kCallLengths[] = {1, 12, 240, 512};
+
+// Returns the axis of each data input that may vary from call to call. That is its time axis if one
+// was found, or else its last free axis, other than axis 0, which is likely to be the batch.
+std::vector<int> CallLengthAxes(const Graph& graph, const StreamAnalysis& analysis,
+                                const std::vector<int>& time_axes) {
+  const bool has_time = std::ranges::count(time_axes, kNoTimeAxis) < std::ssize(time_axes);
+  std::vector<int> length_axes(graph.inputs.size(), kNoTimeAxis);
+  for (int input = 0; input < std::ssize(length_axes); ++input) {
+    const std::vector<Axis>& axes = *graph.inputs[input].axes;
+    for (int axis = 0; axis < std::ssize(axes) && !analysis.IsStateInput(input); ++axis) {
+      const bool fits = has_time ? axis == time_axes[input] : axis > 0;
+      if (fits && axes[axis].is_free()) length_axes[input] = axis;
+    }
+  }
+  return length_axes;
+}
+
+absl::Status CheckCallFeedsBack(const Graph& graph, const StreamAnalysis& analysis,
+                                const Trace& trace) {
+  for (const StatePair& pair : analysis.state) {
+    if (CanFeedBack(graph, pair, trace)) continue;
+    const Port& input = graph.inputs[pair.input];
+    const Port& output = graph.outputs[pair.output];
+    return Unsupported("state ", Quoted(input.name), " is ", trace.values[input.value].Describe(),
+                       ", but ", Quoted(output.name), ", which feeds it, is ",
+                       trace.values[output.value].Describe(),
+                       "; state must keep its type and shape");
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -298,17 +340,45 @@ bool StreamAnalysis::IsStepOutput(int output) const {
   return true;
 }
 
-absl::StatusOr<StreamAnalysis> FindTiming(const Graph& graph, int output_count,
-                                          const ModelHints& hints, PackedWeights& weights) {
+absl::StatusOr<StreamAnalysis> AnalyzeFrameSessions(const Graph& graph, int output_count,
+                                                    const ModelHints& hints,
+                                                    PackedWeights& weights) {
   GRUVE_RETURN_IF_ERROR(CheckHintedNames(graph, hints));
   GRUVE_ASSIGN_OR_RETURN(const auto suggestions, SuggestStatePairs(graph, output_count, hints));
-  StreamAnalysis timing = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
-                           .output_axes = std::vector<int>(output_count, kNoTimeAxis),
-                           .obstacle = WhyNotProbed(graph)};
-  if (timing.obstacle.empty()) {
-    GRUVE_RETURN_IF_ERROR(TimingFinder(graph, hints, weights, timing).Find(suggestions));
+  StreamAnalysis analysis = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
+                             .output_axes = std::vector<int>(output_count, kNoTimeAxis),
+                             .obstacle = WhyNotTraceable(graph)};
+  if (analysis.obstacle.empty()) {
+    GRUVE_RETURN_IF_ERROR(StreamAnalyzer(graph, hints, weights, analysis).Find(suggestions));
   }
-  return timing;
+  return analysis;
+}
+
+absl::StatusOr<StreamAnalysis> AnalyzeCallSessions(const Graph& graph, int output_count,
+                                                   const ModelHints& hints,
+                                                   const std::vector<int>& time_axes,
+                                                   PackedWeights& weights) {
+  if (const std::string obstacle = WhyNotTraceable(graph); !obstacle.empty()) {
+    return Unsupported("its state cannot be held, since ", obstacle);
+  }
+  StreamAnalysis analysis = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
+                             .output_axes = std::vector<int>(output_count, kNoTimeAxis),
+                             .one_frame = true};
+  GRUVE_ASSIGN_OR_RETURN(analysis.state, SuggestStatePairs(graph, output_count, hints));
+  const std::vector<int> axes = CallLengthAxes(graph, analysis, time_axes);
+  absl::Status first_error;
+  for (const int64_t length : kCallLengths) {
+    const auto traces =
+        MakeTracePair(graph, DeclaredShapes(graph, 1), axes, length, length, weights);
+    const absl::Status status =
+        traces.ok() ? CheckCallFeedsBack(graph, analysis, traces->long_trace) : traces.status();
+    if (status.ok()) {
+      analysis.call = StreamAnalysis::Call{length, axes};
+      return analysis;
+    }
+    first_error.Update(status);
+  }
+  return first_error;
 }
 
 }  // namespace gruve

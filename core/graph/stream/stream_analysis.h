@@ -38,7 +38,7 @@ struct StreamAnalysis {
   bool has_doubtful_state = false;
   std::vector<std::string> warnings;
   // It is in the order of the nodes, and is valid only if the model streams.
-  std::vector<Memory> memories;
+  std::vector<ImplicitState> implicit_state;
   // For each Squeeze node that names no axes, those that it drops from a long sequence. The step
   // graph names them, since the node would otherwise drop the time axis of a single frame too.
   std::map<int, Shape> squeezed_axes;
@@ -57,8 +57,18 @@ struct StreamAnalysis {
 
 // Analyses a graph for sessions of frames. The model's own outputs are the first `output_count`.
 // Returns an error only if the hints are wrong, or if the graph cannot run whatever its inputs.
-absl::StatusOr<StreamAnalysis> FindTiming(const Graph& graph, int output_count,
-                                          const ModelHints& hints, PackedWeights& weights);
+absl::StatusOr<StreamAnalysis> AnalyzeFrameSessions(const Graph& graph, int output_count,
+                                                    const ModelHints& hints,
+                                                    PackedWeights& weights);
+
+// Analyses a graph for sessions of calls, in which each step is one call of the graph with its
+// state fed back. That needs no proof, since no step is split or joined. `hints` must name the
+// state. `time_axes`, from AnalyzeFrameSessions or empty, only help to find a length at which the
+// graph runs. Returns an error if the state cannot be fed back.
+absl::StatusOr<StreamAnalysis> AnalyzeCallSessions(const Graph& graph, int output_count,
+                                                   const ModelHints& hints,
+                                                   const std::vector<int>& time_axes,
+                                                   PackedWeights& weights);
 
 }  // namespace gruve
 

@@ -14,10 +14,11 @@ absl::StatusOr<Tensor> Repeated(float fill, DataType type, const Shape& shape) {
   return one.View(one.dims().BroadcastTo(shape).value_or(Dims()));
 }
 
-absl::StatusOr<Tensor> InitialMemory(const Node& node, const Memory& memory, const Trace& trace) {
+absl::StatusOr<Tensor> InitialImplicitState(const Node& node, const ImplicitState& implicit,
+                                            const Trace& trace) {
   ValueId start = node.input(0);
-  if (memory.kind == Memory::Kind::kHiddenState) {
-    const RecurrentState& state = RecurrenceOf(node)->states[memory.state];
+  if (implicit.kind == ImplicitState::Kind::kRecurrent) {
+    const RecurrentState& state = RecurrenceOf(node)->states[implicit.state];
     start = node.input(state.initial_input);
     if (start == kNoValue) {
       return Repeated(0, DataType::kFloat32,
@@ -28,29 +29,30 @@ absl::StatusOr<Tensor> InitialMemory(const Node& node, const Memory& memory, con
   if (value.type != DataType::kFloat32) {
     return Unsupported(node.Describe(), " would have to remember ", TypeName(value.type));
   }
-  if (memory.kind != Memory::Kind::kPadding) return value.constant();
-  return Repeated(memory.fill, value.type, value.dims.With(memory.axis, memory.frames, 0).Sizes());
+  if (implicit.kind != ImplicitState::Kind::kPadding) return value.constant();
+  return Repeated(implicit.fill, value.type,
+                  value.dims.With(implicit.axis, implicit.frames, 0).Sizes());
 }
 
 // Infer runs a one-frame file through the step graph, which must then keep the final states too.
-int KeptOutputs(const Graph& graph, const StreamAnalysis& timing) {
-  return static_cast<int>(timing.one_frame ? graph.outputs.size() : timing.output_axes.size());
+int KeptOutputs(const Graph& graph, const StreamAnalysis& analysis) {
+  return static_cast<int>(analysis.one_frame ? graph.outputs.size() : analysis.output_axes.size());
 }
 
 }  // namespace
 
-Streamer::Streamer(const Graph& graph, const StreamAnalysis& timing, PackedWeights& weights)
+Streamer::Streamer(const Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights)
     : graph_(graph),
-      timing_(timing),
+      analysis_(analysis),
       weights_(weights),
-      step_(MakeStepGraph(graph, timing, KeptOutputs(graph, timing))) {}
+      step_(MakeStepGraph(graph, analysis, KeptOutputs(graph, analysis))) {}
 
 absl::StatusOr<std::unique_ptr<const Streamer>> Streamer::Make(const Graph& graph,
-                                                               const StreamAnalysis& timing,
+                                                               const StreamAnalysis& analysis,
                                                                PackedWeights& weights) {
-  std::unique_ptr<Streamer> streamer(new Streamer(graph, timing, weights));
-  GRUVE_ASSIGN_OR_RETURN(const auto layout, streamer->LayoutForFreeSize(1));
-  streamer->default_format_ = layout->state_format();
+  std::unique_ptr<Streamer> streamer(new Streamer(graph, analysis, weights));
+  GRUVE_ASSIGN_OR_RETURN(const auto runner, streamer->RunnerForFreeSize(1));
+  streamer->default_format_ = runner->state_format();
   return streamer;
 }
 
@@ -64,9 +66,9 @@ absl::StatusOr<StreamState> Streamer::BuildState(std::span<const NamedTensor> gi
     if (usual == nullptr || usual->rank() != tensor.rank()) break;
     for (int axis = 0; axis < tensor.rank(); ++axis) {
       if (tensor.size(axis) <= usual->size(axis) || usual->size(axis) == 0) continue;
-      const auto layout = LayoutForFreeSize(tensor.size(axis) / usual->size(axis));
-      if (!layout.ok()) return bytes.status();
-      const std::shared_ptr<const StateFormat>& format = (*layout)->state_format();
+      const auto runner = RunnerForFreeSize(tensor.size(axis) / usual->size(axis));
+      if (!runner.ok()) return bytes.status();
+      const std::shared_ptr<const StateFormat>& format = (*runner)->state_format();
       absl::StatusOr<Tensor> larger = format->Build(given);
       if (!larger.ok()) return bytes.status();
       return StreamState{format, *std::move(larger)};
@@ -82,7 +84,7 @@ absl::StatusOr<PreparedSteps> Streamer::Prepare(std::span<const NamedTensor> inp
     const Tensor& tensor = matched[index];
     const Port& port = graph_.inputs[index];
     if (!tensor.IsDefined()) continue;
-    if (timing_.IsStateInput(index)) {
+    if (analysis_.IsStateInput(index)) {
       return Invalid("input ", Quoted(port.name), " is state, which the session holds");
     }
     if (tensor.rank() == 0 || tensor.size(0) != row_count) {
@@ -105,7 +107,7 @@ absl::StatusOr<PreparedSteps> Streamer::PrepareMatched(std::vector<Tensor> input
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!inputs[index].IsDefined()) continue;
     const Port& port = graph_.inputs[index];
-    const int axis = timing_.input_axes[index];
+    const int axis = analysis_.input_axes[index];
     Shape& shape = shapes[index].emplace(inputs[index].dims().Next().Sizes());
     GRUVE_RETURN_IF_ERROR(CheckShape(port, shape, axis));
     if (axis != kNoTimeAxis && frames && shape[axis] != *frames) {
@@ -119,62 +121,62 @@ absl::StatusOr<PreparedSteps> Streamer::PrepareMatched(std::vector<Tensor> input
     }
   }
   // A step of no frames runs nothing, so its other sizes get no runner of their own.
-  GRUVE_ASSIGN_OR_RETURN(auto layout, frames == 0 ? LayoutForFreeSize(1) : LayoutFor(shapes));
-  return PreparedSteps{std::move(layout), {frames.value_or(1), std::move(inputs)}};
+  GRUVE_ASSIGN_OR_RETURN(auto runner, frames == 0 ? RunnerForFreeSize(1) : RunnerFor(shapes));
+  return PreparedSteps{std::move(runner), {frames.value_or(1), std::move(inputs)}};
 }
 
-absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::LayoutForFreeSize(int64_t size) const {
-  InputShapes shapes = WithFrames(DeclaredShapes(graph_, size), timing_.length_axes(),
-                                  timing_.call ? timing_.call->sample_length : 1);
-  for (const StatePair& pair : timing_.state) shapes[pair.input].reset();
-  return LayoutFor(shapes);
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::RunnerForFreeSize(int64_t size) const {
+  InputShapes shapes = WithFrames(DeclaredShapes(graph_, size), analysis_.length_axes(),
+                                  analysis_.call ? analysis_.call->sample_length : 1);
+  for (const StatePair& pair : analysis_.state) shapes[pair.input].reset();
+  return RunnerFor(shapes);
 }
 
-absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::LayoutFor(
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::RunnerFor(
     const InputShapes& shapes) const {
   const std::string key = ShapesKey(shapes);
-  if (auto layout = layouts_.Find(key)) return layout;
+  if (auto runner = runners_.Find(key)) return runner;
   absl::Status first_error;
-  for (InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, timing_.length_axes())) {
-    auto layout = MakeLayout(std::move(guess));
-    if (layout.ok()) {
-      return layouts_.Insert(key, *layout, kBytesOfALayout + (*layout)->state_format()->bytes());
+  for (InputShapes& guess : GuessOmittedShapes(graph_.inputs, shapes, analysis_.length_axes())) {
+    auto runner = MakeRunner(std::move(guess));
+    if (runner.ok()) {
+      return runners_.Insert(key, *runner, kBytesPerRunner + (*runner)->state_format()->bytes());
     }
-    first_error.Update(layout.status());
+    first_error.Update(runner.status());
   }
   return first_error;
 }
 
-absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::MakeLayout(InputShapes shapes) const {
-  GRUVE_ASSIGN_OR_RETURN(
-      const Probe probe,
-      MakeProbe(graph_, shapes, timing_.input_axes, timing_.one_frame ? 1 : kShortProof,
-                timing_.one_frame ? 1 : kLongProof, weights_));
-  if (timing_.needs_proof()) {
+absl::StatusOr<std::shared_ptr<const StepRunner>> Streamer::MakeRunner(InputShapes shapes) const {
+  GRUVE_ASSIGN_OR_RETURN(const TracePair traces,
+                         MakeTracePair(graph_, shapes, analysis_.input_axes,
+                                       analysis_.one_frame ? 1 : kShortProofFrames,
+                                       analysis_.one_frame ? 1 : kLongProofFrames, weights_));
+  if (analysis_.needs_proof()) {
     // A reshape that keeps frames apart at one batch size can mix them at another.
-    const TimeFlow flow = FollowTime(graph_, probe, timing_.input_axes, timing_.state,
-                                     static_cast<int>(timing_.output_axes.size()));
-    if (!flow.obstacle.empty() || flow.memories != timing_.memories) {
+    const TimeFlow flow = FollowTime(graph_, traces, analysis_.input_axes, analysis_.state,
+                                     static_cast<int>(analysis_.output_axes.size()));
+    if (!flow.obstacle.empty() || flow.implicit_state != analysis_.implicit_state) {
       return Invalid("it does not stream with these inputs", flow.obstacle.empty() ? "" : ": ",
                      flow.obstacle);
     }
   }
 
   NamedTensors initial;
-  for (const StatePair& pair : timing_.state) {
+  for (const StatePair& pair : analysis_.state) {
     GRUVE_ASSIGN_OR_RETURN(
         Tensor value,
-        timing_.InitialState(graph_, pair.input, shapes[pair.input].value_or(Shape())));
+        analysis_.InitialState(graph_, pair.input, shapes[pair.input].value_or(Shape())));
     initial.push_back({graph_.inputs[pair.input].name, std::move(value)});
   }
-  for (const Memory& memory : timing_.memories) {
-    GRUVE_ASSIGN_OR_RETURN(Tensor value,
-                           InitialMemory(graph_.nodes[memory.node], memory, probe.long_trace));
+  for (const ImplicitState& implicit : analysis_.implicit_state) {
+    GRUVE_ASSIGN_OR_RETURN(Tensor value, InitialImplicitState(graph_.nodes[implicit.node], implicit,
+                                                              traces.long_trace));
     initial.push_back({step_.graph.inputs[shapes.size()].name, value});
     shapes.emplace_back(value.shape());
   }
   GRUVE_ASSIGN_OR_RETURN(StateFormat format, StateFormat::Of(initial));
-  return StepRunner::Make(step_, timing_, std::move(shapes), std::move(format), weights_);
+  return StepRunner::Make(step_, analysis_, std::move(shapes), std::move(format), weights_);
 }
 
 }  // namespace gruve

@@ -20,7 +20,7 @@ struct StreamState {
 
 // Validated steps. They are ready to run once `tensors.outputs` has been set.
 struct PreparedSteps {
-  std::shared_ptr<const StepRunner> layout;
+  std::shared_ptr<const StepRunner> runner;
   StepTensors tensors;
 };
 
@@ -28,9 +28,9 @@ struct PreparedSteps {
 // state. Thread-safe.
 class Streamer {
  public:
-  // The arguments must outlive it, and `timing` must have no obstacle.
+  // The arguments must outlive it, and `analysis` must have no obstacle.
   static absl::StatusOr<std::unique_ptr<const Streamer>> Make(const Graph& graph,
-                                                              const StreamAnalysis& timing,
+                                                              const StreamAnalysis& analysis,
                                                               PackedWeights& weights);
 
   // Returns the format for a stream whose free axes all have size 1.
@@ -47,21 +47,21 @@ class Streamer {
 
  private:
   // The memory that a runner is assumed to hold, apart from its initial state.
-  static constexpr int64_t kBytesOfALayout = 1 << 20;
+  static constexpr int64_t kBytesPerRunner = 1 << 20;
 
-  Streamer(const Graph& graph, const StreamAnalysis& timing, PackedWeights& weights);
+  Streamer(const Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights);
 
   // `shapes` are those of one frame, with the state left out.
-  absl::StatusOr<std::shared_ptr<const StepRunner>> LayoutFor(const InputShapes& shapes) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> LayoutForFreeSize(int64_t size) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeLayout(InputShapes shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerFor(const InputShapes& shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerForFreeSize(int64_t size) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeRunner(InputShapes shapes) const;
 
   const Graph& graph_;
-  const StreamAnalysis& timing_;
+  const StreamAnalysis& analysis_;
   PackedWeights& weights_;
   const StepGraph step_;
   std::shared_ptr<const StateFormat> default_format_;
-  mutable LruCache<StepRunner> layouts_{32 * kBytesOfALayout};
+  mutable LruCache<StepRunner> runners_{32 * kBytesPerRunner};
 };
 
 }  // namespace gruve

@@ -60,13 +60,13 @@ std::vector<std::vector<int>> FreeAxisChoices(const Graph& graph,
   return choices;
 }
 
-bool SomeSequenceChangesLength(const Graph& graph, const Probe& probe) {
+bool SomeSequenceChangesLength(const Graph& graph, const TracePair& traces) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     const Recurrence* recurrence = RecurrenceOf(node);
     if (recurrence == nullptr) return false;
     const int axis = RecurrentTimeAxis(node);
     const ValueId x = node.inputs[recurrence->sequence_input];
-    return probe.short_trace.values[x].size(axis) != probe.long_trace.values[x].size(axis);
+    return traces.short_trace.values[x].size(axis) != traces.long_trace.values[x].size(axis);
   });
 }
 
@@ -75,8 +75,8 @@ std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair
                                    PackedWeights& weights) {
   constexpr int kMaxInputs = 32;
   std::vector<int> found(graph.inputs.size(), kNoTimeAxis);
-  auto probe = MakeProbe(graph, DeclaredShapes(graph, 1), found, 1, 1, weights);
-  for (int input = 0; probe.ok() && input < std::min<int64_t>(std::ssize(found), kMaxInputs);
+  auto traces = MakeTracePair(graph, DeclaredShapes(graph, 1), found, 1, 1, weights);
+  for (int input = 0; traces.ok() && input < std::min<int64_t>(std::ssize(found), kMaxInputs);
        ++input) {
     if (!CouldHaveTime(graph, state, input)) continue;
     const std::vector<Axis>& axes = *graph.inputs[input].axes;
@@ -85,8 +85,8 @@ std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair
       if (axes[axis].size < 1) continue;
       std::vector<int> trial(found.size(), kNoTimeAxis);
       trial[input] = axis;
-      probe->short_frames = probe->long_frames = axes[axis].size;
-      if (FollowTime(graph, *probe, trial, state, 0).reaches_recurrence) reaching.push_back(axis);
+      traces->short_frames = traces->long_frames = axes[axis].size;
+      if (FollowTime(graph, *traces, trial, state, 0).reaches_recurrence) reaching.push_back(axis);
     }
     if (reaching.size() == 1) found[input] = reaching[0];
   }
@@ -102,9 +102,9 @@ std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> sta
     // A batch of 1 broadcasts, which hides a wrong choice; but some files run at no other.
     for (const int64_t free_size : {2, 1}) {
       for (const std::vector<int>& choice : choices) {
-        const auto probe =
-            MakeProbe(graph, DeclaredShapes(graph, free_size), choice, shorter, longer, weights);
-        if (probe.ok() && SomeSequenceChangesLength(graph, *probe)) return choice;
+        const auto traces = MakeTracePair(graph, DeclaredShapes(graph, free_size), choice, shorter,
+                                          longer, weights);
+        if (traces.ok() && SomeSequenceChangesLength(graph, *traces)) return choice;
       }
     }
   }

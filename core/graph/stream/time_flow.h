@@ -8,10 +8,47 @@
 #include <string>
 #include <vector>
 
-#include "gruve/graph/stream/probe.h"
-#include "gruve/graph/stream/time_tag.h"
+#include "gruve/graph/trace.h"
 
 namespace gruve {
+
+// How one value of a graph depends on time.
+struct TimeDependence {
+  // If a node reads only the first four kinds, its outputs get whichever of those is listed last.
+  enum class Kind : uint8_t {
+    // It is the same for every step of a stream.
+    kTimeless,
+    // It comes from the last frames only, so a step gives its value for the stream so far.
+    kSummary,
+    // It comes from an explicit state input, so it depends on where a step starts.
+    kFromState,
+    // The time axis could not be followed into it, so the graph already has an obstacle.
+    kLost,
+    // It changes with the number of frames, as a count or an index does.
+    kFromLength,
+    // It has a frame for each input frame, and none depends on a later one.
+    kFrames,
+  };
+
+  Kind kind = Kind::kTimeless;
+
+  // For kFrames, `axis` has size outer × (lead + frames + trail) × inner. The lead frames are the
+  // stream's own earlier ones. The trail frames are padding, which must be cut off again.
+  int axis = 0;
+  int64_t outer = 1;
+  int64_t inner = 1;
+  int64_t lead = 0;
+  int64_t trail = 0;
+  // Whether every index of `axis` holds the same elements, as in a broadcast.
+  bool uniform = false;
+
+  bool has_frames() const { return kind == Kind::kFrames; }
+  bool is_merged() const { return outer != 1 || inner != 1; }
+  bool is_padded() const { return lead != 0 || trail != 0; }
+  int64_t AxisSize(int64_t frames) const { return outer * (lead + frames + trail) * inner; }
+
+  friend bool operator==(const TimeDependence&, const TimeDependence&) = default;
+};
 
 // An input that is fed back from an output, by their indices.
 struct StatePair {
@@ -20,16 +57,16 @@ struct StatePair {
 };
 
 // Something that a node must keep from one step to the next, and that the file does not expose.
-struct Memory {
+struct ImplicitState {
   enum class Kind : uint8_t {
-    kHiddenState,
+    kRecurrent,
     // The frames that take the place of the node's own leading padding.
     kPadding,
     // The frames that take the place of the constant that a Concat puts first.
     kPrefix,
   };
 
-  Kind kind = Kind::kHiddenState;
+  Kind kind = Kind::kRecurrent;
   // An index into Graph::nodes.
   int node = 0;
   // For a recurrent node: an index into Recurrence::states.
@@ -39,12 +76,12 @@ struct Memory {
   int64_t frames = 0;
   float fill = 0;
 
-  friend bool operator==(const Memory&, const Memory&) = default;
+  friend bool operator==(const ImplicitState&, const ImplicitState&) = default;
 };
 
 // A state of a node that starts from `value`, which comes from an explicit state input.
 struct ExplicitStart {
-  // As in Memory.
+  // As in ImplicitState.
   int node = 0;
   int state = 0;
   ValueId value = kNoValue;
@@ -52,8 +89,8 @@ struct ExplicitStart {
 
 struct TimeFlow {
   // Indexed by ValueId.
-  std::vector<TimeTag> tags;
-  std::vector<Memory> memories;
+  std::vector<TimeDependence> dependence;
+  std::vector<ImplicitState> implicit_state;
   std::vector<ExplicitStart> explicit_starts;
   // Whether two inputs with frames are joined end to end.
   bool joins_sequences = false;
@@ -65,7 +102,7 @@ struct TimeFlow {
 };
 
 // Only the first `output_count` outputs need to stream.
-TimeFlow FollowTime(const Graph& graph, const Probe& probe, std::span<const int> time_axes,
+TimeFlow FollowTime(const Graph& graph, const TracePair& traces, std::span<const int> time_axes,
                     std::span<const StatePair> state, int output_count);
 
 }  // namespace gruve

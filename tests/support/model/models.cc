@@ -49,15 +49,15 @@ NamedTensors RunWhole(const Model& model, const NamedTensors& inputs) {
 }
 
 NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t chunk) {
-  const StreamAnalysis& timing = model.analysis();
-  if (model.streamer() == nullptr) throw std::runtime_error("no streaming: " + timing.obstacle);
+  const StreamAnalysis& analysis = model.analysis();
+  if (model.streamer() == nullptr) throw std::runtime_error("no streaming: " + analysis.obstacle);
   std::vector<Tensor> matched = Must(MatchInputs(model.inputs(), inputs));
   NamedTensors given_state;
   int64_t frames = 1;
   for (int index = 0; index < std::ssize(matched); ++index) {
-    if (timing.input_axes[index] != kNoTimeAxis)
-      frames = matched[index].size(timing.input_axes[index]);
-    if (timing.IsStateInput(index) && matched[index].IsDefined()) {
+    if (analysis.input_axes[index] != kNoTimeAxis)
+      frames = matched[index].size(analysis.input_axes[index]);
+    if (analysis.IsStateInput(index) && matched[index].IsDefined()) {
       given_state.push_back({model.inputs()[index].name, std::exchange(matched[index], {})});
     }
   }
@@ -69,27 +69,27 @@ NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t
     const int64_t count = std::min(chunk, frames - start);
     std::vector<Tensor> parts;
     for (size_t index = 0; index < matched.size(); ++index) {
-      const int axis = timing.input_axes[index];
+      const int axis = analysis.input_axes[index];
       const Tensor part = axis == kNoTimeAxis
                               ? matched[index]
                               : Must(CopyOf(matched[index].Slice(axis, start, count)));
       parts.push_back(part.View(part.dims().By(1)));
     }
-    auto [layout, tensors] = Must(model.streamer()->PrepareMatched(parts));
+    auto [runner, tensors] = Must(model.streamer()->PrepareMatched(parts));
     for (int index = 0; index < std::ssize(joined); ++index) {
-      const DataType type = layout->OutputType(index);
-      tensors.outputs.push_back(Must(Zeros(layout->OutputShape(index, count), type)));
-      if (start == 0) joined[index] = Must(Zeros(layout->OutputShape(index, frames), type));
+      const DataType type = runner->OutputType(index);
+      tensors.outputs.push_back(Must(Zeros(runner->OutputShape(index, count), type)));
+      if (start == 0) joined[index] = Must(Zeros(runner->OutputShape(index, frames), type));
     }
-    if (start == 0) state = Must(layout->state_format()->Build(given_state));
+    if (start == 0) state = Must(runner->state_format()->Build(given_state));
     const Tensor next = Must(CopyOf(state));
     StepRow row = {&tensors, 0, state.data(), next.data()};
-    layout->Advance(std::array{&row}, workspace);
+    runner->Advance(std::array{&row}, workspace);
     state = Must<Tensor>(row.status.ok() ? absl::StatusOr<Tensor>(next) : row.status);
 
     for (size_t index = 0; index < joined.size(); ++index) {
       const Tensor& part = tensors.outputs[index];
-      const int axis = timing.output_axes[index];
+      const int axis = analysis.output_axes[index];
       const Tensor place =
           axis == kNoTimeAxis
               ? joined[index]
@@ -100,7 +100,7 @@ NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t
 
   NamedTensors outputs;
   for (int index = 0; index < std::ssize(joined); ++index) {
-    if (!timing.IsStateOutput(index))
+    if (!analysis.IsStateOutput(index))
       outputs.push_back({model.outputs()[index].name, joined[index]});
   }
   return outputs;

@@ -1,27 +1,30 @@
 // Splits a convolution or a pool into blocks of output pixels for the kernels of window_kernel.h.
 
-#ifndef GRUVE_GRAPH_OPS_SLIDE_H_
-#define GRUVE_GRAPH_OPS_SLIDE_H_
+#ifndef GRUVE_GRAPH_OPS_WINDOW_TILING_H_
+#define GRUVE_GRAPH_OPS_WINDOW_TILING_H_
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "gruve/graph/ops/window.h"
 #include "gruve/graph/ops/window_kernel.h"
+#include "gruve/tensor/crew.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 
 // Divides the output into regions in which every pixel reads the same taps, so that kernels need no
 // bounds checks. It is immutable.
-class Slide {
+class WindowTiling {
  public:
-  using Visit = absl::FunctionRef<void(const Places&)>;
+  using Visit = absl::FunctionRef<void(const PixelBlock&)>;
 
   // `input` is [N,H,W,C] with any strides, and `output` is [N,H,W,M] with its channels adjacent.
-  // `tap_work` is the number of multiply-adds for one tap of one place.
-  Slide(const Window& window, Value input, Value output, int64_t tap_work);
+  // `tap_work` is the number of multiply-adds for one tap of one pixel.
+  WindowTiling(const Window& window, Value input, Value output, int64_t tap_work);
 
   // Visits the pixels of rows [first, first + count), a block at a time. A large region is split
   // among idle threads, so `visit` may run on several at once.
@@ -64,14 +67,35 @@ class Slide {
 
 // A kernel that can run a band of lines at a time. A convolution offers one to the max pool that
 // reads it: see OpContext::OfferFusion.
-struct SlideRecipe {
-  // A larger image is worth computing in bands of this size, which stay in cache for the pool.
+struct BandedKernel {
+  // A larger image is useful_threads computing in bands of this size, which stay in cache for the
+  // pool.
   static constexpr int64_t kCachedBytes = 192 << 10;
 
-  Slide slide;
-  std::function<void(const Places&)> visit;
+  WindowTiling tiling;
+  std::function<void(const PixelBlock&)> visit;
 };
+
+// Calls task(part, scratch), which returns a status, for each part below `parts`. Each thread first
+// takes its own range of parts, which it may still have in cache from the layer before, and then
+// steals from the others.
+template <typename Task>
+absl::Status ForEachWithStealing(Crew& crew, int64_t parts, const Task& task) {
+  const int size = crew.size();
+  std::array<std::atomic<int64_t>, Crew::kMaxMembers> next;
+  for (int member = 0; member < size; ++member) next[member] = parts * member / size;
+  return crew.ForEach(size, [&](int64_t own, int /*member*/, Scratch& scratch) -> absl::Status {
+    for (int turn = 0; turn < size; ++turn) {
+      const int64_t range = (own + turn) % size;
+      const int64_t end = parts * (range + 1) / size;
+      for (int64_t part = next[range]++; part < end; part = next[range]++) {
+        GRUVE_RETURN_IF_ERROR(task(part, scratch));
+      }
+    }
+    return absl::OkStatus();
+  });
+}
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRAPH_OPS_SLIDE_H_
+#endif  // GRUVE_GRAPH_OPS_WINDOW_TILING_H_

@@ -1,4 +1,4 @@
-#include "gruve/graph/profile/exercise.h"
+#include "gruve/graph/profile/workload.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,9 +10,9 @@
 namespace gruve {
 namespace {
 
-class WholeExercise : public Exercise {
+class WholeWorkload : public ModelWorkload {
  public:
-  explicit WholeExercise(const Model& model) : model_(model) {}
+  explicit WholeWorkload(const Model& model) : model_(model) {}
 
   absl::Status AddRow(std::span<const NamedTensor> inputs) {
     GRUVE_ASSIGN_OR_RETURN(const Inference inference, model_.Prepare(inputs));
@@ -60,10 +60,10 @@ class WholeExercise : public Exercise {
   std::vector<Row> rows_;
 };
 
-class StepExercise : public Exercise {
+class StepWorkload : public ModelWorkload {
  public:
-  StepExercise(const Model& model, int64_t rows)
-      : model_(model), timing_(model.analysis()), steps_(rows) {
+  StepWorkload(const Model& model, int64_t rows)
+      : model_(model), analysis_(model.analysis()), steps_(rows) {
     for (StepRow& step : steps_) batch_.push_back(&step);
   }
 
@@ -71,12 +71,12 @@ class StepExercise : public Exercise {
     GRUVE_RETURN_IF_ERROR(CutFrames(inputs));
     GRUVE_ASSIGN_OR_RETURN(const PreparedSteps first,
                            model_.streamer()->PrepareMatched(frames_[0]));
-    layout_ = first.layout;
+    runner_ = first.runner;
     outputs_.resize(model_.outputs().size());
     for (int index = 0; index < std::ssize(outputs_); ++index) {
-      if (!timing_.IsStepOutput(index)) continue;
-      GRUVE_ASSIGN_OR_RETURN(outputs_[index], AllocateRows(layout_->OutputType(index),
-                                                           layout_->OutputShape(index, 1)));
+      if (!analysis_.IsStepOutput(index)) continue;
+      GRUVE_ASSIGN_OR_RETURN(outputs_[index], AllocateRows(runner_->OutputType(index),
+                                                           runner_->OutputShape(index, 1)));
     }
     return absl::OkStatus();
   }
@@ -89,7 +89,7 @@ class StepExercise : public Exercise {
     for (int64_t row = 0; row < std::ssize(steps_); ++row) {
       steps_[row] = {&prepared.tensors, row, states_[row].data(), next_states_[row].data()};
     }
-    prepared.layout->Advance(batch_, workspace);
+    prepared.runner->Advance(batch_, workspace);
     states_.swap(next_states_);
     for (const StepRow& step : steps_) GRUVE_RETURN_IF_ERROR(step.status);
     return absl::OkStatus();
@@ -102,8 +102,8 @@ class StepExercise : public Exercise {
     NamedTensors answer;
     for (int index = 0; index < std::ssize(joined); ++index) {
       if (!outputs_[index].IsDefined()) continue;
-      GRUVE_ASSIGN_OR_RETURN(joined[index], Tensor::Allocate(layout_->OutputType(index),
-                                                             layout_->OutputShape(index, count)));
+      GRUVE_ASSIGN_OR_RETURN(joined[index], Tensor::Allocate(runner_->OutputType(index),
+                                                             runner_->OutputShape(index, count)));
       answer.push_back({model_.outputs()[index].name, joined[index]});
     }
     for (int64_t frame = 0; frame < count; ++frame) {
@@ -112,7 +112,7 @@ class StepExercise : public Exercise {
         if (!joined[index].IsDefined()) continue;
         const Tensor part = outputs_[index].At(std::ssize(steps_) - 1);
         Tensor place = joined[index];
-        if (const int axis = timing_.output_axes[index]; axis != kNoTimeAxis) {
+        if (const int axis = analysis_.output_axes[index]; axis != kNoTimeAxis) {
           place = place.Slice(axis, frame * part.size(axis), part.size(axis));
         }
         GRUVE_RETURN_IF_ERROR(Copy(part, place));
@@ -135,9 +135,9 @@ class StepExercise : public Exercise {
     GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(model_.inputs(), inputs));
     std::optional<int64_t> count;
     for (int index = 0; index < std::ssize(matched); ++index) {
-      const int axis = timing_.input_axes[index];
+      const int axis = analysis_.input_axes[index];
       if (!matched[index].IsDefined()) continue;
-      if (timing_.IsStateInput(index)) {
+      if (analysis_.IsStateInput(index)) {
         GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(std::exchange(matched[index], {})));
         given_state_.push_back({model_.inputs()[index].name, std::move(copy)});
       } else if (axis != kNoTimeAxis) {
@@ -149,7 +149,7 @@ class StepExercise : public Exercise {
     for (int64_t frame = 0; frame < std::ssize(frames_); ++frame) {
       for (size_t index = 0; index < matched.size(); ++index) {
         if (!matched[index].IsDefined()) continue;
-        const int axis = timing_.input_axes[index];
+        const int axis = analysis_.input_axes[index];
         const Tensor part =
             axis == kNoTimeAxis ? matched[index] : matched[index].Slice(axis, frame, 1);
         GRUVE_ASSIGN_OR_RETURN(frames_[frame][index], AllocateRows(part.type(), part.shape()));
@@ -164,15 +164,15 @@ class StepExercise : public Exercise {
     for (std::vector<Tensor>* states : {&states_, &next_states_}) {
       states->resize(steps_.size());
       for (Tensor& state : *states) {
-        GRUVE_ASSIGN_OR_RETURN(state, layout_->state_format()->Build(given_state_));
+        GRUVE_ASSIGN_OR_RETURN(state, runner_->state_format()->Build(given_state_));
       }
     }
     return absl::OkStatus();
   }
 
   const Model& model_;
-  const StreamAnalysis& timing_;
-  std::shared_ptr<const StepRunner> layout_;
+  const StreamAnalysis& analysis_;
+  std::shared_ptr<const StepRunner> runner_;
   NamedTensors given_state_;
   // For each frame, the inputs of all the rows.
   std::vector<std::vector<Tensor>> frames_;
@@ -186,24 +186,22 @@ class StepExercise : public Exercise {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Exercise>> Exercise::Whole(const Model& model,
-                                                          std::span<const NamedTensor> inputs,
-                                                          int64_t rows) {
+absl::StatusOr<std::unique_ptr<ModelWorkload>> ModelWorkload::Whole(
+    const Model& model, std::span<const NamedTensor> inputs, int64_t rows) {
   if (rows < 1) return Invalid("there are ", rows, " rows, expected at least 1");
-  auto exercise = std::make_unique<WholeExercise>(model);
-  for (int64_t row = 0; row < rows; ++row) GRUVE_RETURN_IF_ERROR(exercise->AddRow(inputs));
-  return exercise;
+  auto workload = std::make_unique<WholeWorkload>(model);
+  for (int64_t row = 0; row < rows; ++row) GRUVE_RETURN_IF_ERROR(workload->AddRow(inputs));
+  return workload;
 }
 
-absl::StatusOr<std::unique_ptr<Exercise>> Exercise::Steps(const Model& model,
-                                                          std::span<const NamedTensor> inputs,
-                                                          int64_t rows) {
+absl::StatusOr<std::unique_ptr<ModelWorkload>> ModelWorkload::Steps(
+    const Model& model, std::span<const NamedTensor> inputs, int64_t rows) {
   if (rows < 1) return Invalid("there are ", rows, " rows, expected at least 1");
   if (model.streamer() == nullptr)
     return Invalid("it does not stream: ", model.analysis().obstacle);
-  auto exercise = std::make_unique<StepExercise>(model, rows);
-  GRUVE_RETURN_IF_ERROR(exercise->Start(inputs));
-  return exercise;
+  auto workload = std::make_unique<StepWorkload>(model, rows);
+  GRUVE_RETURN_IF_ERROR(workload->Start(inputs));
+  return workload;
 }
 
 }  // namespace gruve

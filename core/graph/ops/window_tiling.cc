@@ -1,11 +1,10 @@
-#include "gruve/graph/ops/slide.h"
+#include "gruve/graph/ops/window_tiling.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
 
-#include "gruve/graph/ops/share.h"
 #include "gruve/tensor/crew.h"
 
 namespace gruve {
@@ -14,14 +13,14 @@ namespace {
 // This many pixels fill whole register tiles of every height. A block shares one pass over the
 // filter.
 constexpr int64_t kWholeTiles = 24;
-constexpr int64_t kSlidePlaces = 4 * kWholeTiles;
+constexpr int64_t kBlockPixels = 4 * kWholeTiles;
 
 int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 }  // namespace
 
 // Pixels along four axes, outermost first: rows, images, down and across.
-struct Slide::Region {
+struct WindowTiling::Region {
   struct Axis {
     int64_t count;
     int64_t input_step;
@@ -30,19 +29,19 @@ struct Slide::Region {
 
   int64_t count() const { return axes[0].count * axes[1].count * axes[2].count * axes[3].count; }
 
-  // Visits places [first, end).
-  void Cover(int64_t first, int64_t end, Visit visit) const {
+  // Visits pixels [first, end).
+  void VisitRange(int64_t first, int64_t end, Visit visit) const {
     std::array<int64_t, 4> index{};
     for (int64_t axis = 3, rest = first; rest > 0; rest /= axes[axis--].count) {
       index[axis] = rest % axes[axis].count;
     }
-    std::array<const float*, kSlidePlaces + Places::kSpare> ins;
-    std::array<float*, kSlidePlaces + Places::kSpare> outs;
-    Places block = taps;
+    std::array<const float*, kBlockPixels + PixelBlock::kPadding> ins;
+    std::array<float*, kBlockPixels + PixelBlock::kPadding> outs;
+    PixelBlock block = taps;
     block.in = ins.data();
     block.out = outs.data();
     for (; first < end; first += block.count) {
-      block.count = std::min(kSlidePlaces, end - first);
+      block.count = std::min(kBlockPixels, end - first);
       for (int64_t held = 0; held < block.count;) {
         int64_t from = 0;
         int64_t to = 0;
@@ -62,42 +61,43 @@ struct Slide::Region {
           ++index[axis - 1];
         }
       }
-      std::fill_n(&ins[block.count], Places::kSpare, ins[block.count - 1]);
-      std::fill_n(&outs[block.count], Places::kSpare, outs[block.count - 1]);
+      std::fill_n(&ins[block.count], PixelBlock::kPadding, ins[block.count - 1]);
+      std::fill_n(&outs[block.count], PixelBlock::kPadding, outs[block.count - 1]);
       visit(block);
     }
   }
 
   // Visits all the pixels, using idle threads if there is enough work.
-  absl::Status Share(int64_t place_work, Scratch& scratch, Visit visit) const {
+  absl::Status VisitAll(int64_t pixel_work, Scratch& scratch, Visit visit) const {
     // There are more parts than threads, so that no thread waits long for the last.
-    constexpr int64_t kPartsOfAMember = 16;
-    const int64_t places = count();
-    const int64_t worth =
-        scratch.team() == nullptr ? 1 : places / DivideUp(Crew::kLeastWork / 2, place_work);
-    if (worth < 2) {
-      Cover(0, places, visit);
+    constexpr int64_t kPartsPerThread = 16;
+    const int64_t pixels = count();
+    const int64_t useful_threads =
+        scratch.team() == nullptr ? 1 : pixels / DivideUp(Crew::kLeastWork / 2, pixel_work);
+    if (useful_threads < 2) {
+      VisitRange(0, pixels, visit);
       return absl::OkStatus();
     }
-    Crew crew(scratch, worth);
+    Crew crew(scratch, useful_threads);
     const int64_t wanted =
-        crew.size() * std::clamp<int64_t>(places / crew.size() / kSlidePlaces, 1, kPartsOfAMember);
-    const int64_t share = kWholeTiles * DivideUp(places, wanted * kWholeTiles);
-    return ShareInStretches(crew, DivideUp(places, share), [&](int64_t part, Scratch& /*own*/) {
-      Cover(part * share, std::min(places, (part + 1) * share), visit);
-      return absl::OkStatus();
-    });
+        crew.size() * std::clamp<int64_t>(pixels / crew.size() / kBlockPixels, 1, kPartsPerThread);
+    const int64_t part_size = kWholeTiles * DivideUp(pixels, wanted * kWholeTiles);
+    return ForEachWithStealing(
+        crew, DivideUp(pixels, part_size), [&](int64_t part, Scratch& /*own*/) {
+          VisitRange(part * part_size, std::min(pixels, (part + 1) * part_size), visit);
+          return absl::OkStatus();
+        });
   }
 
   const float* in;
   float* out;
   std::array<Axis, 4> axes;
   // Only the fields about taps are set.
-  Places taps;
+  PixelBlock taps;
 };
 
 // Cuts `unbounded` wherever a tap enters or leaves the input, and drops the taps that are outside.
-void Slide::AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span>& spans) {
+void WindowTiling::AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span>& spans) {
   const TapSteps& taps = unbounded.taps;
   const auto taps_inside = [&](int64_t output) {
     const int64_t start = unbounded.first_input + output * unbounded.input_step;
@@ -129,7 +129,7 @@ void Slide::AddSpans(const Span& unbounded, int64_t input_size, std::vector<Span
   }
 }
 
-std::vector<Slide::Span> Slide::SpansOf(const WindowAxis& axis) {
+std::vector<WindowTiling::Span> WindowTiling::SpansOf(const WindowAxis& axis) {
   std::vector<Span> spans;
   if (!axis.transposed) {
     AddSpans({axis.out, 0, 1, -axis.before, axis.stride, 0, {axis.taps, axis.dilation, 1}}, axis.in,
@@ -158,14 +158,15 @@ std::vector<Slide::Span> Slide::SpansOf(const WindowAxis& axis) {
   return spans;
 }
 
-Slide::Slide(const Window& window, Value input, Value output, int64_t tap_work)
+WindowTiling::WindowTiling(const Window& window, Value input, Value output, int64_t tap_work)
     : spans_{SpansOf(window[0]), SpansOf(window[1])},
       taps_across_(window[1].taps),
       input_(std::move(input)),
       output_(std::move(output)),
       tap_work_(tap_work) {}
 
-Slide::Region Slide::RegionOf(const Span& y, const Span& x, const float* in, float* out) const {
+WindowTiling::Region WindowTiling::RegionOf(const Span& y, const Span& x, const float* in,
+                                            float* out) const {
   const Dims& from = input_.dims;
   const Dims& to = output_.dims;
   return {
@@ -180,7 +181,7 @@ Slide::Region Slide::RegionOf(const Span& y, const Span& x, const float* in, flo
                .across = {x.taps.count, x.taps.input * from.stride(2), x.taps.filter}}};
 }
 
-absl::Status Slide::Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const {
+absl::Status WindowTiling::Run(const Rows& rows, int64_t first, int64_t count, Visit visit) const {
   constexpr int64_t kFloatBytes = sizeof(float);
   for (const Span& y : spans_[0]) {
     for (const Span& x : spans_[1]) {
@@ -189,19 +190,19 @@ absl::Status Slide::Run(const Rows& rows, int64_t first, int64_t count, Visit vi
       region.axes[0] = {count, rows.RowBytes(input_) / kFloatBytes,
                         rows.RowBytes(output_) / kFloatBytes};
       region.axes[1] = {input_.size(0), input_.dims.stride(0), output_.dims.stride(0)};
-      // Listing places is quickest along a long innermost axis.
+      // Listing pixels is quickest along a long innermost axis.
       for (int turn = 0; turn < 3 && region.axes[3].count == 1; ++turn) {
         std::rotate(region.axes.begin(), region.axes.end() - 1, region.axes.end());
       }
-      const int64_t place_work = tap_work_ * std::max<int64_t>(y.taps.count * x.taps.count, 1);
-      GRUVE_RETURN_IF_ERROR(region.Share(place_work, rows.scratch(), visit));
+      const int64_t pixel_work = tap_work_ * std::max<int64_t>(y.taps.count * x.taps.count, 1);
+      GRUVE_RETURN_IF_ERROR(region.VisitAll(pixel_work, rows.scratch(), visit));
     }
   }
   return absl::OkStatus();
 }
 
-void Slide::RunLines(const float* in, int64_t first_input, float* out, int64_t first, int64_t end,
-                     Visit visit) const {
+void WindowTiling::RunLines(const float* in, int64_t first_input, float* out, int64_t first,
+                            int64_t end, Visit visit) const {
   for (Span y : spans_[0]) {
     const auto outputs_below = [&](int64_t line) {
       return std::clamp<int64_t>(DivideUp(line - y.first_output, y.output_step), 0, y.count);
@@ -213,7 +214,7 @@ void Slide::RunLines(const float* in, int64_t first_input, float* out, int64_t f
     if (y.taps.count > 0) y.first_input += skipped * y.input_step - first_input;
     for (const Span& x : spans_[1]) {
       const Region region = RegionOf(y, x, in, out);
-      region.Cover(0, region.count(), visit);
+      region.VisitRange(0, region.count(), visit);
     }
   }
 }

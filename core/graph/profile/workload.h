@@ -1,7 +1,7 @@
 // A repeatable call of a model, for benchmarks and profiles.
 
-#ifndef GRUVE_GRAPH_PROFILE_EXERCISE_H_
-#define GRUVE_GRAPH_PROFILE_EXERCISE_H_
+#ifndef GRUVE_GRAPH_PROFILE_WORKLOAD_H_
+#define GRUVE_GRAPH_PROFILE_WORKLOAD_H_
 
 #include <memory>
 #include <span>
@@ -12,18 +12,18 @@ namespace gruve {
 
 // Each call checks its inputs and finds its plan, as a server's would. A workload is for one
 // thread, and must not outlive its model.
-class Exercise {
+class ModelWorkload {
  public:
   // A call runs `rows` requests together, each with its own copy of `inputs`.
-  static absl::StatusOr<std::unique_ptr<Exercise>> Whole(const Model& model,
-                                                         std::span<const NamedTensor> inputs,
-                                                         int64_t rows);
+  static absl::StatusOr<std::unique_ptr<ModelWorkload>> Whole(const Model& model,
+                                                              std::span<const NamedTensor> inputs,
+                                                              int64_t rows);
   // A call advances `rows` streams by the next frame of `inputs`, wrapping around at the end.
-  static absl::StatusOr<std::unique_ptr<Exercise>> Steps(const Model& model,
-                                                         std::span<const NamedTensor> inputs,
-                                                         int64_t rows);
+  static absl::StatusOr<std::unique_ptr<ModelWorkload>> Steps(const Model& model,
+                                                              std::span<const NamedTensor> inputs,
+                                                              int64_t rows);
 
-  virtual ~Exercise() = default;
+  virtual ~ModelWorkload() = default;
 
   virtual absl::Status Call(Workspace& workspace) = 0;
   // Runs all of the input from its start, and returns the last row's outputs, joined along time.
@@ -32,4 +32,4 @@ class Exercise {
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRAPH_PROFILE_EXERCISE_H_
+#endif  // GRUVE_GRAPH_PROFILE_WORKLOAD_H_

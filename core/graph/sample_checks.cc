@@ -1,4 +1,4 @@
-#include "gruve/graph/precision_error.h"
+#include "gruve/graph/sample_checks.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@ namespace gruve {
 namespace {
 
 // Returns the largest difference over the largest value, ignoring where `wanted` is not finite.
-double ShareOfLargest(std::span<const float> got, std::span<const float> wanted) {
+double RelativeError(std::span<const float> got, std::span<const float> wanted) {
   double difference = 0;
   double largest = 0;
   for (size_t index = 0; index < wanted.size(); ++index) {
@@ -26,7 +26,7 @@ double ShareOfLargest(std::span<const float> got, std::span<const float> wanted)
 
 // Moves the floats from [0,1) to [-1,1), unless that makes an output NaN, as a logarithm would.
 // Hundreds of values that are all positive drive a network far from anything it was trained on.
-void CentreIfAnswered(const Model& exact, NamedTensors& inputs, Workspace& workspace) {
+void CentreInputsIfSafe(const Model& exact, NamedTensors& inputs, Workspace& workspace) {
   NamedTensors centred = inputs;
   for (auto& [name, tensor] : centred) {
     if (tensor.type() != DataType::kFloat32) continue;
@@ -43,6 +43,20 @@ void CentreIfAnswered(const Model& exact, NamedTensors& inputs, Workspace& works
   if (outputs.ok() && std::ranges::all_of(*outputs, is_finite)) inputs = std::move(centred);
 }
 
+// The tolerance is loose, because engines round differently and a model can magnify that.
+bool AreClose(const Tensor& a, const Tensor& b) {
+  if (!a.dims().Conforms(b.dims())) return false;
+  // Rounding can also flip an index or a comparison.
+  if (a.type() != DataType::kFloat32) return true;
+  float scale = 0;
+  for (const float value : a.values<float>()) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  return std::ranges::equal(a.values<float>(), b.values<float>(), [&](float x, float y) {
+    return !(std::abs(x - y) > 1e-3F * scale + 1e-5F);
+  });
+}
+
 }  // namespace
 
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact) {
@@ -54,7 +68,7 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
     if (!inputs.ok()) continue;
     const absl::StatusOr<Inference> prepared = exact.Prepare(*inputs);
     if (!prepared.ok() || prepared->work() > kMaxWork) continue;
-    CentreIfAnswered(exact, *inputs, workspace);
+    CentreInputsIfSafe(exact, *inputs, workspace);
     const absl::StatusOr<NamedTensors> wanted = exact.Infer(*inputs, workspace, true);
     const absl::StatusOr<NamedTensors> got = model.Infer(*inputs, workspace, true);
     if (!wanted.ok() || !got.ok()) continue;
@@ -64,12 +78,40 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
     for (size_t index = 0; index < wanted->size(); ++index) {
       const Tensor& tensor = (*wanted)[index].tensor;
       if (tensor.type() != DataType::kFloat32) continue;
-      error = std::max(error.value_or(0), ShareOfLargest((*got)[index].tensor.values<const float>(),
-                                                         tensor.values<const float>()));
+      error = std::max(error.value_or(0), RelativeError((*got)[index].tensor.values<const float>(),
+                                                        tensor.values<const float>()));
     }
     return error;
   }
   return std::nullopt;
+}
+
+absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer) {
+  // This many frames run as passes of 8, 4 and 1.
+  constexpr int64_t kFrames = 13;
+  const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kFrames, /*seed=*/1);
+  if (!inputs.ok()) return absl::OkStatus();
+  constexpr double kMaxWork = 2e10;
+  if (const auto prepared = model.Prepare(*inputs); prepared.ok() && prepared->work() > kMaxWork) {
+    if (model.analysis().state.empty()) return absl::OkStatus();
+    return TooLarge("checking its state takes over ", kMaxWork, " operations");
+  }
+  Workspace workspace;
+  const absl::StatusOr<NamedTensors> whole = model.Infer(*inputs, workspace);
+  // The model has no answer for such input, so there is nothing to compare.
+  if (!whole.ok()) return absl::OkStatus();
+
+  GRUVE_ASSIGN_OR_RETURN(const std::vector<Tensor> matched, MatchInputs(model.inputs(), *inputs));
+  GRUVE_ASSIGN_OR_RETURN(Inference streamed,
+                         Inference::InSteps(streamer, model.analysis(), matched));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors chunked, streamed.RunAlone(model.outputs(), workspace));
+  for (size_t index = 0; index < chunked.size(); ++index) {
+    if (!AreClose((*whole)[index].tensor, chunked[index].tensor)) {
+      return Invalid("output ", Quoted(chunked[index].name),
+                     " differs between a random sequence run whole and in chunks");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace gruve

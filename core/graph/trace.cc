@@ -1,10 +1,10 @@
-#include "gruve/graph/stream/probe.h"
+#include "gruve/graph/trace.h"
 
 #include "gruve/graph/simplify.h"
 
 namespace gruve {
 
-std::string WhyNotProbed(const Graph& graph) {
+std::string WhyNotTraceable(const Graph& graph) {
   const std::vector<bool> decides_shape = FindShapeInputs(graph);
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     const Port& input = graph.inputs[index];
@@ -40,17 +40,17 @@ std::vector<PlanInput> AsPlanInputs(const InputShapes& shapes) {
   return inputs;
 }
 
-absl::StatusOr<Probe> MakeProbe(const Graph& graph, const InputShapes& shapes,
-                                std::span<const int> time_axes, int64_t short_frames,
-                                int64_t long_frames, PackedWeights& weights) {
+absl::StatusOr<TracePair> MakeTracePair(const Graph& graph, const InputShapes& shapes,
+                                        std::span<const int> time_axes, int64_t short_frames,
+                                        int64_t long_frames, PackedWeights& weights) {
   const auto trace = [&](int64_t frames) {
     return MakeTrace(graph, AsPlanInputs(WithFrames(shapes, time_axes, frames)), weights);
   };
-  Probe probe = {short_frames, long_frames};
-  GRUVE_ASSIGN_OR_RETURN(probe.short_trace, trace(short_frames));
-  GRUVE_ASSIGN_OR_RETURN(probe.long_trace,
-                         long_frames == short_frames ? probe.short_trace : trace(long_frames));
-  return probe;
+  TracePair traces = {short_frames, long_frames};
+  GRUVE_ASSIGN_OR_RETURN(traces.short_trace, trace(short_frames));
+  GRUVE_ASSIGN_OR_RETURN(traces.long_trace,
+                         long_frames == short_frames ? traces.short_trace : trace(long_frames));
+  return traces;
 }
 
 }  // namespace gruve

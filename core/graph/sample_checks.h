@@ -1,10 +1,17 @@
-#ifndef GRUVE_GRAPH_STREAM_CHUNK_CHECK_H_
-#define GRUVE_GRAPH_STREAM_CHUNK_CHECK_H_
+// Checks that run a model on random input while it loads.
+
+#ifndef GRUVE_GRAPH_SAMPLE_CHECKS_H_
+#define GRUVE_GRAPH_SAMPLE_CHECKS_H_
+
+#include <optional>
 
 #include "absl/status/status.h"
 #include "gruve/graph/model.h"
 
 namespace gruve {
+
+// Returns Model::precision_error() for `model`. `exact` is the same graph in float32.
+std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact);
 
 // Runs a random sequence whole and in chunks, and returns an error if the answers differ. This
 // backs up the streaming proof, above all its pairing of explicit state. Passing proves nothing.
@@ -12,4 +19,4 @@ absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer)
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRAPH_STREAM_CHUNK_CHECK_H_
+#endif  // GRUVE_GRAPH_SAMPLE_CHECKS_H_
