@@ -13,8 +13,7 @@ ArenaLayout LayOutArena(std::span<const BufferLife> buffers) {
   };
 
   ArenaLayout layout;
-  // `gaps` maps an offset to the size of the free space there. `live` holds slots by their last
-  // use.
+  // `gaps` maps an offset to the size of the free space there. `live` holds slots by last use.
   std::map<int64_t, int64_t> gaps;
   std::multimap<int, BufferSlot> live;
   for (const BufferLife& buffer : buffers) {

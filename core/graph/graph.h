@@ -62,8 +62,7 @@ struct Port {
   std::string name;
   ValueId value = kNoValue;
   DataType type = DataType::kFloat32;
-  // The axes that the file declares, if any. Inputs must match them; those of outputs are not
-  // trusted.
+  // The declared axes, if any. They are checked for inputs, and not trusted for outputs.
   std::optional<std::vector<Axis>> axes;
   IfOmitted if_omitted = IfOmitted::kRefuse;
 
@@ -71,8 +70,7 @@ struct Port {
   std::string DescribeAxes() const;
 };
 
-// A graph is plain data. A node comes after the nodes that it reads, and each value is written
-// once.
+// A graph is plain data. A node comes after those that it reads, and each value is written once.
 struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -24,8 +24,7 @@ struct ModelHints {
 
   // Maps the name of an input or output to its time axis. A negative axis counts from the end.
   std::map<std::string, int> time_axis;
-  // Maps each state input to the output that feeds it. If it is set, there is no other explicit
-  // state.
+  // Maps each state input to the output that feeds it. If set, there is no other explicit state.
   std::optional<std::map<std::string, std::string>> state;
   // The first value of a state input, which is broadcast to its shape. The others start at zero.
   std::map<std::string, Tensor> initial_state;

@@ -13,7 +13,7 @@ void CopyInParallel(const std::byte* from, int64_t bytes, std::byte* to, Scratch
   constexpr int64_t kMinPartBytes = 512 << 10;
   Crew crew(scratch, bytes / kMinPartBytes);
   const int64_t parts = crew.size();
-  const auto copy = [=](int64_t part, int /*member*/, Scratch& /*own*/) {
+  const auto copy = [=](int64_t part, int /*thread*/, Scratch& /*own*/) {
     const int64_t first = bytes * part / parts;
     std::copy(from + first, from + bytes * (part + 1) / parts, to + first);
     return absl::OkStatus();

@@ -23,8 +23,7 @@ class Inference {
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& analysis,
                                            std::vector<Tensor> inputs);
 
-  // Switches a long request to running in steps, which keeps its values in cache and lets it stop
-  // early.
+  // Makes a long request run in steps, which keeps its values in cache and lets it stop early.
   void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& analysis);
 
   // Outputs are numbered as in Model::outputs_and_final_states().

@@ -8,8 +8,7 @@
 
 namespace gruve {
 
-// Returns the axes in order of falling stride, for Transposed(). Axes of size 1 or stride 0 stay
-// put.
+// Returns the axes by falling stride, for Transposed(). Axes of size 1 or stride 0 stay put.
 Shape MemoryOrder(const Dims& dims);
 
 // Returns a kernel that copies between values of equal rank. `from` may broadcast.

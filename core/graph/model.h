@@ -31,8 +31,7 @@ class Model {
   std::span<const Port> inputs() const { return graph_.inputs; }
   // Output axes are those that planning finds or, if it cannot, those that the file declares.
   std::span<const Port> outputs() const { return std::span(graph_.outputs).first(output_count_); }
-  // Returns the outputs, and then each final state of each recurrent layer as
-  // [directions,batch,size].
+  // Returns the outputs, and then the recurrent layers' final states as [directions,batch,size].
   std::span<const Port> outputs_and_final_states() const { return graph_.outputs; }
   const ModelSummary& summary() const { return summary_; }
   const std::vector<std::string>& warnings() const { return graph_.warnings; }

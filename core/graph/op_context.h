@@ -83,8 +83,7 @@ class OpContext {
 
   // Values
 
-  // New values are packed and uninitialised. Only this node can use a temporary that is not an
-  // output.
+  // New values are packed and uninitialised. Other nodes cannot use a temporary until SetOutput.
   absl::StatusOr<Value> NewTemporary(DataType type, const Shape& shape);
   absl::StatusOr<Value> NewOutput(int index, DataType type, const Shape& shape);
   // Returns a temporary whose axes lie in memory in the same order as those of the largest input
@@ -103,30 +102,26 @@ class OpContext {
   absl::StatusOr<Value> Reshaped(const Value& value, const Shape& shape);
   // Returns an input that must be int32 or int64 as packed int64.
   absl::StatusOr<Value> PackedIndices(int index);
-  // Returns a view with leading axes of size 1 added, so that broadcasting leaves the rows axis
-  // alone.
+  // Returns a view with leading axes of size 1, so that broadcasting leaves the rows axis alone.
   static Value WithRank(const Value& value, int rank);
 
   // Kernels
 
-  // Adds a kernel to the plan. `work` is the multiply-adds for one row, if they outnumber the
-  // outputs.
+  // Adds a kernel to the plan. `work` counts one row's multiply-adds, if they outnumber outputs.
   absl::Status Emit(Kernel kernel, double work = 0);
   // Charges memory that a kernel has captured to the model's cache of plans.
   void AddHeldBytes(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
 
   // Offers to fuse the kernel just emitted, which reads only `source`, into the only node that
-  // reads the first output. `fusable` holds what that node needs to compute the output piece by
-  // piece.
+  // reads the first output. `fusable` holds what that node needs to compute that output in pieces.
   void OfferFusion(const Value& source, std::any fusable);
   // Accepts the offer for an input and returns its `fusable`, or returns nothing. The input then
   // has no memory, and the next kernel that is emitted must do the work of both nodes.
   std::any AcceptFusion(int index);
 
-  // Returns the result of `pack`, which returns a StatusOr<T>. It runs once for all the model's
-  // plans, so it must depend only on the node and on inputs that AreWeights. A node has one such
-  // result.
+  // Returns the result of `pack`, which returns a StatusOr<T>. It runs once a node, for all the
+  // model's plans, so it must depend only on the node and on inputs that AreWeights.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> PackOnce(const Pack& pack) {
     uses_packed_weights_ = true;
@@ -136,8 +131,7 @@ class OpContext {
   // Declarations for the streaming proof
 
   void DeclareAxis(const AxisUse& use);
-  // Declares that axes [first, last) of an input pass frame by frame to output axes `shift` further
-  // on.
+  // Declares that axes [first, last) of an input pass frame by frame to output axes `shift` later.
   void KeepAxes(int index, int first, int last, int shift = 0);
   // Declares that every axis of an input passes frame by frame, broadcast to `output_rank`.
   void KeepBroadcastAxes(int index, int output_rank);

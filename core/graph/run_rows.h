@@ -77,9 +77,9 @@ void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspac
   const int64_t round = plan.best_row_count() * crew.size();
   const int64_t parts = std::min((count + round - 1) / round * crew.size(), count);
   crew.ForEach(parts,
-               [&](int64_t part, int member, Scratch& /*scratch*/) {
-                 Workspace& own = member == 0 ? workspace : workspace.helpers[member - 1];
-                 if (member > 0) own.kernel.set_team(workspace.kernel.team());
+               [&](int64_t part, int thread, Scratch& /*scratch*/) {
+                 Workspace& own = thread == 0 ? workspace : workspace.helpers[thread - 1];
+                 if (thread > 0) own.kernel.set_team(workspace.kernel.team());
                  const int64_t first = count * part / parts;
                  RunRowsOnThisThread(plan, items.subspan(first, count * (part + 1) / parts - first),
                                      own, write, read);

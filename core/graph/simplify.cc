@@ -87,8 +87,7 @@ bool FuseBatchNorm(Graph& graph, const std::vector<int>& use_counts, Node& conv,
   return true;
 }
 
-// A PRelu with one slope is a LeakyRelu, unless the slope might add axes to the output of
-// `producer`.
+// A PRelu with one slope is a LeakyRelu, unless the slope might add axes to its input.
 std::optional<Activation> AsLeakyRelu(const Graph& graph, const Node& producer,
                                       const Node& reader) {
   if (reader.op != "PRelu" || FloatsOf(graph, reader.inputs[1]).size() != 1) return std::nullopt;

@@ -14,12 +14,10 @@ void Prune(Graph& graph);
 // Replaces each node that reads only constants with its results.
 absl::Status FoldConstants(Graph& graph);
 
-// Returns, for each input, whether its elements decide a shape, and so belong in a plan's cache
-// key.
+// Returns whether each input's elements decide a shape, and so belong in a plan's cache key.
 std::vector<bool> FindShapeInputs(const Graph& graph);
 
-// Moves biases and activations into the nodes that produce their operands. Constants must have been
-// folded.
+// Moves biases and activations into the nodes before them. Constants must have been folded.
 void Fuse(Graph& graph);
 
 }  // namespace gruve

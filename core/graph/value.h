@@ -132,9 +132,8 @@ class Rows {
   Workspace* workspace_;
 };
 
-// A kernel computes part of a node for any number of rows. Threads may run it at once, so it must
-// not change what it captured. It must write all its output, keep rows apart, and should not
-// allocate.
+// A kernel computes part of a node for any number of rows. Threads run it at once, so it must not
+// change its captures. It must write all its output, keep rows apart, and should not allocate.
 using Kernel = std::function<absl::Status(const Rows&)>;
 
 }  // namespace gruve

@@ -22,8 +22,7 @@ bool AddToTotals(const Tensor& in, const Tensor& totals);
 // which a float can hold is exact. The spans have one size, and are the same or do not overlap.
 void PowersOf(float base, std::span<const float> in, std::span<float> out);
 
-// Writes (in - mean) / deviation, with a mean of 0 unless `centred`. Returns the mean and
-// 1/deviation.
+// Writes (in - mean) / deviation, and returns the mean (0 unless `centred`) and 1/deviation.
 std::pair<float, float> Standardize(std::span<const float> in, float* out, double epsilon,
                                     bool centred);
 

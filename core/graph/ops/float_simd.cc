@@ -48,8 +48,7 @@ HWY_INLINE void CopyRuns(D d, StridedMatrix<const float> from, StridedMatrix<flo
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Transposes in tiles of 4 by 4. It requires from.row_step == 1, to.step == 1, and sizes of at
-// least 4.
+// Transposes in 4×4 tiles. It needs from.row_step == 1, to.step == 1, and sizes of at least 4.
 void TransposeTiles(StridedMatrix<const float> from, StridedMatrix<float> to, int64_t rows,
                     int64_t count) {
   // These are few enough that their cache lines are still there for the next four rows.

@@ -163,7 +163,7 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
   const auto chosen = [&](const Value& value) {
     return value.is_present() ? rows[value].Slice(0, first, count) : Tensor();
   };
-  const auto run_direction = [&](int64_t direction, int /*member*/, Scratch& scratch) {
+  const auto run_direction = [&](int64_t direction, int /*thread*/, Scratch& scratch) {
     const auto of_direction = [&](const Value& value, int axis) {
       return value.is_present() ? chosen(value).At(direction, axis + 1) : Tensor();
     };

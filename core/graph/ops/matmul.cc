@@ -36,7 +36,7 @@ absl::Status DotInParallel(const Tensor& x, const PackedMatrix& matrix, const Te
       scratch,
       std::max<int64_t>(1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kMinVectors,
                                      y.element_count() * matrix.input_size() / Crew::kLeastWork})));
-  return crew.ForEach(crew.size(), [&](int64_t part, int /*member*/, Scratch& /*own*/) {
+  return crew.ForEach(crew.size(), [&](int64_t part, int /*thread*/, Scratch& /*own*/) {
     const int64_t first = size * part / crew.size();
     const int64_t count = size * (part + 1) / crew.size() - first;
     return DotBuffered(x.Slice(axis, first, count), matrix, y.Slice(axis, first, count),
@@ -48,8 +48,7 @@ absl::Status DotInParallel(const Tensor& x, const PackedMatrix& matrix, const Te
 absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted) {
   // A smaller matrix stays in cache, so rounding it would gain no speed.
   constexpr int64_t kMinRoundedElements = 1 << 14;
-  // Normally distributed weights lose about 1% in int8. Large outliers leave the rest too few
-  // levels.
+  // Normally distributed weights lose about 1% in int8. Outliers leave the rest too few levels.
   constexpr double kMaxLoss = 0.02;
   if (matrix.element_count() < kMinRoundedElements) return Precision::kFloat32;
   if (wanted != Precision::kInt8) return wanted;

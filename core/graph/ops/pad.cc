@@ -150,8 +150,7 @@ absl::Status PlanPad(OpContext& context) {
   if (shape == kept.shape()) return context.SetOutput(0, kept);
 
   GRUVE_ASSIGN_OR_RETURN(const Value y, context.NewTemporaryLikeInputs(kept.type, shape));
-  // Returns the part of the output that is whole on the axes below `axis`, and unpadded on the
-  // others.
+  // Returns the part of the output that is whole on axes below `axis`, and unpadded on the rest.
   const auto region = [&](int axis) {
     Value part = y;
     for (; axis < y.rank(); ++axis) part = part.Slice(axis, starts[axis], kept.size(axis));

@@ -146,8 +146,7 @@ absl::Status PlanPool(OpContext& context) {
   for (const WindowAxis& axis : pool.window) {
     work *= static_cast<double>(std::min(axis.taps, axis.in));
   }
-  // A tiling has a region for each tap that can fall in the padding, so it suits only small
-  // windows.
+  // A tiling has a region for each tap that can fall in the padding, so limit the taps.
   constexpr int64_t kMaxTiledTaps = 64;
   if (!average && std::max(pool.window[0].taps, pool.window[1].taps) <= kMaxTiledTaps) {
     return EmitMaxPool(context, pool.window, pool.input, output, work);

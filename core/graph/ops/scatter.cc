@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "gruve/graph/op_context.h"
+#include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/elementwise.h"
 #include "gruve/tensor/strided.h"
@@ -122,15 +122,13 @@ absl::Status EmitConstantScatter(OpContext& context, const IndexedBlocks& blocks
       static_cast<double>(updates.element_count()));
 }
 
-using ScatterCombiner = absl::Status (*)(const Tensor&, const Tensor&, const Tensor&);
-
 absl::Status ReplaceBlock(const Tensor& /*old*/, const Tensor& update, const Tensor& out) {
   std::memcpy(out.data(), update.data(), out.byte_count());
   return absl::OkStatus();
 }
 
-absl::StatusOr<ScatterCombiner> ReadScatterCombiner(const Attributes& attributes) {
-  const std::pair<const char*, ScatterCombiner> known[] = {
+absl::StatusOr<TensorArithmetic> ReadScatterReduction(const Attributes& attributes) {
+  const std::pair<const char*, TensorArithmetic> known[] = {
       {"none", ReplaceBlock}, {"add", Add}, {"mul", Multiply}, {"max", Max}, {"min", Min}};
   const std::string reduction = attributes.String("reduction", "none");
   for (const auto& [name, combine] : known) {
@@ -141,7 +139,8 @@ absl::StatusOr<ScatterCombiner> ReadScatterCombiner(const Attributes& attributes
 
 absl::Status PlanScatterNd(OpContext& context) {
   const Value& data = context.input(0);
-  GRUVE_ASSIGN_OR_RETURN(const ScatterCombiner combine, ReadScatterCombiner(context.attributes()));
+  GRUVE_ASSIGN_OR_RETURN(const TensorArithmetic combine,
+                         ReadScatterReduction(context.attributes()));
   GRUVE_ASSIGN_OR_RETURN(const IndexedBlocks blocks, ReadIndexedBlocks(context));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(2, data.type));
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, blocks.shape, "its input of updates"));

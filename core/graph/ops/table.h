@@ -11,8 +11,6 @@
 #define GRUVE_FOR_EACH_OPERATOR_FILE(X) \
   X(kActivationOperators)               \
   X(kArithmeticOperators)               \
-  X(kBatchNormOperators)                \
-  X(kBinaryOperators)                   \
   X(kCastOperators)                     \
   X(kConcatOperators)                   \
   X(kControlOperators)                  \
@@ -21,9 +19,9 @@
   X(kExpandOperators)                   \
   X(kGatherOperators)                   \
   X(kGruOperators)                      \
-  X(kLayerNormOperators)                \
   X(kLogicOperators)                    \
   X(kMatMulOperators)                   \
+  X(kNormalizationOperators)            \
   X(kPadOperators)                      \
   X(kPoolOperators)                     \
   X(kRangeOperators)                    \

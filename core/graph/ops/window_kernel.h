@@ -13,8 +13,7 @@
 
 namespace gruve {
 
-// The number of taps along one axis, and their strides: in floats of the input, and in taps of the
-// filter.
+// The number of taps along one axis, and their strides in input floats and in filter taps.
 struct TapSteps {
   int64_t count = 0;
   int64_t input = 0;

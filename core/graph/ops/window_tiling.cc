@@ -10,8 +10,7 @@
 namespace gruve {
 namespace {
 
-// This many pixels fill whole register tiles of every height. A block shares one pass over the
-// filter.
+// This many pixels fill register tiles of every height. A block shares one pass over the filter.
 constexpr int64_t kWholeTiles = 24;
 constexpr int64_t kBlockPixels = 4 * kWholeTiles;
 

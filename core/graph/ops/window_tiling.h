@@ -39,8 +39,7 @@ class WindowTiling {
   const Value& output() const { return output_; }
 
  private:
-  // Evenly spaced outputs along one axis that read the same taps. All fields count indices of that
-  // axis.
+  // Evenly spaced outputs along one axis that read the same taps. Fields count indices of the axis.
   struct Span {
     int64_t count;
     int64_t first_output;
@@ -68,8 +67,7 @@ class WindowTiling {
 // A kernel that can run a band of lines at a time. A convolution offers one to the max pool that
 // reads it: see OpContext::OfferFusion.
 struct BandedKernel {
-  // A larger image is useful_threads computing in bands of this size, which stay in cache for the
-  // pool.
+  // A larger image is worth computing in bands of this size, which stay in cache for the pool.
   static constexpr int64_t kCachedBytes = 192 << 10;
 
   WindowTiling tiling;
@@ -83,8 +81,8 @@ template <typename Task>
 absl::Status ForEachWithStealing(Crew& crew, int64_t parts, const Task& task) {
   const int size = crew.size();
   std::array<std::atomic<int64_t>, Crew::kMaxMembers> next;
-  for (int member = 0; member < size; ++member) next[member] = parts * member / size;
-  return crew.ForEach(size, [&](int64_t own, int /*member*/, Scratch& scratch) -> absl::Status {
+  for (int thread = 0; thread < size; ++thread) next[thread] = parts * thread / size;
+  return crew.ForEach(size, [&](int64_t own, int /*thread*/, Scratch& scratch) -> absl::Status {
     for (int turn = 0; turn < size; ++turn) {
       const int64_t range = (own + turn) % size;
       const int64_t end = parts * (range + 1) / size;

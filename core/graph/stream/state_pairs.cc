@@ -49,8 +49,7 @@ bool HoldsState(const Node& node, int output, int state) {
 // A name without the words that tell an input from an output.
 struct NameStem {
   std::vector<std::string> words;
-  // Equal words are not enough, since "audio_in" and "audio_out" have those. One must suggest
-  // state.
+  // Equal words are not enough, as "audio_in" and "audio_out" show. One must suggest state.
   bool marks_state = false;
 };
 
@@ -223,8 +222,7 @@ class UnpairedStateFinder {
              (outputs.size() == 1 && InputValue(input).dims.Conforms(InputValue(signal).dims));
     }
     if (analysis_.one_frame) return false;
-    // A speaker's embedding reaches the answer through a recurrent node, but a running total
-    // bypasses it.
+    // A speaker's embedding reaches the answer through a recurrent node. A running total does not.
     std::vector<bool> reached(graph_.constants.size());
     reached[graph_.inputs[input].value] = true;
     reached = PropagateUntilRecurrence(graph_, std::move(reached));

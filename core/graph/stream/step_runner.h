@@ -35,7 +35,7 @@ struct StepRow {
   const StepTensors* tensors = nullptr;
   int64_t row = 0;
   const std::byte* state = nullptr;
-  // Receives the state after the step, or garbage if the row fails. It must not overlap `state`.
+  // Receives the state after the step, or garbage on failure. It must not overlap `state`.
   std::byte* next_state = nullptr;
   absl::Status status;
   int64_t frames_done = 0;
@@ -64,9 +64,8 @@ class StepRunner {
   // Returns the shape for one row.
   Shape OutputShape(int output, int64_t frames) const;
 
-  // Advances all the rows together, whatever their lengths. It works in passes, each one run of a
-  // plan for a power of two frames, so that a few plans serve every length and time is never
-  // padded.
+  // Advances all the rows together, whatever their lengths. Each pass runs a plan for a power of
+  // two frames, so that a few plans serve every length and time is never padded.
   void Advance(std::span<StepRow* const> rows, Workspace& workspace) const;
 
  private:

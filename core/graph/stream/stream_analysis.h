@@ -37,7 +37,7 @@ struct StreamAnalysis {
   // Whether one obstacle is an input that might be either state or data.
   bool has_doubtful_state = false;
   std::vector<std::string> warnings;
-  // It is in the order of the nodes, and is valid only if the model streams.
+  // The implicit state, in the order of the nodes. It is valid only if the model streams.
   std::vector<ImplicitState> implicit_state;
   // For each Squeeze node that names no axes, those that it drops from a long sequence. The step
   // graph names them, since the node would otherwise drop the time axis of a single frame too.

@@ -14,6 +14,8 @@
 namespace gruve {
 namespace {
 
+using TimeKind = TimeDependence::Kind;
+
 // How an output depends on time, and what keeps its node from streaming, if anything. The obstacle
 // is worded to follow the node's name.
 struct AxisUseResult {
@@ -37,8 +39,7 @@ struct AxisUseQuery {
 
 // The axis is still followed after an obstacle, so that the model can say where its time is.
 AxisUseResult WithObstacle(const AxisUse& use, std::string obstacle) {
-  const auto kind =
-      use.output_axis >= 0 ? TimeDependence::Kind::kFrames : TimeDependence::Kind::kLost;
+  const auto kind = use.output_axis >= 0 ? TimeKind::kFrames : TimeKind::kLost;
   return {{.kind = kind, .axis = std::max(use.output_axis, 0)}, std::move(obstacle)};
 }
 
@@ -112,7 +113,7 @@ AxisUseResult ApplySlice(const AxisUseQuery& query) {
                             use.before - query.short_use.before == query.extra_frames;
   if (!from_the_end || time.is_merged() || use.after < time.trail) return shifted;
   if (frames_back > time.lead + 1) return WithObstacle(use, "takes frames other than the last");
-  return {{.kind = TimeDependence::Kind::kSummary}};
+  return {{.kind = TimeKind::kSummary}};
 }
 
 AxisUseResult ApplyAxisUse(const AxisUseQuery& query) {
@@ -136,13 +137,11 @@ AxisUseResult ApplyAxisUse(const AxisUseQuery& query) {
     case AxisUse::Kind::kRecurrent:
       if (time.is_merged()) return WithObstacle(use, "runs along an axis that time is merged into");
       if (time.is_padded()) return WithObstacle(use, "runs over padding as well as frames");
-      return {{.kind = TimeDependence::Kind::kFrames, .axis = use.output_axis}};
+      return {{.kind = TimeKind::kFrames, .axis = use.output_axis}};
   }
   return WithObstacle(use,
                       use.reason != nullptr ? use.reason : "mixes frames from different times");
 }
-
-using TimeKind = TimeDependence::Kind;
 
 // Returns `constant` without the repeats of a broadcast.
 Tensor DistinctElements(const Value& constant) {
@@ -265,8 +264,7 @@ class TimeFollower {
     }
   }
 
-  // Records whether the node's state number `state`, which starts as `initial`, is explicit or
-  // implicit.
+  // Records the node's state number `state`, which starts as `initial`, as explicit or implicit.
   void RecordState(const AxisUse& use, int state, ValueId initial) {
     if (TimeOf(initial).kind == TimeKind::kFromState) {
       flow_.explicit_starts.push_back({index_, state, initial});
