@@ -22,4 +22,4 @@ suppressions=$root/scripts/tsan_suppressions.txt
 export TSAN_OPTIONS="halt_on_error=1:suppressions='$suppressions':${TSAN_OPTIONS:-}"
 configure "$root/build-tsan" -DGRUVE_SANITIZE=thread -DGRUVE_BUILD_BENCHMARKS=OFF
 build_and_test "$root/build-tsan" session
-GTEST_FILTER='Crew*:GruTeam*' build_and_test "$root/build-tsan" tensor gru
+GTEST_FILTER='BorrowedThreads*:GruTeam*' build_and_test "$root/build-tsan" tensor gru

@@ -5,8 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "gruve/gru/onednn_descriptor.h"
-#include "gruve/gru/onednn_weights.h"
+#include "gruve/gru/onednn_common.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {

@@ -1,3 +1,5 @@
+// The benchmark's baseline, which calls oneDNN directly with no gruve code around it.
+
 #ifndef GRUVE_BENCH_CORE_BARE_ONEDNN_H_
 #define GRUVE_BENCH_CORE_BARE_ONEDNN_H_
 
@@ -8,14 +10,14 @@
 
 namespace gruve {
 
-// oneDNN at its quickest: one reset-after primitive made for this exact shape, its weights
-// reordered once into the layout it chooses, and every argument bound ahead. A call only executes.
-// `pass` is packed, with one row, and outlives the result. Every bias is defined.
+// Returns a function that only executes one reset-after primitive. The primitive is made for this
+// exact shape, with its weights already reordered and its arguments bound. `pass` must be packed,
+// have one row and outlive the result. Every bias must be defined.
 absl::StatusOr<std::function<absl::Status()>> PrepareBareOneDnn(const GruCell& cell,
                                                                 const GruWeights& weights,
                                                                 const GruPass& pass);
 
-// Such as "2.6.3".
+// Returns text such as "2.6.3".
 std::string OneDnnVersion();
 
 }  // namespace gruve

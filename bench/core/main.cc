@@ -1,4 +1,5 @@
-// Times the GRU engines on one thread, beside a bare oneDNN primitive, or on several beside one.
+// gruve-bench-core. It times the GRU engines against a bare oneDNN primitive on one thread or, with
+// --threads, times several threads against one.
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "bare_onednn.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/status.h"
 #include "measure.h"
 #include "nlohmann/json.hpp"
@@ -167,8 +168,10 @@ absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
       json = true;
     } else if (arguments[i] == "--threads") {
       const std::string_view count = ++i < arguments.size() ? arguments[i] : "";
-      if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 || threads > Crew::kMaxMembers) {
-        return Invalid("--threads is ", Quoted(count), ", expected 1 to ", Crew::kMaxMembers);
+      if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 ||
+          threads > BorrowedThreads::kMaxThreads) {
+        return Invalid("--threads is ", Quoted(count), ", expected 1 to ",
+                       BorrowedThreads::kMaxThreads);
       }
     } else {
       GRUVE_ASSIGN_OR_RETURN(shapes.emplace_back(), ParseShape(arguments[i]));

@@ -20,7 +20,7 @@ using Call = std::function<absl::Status()>;
 
 constexpr double kTurnMicros = 1000;
 constexpr double kShapeMicros = 600'000;
-constexpr size_t kLeastRounds = 7;
+constexpr size_t kMinRounds = 7;
 constexpr std::array kTolerances = {1e-5F, 1e-2F, 3e-2F};  // For each Precision.
 
 double Micros(clockid_t clock) {
@@ -29,7 +29,7 @@ double Micros(clockid_t clock) {
   return 1e6 * now.tv_sec + 1e-3 * now.tv_nsec;
 }
 
-// The time of one call. The first is not counted, since the last contender has had the caches.
+// Returns the mean time of a call. The first is not counted, since it refills the caches.
 absl::StatusOr<double> TakeTurn(const Call& call, int64_t repeats, clockid_t clock) {
   GRUVE_RETURN_IF_ERROR(call());
   const double start = Micros(clock);
@@ -48,7 +48,7 @@ double MedianRatio(std::vector<double> above, const std::vector<double>& below) 
   return Summarize(above).median_us;
 }
 
-// For each call, its time in each round.
+// Returns, for each call, its time in each round.
 absl::StatusOr<std::vector<std::vector<double>>> TimeInTurns(const std::vector<Call>& calls,
                                                              clockid_t clock) {
   std::vector<int64_t> repeats;
@@ -58,7 +58,7 @@ absl::StatusOr<std::vector<std::vector<double>>> TimeInTurns(const std::vector<C
   }
   std::vector<std::vector<double>> times(calls.size());
   const double end = Micros(clock) + kShapeMicros;
-  while (times[0].size() < kLeastRounds || Micros(clock) < end) {
+  while (times[0].size() < kMinRounds || Micros(clock) < end) {
     for (size_t i = 0; i < calls.size(); ++i) {
       GRUVE_ASSIGN_OR_RETURN(times[i].emplace_back(), TakeTurn(calls[i], repeats[i], clock));
     }
@@ -90,7 +90,7 @@ absl::StatusOr<GruPass> RandomPass(const BenchShape& shape) {
   return pass;
 }
 
-// Over the outputs and the final states. NaN if either has one.
+// Compares the outputs and the final states. Returns NaN if either pass has a NaN.
 float LargestDifference(const GruPass& a, const GruPass& b) {
   float largest = 0;
   for (const auto results : {&GruPass::output, &GruPass::final_state}) {

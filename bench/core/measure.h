@@ -1,3 +1,6 @@
+// The measurements of gruve-bench-core. The things compared take short turns, so that changes in
+// the machine's speed affect them all alike.
+
 #ifndef GRUVE_BENCH_CORE_MEASURE_H_
 #define GRUVE_BENCH_CORE_MEASURE_H_
 
@@ -37,11 +40,11 @@ struct Measurement {
   BenchShape shape;
   std::array<Timing, kContenderCount> timings;
   const char* auto_engine;
-  double speedup;  // Of auto over bare oneDNN: the median of the rounds' ratios.
+  double speedup;  // The median, over rounds, of bare oneDNN's time divided by auto's.
   double peak_gflops;
-  double share_of_peak;  // Of auto, counting the matrix products only.
+  double share_of_peak;  // The share that auto reaches, counting only the matrix products.
   const char* bf16_engine;
-  double bf16_vs_f32;  // These three are all of auto.
+  double bf16_vs_f32;  // The bf16 and int8 figures are all for the auto engine.
   double int8_vs_f32;
   float bf16_error;  // The largest difference from bare oneDNN's results.
   float int8_error;

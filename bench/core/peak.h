@@ -1,3 +1,5 @@
+// Measures a core's peak rate of multiply-adds, against which the kernels are compared.
+
 #ifndef GRUVE_BENCH_CORE_PEAK_H_
 #define GRUVE_BENCH_CORE_PEAK_H_
 

@@ -43,7 +43,7 @@ struct GruWeights {
   std::array<Tensor, kGateCount> hidden_bias;
 };
 
-// Whether the sizes are positive, and the weights have the types and shapes that `cell` needs.
+// Checks that the sizes are positive, and that the weights have the types and shapes of `cell`.
 absl::Status CheckWeights(const GruCell& cell, const GruWeights& weights);
 
 // Whether f is the sigmoid, g is tanh, and nothing is clipped.

@@ -11,15 +11,15 @@ namespace {
 
 constexpr std::array kEngineNames = {"auto", "onednn", "fused", "reference"};
 
-// In a smaller layer, the fused kernel has finished a tile of rows within the cost of a call.
-constexpr int64_t kLeastMatmulUnits = 96;
+// In a layer with fewer units, a call to oneDNN costs more than the fused kernel's whole product.
+constexpr int64_t kMinMatmulUnits = 96;
 
 // With vector code, the fused engine won on every shape measured. Without it, oneDNN's SSE code
 // wins once a frame's arithmetic outweighs a call. docs/engines.md has the figures.
 Engine FasterEngine(const GruCell& cell) {
-  constexpr int64_t kLeastWeightsAGate = 2048;
+  constexpr int64_t kMinWeightsPerGate = 2048;
   const int64_t weights = (cell.input_size + cell.hidden_size) * cell.hidden_size;
-  return BestDotKernel().lanes == 1 && weights >= kLeastWeightsAGate ? Engine::kOneDnn
+  return BestDotKernel().lanes == 1 && weights >= kMinWeightsPerGate ? Engine::kOneDnn
                                                                      : Engine::kFused;
 }
 
@@ -41,8 +41,8 @@ absl::StatusOr<std::unique_ptr<const GruLayer>> PackGruLayer(const GruCell& cell
   const auto [engine, precision] = options;
   if (engine == Engine::kReference) return PackReferenceLayer(cell, weights, precision);
   if (engine != Engine::kFused && precision == Precision::kBFloat16 && HasNativeBFloat16()) {
-    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, weights, /*least_rows=*/0);
-    if (cell.hidden_size >= kLeastMatmulUnits) {
+    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, weights, /*min_rows=*/0);
+    if (cell.hidden_size >= kMinMatmulUnits) {
       return PackMatmulLayer(cell, weights, OneDnnMatmul::kRowStep);
     }
   }

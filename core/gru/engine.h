@@ -17,7 +17,7 @@ namespace gruve {
 
 enum class Engine : uint8_t { kAuto, kOneDnn, kFused, kReference };
 
-// "auto", "onednn", "fused" or "reference".
+// Returns "auto", "onednn", "fused" or "reference".
 const char* EngineName(Engine engine);
 absl::StatusOr<Engine> ParseEngine(std::string_view name);
 
@@ -26,11 +26,11 @@ struct EngineOptions {
   Precision precision = Precision::kFloat32;
 };
 
-// One pass of one layer over R rows of B sequences of T frames. All R × B sequences are
-// independent, and form one batch.
+// The inputs and outputs of one run of a layer, over R rows of B sequences of T frames. A row is
+// one request or stream. All R × B sequences are independent, and form one batch.
 //
-// The tensors are float32 views whose innermost stride is 1; their other strides are free, and may
-// be 0 in what is only read. What is written overlaps nothing else. T, B and R may be 0.
+// The tensors are float32 views whose innermost stride is 1. Their other strides are free, and may
+// be 0 in an input. An output must not overlap any other tensor. T, B and R may be 0.
 struct GruPass {
   Tensor input;          // [R,T,B,input_size]
   Tensor initial_state;  // [R,B,hidden_size], or undefined for zeros.
@@ -57,11 +57,11 @@ class GruLayer {
   // nothing once `scratch` has grown.
   virtual absl::Status Run(const GruPass& pass, Scratch& scratch) const = 0;
 
-  // The engine that computes a pass of this size: never kAuto.
+  // Returns the engine that would compute a pass of this size, which is never kAuto.
   virtual Engine EngineFor(int64_t frames, int64_t batch) const = 0;
 };
 
-// Where the engine that is asked for lacks the cell's variant, another runs it.
+// Packs the weights for an engine. If that engine does not support the cell, another one runs it.
 absl::StatusOr<std::unique_ptr<const GruLayer>> PackGruLayer(const GruCell& cell,
                                                              const GruWeights& weights,
                                                              const EngineOptions& options = {});

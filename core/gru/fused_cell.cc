@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <span>
 
-#include "gruve/gru/rounded_weights.h"
+#include "gruve/gru/engines.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-// A whole step reads one panel again for every few rows, so it must stay in the second cache.
+// A StepKernel reads a panel again for every few rows, so the panel must fit the L2 cache.
 constexpr int64_t kMaxStepPanelFloats = int64_t{64} << 10;
-// The hidden weights of a smaller layer stay in the first cache.
-constexpr int64_t kLeastSplitUnits = 56;
+// The hidden weights of a smaller layer stay in the L1 cache, so a sweep would gain nothing.
+constexpr int64_t kMinSplitUnits = 56;
 
 // Calls visit(matrix, its gates' weights, their biases) for each matrix that the cell has.
 template <typename Visit>
@@ -26,7 +26,7 @@ absl::Status ForEachMatrix(FusedCell& fused, const GruWeights& weights, const Vi
   return visit(fused.candidate, hidden.last(1), biases.last(1));
 }
 
-// Copies of the hidden matrices, with each block's upper rows in the order of a split panel.
+// Replaces the hidden matrices with copies in the row order that StepPanels::split describes.
 absl::Status ReverseUpperRows(int64_t lanes, GruWeights& weights) {
   for (Tensor& matrix : weights.hidden) {
     GRUVE_ASSIGN_OR_RETURN(matrix, CopyOf(matrix));
@@ -48,7 +48,7 @@ absl::Status ReverseUpperRows(int64_t lanes, GruWeights& weights) {
 absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights& weights,
                                           Precision precision) {
   if (precision != Precision::kFloat32 && IsSmall(cell)) {
-    // Narrow weights would save no waiting here, and take time to widen.
+    // These weights fit the cache as float32, so a narrower type would only add conversions.
     GRUVE_ASSIGN_OR_RETURN(const GruWeights rounded, RoundedTo(precision, weights));
     return Pack(cell, rounded, Precision::kFloat32);
   }
@@ -57,7 +57,7 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
   const bool steps =
       step != nullptr && cell.reset == ResetForm::kAfter && HasStandardGates(cell) &&
       (cell.input_size + cell.hidden_size) * kPanelVectors * lanes <= kMaxStepPanelFloats;
-  const bool split = steps && cell.hidden_size >= kLeastSplitUnits;
+  const bool split = steps && cell.hidden_size >= kMinSplitUnits;
   GruWeights ordered = weights;
   if (split) GRUVE_RETURN_IF_ERROR(ReverseUpperRows(lanes, ordered));
 
@@ -75,7 +75,7 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights&
     fused.step = step;
     if (precision == Precision::kFloat32) fused.tiny_step = BestTinyStepKernel(cell);
     fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split};
-    if (split) fused.walk = BestWalkKernel(precision);
+    if (split) fused.sweep = BestSweepKernel(precision);
   }
   return fused;
 }
@@ -88,7 +88,7 @@ bool FusedCell::AddMatmuls(const GruWeights& weights, OneDnnMatmul::Operands ope
         GRUVE_ASSIGN_OR_RETURN(
             matrix.matmul, OneDnnMatmul::Create(gates, biases, matrix.panels.lanes(), operands));
         matmul_bytes = std::max(matmul_bytes, matrix.matmul->scratch_bytes());
-        // The cell's own panels may be split.
+        // The check needs fresh panels, because the cell's own may have the split row order.
         GRUVE_ASSIGN_OR_RETURN(const Panels plain,
                                Panels::Pack(gates, biases, Precision::kBFloat16));
         return CheckAgreement(*matrix.matmul, plain);

@@ -1,3 +1,6 @@
+// The fused engine's packed form of a cell. The engine is called fused because its kernels compute
+// the matrix products and the gates together, where the cell allows it.
+
 #ifndef GRUVE_GRU_FUSED_CELL_H_
 #define GRUVE_GRU_FUSED_CELL_H_
 
@@ -5,19 +8,18 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "gruve/gru/gates.h"
+#include "gruve/gru/fused_kernels.h"
 #include "gruve/gru/onednn_matmul.h"
-#include "gruve/gru/whole_step.h"
 #include "gruve/kernels/dot_panels.h"
 #include "gruve/tensor/precision.h"
 
 namespace gruve {
 
-// The matrices of some gates, a vector of units of each in turn.
+// The matrices of `gates` gates, interleaved one vector of units at a time.
 struct FusedMatrix {
   int64_t gates = 0;
   Panels panels;
-  std::unique_ptr<const OneDnnMatmul> matmul;  // The same matrix, or null.
+  std::unique_ptr<const OneDnnMatmul> matmul;  // The same matrix packed for oneDNN, or null.
 };
 
 // A cell's packed weights, and the kernels that run them. Threads may share it.
@@ -25,31 +27,31 @@ struct FusedCell {
   static absl::StatusOr<FusedCell> Pack(const GruCell& cell, const GruWeights& weights,
                                         Precision precision);
 
-  // Also hands the matrices, as bfloat16, to oneDNN. False, with nothing changed, if oneDNN lacks
-  // the product or its results differ from those of the panels.
+  // Packs the matrices for oneDNN too, as bfloat16. Returns false and changes nothing if oneDNN
+  // lacks the product, or if its results differ from those of the panels.
   bool AddMatmuls(const GruWeights& weights, OneDnnMatmul::Operands operands);
 
   GruCell cell;
   int64_t width = 0;  // The hidden size, padded to whole vectors.
   FusedMatrix input;
-  FusedMatrix hidden;     // Without the candidate for reset-before, whose product waits for r.
+  FusedMatrix hidden;     // For reset-before, this omits the candidate gate, which needs r first.
   FusedMatrix candidate;  // For reset-before only.
   GateKernel gates = {};
   int64_t matmul_bytes = 0;  // The scratch that any of the matmuls needs.
 
-  // Where it is not null, it takes the place of the hidden product and the gates.
+  // If `step` is not null, it replaces the separate hidden product and `gates`.
   StepKernel* step = nullptr;
   TinyStepKernel tiny_step;
-  WalkKernel* walk = nullptr;  // If the panels are split.
+  SweepKernel* sweep = nullptr;  // Null unless the panels are split.
   StepPanels step_panels = {};
 };
 
-// The multiply-adds of one frame.
+// Returns the number of weights, which is also the multiply-adds of one frame.
 constexpr int64_t WeightCount(const GruCell& cell) {
   return (cell.input_size + cell.hidden_size) * cell.hidden_size * kGateCount;
 }
 
-// Whether the weights fit a core's first cache as float32.
+// Whether the weights fit a core's L1 cache as float32.
 constexpr bool IsSmall(const GruCell& cell) { return WeightCount(cell) <= 8192; }
 
 }  // namespace gruve

@@ -25,7 +25,7 @@ absl::Status CheckArray(const char* name, size_t count, const Shape& sizes) {
                  ShapeToString(sizes));
 }
 
-// A float32 view or copy.
+// Returns `values` as a float32 tensor, which is a view if they are float already.
 template <typename T>
 absl::StatusOr<Tensor> WeightTensor(const char* name, std::span<const T> values,
                                     const Shape& sizes) {
@@ -98,7 +98,7 @@ void ConvertValues(const From* from, int64_t count, To* to) {
   std::transform(from, from + count, to, [](From value) { return static_cast<To>(value); });
 }
 
-// [1,T,B,size], in frames of `width` values.
+// Returns a view [1,T,B,size] of data in which consecutive sequences are `width` values apart.
 Tensor FramesView(const float* data, int64_t frames, int64_t batch, int64_t size, int64_t width) {
   return Tensor::Borrow(DataType::kFloat32, Dims::Of(size).By(batch, width).By(frames).By(1), data);
 }
@@ -138,8 +138,8 @@ absl::Status FusedGru<T>::Run(const FusedConfig<T>& config, FusedWorkspace& work
   const int64_t width = directions * units;
   if (batch == 0) return absl::OkStatus();
 
-  // Layers hand their frames on in float32, through two buffers in turn. An array of floats takes
-  // the place of the first and the last.
+  // Each layer passes its output to the next in float32, through two alternating buffers. If T is
+  // float, the first layer reads, and the last writes, the caller's arrays directly.
   const int64_t state_size = batch * units;
   const int64_t buffer_size =
       frames * batch * (kIsFloat<T> ? width : std::max(width, config.input_size));

@@ -66,7 +66,7 @@ struct FusedWorkspace {
 template <typename T>
 class FusedGru {
  public:
-  // Reads the config's weights, and the fields above them other than B and T.
+  // Reads `weights`, and the fields declared before it except batch_size and sequence_length.
   static absl::StatusOr<FusedGru> Pack(const FusedConfig<T>& config, Engine engine = Engine::kAuto);
 
   // `config` describes the GRU that was packed; B, T and the arrays may differ in every call. After
@@ -76,7 +76,7 @@ class FusedGru {
  private:
   FusedGru() = default;
 
-  FusedConfig<T> packed_;  // Without arrays.
+  FusedConfig<T> packed_;  // Only the sizes, the direction and the reset form are set.
   std::vector<std::shared_ptr<const GruLayer>> layers_;
 };
 

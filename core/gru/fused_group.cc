@@ -9,21 +9,23 @@
 namespace gruve {
 namespace {
 
-// Each step reads the weights in the opposite order to the last, so that it starts with those still
-// in cache. A stream's steps are separate calls, so the order is kept with the thread, whose cache
-// it is. It has no effect on results.
-bool TurnAround() {
+// Returns whether this step should read the weights backward. Steps alternate, so that each starts
+// with the weights that are still in cache. A stream's steps are separate calls, so the flag is
+// kept per thread, as the cache is. It has no effect on results.
+bool NextDirection() {
   static thread_local bool backward = false;
   return backward = !backward;
 }
 
-// With this many rows, a step reuses the input's weights well enough by itself.
-constexpr int64_t kLeastRowsUnprojected = 16;
-// A crew's walk reads fewer weights the more stages it has, but its members meet after each. So a
-// member's slice of a stage has at least this many.
-constexpr int64_t kLeastStageWeights = 96 << 10;
+// With fewer sequences than this, the inputs of several frames are multiplied at once (projected),
+// so that the input weights are read less often.
+constexpr int64_t kMinRowsUnprojected = 16;
+// A sweep on several threads reads fewer weights if it has more stages, but the threads synchronise
+// after each stage. So each thread's slice of a stage has at least this many weights.
+constexpr int64_t kMinStageWeights = 96 << 10;
 constexpr int64_t kMaxStages = 8;
 
+// Runs one group from its first frame to its last. It lives on the stack of RunFusedGroup.
 class GroupRun {
  public:
   // NOLINTNEXTLINE(*-member-init): only the entries in use are set, since clearing all costs time.
@@ -34,9 +36,9 @@ class GroupRun {
     GRUVE_RETURN_IF_ERROR(PlaceBuffers(scratch));
     for (int64_t i = 0; i < group_.count; ++i) Start(members_[i], states_ + i * fused_.width);
     for (int64_t done = 0; done < sequences_.frames();) {
-      done = ListWaves(done);
-      for (int64_t wave = 0, first = 0; wave < wave_count_; first += sizes_[wave++]) {
-        GRUVE_RETURN_IF_ERROR(RunWave(first, sizes_[wave]));
+      done = QueueBatches(done);
+      for (int64_t batch = 0, first = 0; batch < batch_count_; first += sizes_[batch++]) {
+        GRUVE_RETURN_IF_ERROR(RunBatch(first, sizes_[batch]));
       }
     }
     for (int64_t i = 0; i < group_.count; ++i) {
@@ -48,7 +50,7 @@ class GroupRun {
   }
 
  private:
-  // Each frame writes `next`, which then changes places with `spare`.
+  // One sequence of the group. Each frame writes `next`, which is then swapped with `spare`.
   struct Member {
     Sequence sequence;
     const float* state;
@@ -56,17 +58,18 @@ class GroupRun {
     float* spare;
   };
 
-  bool Steps() const { return fused_.step != nullptr && !group_.use_matmuls; }
+  bool UsesStepKernel() const { return fused_.step != nullptr && !group_.use_matmuls; }
 
   absl::Status PlaceBuffers(Scratch& scratch) {
     const int64_t count = group_.count;
-    const bool projects = !Steps() || (sequences_.frames() > 1 && count < kLeastRowsUnprojected &&
-                                       !IsSmall(fused_.cell));
+    const bool projects =
+        !UsesStepKernel() ||
+        (sequences_.frames() > 1 && count < kMinRowsUnprojected && !IsSmall(fused_.cell));
     // A matmul may write more rows than it is given.
     const int64_t projected =
         group_.use_matmuls ? kGroupRows : std::min(count * sequences_.frames(), kGroupRows);
-    const int64_t gated = Steps() ? 0 : group_.use_matmuls ? kGroupRows : count;
-    const bool carries = Steps() && projects && count == 1 && fused_.walk != nullptr;
+    const int64_t gated = UsesStepKernel() ? 0 : group_.use_matmuls ? kGroupRows : count;
+    const bool carries = UsesStepKernel() && projects && count == 1 && fused_.sweep != nullptr;
     const int64_t rows = 2 * count + 5 * gated + kGateCount * (projects ? projected + 1 : 0);
     const int64_t width = fused_.width;
     const int64_t matmul_bytes = group_.use_matmuls ? fused_.matmul_bytes : 0;
@@ -87,8 +90,8 @@ class GroupRun {
     member.state = sequence.initial_state;
     member.next = own + group_.count * fused_.width;
     member.spare = own;
-    // States that need no padding are read and written where they lie. The turns are such that the
-    // last of all frames writes the final state.
+    // A state that needs no padding is read and written in the caller's memory. The two buffers
+    // alternate so that the last frame writes the final state.
     if (fused_.width != fused_.cell.hidden_size || sequence.initial_state == nullptr) {
       sequences_.ReadInitialState(sequence, own);
       member.state = own;
@@ -97,36 +100,36 @@ class GroupRun {
     }
   }
 
-  // Lists as many time steps after `done` as fit, and returns how many are then done.
-  int64_t ListWaves(int64_t done) {
+  // Queues as many time steps after `done` as fit the arrays, and returns the new `done`.
+  int64_t QueueBatches(int64_t done) {
     const std::span members(members_.data(), group_.count);
-    int64_t listed = 0;
-    int64_t waves = 0;
-    for (; done < sequences_.frames() && listed + std::ssize(members) <= kGroupRows; ++done) {
+    int64_t queued = 0;
+    int64_t batches = 0;
+    for (; done < sequences_.frames() && queued + std::ssize(members) <= kGroupRows; ++done) {
       const int64_t frame = sequences_.FrameAfter(done);
-      const int64_t first = listed;
+      const int64_t first = queued;
       for (Member& member : members) {
         if (!sequences_.Has(member.sequence, frame)) [[unlikely]] {
           sequences_.Skip(member.sequence, frame);
           continue;
         }
-        inputs_[listed] = sequences_.Input(member.sequence, frame);
-        outputs_[listed] = sequences_.Output(member.sequence, frame);
-        states_before_[listed] = std::exchange(member.state, member.next);
-        states_after_[listed++] = member.next;
+        inputs_[queued] = sequences_.Input(member.sequence, frame);
+        outputs_[queued] = sequences_.Output(member.sequence, frame);
+        states_before_[queued] = std::exchange(member.state, member.next);
+        states_after_[queued++] = member.next;
         std::swap(member.next, member.spare);
       }
-      if (listed > first) sizes_[waves++] = listed - first;
+      if (queued > first) sizes_[batches++] = queued - first;
     }
-    wave_count_ = waves;
-    listed_ = listed;
+    batch_count_ = batches;
+    queued_ = queued;
     return done;
   }
 
-  absl::Status RunWave(int64_t first, int64_t count) {
-    const bool backward = TurnAround();
+  absl::Status RunBatch(int64_t first, int64_t count) {
+    const bool backward = NextDirection();
     const int64_t width = fused_.width;
-    const Wave wave = {
+    const FrameBatch batch = {
         .cell = &fused_.cell,
         .width = width,
         .count = count,
@@ -137,105 +140,110 @@ class GroupRun {
         .states = &states_before_[first],
         .next_states = &states_after_[first],
         .outputs = &outputs_[first]};
-    if (carry_ != nullptr) return WalkStages(wave, backward);
-    if (Steps()) {
-      return BySlices(wave, [&](const Wave& slice) { return Step(slice, backward); });
+    if (carry_ != nullptr) return SweepStages(batch, backward);
+    if (UsesStepKernel()) {
+      return ForEachSlice(batch, [&](const FrameBatch& slice) { return Step(slice, backward); });
     }
-    GRUVE_RETURN_IF_ERROR(BySlices(wave, [&](const Wave& slice) { return Open(slice, backward); }));
+    GRUVE_RETURN_IF_ERROR(
+        ForEachSlice(batch, [&](const FrameBatch& slice) { return RunGates(slice, backward); }));
     if (fused_.cell.reset == ResetForm::kAfter) return absl::OkStatus();
-    return BySlices(wave, [&](const Wave& slice) { return FinishResetBefore(slice, backward); });
+    return ForEachSlice(
+        batch, [&](const FrameBatch& slice) { return FinishResetBefore(slice, backward); });
   }
 
-  // A slice starts with a cache line, and with a block or a panel of every matrix.
-  int64_t SliceGrain() const {
+  // Returns the multiple of units at which a slice may start. It keeps slices on separate cache
+  // lines, and on the boundaries of every matrix's blocks or panels.
+  int64_t SliceAlignment() const {
     return kMaxLanes * (fused_.cell.reset == ResetForm::kAfter ? kBlockPanels : kPanelVectors);
   }
 
   template <typename Phase>
-  absl::Status BySlices(const Wave& wave, const Phase& phase) const {
-    if (group_.crew == nullptr) return phase(wave);
-    const int64_t grain = SliceGrain();
-    const int64_t grains = (wave.end - wave.first + grain - 1) / grain;
-    const int64_t parts = std::min<int64_t>(group_.crew->size(), grains);
-    return group_.crew->ForEach(parts, [=](int64_t part, int /*member*/, Scratch& /*scratch*/) {
-      Wave slice = wave;
-      slice.first = wave.first + grains * part / parts * grain;
-      slice.end = std::min(wave.first + grains * (part + 1) / parts * grain, wave.end);
+  absl::Status ForEachSlice(const FrameBatch& batch, const Phase& phase) const {
+    if (group_.threads == nullptr) return phase(batch);
+    const int64_t grain = SliceAlignment();
+    const int64_t grains = (batch.end - batch.first + grain - 1) / grain;
+    const int64_t parts = std::min<int64_t>(group_.threads->size(), grains);
+    return group_.threads->ForEach(parts, [=](int64_t part, int /*thread*/, Scratch& /*scratch*/) {
+      FrameBatch slice = batch;
+      slice.first = batch.first + grains * part / parts * grain;
+      slice.end = std::min(batch.first + grains * (part + 1) / parts * grain, batch.end);
       return phase(slice);
     });
   }
 
-  absl::Status WalkStages(Wave wave, bool backward) {
-    Walk walk = {backward, !std::exchange(carrying_, true), carry_};
-    const int64_t width = wave.width;
+  absl::Status SweepStages(FrameBatch batch, bool backward) {
+    Sweep sweep = {backward, !std::exchange(carrying_, true), carry_};
+    const int64_t width = batch.width;
     int64_t units = width;
-    if (group_.crew != nullptr) {
-      const int64_t members = group_.crew->size();
-      const int64_t round = members * SliceGrain();
+    if (group_.threads != nullptr) {
+      const int64_t threads = group_.threads->size();
+      const int64_t round = threads * SliceAlignment();
       const int64_t wanted =
-          std::max(members * kLeastStageWeights / (kGateCount * width), width / kMaxStages);
+          std::max(threads * kMinStageWeights / (kGateCount * width), width / kMaxStages);
       units = (wanted + round - 1) / round * round;
     }
     const int64_t last = (width - 1) / units * units;
     for (int64_t done = 0; done < width; done += units) {
-      wave.first = backward ? last - done : done;
-      wave.end = std::min(wave.first + units, width);
-      if (group_.crew != nullptr) {
-        walk.stage_first = wave.first;
-        walk.stage_end = wave.end;
+      batch.first = backward ? last - done : done;
+      batch.end = std::min(batch.first + units, width);
+      if (group_.threads != nullptr) {
+        sweep.stage_first = batch.first;
+        sweep.stage_end = batch.end;
       }
-      GRUVE_RETURN_IF_ERROR(BySlices(wave, [this, walk](const Wave& slice) -> absl::Status {
-        GRUVE_RETURN_IF_ERROR(Project(slice, walk.backward));
-        fused_.walk(slice, fused_.step_panels.hidden, walk);
-        return absl::OkStatus();
-      }));
+      GRUVE_RETURN_IF_ERROR(
+          ForEachSlice(batch, [this, sweep](const FrameBatch& slice) -> absl::Status {
+            GRUVE_RETURN_IF_ERROR(Project(slice, sweep.backward));
+            fused_.sweep(slice, fused_.step_panels.hidden, sweep);
+            return absl::OkStatus();
+          }));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Step(const Wave& wave, bool backward) const {
-    if (wave.from_input != nullptr) GRUVE_RETURN_IF_ERROR(Project(wave, backward));
+  absl::Status Step(const FrameBatch& batch, bool backward) const {
+    if (batch.from_input != nullptr) GRUVE_RETURN_IF_ERROR(Project(batch, backward));
     const TinyStepKernel& tiny = fused_.tiny_step;
     const bool many =
-        tiny.step != nullptr && wave.count >= tiny.least_rows && from_input_ == nullptr;
-    (many ? tiny.step : fused_.step)(wave, fused_.step_panels, backward);
+        tiny.step != nullptr && batch.count >= tiny.min_rows && from_input_ == nullptr;
+    (many ? tiny.step : fused_.step)(batch, fused_.step_panels, backward);
     return absl::OkStatus();
   }
 
-  // All of a step for reset-after, and up to r ⊙ h for reset-before.
-  absl::Status Open(const Wave& wave, bool backward) const {
-    if (!backward) GRUVE_RETURN_IF_ERROR(Project(wave, backward));
+  // Computes a whole step for reset-after, or the step as far as r ⊙ h for reset-before.
+  absl::Status RunGates(const FrameBatch& batch, bool backward) const {
+    if (!backward) GRUVE_RETURN_IF_ERROR(Project(batch, backward));
     GRUVE_RETURN_IF_ERROR(
-        Multiply(fused_.hidden, wave, wave.states, wave.count, buffers_.from_state, backward));
-    if (backward) GRUVE_RETURN_IF_ERROR(Project(wave, backward));
+        Multiply(fused_.hidden, batch, batch.states, batch.count, buffers_.from_state, backward));
+    if (backward) GRUVE_RETURN_IF_ERROR(Project(batch, backward));
     const bool after = fused_.cell.reset == ResetForm::kAfter;
-    (after ? fused_.gates.advance : fused_.gates.reset)(wave, buffers_);
+    (after ? fused_.gates.advance : fused_.gates.reset)(batch, buffers_);
     return absl::OkStatus();
   }
 
-  absl::Status FinishResetBefore(const Wave& wave, bool backward) const {
+  absl::Status FinishResetBefore(const FrameBatch& batch, bool backward) const {
     std::array<const float*, kGroupRows> resets;
-    for (int64_t i = 0; i < wave.count; ++i) resets[i] = buffers_.resets + i * wave.width;
-    GRUVE_RETURN_IF_ERROR(
-        Multiply(fused_.candidate, wave, resets.data(), wave.count, buffers_.from_reset, backward));
-    fused_.gates.advance(wave, buffers_);
+    for (int64_t i = 0; i < batch.count; ++i) resets[i] = buffers_.resets + i * batch.width;
+    GRUVE_RETURN_IF_ERROR(Multiply(fused_.candidate, batch, resets.data(), batch.count,
+                                   buffers_.from_reset, backward));
+    fused_.gates.advance(batch, buffers_);
     return absl::OkStatus();
   }
 
-  // The first of the listed waves multiplies the inputs of them all.
-  absl::Status Project(const Wave& wave, bool backward) const {
-    if (wave.from_input != from_input_) return absl::OkStatus();
-    return Multiply(fused_.input, wave, inputs_.data(), listed_, from_input_, backward);
+  // For the first queued batch, multiplies the inputs of all the queued ones. Otherwise does
+  // nothing.
+  absl::Status Project(const FrameBatch& batch, bool backward) const {
+    if (batch.from_input != from_input_) return absl::OkStatus();
+    return Multiply(fused_.input, batch, inputs_.data(), queued_, from_input_, backward);
   }
 
-  // Computes the columns of the wave's units.
-  absl::Status Multiply(const FusedMatrix& matrix, const Wave& wave, const float* const* in,
+  // Computes the columns of the product that belong to the batch's units.
+  absl::Status Multiply(const FusedMatrix& matrix, const FrameBatch& batch, const float* const* in,
                         int64_t count, float* out, bool backward) const {
     if (group_.use_matmuls) return matrix.matmul->Multiply(in, count, out, matmul_scratch_);
     const Panels& panels = matrix.panels;
-    const int64_t column = matrix.gates * wave.first;
+    const int64_t column = matrix.gates * batch.first;
     panels.MultiplyColumns({in, 1, count, out + column, panels.width()}, column,
-                           matrix.gates * (wave.end - wave.first) / panels.lanes(), backward);
+                           matrix.gates * (batch.end - batch.first) / panels.lanes(), backward);
     return absl::OkStatus();
   }
 
@@ -246,14 +254,14 @@ class GroupRun {
   std::byte* matmul_scratch_;
   float* states_;      // [2,count,width]
   float* from_input_;  // Null if each step multiplies its own inputs.
-  float* carry_;       // Null unless each step is a Walk.
+  float* carry_;       // Null unless each step is a Sweep.
   bool carrying_ = false;
   GateBuffers buffers_;
   std::array<Member, kGroupRows> members_;
 
-  // The frames that are computed next, in order. A wave is the group's part of one time step.
-  int64_t listed_;
-  int64_t wave_count_;
+  // The queued frames, in order. sizes_ gives the number of frames in each time step's batch.
+  int64_t queued_;
+  int64_t batch_count_;
   std::array<int64_t, kGroupRows> sizes_;
   std::array<const float*, kGroupRows> inputs_;
   std::array<const float*, kGroupRows> states_before_;
@@ -274,7 +282,7 @@ bool RunLoneFrame(const FusedCell& cell, const GruPass& pass) {
     return false;
   }
   cell.step({&cell.cell, cell.width, 1, 0, cell.width, &input, nullptr, &state, &next, &output},
-            cell.step_panels, TurnAround());
+            cell.step_panels, NextDirection());
   return true;
 }
 

@@ -1,3 +1,5 @@
+// The fused engine's loop over time, for one group of a pass's sequences.
+
 #ifndef GRUVE_GRU_FUSED_GROUP_H_
 #define GRUVE_GRU_FUSED_GROUP_H_
 
@@ -5,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "gruve/gru/fused_cell.h"
-#include "gruve/gru/pass.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/gru/sequences.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/scratch.h"
 
 namespace gruve {
@@ -15,21 +17,22 @@ namespace gruve {
 inline constexpr int64_t kGroupRows = 64;
 static_assert(kGroupRows == OneDnnMatmul::kMaxRows);
 
-// Some adjacent sequences of a pass, which go from their first frame to their last together.
+// Adjacent sequences of a pass, which are advanced together from their first frame to their last.
 struct FusedGroup {
   int64_t first;
   int64_t count;  // From 1 to kGroupRows.
   bool use_matmuls = false;
-  // If not null, each member computes a fixed slice of the units. Not for matmuls.
-  Crew* crew = nullptr;
+  // If not null, each of these threads computes a fixed slice of the units. Must be null if
+  // use_matmuls is set.
+  BorrowedThreads* threads = nullptr;
 };
 
-// `pass` has been checked, and denormals are flushed.
+// Runs the group. `pass` must have passed CheckPass, and denormals must be flushed.
 absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass, const FusedGroup& group,
                            Scratch& scratch);
 
-// The same for a pass of one frame of one sequence, as a live stream's step is, in less time.
-// False, with nothing done, if the pass needs scratch or may skip its frame.
+// A faster path for a pass with one frame of one sequence, such as a live stream's step. Returns
+// false, having done nothing, if the pass needs scratch or may skip its frame.
 bool RunLoneFrame(const FusedCell& cell, const GruPass& pass);
 
 }  // namespace gruve

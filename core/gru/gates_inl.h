@@ -17,13 +17,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 
-// In this form a gate of exactly 1 keeps the state exactly.
+// Returns (1 − keep)·candidate + keep·state, in a form that gives exactly `state` if keep is 1.
 HWY_INLINE Vec Blend(Vec keep, Vec state, Vec candidate) {
   return hn::MulAdd(keep, state, hn::NegMulAdd(keep, candidate, candidate));
 }
 
-// The standard gates of reset-after, for kCount vectors of units. `x` and `h` are the products of
-// input and state. Short loops overlap their iterations better than one long one.
+// Applies the standard gates of reset-after to kCount vectors of units. `x` and `h` are the
+// products of the input and the state. The CPU pipelines three short loops better than a long one.
 template <int kCount>
 HWY_INLINE void AdvanceVectors(const Vec (&x)[kCount][kGateCount],
                                const Vec (&h)[kCount][kGateCount], Vec (&states)[kCount]) {
@@ -54,7 +54,8 @@ HWY_INLINE void StoreFirst(D d, hn::Vec<D> values, int64_t count, float* to) {
   (void)d, (void)values, (void)count, (void)to;
 }
 
-// Stores the units from `unit` on in a padded state, and in an output of `units`, or null.
+// Stores the units from `unit` on into the padded `state`, and into `output` unless it is null.
+// `output` has no padding, and holds `units` values.
 template <typename D>
 HWY_INLINE void StoreUnits(D d, hn::Vec<D> values, int64_t unit, int64_t units, float* state,
                            float* output) {

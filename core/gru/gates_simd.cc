@@ -1,7 +1,9 @@
+// Implements GateKernel of fused_kernels.h.
+
 #include <optional>
 #include <span>
 
-#include "gruve/gru/gates.h"
+#include "gruve/gru/fused_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/gates_simd.cc"
@@ -14,40 +16,40 @@ HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 namespace {
 
-// Clips and activates the wave's units of one row.
-void ActivateUnits(const Wave& wave, const Activation& activation, float* row) {
-  if (const std::optional<float> clip = wave.cell->clip) {
-    for (int64_t i = wave.first; i < wave.end; i += kLanes) {
+// Clips and activates the batch's units of one row.
+void ActivateUnits(const FrameBatch& batch, const Activation& activation, float* row) {
+  if (const std::optional<float> clip = batch.cell->clip) {
+    for (int64_t i = batch.first; i < batch.end; i += kLanes) {
       hn::Store(Between(hn::Load(kFloats, row + i), -*clip, *clip), kFloats, row + i);
     }
   }
-  const std::span units(row + wave.first, row + wave.end);
+  const std::span units(row + batch.first, row + batch.end);
   Activate(activation, units, units);
 }
 
-// Leaves z in `updates`. In `resets`, it leaves r ⊙ h for reset-before, and the candidate's whole
-// argument for reset-after.
+// Writes z to `updates`. To `resets`, it writes r ⊙ h for reset-before, or the whole argument of
+// the candidate's activation for reset-after.
 template <bool kStandard, ResetForm kForm>
-HWY_INLINE void OpenGates(const Wave& wave, const GateBuffers& buffers, int64_t row, float* updates,
-                          float* resets) {
+HWY_INLINE void ComputeGates(const FrameBatch& batch, const GateBuffers& buffers, int64_t row,
+                             float* updates, float* resets) {
   constexpr bool kAfter = kForm == ResetForm::kAfter;
   constexpr int64_t kProducts = kAfter ? kGateCount : kCandidateGate;
-  const float* x = wave.from_input + row * kGateCount * wave.width;
-  const float* h = buffers.from_state + row * kProducts * wave.width;
-  const float* state = wave.states[row];
-  const int64_t end = wave.end;
+  const float* x = batch.from_input + row * kGateCount * batch.width;
+  const float* h = buffers.from_state + row * kProducts * batch.width;
+  const float* state = batch.states[row];
+  const int64_t end = batch.end;
   if constexpr (!kStandard) {
-    for (int64_t i = wave.first; i < end; i += kLanes) {
+    for (int64_t i = batch.first; i < end; i += kLanes) {
       const float* xs = x + kGateCount * i;
       const float* hs = h + kProducts * i;
       hn::Store(hn::Load(kFloats, xs) + hn::Load(kFloats, hs), kFloats, updates + i);
       hn::Store(hn::Load(kFloats, xs + kLanes) + hn::Load(kFloats, hs + kLanes), kFloats,
                 resets + i);
     }
-    ActivateUnits(wave, wave.cell->gate_activation, updates);
-    ActivateUnits(wave, wave.cell->gate_activation, resets);
+    ActivateUnits(batch, batch.cell->gate_activation, updates);
+    ActivateUnits(batch, batch.cell->gate_activation, resets);
   }
-  for (int64_t i = wave.first; i < end; i += kLanes) {
+  for (int64_t i = batch.first; i < end; i += kLanes) {
     const float* xs = x + kGateCount * i;
     const float* hs = h + kProducts * i;
     Vec reset = hn::LoadU(kFloats, kAfter ? hs + 2 * kLanes : state + i);
@@ -64,15 +66,15 @@ HWY_INLINE void OpenGates(const Wave& wave, const GateBuffers& buffers, int64_t 
 
 // `candidates` holds the arguments of g.
 template <bool kStandard>
-HWY_INLINE void BlendStates(const Wave& wave, int64_t row, const float* updates,
+HWY_INLINE void BlendStates(const FrameBatch& batch, int64_t row, const float* updates,
                             float* candidates) {
-  const int64_t units = wave.cell->hidden_size;
-  const int64_t end = wave.end;
-  const float* state = wave.states[row];
-  float* next = wave.next_states[row];
-  float* output = wave.outputs[row];
-  if constexpr (!kStandard) ActivateUnits(wave, wave.cell->candidate_activation, candidates);
-  for (int64_t i = wave.first; i < end; i += kLanes) {
+  const int64_t units = batch.cell->hidden_size;
+  const int64_t end = batch.end;
+  const float* state = batch.states[row];
+  float* next = batch.next_states[row];
+  float* output = batch.outputs[row];
+  if constexpr (!kStandard) ActivateUnits(batch, batch.cell->candidate_activation, candidates);
+  for (int64_t i = batch.first; i < end; i += kLanes) {
     Vec candidate = hn::Load(kFloats, candidates + i);
     if constexpr (kStandard) candidate = Tanh(candidate);
     StoreUnits(kFloats,
@@ -82,33 +84,34 @@ HWY_INLINE void BlendStates(const Wave& wave, int64_t row, const float* updates,
 }
 
 template <bool kStandard>
-void ResetBefore(const Wave& wave, const GateBuffers& buffers) {
-  for (int64_t row = 0; row < wave.count; ++row) {
-    const int64_t offset = row * wave.width;
-    OpenGates<kStandard, ResetForm::kBefore>(wave, buffers, row, buffers.updates + offset,
-                                             buffers.resets + offset);
+void ResetBefore(const FrameBatch& batch, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < batch.count; ++row) {
+    const int64_t offset = row * batch.width;
+    ComputeGates<kStandard, ResetForm::kBefore>(batch, buffers, row, buffers.updates + offset,
+                                                buffers.resets + offset);
   }
 }
 
 template <bool kStandard>
-void AdvanceBefore(const Wave& wave, const GateBuffers& buffers) {
-  for (int64_t row = 0; row < wave.count; ++row) {
-    const float* x = wave.from_input + row * kGateCount * wave.width + 2 * kLanes;
-    float* candidates = buffers.from_reset + row * wave.width;
-    for (int64_t i = wave.first; i < wave.end; i += kLanes) {
+void AdvanceBefore(const FrameBatch& batch, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < batch.count; ++row) {
+    const float* x = batch.from_input + row * kGateCount * batch.width + 2 * kLanes;
+    float* candidates = buffers.from_reset + row * batch.width;
+    for (int64_t i = batch.first; i < batch.end; i += kLanes) {
       hn::Store(hn::Load(kFloats, candidates + i) + hn::Load(kFloats, x + kGateCount * i), kFloats,
                 candidates + i);
     }
-    BlendStates<kStandard>(wave, row, buffers.updates + row * wave.width, candidates);
+    BlendStates<kStandard>(batch, row, buffers.updates + row * batch.width, candidates);
   }
 }
 
-// Every sequence goes through the buffers' first row, which stays in the first cache.
+// Every sequence reuses the first row of the buffers, which then stays in the L1 cache.
 template <bool kStandard>
-void AdvanceAfter(const Wave& wave, const GateBuffers& buffers) {
-  for (int64_t row = 0; row < wave.count; ++row) {
-    OpenGates<kStandard, ResetForm::kAfter>(wave, buffers, row, buffers.updates, buffers.resets);
-    BlendStates<kStandard>(wave, row, buffers.updates, buffers.resets);
+void AdvanceAfter(const FrameBatch& batch, const GateBuffers& buffers) {
+  for (int64_t row = 0; row < batch.count; ++row) {
+    ComputeGates<kStandard, ResetForm::kAfter>(batch, buffers, row, buffers.updates,
+                                               buffers.resets);
+    BlendStates<kStandard>(batch, row, buffers.updates, buffers.resets);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "gruve/gru/onednn_call.h"
+#include "gruve/gru/onednn_common.h"
 #include "gruve/kernels/quantize.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
@@ -23,7 +23,7 @@ constexpr int64_t kMatmulDepthStep = 32;
 
 constexpr int64_t WholeCacheLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
-// Copies each of `parts` [...,N] into `to`, a vector of columns of each in turn.
+// Copies each of `parts` [...,N] into `to`, interleaved one vector of columns at a time.
 absl::Status Interleave(std::span<const Tensor> parts, int64_t lanes, const Tensor& to) {
   const int last = to.rank() - 1;
   for (int64_t turn = 0; turn < std::ssize(parts); ++turn) {
@@ -39,16 +39,16 @@ absl::Status Interleave(std::span<const Tensor> parts, int64_t lanes, const Tens
 
 class MatmulPrimitives final : public OneDnnMatmul {
  public:
-  // `matrix` and `bias` are packed float32, and the matrix is rounded, and padded past `depth`. It
-  // throws dnnl::error.
+  // `matrix` and `bias` are packed float32. The matrix is already rounded to bfloat16, and has rows
+  // of zeros past `depth`. Throws dnnl::error.
   MatmulPrimitives(const Tensor& matrix, Tensor bias, int64_t depth, Operands operands)
-      : half_(operands == Operands::kBFloat16),
+      : is_bfloat16_(operands == Operands::kBFloat16),
         depth_(depth),
-        row_bytes_(matrix.size(0) * (half_ ? sizeof(BFloat16) : sizeof(float))),
+        row_bytes_(matrix.size(0) * (is_bfloat16_ ? sizeof(BFloat16) : sizeof(float))),
         bias_values_(std::move(bias)) {
     const int64_t padded = matrix.size(0);
     const int64_t columns = matrix.size(1);
-    const Type type = half_ ? Type::bf16 : Type::f32;
+    const Type type = is_bfloat16_ ? Type::bf16 : Type::f32;
     bias_ = {{{1, columns}, Type::f32, Tag::ab}, engine_, bias_values_.data()};
     // The largest product chooses the layout of the weights, and the others share it.
     Layout weights({padded, columns}, type, Tag::any);
@@ -63,10 +63,10 @@ class MatmulPrimitives final : public OneDnnMatmul {
       scratchpad_bytes_ = std::max(scratchpad_bytes_, WholeCacheLines(entry.scratchpad.get_size()));
       is_optimised_ &= !std::string_view(matmul.impl_info_str()).starts_with("ref");
     }
-    std::vector<BFloat16> halves(half_ ? matrix.element_count() : 0);
+    std::vector<BFloat16> halves(is_bfloat16_ ? matrix.element_count() : 0);
     RoundToBFloat16(matrix.data<float>(), std::ssize(halves), halves.data());
     dnnl::memory plain({{padded, columns}, type, Tag::ab}, engine_,
-                       half_ ? static_cast<void*>(halves.data()) : matrix.data());
+                       is_bfloat16_ ? static_cast<void*>(halves.data()) : matrix.data());
     weights_ = {weights, engine_};
     dnnl::stream stream(engine_);
     dnnl::reorder(plain, weights_).execute(stream, plain, weights_);
@@ -120,12 +120,12 @@ class MatmulPrimitives final : public OneDnnMatmul {
   }
 
   void RoundRow(const float* from, std::byte* to) const {
-    if (half_) return RoundToBFloat16(from, depth_, reinterpret_cast<BFloat16*>(to));
+    if (is_bfloat16_) return RoundToBFloat16(from, depth_, reinterpret_cast<BFloat16*>(to));
     std::transform(from, from + depth_, reinterpret_cast<float*>(to),
                    [](float value) { return static_cast<float>(BFloat16(value)); });
   }
 
-  const bool half_;
+  const bool is_bfloat16_;
   const int64_t depth_;
   const int64_t row_bytes_;
   const Tensor bias_values_;

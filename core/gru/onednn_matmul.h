@@ -1,3 +1,6 @@
+// Matrix products in bfloat16 by oneDNN, which the fused engine uses on CPUs such as those with
+// AMX.
+
 #ifndef GRUVE_GRU_ONEDNN_MATMUL_H_
 #define GRUVE_GRU_ONEDNN_MATMUL_H_
 
@@ -15,8 +18,8 @@ namespace gruve {
 // Whether the CPU has AMX or other instructions that multiply bfloat16, and oneDNN may use them.
 bool HasNativeBFloat16();
 
-// The product of Panels by oneDNN, with both the weights and the inputs rounded to bfloat16. Sums
-// are float32. Every primitive is made by Create. Any number of threads may use it at once.
+// Computes the same product as Panels, with both the weights and the inputs rounded to bfloat16.
+// Sums are float32. Create makes all its primitives, so any number of threads may use it at once.
 class OneDnnMatmul {
  public:
   // Rows are padded to a multiple of kRowStep, which is the height of an AMX tile.
@@ -32,7 +35,7 @@ class OneDnnMatmul {
       Operands operands);
   virtual ~OneDnnMatmul() = default;
 
-  // A multiple of 64.
+  // Returns how much scratch Multiply needs, which is a multiple of 64 bytes.
   virtual int64_t scratch_bytes() const = 0;
   // `count` is from 1 to kMaxRows. `out` is packed, with room for the rows of padding. `scratch`
   // is aligned to 64.
@@ -40,10 +43,10 @@ class OneDnnMatmul {
                                 std::byte* scratch) const = 0;
 };
 
-// An error unless each of the matmul's primitives gives what `panels` give, on a sample.
+// Checks on a random sample that each of the matmul's primitives gives the results of `panels`.
 absl::Status CheckAgreement(const OneDnnMatmul& matmul, const Panels& panels);
 
-// Rounds as BFloat16 does.
+// Converts `count` values with SIMD, rounding as the constructor of BFloat16 does.
 void RoundToBFloat16(const float* from, int64_t count, BFloat16* to);
 
 }  // namespace gruve

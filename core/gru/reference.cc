@@ -1,11 +1,11 @@
-// The equations of cell.h, in float64 and one number at a time: the oracle of the tests.
+// The reference engine, against which the tests check the others. It computes the equations of
+// cell.h in float64, one number at a time.
 
 #include <algorithm>
 #include <vector>
 
 #include "gruve/gru/engines.h"
-#include "gruve/gru/pass.h"
-#include "gruve/gru/rounded_weights.h"
+#include "gruve/gru/sequences.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -15,7 +15,7 @@ namespace {
 
 using Doubles = std::vector<double>;
 
-// x·matrix + bias
+// Returns x·matrix + bias.
 Doubles Affine(const Doubles& x, const Tensor& matrix, const Tensor& bias) {
   Doubles sums(bias.values<float>().begin(), bias.values<float>().end());
   const float* weight = matrix.data<float>();
@@ -59,8 +59,8 @@ class ReferenceLayer final : public GruLayer {
 
  private:
   void Advance(const Doubles& x, Doubles& h) const {
-    const Doubles z = Open(kUpdateGate, x, h);
-    const Doubles r = Open(kResetGate, x, h);
+    const Doubles z = GateValues(kUpdateGate, x, h);
+    const Doubles r = GateValues(kResetGate, x, h);
     const bool before = cell_.reset == ResetForm::kBefore;
     Doubles seen = h;
     for (size_t i = 0; before && i < h.size(); ++i) seen[i] *= r[i];
@@ -73,7 +73,7 @@ class ReferenceLayer final : public GruLayer {
     }
   }
 
-  Doubles Open(Gate gate, const Doubles& x, const Doubles& h) const {
+  Doubles GateValues(Gate gate, const Doubles& x, const Doubles& h) const {
     Doubles values = FromInput(gate, x);
     const Doubles from_h = FromState(gate, h);
     for (size_t i = 0; i < h.size(); ++i) {

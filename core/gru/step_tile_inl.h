@@ -1,4 +1,4 @@
-// The register tile of the kernels in whole_step.h.
+// StepSums, the tile of sums in registers that the step and sweep kernels share.
 
 // Highway includes this once for each instruction set.
 #if defined(GRUVE_GRU_STEP_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -11,9 +11,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "gruve/gru/fused_kernels.h"
 #include "gruve/gru/gates_inl.h"
-#include "gruve/gru/whole_step.h"
-#include "gruve/kernels/dot_lanes_inl.h"
+#include "gruve/kernels/load_weights_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,23 +22,23 @@ namespace gruve::HWY_NAMESPACE {
 static_assert(kPanelVectors == kGateCount);
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
-// The first unit of the block that `panel` is in, and the unit after its last.
+// These return the first unit of the block that contains `panel`, and the unit after its last.
 HWY_INLINE int64_t BlockStart(int64_t panel) { return (panel & -kBlockPanels) * kLanes; }
 HWY_INLINE int64_t BlockEnd(const PanelView& hidden, int64_t panel) {
   return std::min(BlockStart(panel) + kBlockPanels * kLanes, hidden.depth);
 }
 
-// A part of another panel, which a tile fetches into the cache while it works on its own.
-struct Lookahead {
-  // So many tiles fetch a whole panel between them, each a cache line for every two rows.
+// A part of the next panel, which a tile prefetches while it works on its own.
+struct Prefetch {
+  // This many tiles together prefetch a whole panel, each one cache line per two matrix rows.
   static constexpr int64_t kParts = 6;
   int64_t panel = 0;
   int64_t part = 0;
 };
 
-// The sums of kRows rows and kPanels adjacent panels. `panel` is always the first of them. With
-// kHalf, the weights are bfloat16.
-template <bool kHalf, int kRows, int kPanels>
+// The sums of kRows sequences for kPanels adjacent panels. Each `panel` argument is the first of
+// those panels. With kBf16, the weights are bfloat16.
+template <bool kBf16, int kRows, int kPanels>
 struct StepSums {
   static constexpr int kCount = kRows * kPanels;
 
@@ -69,9 +69,9 @@ struct StepSums {
       if (row == wanted) hn::Store(sum, kFloats, to + panel * kPanelWidth + column);
     });
   }
-  // The first rows of `other`.
+  // Copies the first kRows rows of `other`.
   template <int kMore>
-  HWY_INLINE void Copy(const StepSums<kHalf, kMore, kPanels>& other) {
+  HWY_INLINE void Copy(const StepSums<kBf16, kMore, kPanels>& other) {
     ForEach([&](Vec& sum, int row, int64_t column) HWY_ATTR { sum = other.At(row, column); });
   }
   HWY_INLINE void Add(const StepSums& other) {
@@ -80,25 +80,26 @@ struct StepSums {
   HWY_INLINE Vec At(int row, int64_t column) const {
     return sums[row * kPanels + column / kPanelWidth][column % kPanelWidth / kLanes];
   }
-  // Sends a copy to memory now, or GCC would spill the sums of the next loop in its place.
-  HWY_INLINE void SetAside(const StepSums& other) {
+  // Copies `other` and forces the copy into memory. Otherwise GCC keeps it in registers, and spills
+  // the sums of the next loop instead.
+  HWY_INLINE void SpillCopyOf(const StepSums& other) {
     Copy(other);
     if constexpr (kCount > 1) asm("" : "+m"(sums));
   }
 
-  // Adds the terms of the panels' rows [first, end). With kDown, those go with the values of `rows`
-  // below `top`, from there down.
+  // Adds the terms of the panels' rows [first, end). Normally row k is multiplied by value k of
+  // each of `rows`. With kDown, the values are taken downward, starting from index `top` - 1.
   template <bool kDown = false>
   HWY_INLINE void AddTerms(const float* const* rows, const PanelView& panels, int64_t panel,
-                           int64_t first, int64_t end, int64_t top = 0, Lookahead ahead = {}) {
-    const int64_t stride = (kHalf ? (panels.depth + 1) >> 1 : panels.depth) * kPanelWidth;
-    const float* weights = panels.weights + panel * stride + (first >> kHalf) * kPanelWidth;
+                           int64_t first, int64_t end, int64_t top = 0, Prefetch ahead = {}) {
+    const int64_t stride = (kBf16 ? (panels.depth + 1) >> 1 : panels.depth) * kPanelWidth;
+    const float* weights = panels.weights + panel * stride + (first >> kBf16) * kPanelWidth;
     const float* in[kRows];
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) in[r] = rows[r] + (kDown ? top - 1 : first);
     constexpr int64_t kStep = kDown ? -1 : 1;
     const int64_t last = (end - first) * kStep;
     int64_t k = 0;
-    if constexpr (kHalf) {
+    if constexpr (kBf16) {
       if ((first & 1) != 0 && k != last) {
         AddRow<LanePart::kOdd>(in, k, weights, stride);
         k += kStep, weights += kPanelWidth;
@@ -109,17 +110,17 @@ struct StepSums {
       }
       if (k != last) AddRow<LanePart::kEven>(in, k, weights, stride);
     } else {
-      // It is the batches of AVX-512 that wait for weights from beyond the second cache.
-      constexpr bool kLooksAhead = HWY_TARGET <= HWY_AVX3 && kRows > 4;
-      constexpr int64_t kFetched = kPanelWidth / Lookahead::kParts;
+      // Prefetching pays only for AVX-512's large tiles, which wait for weights from beyond L2.
+      constexpr bool kPrefetches = HWY_TARGET <= HWY_AVX3 && kRows > 4;
+      constexpr int64_t kFetched = kPanelWidth / Prefetch::kParts;
       const float* fetched =
           panels.weights + ahead.panel * stride + (ahead.part * panels.depth + first) * kFetched;
 #ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
 #pragma GCC unroll 2
 #endif
       for (; k != last; k += kStep, weights += kPanelWidth) {
-        if constexpr (kLooksAhead) {
-          // hwy::Prefetch aims at the first cache, which a wide panel does not fit.
+        if constexpr (kPrefetches) {
+          // hwy::Prefetch loads into the L1 cache, which a wide panel does not fit.
           __builtin_prefetch(fetched, /*rw=*/0, /*locality=*/2);
           fetched += kFetched;
         }
@@ -131,7 +132,7 @@ struct StepSums {
   template <LanePart kPart>
   HWY_INLINE void AddRow(const float* const (&in)[kRows], int64_t k, const float* weights,
                          int64_t stride) {
-    // Many rows leave no registers in which to keep the lanes for their second half.
+    // Forces a reload for the odd half, since many rows leave no registers to keep the weights in.
     if constexpr (kPart == LanePart::kOdd && kRows > 4) asm("" : "+r"(weights));
     // Whichever are fewer stay in registers: the weights of one panel, or the inputs.
     constexpr int kVectors = kPanels * kGateCount;
@@ -147,18 +148,19 @@ struct StepSums {
     }
   }
 
-  // These being the products of the states, writes the next states and the outputs.
-  HWY_INLINE void Advance(const StepSums& from_input, const Wave& wave, int64_t units, int64_t row,
-                          int64_t panel) const {
+  // Applies the gates, and writes the next states and the outputs. This tile must hold the products
+  // of the states.
+  HWY_INLINE void Advance(const StepSums& from_input, const FrameBatch& batch, int64_t units,
+                          int64_t row, int64_t panel) const {
     Vec states[kCount];
     GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
       states[i] =
-          hn::LoadU(kFloats, wave.states[row + i / kPanels] + (panel + i % kPanels) * kLanes);
+          hn::LoadU(kFloats, batch.states[row + i / kPanels] + (panel + i % kPanels) * kLanes);
     }
     AdvanceVectors(from_input.sums, sums, states);
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
-      float* const next = wave.next_states[row + r];
-      float* const output = wave.outputs[row + r];
+      float* const next = batch.next_states[row + r];
+      float* const output = batch.outputs[row + r];
       GRUVE_UNROLLED for (int p = 0; p < kPanels; ++p) {
         StoreUnits(kFloats, states[r * kPanels + p], (panel + p) * kLanes, units, next, output);
       }

@@ -1,9 +1,10 @@
-// A vector is a row of quads: 128 bits, which hold four units of one sequence. Shuffles within a
-// quad are cheap, so sequences lie side by side with no transposition.
+// Implements TinyStepKernel of fused_kernels.h. A vector is treated as several quads. A quad is 128
+// bits, and holds four units of one sequence. Shuffles within a quad are cheap, so sequences lie
+// side by side with no transposition.
 
 #include <algorithm>
 
-#include "gruve/gru/whole_step.h"
+#include "gruve/gru/fused_kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/tiny_step_simd.cc"
@@ -22,7 +23,7 @@ constexpr int kQuads = kLanes / 4;
 constexpr int kTinyVectors = 2;
 constexpr int kTinyRows = kTinyVectors * kQuads;
 
-// From each row, its four values from `index` on, or four copies of the first.
+// Loads a quad from each row: its four values from `index` on or, with kCopies, that value 4 times.
 template <bool kCopies, typename D>
 HWY_INLINE hn::Vec<D> GatherQuads(D d, const float* const* rows, int64_t index) {
   if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 8; kHalf > 0) {
@@ -84,36 +85,37 @@ HWY_INLINE void SumQuads(const float* const* rows, const PanelView& panel, int64
   }
 }
 
-// kTinyRows sequences from `row` on.
-HWY_NOINLINE void StepTinyTile(const Wave& wave, const StepPanels& panels, int64_t row) {
+// Advances kTinyRows sequences, from `row` on.
+HWY_NOINLINE void StepTinyTile(const FrameBatch& batch, const StepPanels& panels, int64_t row) {
   const int64_t units = panels.hidden.depth;
   for (int64_t unit = 0; unit < units; unit += 4) {
     Vec from_input[kTinyVectors][kGateCount];
     Vec from_state[kTinyVectors][kGateCount];
     Vec states[kTinyVectors];
-    SumQuads(wave.inputs + row, panels.input, unit, from_input);
-    SumQuads(wave.states + row, panels.hidden, unit, from_state);
+    SumQuads(batch.inputs + row, panels.input, unit, from_input);
+    SumQuads(batch.states + row, panels.hidden, unit, from_state);
     GRUVE_UNROLLED for (int v = 0; v < kTinyVectors; ++v) {
-      states[v] = GatherQuads<false>(kFloats, wave.states + row + v * kQuads, unit);
+      states[v] = GatherQuads<false>(kFloats, batch.states + row + v * kQuads, unit);
     }
     AdvanceVectors(from_input, from_state, states);
     GRUVE_UNROLLED for (int v = 0; v < kTinyVectors; ++v) {
       const int64_t first = row + v * kQuads;
-      ScatterQuads(kFloats, states[v], unit, units, wave.next_states + first, wave.outputs + first);
+      ScatterQuads(kFloats, states[v], unit, units, batch.next_states + first,
+                   batch.outputs + first);
     }
   }
 }
 
-void StepTinyWave(const Wave& wave, const StepPanels& panels, bool /*backward*/) {
+void StepTinyBatch(const FrameBatch& batch, const StepPanels& panels, bool /*backward*/) {
   // The last tile may overlap the one before, whose results it writes again.
-  for (int64_t row = 0; row < wave.count; row += kTinyRows) {
-    StepTinyTile(wave, panels, std::min(row, wave.count - kTinyRows));
+  for (int64_t row = 0; row < batch.count; row += kTinyRows) {
+    StepTinyTile(batch, panels, std::min(row, batch.count - kTinyRows));
   }
 }
 
 TinyStepKernel TargetTinyStepKernel(const GruCell& cell) {
   if (cell.hidden_size > kLanes / 2) return {};
-  return {StepTinyWave, kTinyRows};
+  return {StepTinyBatch, kTinyRows};
 }
 
 #else

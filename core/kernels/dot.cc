@@ -8,12 +8,12 @@
 namespace gruve {
 namespace {
 
-// Rows that share one sweep over the weights.
+// How many rows are multiplied in one pass over the weights.
 constexpr int64_t kDotRows = 64;
-// Columns computed at a time for that many rows: whole panels for every count of lanes.
+// How many columns are computed at a time. This is whole panels for every vector width.
 constexpr int64_t kDotColumns = 2 * kPanelVectors * kMaxLanes;
 
-// Lists the rows of a tensor, whose axes are all but the last, in order.
+// Iterates over the rows of a tensor. A row is the last axis, and all other axes index the rows.
 class RowCursor {
  public:
   // NOLINTNEXTLINE(*-member-init): only `rank_` entries are read, and clearing all costs time.
@@ -33,7 +33,7 @@ class RowCursor {
   }
 
   // Whether the next `count` rows are stride() apart.
-  bool IsEven(int64_t count) const { return axes_[0].index + count <= axes_[0].size; }
+  bool IsEvenlySpaced(int64_t count) const { return axes_[0].index + count <= axes_[0].size; }
   int64_t stride() const { return axes_[0].stride; }
 
   void Take(int64_t count, float** rows) {
@@ -67,7 +67,7 @@ class RowCursor {
   }
 
   float* data_;
-  int64_t offset_ = 0;  // Of the innermost axis's first row.
+  int64_t offset_ = 0;  // The offset of the row at index 0 of axes_[0].
   int rank_ = 1;
   std::array<Axis, Dims::kCapacity> axes_;  // Innermost first, with adjacent ones merged.
 };
@@ -112,7 +112,7 @@ void MultiplyByBlocks(const Tensor& a, const Tensor& out, int64_t lanes,
   alignas(64) std::array<float, kDotRows * kDotColumns> buffer;
   for (int64_t left = a.dims().CountBetween(0, last); left > 0; left -= kDotRows) {
     const int64_t count = std::min(left, kDotRows);
-    const bool even = out_step == 1 && out_cursor.IsEven(count);
+    const bool even = out_step == 1 && out_cursor.IsEvenlySpaced(count);
     in_cursor.Take(count, in_rows.data());
     out_cursor.Take(count, out_rows.data());
     const int64_t chunk = count <= kDotRows / 8 ? 8 * kDotColumns : kDotColumns;

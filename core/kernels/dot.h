@@ -15,17 +15,17 @@
 namespace gruve {
 
 // [K]·[K] gives a scalar, [M,K]·[K] gives [M], [K]·[K,N] gives [N], and [M,K]·[K,N] gives [M,N].
-// It allocates nothing.
+// Does not allocate.
 absl::Status Dot(const Tensor& a, const Tensor& b, const Tensor& out);
 
 class PackedMatrix;
 
-// out = activation(a·matrix + bias), for `a` [...,K] and `out` [...,N]. It allocates nothing.
+// Computes out = activation(a·matrix + bias), for `a` [...,K] and `out` [...,N]. Does not allocate.
 absl::Status DotBuffered(const Tensor& a, const PackedMatrix& matrix, const Tensor& out,
                          const Activation& activation = {});
 
 // A [K,N] matrix and an optional bias [N], copied into the order in which the kernel reads them.
-// Immutable, so threads may share it.
+// It is immutable, so threads may share it.
 class PackedMatrix {
  public:
   static absl::StatusOr<PackedMatrix> Pack(const Tensor& matrix, const Tensor& bias = {},

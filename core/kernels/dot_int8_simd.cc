@@ -27,7 +27,7 @@ static_assert(kBlockDepth * 127 * 32768 <= INT32_MAX);
 constexpr int64_t kBlockRows = 36;
 constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 ? 6 : 3;
 
-// Some depth of some rows of inputs, padded with zeros to whole lanes of weights.
+// Up to kBlockDepth values of up to kBlockRows input rows, quantised to 16 bits and zero-padded.
 struct RoundedRows {
   HWY_ALIGN std::array<int16_t, kBlockRows * kBlockDepth> values;
   std::array<float, kBlockRows> scales;  // NaN for a row that is not finite.
@@ -60,13 +60,13 @@ void RoundRow(const float* from, int64_t step, int64_t row, RoundedRows& rounded
   }
 }
 
-// The columns that a tile computes, for the depth of RoundedRows.
+// The weights and results of the columns that a tile computes, for one RoundedRows.
 struct Int8Columns {
   const float* weights;
   int64_t step;
   int64_t panel_stride;
   const float* scales;
-  const float* start;  // What the results start from.
+  const float* start;  // The bias, or the partial results of earlier blocks.
   int64_t start_stride;
   float* out;
   int64_t out_stride;
@@ -184,7 +184,7 @@ bool HasVnni() {
   return (kWide ? c >> 11 & 1 : a >> 4 & 1) != 0;  // AVX512_VNNI, or AVX-VNNI.
 }
 
-// Both forms sum the same integers, so every tile must give the same bits.
+// Checks at run time that the VNNI kernel gives the same bits as the plain one, as it must.
 bool VnniAgrees() {
   constexpr int64_t kDepth = 8;
   constexpr int64_t kColumns = (7 * kPanelVectors + 1) * kLanes;

@@ -1,9 +1,9 @@
-// The matrix kernel under Dot, DotBuffered and the fused GRU engine.
+// The interface of the SIMD matrix kernel, which Dot, DotBuffered and the fused GRU engine use.
 //
-// It reads a matrix as panels: three vectors of columns side by side, then the same of the next
-// matrix row, and so on. The last panel may be one or two vectors wide. In bfloat16, a lane holds
-// two matrix rows, the even one in its lower half. In int8, a vector holds four rows: a pair of
-// bytes for each column from the first two, then the same from the others.
+// The kernel reads a matrix as panels. A panel is a strip of columns, three SIMD vectors wide,
+// stored one matrix row after another. The last panel may be one or two vectors wide. In bfloat16,
+// a 32-bit lane holds two matrix rows, the even one in its lower half. In int8, a vector holds four
+// rows: a pair of bytes for each column from the first two rows, then the same from the other two.
 //
 // Every sum starts from the bias and adds its terms in order (in int8, a block at a time), so the
 // way that rows and columns are grouped never changes a result.
@@ -18,12 +18,12 @@ namespace gruve {
 inline constexpr int kPanelVectors = 3;
 inline constexpr int kMaxLanes = 16;
 
-// The left operand and the result of a product.
+// The rows of the left operand of a product, and where their results go.
 struct ProductRows {
   const float* const* in;
-  int64_t in_step;  // Between the elements of one row.
+  int64_t in_step;  // The stride between the elements of one row.
   int64_t count;
-  float* out;  // Written in whole vectors.
+  float* out;  // Each row must have room for whole vectors.
   int64_t out_stride;
 };
 
@@ -31,11 +31,11 @@ struct PanelView {
   const float* weights;  // Aligned to a vector.
   int64_t depth;         // The matrix's rows.
   int64_t vectors;       // Its columns, in vectors.
-  const float* bias;     // Or null, to add to what the result holds.
-  const float* scales;   // For int8: what 1 stands for in each column.
+  const float* bias;     // If null, the product is added to the existing result.
+  const float* scales;   // For int8, the quantisation scale of each column.
 };
 
-// Up to one vector of a matrix's columns.
+// Adjacent columns of an unpacked matrix, at most as many as a vector has lanes.
 struct ColumnStrip {
   const float* data;
   int64_t row_stride;
@@ -44,12 +44,12 @@ struct ColumnStrip {
   int64_t columns;
 };
 
-// The code for one instruction set. Panels fit only the kernel that packed them.
+// The functions for one instruction set. Panels work only with the kernel that packed them.
 struct DotKernel {
   // `backward` takes the panels from last to first. A caller that alternates it starts each
   // product with the weights that are still in cache.
   using Multiply = void(const ProductRows& rows, const PanelView& panels, bool backward);
-  // Writes one vector, padded with zeros, every `step` floats.
+  // Writes each row of the strip as one zero-padded vector. The vectors are `step` floats apart.
   using Pack = void(const ColumnStrip& strip, float* to, int64_t step);
 
   struct Format {
@@ -62,8 +62,9 @@ struct DotKernel {
   Format bfloat16;
 };
 
+// Returns the kernel for the best instruction set that this CPU has.
 const DotKernel& BestDotKernel();
-// For the same instruction set.
+// Returns the int8 product for the instruction set of BestDotKernel().
 DotKernel::Multiply* BestInt8Multiply();
 
 }  // namespace gruve

@@ -8,7 +8,8 @@
 namespace gruve {
 namespace {
 
-// `count` columns from `column` on, as one vector every `step` floats of zeroed memory.
+// Quantises `count` columns from `column` on. Writes one vector every `step` floats of `to`, which
+// must be zeroed.
 void PackInt8(const Tensor& matrix, int64_t column, int64_t count, int64_t lanes, float* to,
               int64_t step, float* scales) {
   const Dims& dims = matrix.dims();
@@ -28,20 +29,20 @@ void PackInt8(const Tensor& matrix, int64_t column, int64_t count, int64_t lanes
 absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
                                     std::span<const Tensor> biases, Precision precision) {
   const DotKernel& kernel = BestDotKernel();
-  const bool half = precision == Precision::kBFloat16;
-  const bool quarter = precision == Precision::kInt8;
-  const DotKernel::Format& format = half ? kernel.bfloat16 : kernel.float32;
-  const int64_t rows_a_lane = quarter ? 4 : half ? 2 : 1;
+  const bool is_bfloat16 = precision == Precision::kBFloat16;
+  const bool is_int8 = precision == Precision::kInt8;
+  const DotKernel::Format& format = is_bfloat16 ? kernel.bfloat16 : kernel.float32;
+  const int64_t rows_per_lane = is_int8 ? 4 : is_bfloat16 ? 2 : 1;
   const int64_t lanes = kernel.lanes;
   const int64_t depth = matrices[0].size(0);
   const int64_t columns = matrices[0].size(1);
-  const int64_t turns = std::ssize(matrices);
-  const int64_t vectors = (columns + lanes - 1) / lanes * turns;
+  const int64_t matrix_count = std::ssize(matrices);
+  const int64_t vectors = (columns + lanes - 1) / lanes * matrix_count;
 
   Panels panels;
   panels.lanes_ = lanes;
-  panels.stored_rows_ = (depth + rows_a_lane - 1) / rows_a_lane;
-  panels.multiply_ = quarter ? BestInt8Multiply() : format.multiply;
+  panels.stored_rows_ = (depth + rows_per_lane - 1) / rows_per_lane;
+  panels.multiply_ = is_int8 ? BestInt8Multiply() : format.multiply;
   GRUVE_ASSIGN_OR_RETURN(
       panels.memory_,
       Tensor::Allocate(DataType::kFloat32, {panels.stored_rows_ + 2, vectors * lanes}));
@@ -51,20 +52,20 @@ absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
   panels.view_ = {weights, depth, vectors, bias, scales};
 
   for (int64_t vector = 0; vector < vectors; ++vector) {
-    const int64_t column = vector / turns * lanes;
+    const int64_t column = vector / matrix_count * lanes;
     const int64_t count = std::min(lanes, columns - column);
-    if (const Tensor& from = biases[vector % turns]; from.IsDefined()) {
+    if (const Tensor& from = biases[vector % matrix_count]; from.IsDefined()) {
       const int64_t stride = from.dims().stride();
       kernel.float32.pack({from.data<float>() + column * stride, 0, stride, 1, count},
                           bias + vector * lanes, 0);
     }
     if (depth == 0) continue;
-    const Tensor& matrix = matrices[vector % turns];
+    const Tensor& matrix = matrices[vector % matrix_count];
     const Dims& dims = matrix.dims();
     const int64_t panel_start = vector / kPanelVectors * kPanelVectors;
     float* to = weights + (panel_start * panels.stored_rows_ + vector - panel_start) * lanes;
     const int64_t step = std::min<int64_t>(kPanelVectors, vectors - panel_start) * lanes;
-    if (quarter) {
+    if (is_int8) {
       PackInt8(matrix, column, count, lanes, to, step, scales + vector * lanes);
     } else {
       format.pack({matrix.data<float>() + column * dims.stride(1), dims.stride(0), dims.stride(1),

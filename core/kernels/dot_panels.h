@@ -1,3 +1,5 @@
+// Weight matrices packed for the matrix kernel.
+
 #ifndef GRUVE_KERNELS_DOT_PANELS_H_
 #define GRUVE_KERNELS_DOT_PANELS_H_
 
@@ -11,9 +13,9 @@
 
 namespace gruve {
 
-// Matrices and their biases, in the layout of dot_kernel.h, each padded with zeros to whole
-// vectors. Several matrices take turns, a vector of columns each. It trusts its arguments:
-// PackedMatrix is the checked way in. Immutable.
+// Owns one or more matrices and their biases, in the layout of dot_kernel.h, each padded with zeros
+// to whole vectors. Several matrices are interleaved, one vector of columns at a time. It does not
+// check its arguments; PackedMatrix does. It is immutable, so threads may share it.
 class Panels {
  public:
   // The matrices are float32 views of one shape [K,N]. There is a bias for each: float32 [N], or
@@ -25,13 +27,13 @@ class Panels {
   const PanelView& view() const { return view_; }
   int64_t depth() const { return view_.depth; }
   int64_t lanes() const { return lanes_; }
-  // The columns of a result, with padding.
+  // Returns the number of columns in a result, including padding.
   int64_t width() const { return view_.vectors * lanes_; }
 
   void Multiply(const ProductRows& rows, bool backward = false) const {
     multiply_(rows, view_, backward);
   }
-  // Only `vectors` vectors from `column` on, where a panel must start. They end with a panel too.
+  // Computes only `vectors` vectors of columns from `column` on. The range must be whole panels.
   void MultiplyColumns(const ProductRows& rows, int64_t column, int64_t vectors,
                        bool backward = false) const {
     multiply_(rows,

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "gruve/kernels/dot_simd.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
-#include "gruve/kernels/dot_lanes_inl.h"
+#include "gruve/kernels/load_weights_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,20 +22,21 @@ static_assert(kLanes <= kMaxLanes);
 constexpr int kSumRegisters = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 24 : 12;
 // More rows than 8 would spill their pointers.
 constexpr int TileRows(int width) { return std::min(8, kSumRegisters / width); }
-// Few rows take several panels at once: a dozen independent sums hide the latency of an FMA.
+// With this many rows or fewer, a tile spans several panels, so that a dozen independent sums hide
+// the latency of an FMA.
 constexpr int kFewRows = 2;
 constexpr int GroupPanels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
-// Many rows take this much of each panel at a time, which then stays in cache for all of them.
+// With more rows, a panel is read this many matrix rows at a time, which then stay in cache.
 constexpr int64_t kDepthBlock = 256;
 
-// Some depth of some adjacent panels.
+// A range of matrix rows in one or more adjacent panels.
 struct Block {
   const float* weights;
   int64_t panel_stride;
   int64_t first;  // The first matrix row.
   int64_t depth;
   int64_t column;
-  const float* start;  // What the sums start from.
+  const float* start;  // The bias, or the partial results of earlier blocks.
   int64_t start_stride;
 };
 
@@ -56,7 +57,7 @@ struct Tile {
   // Adds the terms of one matrix row, which is kPart of the lanes at `weights`.
   template <LanePart kPart>
   HWY_INLINE void Add(int64_t index, const float* weights, int64_t panel_stride) {
-    // Loading a lane again for its second half takes no registers, where keeping it would.
+    // Forces a reload of the weights for their odd half, since keeping them would use registers.
     if constexpr (kPart == LanePart::kOdd) asm("" : "+r"(weights));
     if constexpr (kRows > kFewRows) {
       AddToManyRows<kPart>(index, weights);
@@ -65,7 +66,7 @@ struct Tile {
     }
   }
 
-  // For one panel, whose weights stay in registers.
+  // The tile has one panel, whose weights stay in registers.
   template <LanePart kPart>
   HWY_INLINE void AddToManyRows(int64_t index, const float* weights) {
     Vec w[kWidth];
@@ -76,7 +77,7 @@ struct Tile {
     }
   }
 
-  // For several panels. The inputs stay in registers.
+  // The tile may have several panels. The inputs stay in registers.
   template <LanePart kPart>
   HWY_INLINE void AddToFewRows(int64_t index, const float* weights, int64_t panel_stride) {
     Vec x[kRows];
@@ -92,10 +93,10 @@ struct Tile {
 };
 
 // Computes kRows rows from `row` on. Inlined into a loop, it would run out of integer registers.
-template <bool kHalf, int kRows, int kWidth, int kPanels>
+template <bool kBf16, int kRows, int kWidth, int kPanels>
 HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t row) {
   constexpr int kVectors = kWidth * kPanels;
-  constexpr int kTerms = kHalf ? 2 : 1;
+  constexpr int kTerms = kBf16 ? 2 : 1;
   Tile<kRows, kWidth, kPanels> tile(rows, block, row);
   const int64_t step = rows.in_step;
   const float* const last = block.weights + block.depth / kTerms * kWidth * kLanes;
@@ -104,7 +105,7 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
 #pragma GCC unroll 4
 #endif
   for (const float* weights = block.weights; weights != last; weights += kWidth * kLanes) {
-    if constexpr (kHalf) {
+    if constexpr (kBf16) {
       tile.template Add<LanePart::kEven>(index, weights, block.panel_stride);
       tile.template Add<LanePart::kOdd>(index + step, weights, block.panel_stride);
     } else {
@@ -114,7 +115,7 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
     // Hides the index from GCC, which would otherwise step a pointer for every row.
     asm("" : "+r"(index));
   }
-  if constexpr (kHalf) {
+  if constexpr (kBf16) {
     if (block.depth % 2 != 0) tile.template Add<LanePart::kEven>(index, last, block.panel_stride);
   }
   const int64_t out_stride = rows.out_stride;
@@ -125,35 +126,35 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
   }
 }
 
-template <bool kHalf, int kWidth, int... kFewer>
+template <bool kBf16, int kWidth, int... kFewer>
 constexpr auto TilesByRows(std::integer_sequence<int, kFewer...> /*counts*/) {
-  return std::array{&RunTile<kHalf, kFewer + 1, kWidth, 1>...};
+  return std::array{&RunTile<kBf16, kFewer + 1, kWidth, 1>...};
 }
 
-template <bool kHalf, int kWidth>
+template <bool kBf16, int kWidth>
 HWY_INLINE void RunPanel(const ProductRows& rows, const Block& block) {
-  constexpr int kRows = kHalf && !kTilesWiden ? kFewRows : TileRows(kWidth);
+  constexpr int kRows = kBf16 && !kTilesWiden ? kFewRows : TileRows(kWidth);
   static constexpr auto kTiles =
-      TilesByRows<kHalf, kWidth>(std::make_integer_sequence<int, kRows>());
+      TilesByRows<kBf16, kWidth>(std::make_integer_sequence<int, kRows>());
   int64_t row = 0;
   for (; row + kRows <= rows.count; row += kRows)
-    RunTile<kHalf, kRows, kWidth, 1>(rows, block, row);
+    RunTile<kBf16, kRows, kWidth, 1>(rows, block, row);
   if (row < rows.count) kTiles[rows.count - row - 1](rows, block, row);
 }
 
 // Computes `vectors` vectors of columns: one panel, or up to GroupPanels() whole ones.
-template <bool kHalf>
+template <bool kBf16>
 HWY_INLINE void RunGroup(const ProductRows& rows, const Block& block, int64_t vectors) {
-  if (vectors == 3) return RunPanel<kHalf, 3>(rows, block);
-  if (vectors == 2) return RunPanel<kHalf, 2>(rows, block);
-  if (vectors == 1) return RunPanel<kHalf, 1>(rows, block);
-  if (vectors == 12) return RunTile<kHalf, 1, 3, 4>(rows, block, 0);
-  if (rows.count == 2) return RunTile<kHalf, 2, 3, 2>(rows, block, 0);
-  if (vectors == 9) return RunTile<kHalf, 1, 3, 3>(rows, block, 0);
-  RunTile<kHalf, 1, 3, 2>(rows, block, 0);
+  if (vectors == 3) return RunPanel<kBf16, 3>(rows, block);
+  if (vectors == 2) return RunPanel<kBf16, 2>(rows, block);
+  if (vectors == 1) return RunPanel<kBf16, 1>(rows, block);
+  if (vectors == 12) return RunTile<kBf16, 1, 3, 4>(rows, block, 0);
+  if (rows.count == 2) return RunTile<kBf16, 2, 3, 2>(rows, block, 0);
+  if (vectors == 9) return RunTile<kBf16, 1, 3, 3>(rows, block, 0);
+  RunTile<kBf16, 1, 3, 2>(rows, block, 0);
 }
 
-// Many rows share the work of widening a panel of bfloat16.
+// Converts a block of bfloat16 to float32 once, and multiplies all the rows by the copy.
 HWY_NOINLINE void RunWidened(const ProductRows& rows, Block block, int64_t width) {
   HWY_ALIGN std::array<float, kDepthBlock * kPanelVectors * kLanes> wide;
   const int64_t step = width * kLanes;
@@ -170,11 +171,11 @@ HWY_NOINLINE void RunWidened(const ProductRows& rows, Block block, int64_t width
 }
 
 // Adds matrix rows [first, first + depth) of `vectors` vectors, from `panel` on.
-template <bool kHalf>
+template <bool kBf16>
 HWY_INLINE void RunBlock(const ProductRows& rows, const PanelView& panels, int64_t first,
                          int64_t depth, int64_t panel, int64_t vectors) {
-  const int64_t stride = (kHalf ? (panels.depth + 1) / 2 : panels.depth) * kPanelVectors * kLanes;
-  const int64_t skipped = first / (kHalf ? 2 : 1) * std::min<int64_t>(vectors, kPanelVectors);
+  const int64_t stride = (kBf16 ? (panels.depth + 1) / 2 : panels.depth) * kPanelVectors * kLanes;
+  const int64_t skipped = first / (kBf16 ? 2 : 1) * std::min<int64_t>(vectors, kPanelVectors);
   const int64_t column = panel * kPanelVectors * kLanes;
   const bool fresh = first == 0 && panels.bias != nullptr;
   const Block block = {.weights = panels.weights + panel * stride + skipped * kLanes,
@@ -184,11 +185,11 @@ HWY_INLINE void RunBlock(const ProductRows& rows, const PanelView& panels, int64
                        .column = column,
                        .start = (fresh ? panels.bias : rows.out) + column,
                        .start_stride = fresh ? 0 : rows.out_stride};
-  if (kHalf && !kTilesWiden && rows.count > kFewRows) return RunWidened(rows, block, vectors);
-  RunGroup<kHalf>(rows, block, vectors);
+  if (kBf16 && !kTilesWiden && rows.count > kFewRows) return RunWidened(rows, block, vectors);
+  RunGroup<kBf16>(rows, block, vectors);
 }
 
-template <bool kHalf>
+template <bool kBf16>
 void Multiply(const ProductRows& rows, const PanelView& panels, bool backward) {
   if (rows.count == 0) return;
   const int64_t whole = panels.vectors / kPanelVectors;
@@ -201,9 +202,9 @@ void Multiply(const ProductRows& rows, const PanelView& panels, bool backward) {
     for (int64_t done = 0; done < whole; done += group) {
       const int64_t count = std::min(group, whole - done);
       const int64_t panel = backward ? whole - done - count : done;
-      RunBlock<kHalf>(rows, panels, first, depth, panel, count * kPanelVectors);
+      RunBlock<kBf16>(rows, panels, first, depth, panel, count * kPanelVectors);
     }
-    if (narrow > 0) RunBlock<kHalf>(rows, panels, first, depth, whole, narrow);
+    if (narrow > 0) RunBlock<kBf16>(rows, panels, first, depth, whole, narrow);
     first += depth;
   } while (first < panels.depth);
 }

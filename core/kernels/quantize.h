@@ -1,4 +1,4 @@
-// What a Precision does to the values of a matrix.
+// Rounding of weight matrices to bfloat16 and int8.
 
 #ifndef GRUVE_KERNELS_QUANTIZE_H_
 #define GRUVE_KERNELS_QUANTIZE_H_
@@ -11,11 +11,11 @@
 
 namespace gruve {
 
-// What 1 stands for in a column of int8, given float32 [K,N]. NaN if the column is not finite.
+// Returns the int8 scale of a column of float32 [K,N], or NaN if the column is not finite.
 float Int8Scale(const Tensor& matrix, int64_t column);
 int8_t ToInt8(float weight, float scale);
 
-// A packed copy of float32 [K,N], with the values that `precision` holds.
+// Returns a packed copy of float32 [K,N], with each value rounded to `precision`.
 absl::StatusOr<Tensor> RoundedTo(Precision precision, const Tensor& matrix);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// Activation functions, which map one float to another.
+
 #ifndef GRUVE_TENSOR_ACTIVATION_H_
 #define GRUVE_TENSOR_ACTIVATION_H_
 
@@ -6,7 +8,7 @@
 
 namespace gruve {
 
-// A function of one float, with the names and parameters that ONNX gives it.
+// Names an activation function and its parameters, as ONNX defines them.
 struct Activation {
   enum class Kind : uint8_t {
     kIdentity,
@@ -37,11 +39,12 @@ struct Activation {
   friend bool operator==(const Activation&, const Activation&) = default;
 };
 
-// Applies `activation` to each value. The spans are of one size, and either the same or apart.
-// NaN gives NaN. A result does not depend on its place in the span.
+// Applies `activation` to each value. The spans have the same size, and are either identical or do
+// not overlap. NaN gives NaN. A result does not depend on its position in the span.
 void Activate(const Activation& activation, std::span<const float> in, std::span<float> out);
 
-// The same function from its definition, in float64. Slow: it is what Activate is held to.
+// Computes the same function from its definition, in float64. This is slow. The tests and the
+// reference engine use it as the standard for Activate.
 double ActivateExactly(const Activation& activation, double x);
 
 }  // namespace gruve

@@ -1,5 +1,5 @@
-// Functions of one vector of floats, for *_simd.cc files. Each passes NaN on, and treats every lane
-// alike. The polynomials are minimax fits of relative error.
+// Functions of one SIMD vector of floats, for *_simd.cc files. Each propagates NaN, and treats
+// every lane alike. The polynomials are minimax fits of the relative error.
 
 // Highway includes this once for each instruction set.
 #if defined(GRUVE_TENSOR_ACTIVATION_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -98,7 +98,7 @@ HWY_INLINE Vec SigmoidDivisor(Vec x) {
 HWY_INLINE Vec Sigmoid(Vec x) { return Splat(1) / SigmoidDivisor(x); }
 
 HWY_INLINE Vec Tanh(Vec x) {
-  // The ratio has passed 1 by then, so the result saturates at exactly 1.
+  // The ratio below exceeds 1 at these bounds, so the result saturates at exactly 1.
   x = Between(x, -9.75F, 9.75F);
   const Vec square = x * x;
   const Vec above =

@@ -67,7 +67,7 @@ HWY_INLINE Vec Apply(Vec x, Vec alpha, Vec beta) {
   return x;
 }
 
-// `count` is a multiple of the lanes.
+// `count` must be a multiple of kLanes.
 template <Kind kKind>
 void ApplyToVectors(const Activation& activation, const float* in, float* out, int64_t count) {
   const Vec alpha = Splat(activation.alpha);

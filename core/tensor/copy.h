@@ -1,4 +1,4 @@
-// Copies between any two layouts and types. Nothing here allocates, except CopyOf and Packed.
+// Copying of tensors between any two layouts and types. Only CopyOf and Packed allocate.
 
 #ifndef GRUVE_TENSOR_COPY_H_
 #define GRUVE_TENSOR_COPY_H_
@@ -13,11 +13,11 @@ namespace gruve {
 // integer wraps into a narrower one, and whatever is not zero becomes true.
 absl::Status Copy(const Tensor& from, const Tensor& to);
 
-// A new, packed tensor with the same values.
+// Returns a new, packed tensor with the same values.
 absl::StatusOr<Tensor> CopyOf(const Tensor& tensor);
 absl::StatusOr<Tensor> CopyOf(const Tensor& tensor, DataType type);
 
-// `tensor` itself if it is fully packed and of `type`, otherwise a copy that is.
+// Returns `tensor` itself if it is fully packed and has `type`, and otherwise a packed copy.
 absl::StatusOr<Tensor> Packed(const Tensor& tensor, DataType type);
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// The types of a tensor's elements.
+
 #ifndef GRUVE_TENSOR_DATA_TYPE_H_
 #define GRUVE_TENSOR_DATA_TYPE_H_
 
@@ -6,7 +8,7 @@
 
 namespace gruve {
 
-// Models compute in the first four. The others are read from files, and converted.
+// Models compute in the first four types. The others occur in files, and are converted when read.
 enum class DataType : uint8_t {
   kFloat32,
   kInt64,
@@ -27,11 +29,11 @@ enum class DataType : uint8_t {
 inline constexpr uint8_t kElementBytes[] = {4, 8, 4, 1, 8, 2, 2, 1, 2, 1, 2, 4, 8};
 
 constexpr int ElementBytes(DataType type) { return kElementBytes[static_cast<int>(type)]; }
-// As NumPy spells it, such as "float32".
+// Returns the name that NumPy uses, such as "float32".
 const char* TypeName(DataType type);
 bool IsFloating(DataType type);
 
-// The upper half of a float.
+// A bfloat16 value, which is the upper 16 bits of a float.
 struct BFloat16 {
   BFloat16() = default;
   // Rounds to nearest, ties to even.

@@ -1,3 +1,5 @@
+// Control of the CPU's flush-to-zero mode.
+
 #ifndef GRUVE_TENSOR_DENORMALS_H_
 #define GRUVE_TENSOR_DENORMALS_H_
 
@@ -5,11 +7,12 @@
 
 namespace gruve {
 
-// While it lives, this thread treats floats below 2^-126 as zero. A state that decays in silence
-// reaches that range, where many CPUs are far slower. A nested guard only reads a register.
+// Makes the current thread treat floats below 2^-126 as zero, until this is destroyed. A state that
+// decays during silence reaches that range, where many CPUs are far slower. A nested guard only
+// reads a register.
 class FlushDenormals {
  public:
-  // It changes nothing unless it is `wanted`.
+  // Changes nothing if `wanted` is false.
   explicit FlushDenormals(bool wanted = true)
       : saved_(Read()), changes_(wanted && !Flushes(saved_)) {
     if (changes_) Write(saved_ | kFlush);

@@ -1,3 +1,5 @@
+// The sizes and strides of tensors.
+
 #ifndef GRUVE_TENSOR_DIMS_H_
 #define GRUVE_TENSOR_DIMS_H_
 
@@ -16,11 +18,12 @@ namespace gruve {
 // Sizes without strides, outermost first.
 using Shape = absl::InlinedVector<int64_t, 8>;
 
-// Such as "[20,1,33]".
+// Returns text such as "[20,1,33]".
 std::string ShapeToString(std::span<const int64_t> sizes);
 
-// An immutable list of (size, stride), outermost first: the shape of a tensor or of a view.
-// Strides count elements, and may be zero (a broadcast) or negative (a reversal).
+// An immutable list of (size, stride), outermost first, which is the layout of a tensor or of a
+// view. The outermost axis is called the head. Strides count elements, and may be zero (a
+// broadcast) or negative (a reversal).
 //
 // Sizes from outside the program enter through Packed(), which checks them. The other members
 // trust their arguments.
@@ -28,12 +31,13 @@ class Dims {
  public:
   // The most axes of a tensor in a file, a request or a model.
   static constexpr int kMaxRank = 8;
-  // Leaves room for the rows axis, and for an operator to split one axis in two.
+  // The most axes of a view. It leaves room for the axis of batch rows that a plan adds, and for an
+  // operator to split one axis in two.
   static constexpr int kCapacity = kMaxRank + 2;
-  // Far above any memory, and low enough that a count of bytes cannot overflow.
+  // This is far above any memory, and low enough that a count of bytes cannot overflow.
   static constexpr int64_t kMaxElements = int64_t{1} << 48;
 
-  // Undefined.
+  // Constructs undefined dims.
   constexpr Dims() = default;
 
   static constexpr Dims Undefined() { return {}; }
@@ -44,39 +48,39 @@ class Dims {
   }
   static constexpr Dims Of(int64_t size, int64_t stride = 1) { return Scalar().By(size, stride); }
 
-  // Row-major. An error if a size is negative, or the rank or the product is past its limit.
+  // Returns a row-major layout. Fails if a size is negative, or the rank or product is too large.
   static absl::StatusOr<Dims> Packed(const Shape& sizes);
 
-  // Adds an outermost axis. Undefined if this is, or is at capacity.
+  // Adds an outermost axis. The result is undefined if this is undefined or has kCapacity axes.
   constexpr Dims By(int64_t size, int64_t stride) const { return Inserted(0, size, stride); }
   constexpr Dims By(int64_t size) const {
     return By(size, rank_ > 0 ? sizes_[0] * strides_[0] : 1);
   }
 
   constexpr bool IsDefined() const { return rank_ >= 0; }
-  // -1 if undefined.
+  // Returns -1 if undefined.
   constexpr int rank() const { return rank_; }
-  // Of the head, or of another axis below rank().
+  // `axis` must be below rank(). The default is the head.
   constexpr int64_t size(int axis = 0) const { return sizes_[axis]; }
   constexpr int64_t stride(int axis = 0) const { return strides_[axis]; }
-  // The axes inside the head. Undefined for a scalar.
+  // Returns the axes inside the head, or undefined dims for a scalar.
   Dims Next() const { return rank_ > 0 ? Without(0) : Undefined(); }
 
   Shape Sizes() const { return {sizes_.begin(), sizes_.begin() + (rank_ > 0 ? rank_ : 0)}; }
   Shape Strides() const { return {strides_.begin(), strides_.begin() + (rank_ > 0 ? rank_ : 0)}; }
-  // 1 for a scalar, 0 if undefined.
+  // Returns 1 for a scalar, and 0 if undefined.
   int64_t element_count() const { return IsDefined() ? CountBetween(0, rank_) : 0; }
   // The product of the sizes of axes [first, last).
   int64_t CountBetween(int first, int last) const;
 
-  // Whether the head's slices follow each other without padding; whether all elements do, in
-  // row-major order. The stride of an axis of size 1 does not matter.
+  // IsPacked tests that the slices of the head follow each other without padding. IsFullyPacked
+  // tests that all elements do, in row-major order. Both ignore the stride of an axis of size 1.
   bool IsPacked() const;
   bool IsFullyPacked() const;
-  // Rank 1. An error unless fully packed.
+  // Returns one axis with all the elements. Fails unless this is fully packed.
   absl::StatusOr<Dims> Flattened() const;
 
-  // Views of the same elements.
+  // These add, remove or replace one axis.
   constexpr Dims Inserted(int axis, int64_t size, int64_t stride) const {
     if (!IsDefined() || rank_ == kCapacity) return Undefined();
     Dims result = *this;
@@ -92,13 +96,13 @@ class Dims {
   Dims With(int axis, int64_t size, int64_t stride) const;
   // Axis i of the result is axis order[i] of this.
   Dims Permuted(const Shape& order) const;
-  // Repeats axes of size 1, and adds outer ones, as NumPy does. Empty if the sizes do not allow it.
+  // Repeats axes of size 1 and adds outer ones, as NumPy does. Returns nothing if the sizes differ.
   std::optional<Dims> BroadcastTo(const Shape& sizes) const;
-  // The same elements in the same order, under `sizes` of equal product. Empty if that takes a
-  // copy.
+  // Returns a view of the same elements in the same order, with the new `sizes`. Returns nothing if
+  // the element count differs, or if no strides can express it.
   std::optional<Dims> Reshaped(const Shape& sizes) const;
 
-  // Same sizes; same sizes and strides.
+  // Conforms compares only the sizes. The == operator compares the strides too.
   bool Conforms(const Dims& other) const { return rank_ == other.rank_ && sizes_ == other.sizes_; }
   friend bool operator==(const Dims&, const Dims&) = default;
 
@@ -125,7 +129,7 @@ inline constexpr Dims D2x2 = D2.By(2);
 inline constexpr Dims D3x3 = D3.By(3);
 inline constexpr Dims D4x4 = D4.By(4);
 
-// The shape that `a` and `b` both broadcast to.
+// Returns the shape that `a` and `b` both broadcast to.
 absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b);
 
 }  // namespace gruve

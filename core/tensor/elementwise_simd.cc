@@ -30,8 +30,8 @@ HWY_INLINE V Combined(V a, V b) {
   return hn::IfThenElse(hn::Or(wins, hn::IsNaN(a)), a, b);
 }
 
-// Combines whole vectors from index `i` on, and returns the first index left. An operand that does
-// not move is one value, repeated.
+// Combines whole vectors from index `i` on, and returns the first index that is left. If kMovesA or
+// kMovesB is false, that operand is a single value, which is broadcast.
 template <Arithmetic kOperation, bool kMovesA, bool kMovesB, typename D>
 HWY_INLINE int64_t CombineVectors(D d, const float* a, const float* b, float* out, int64_t i,
                                   int64_t count) {
@@ -42,7 +42,7 @@ HWY_INLINE int64_t CombineVectors(D d, const float* a, const float* b, float* ou
                                     kMovesB ? hn::LoadU(d, b + at) : fixed),
                d, out + at);
   };
-  // Two vectors a turn: the speed of a loop of one varied twofold from build to build.
+  // Each iteration does two vectors. With one, the speed varied twofold from build to build.
   if constexpr (std::is_same_v<D, hn::ScalableTag<float>>) {
     for (; i + 2 * lanes <= count; i += 2 * lanes) {
       combine(i);
@@ -53,7 +53,8 @@ HWY_INLINE int64_t CombineVectors(D d, const float* a, const float* b, float* ou
   return i;
 }
 
-// Narrower vectors finish a row. Going back over its end would be wrong when working in place.
+// The end of a row is done with narrower vectors. An overlapping full vector would combine some
+// elements twice, which is wrong when the output is also an input.
 template <Arithmetic kOperation, bool kMovesA, bool kMovesB>
 void CombineContiguous(const Block<3>& block) {
   // Read once, since a vector store may alias anything.
@@ -89,9 +90,9 @@ void CombineScattered(const Block<3>& block) {
 
 template <Arithmetic kOperation>
 void CombineBlock(const Block<3>& block) {
-  // Runs too short for any vector are walked across instead.
-  const bool turn = block.first_row.count < 4 && block.rows > block.first_row.count;
-  if (turn) return CombineBlock<kOperation>(block.Transposed());
+  // If the rows are too short for any vector, loop over the columns instead.
+  const bool transpose = block.first_row.count < 4 && block.rows > block.first_row.count;
+  if (transpose) return CombineBlock<kOperation>(block.Transposed());
   const auto [out, a, b] = block.first_row.strides;
   if (out == 1 && a == 1 && b == 1) return CombineContiguous<kOperation, true, true>(block);
   if (out == 1 && a == 1 && b == 0) return CombineContiguous<kOperation, true, false>(block);

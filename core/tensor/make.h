@@ -1,4 +1,4 @@
-// Ways to make a packed tensor.
+// Functions that make packed tensors.
 
 #ifndef GRUVE_TENSOR_MAKE_H_
 #define GRUVE_TENSOR_MAKE_H_
@@ -11,14 +11,14 @@
 
 namespace gruve {
 
-// From values in row-major order, whose count must fit `sizes`.
+// `values` are in row-major order, and their count must match `sizes`.
 absl::StatusOr<Tensor> Create(const Shape& sizes, const std::vector<float>& values);
 absl::StatusOr<Tensor> CreateInts(const Shape& sizes, const std::vector<int64_t>& values);
 
 absl::StatusOr<Tensor> Zeros(const Shape& sizes, DataType type = DataType::kFloat32);
 absl::StatusOr<Tensor> Ones(const Shape& sizes, DataType type = DataType::kFloat32);
 
-// float32, uniform between `low` and `high`. A seed gives the same values on every machine.
+// Returns float32 values uniform in [low, high]. A seed gives the same values on every machine.
 absl::StatusOr<Tensor> Random(const Shape& sizes, uint64_t seed, float low = 0, float high = 1);
 
 // Fills slice `index` of the outermost axis of a 4-D tensor, with one value or with a 3-D tensor.

@@ -1,3 +1,5 @@
+// The number formats in which weights can be stored.
+
 #ifndef GRUVE_TENSOR_PRECISION_H_
 #define GRUVE_TENSOR_PRECISION_H_
 
@@ -8,14 +10,14 @@
 
 namespace gruve {
 
-// How matrices of weights are held. Biases, results and state are float32 in each.
+// The format of weight matrices. Biases, results and state are always float32.
 enum class Precision : uint8_t {
   kFloat32,
   kBFloat16,  // Rounded to nearest.
   kInt8,      // From -127 to 127, times a scale for each output channel.
 };
 
-// "f32", "bf16" or "int8".
+// Returns "f32", "bf16" or "int8".
 const char* PrecisionName(Precision precision);
 absl::StatusOr<Precision> ParsePrecision(std::string_view name);
 

@@ -1,3 +1,5 @@
+// Reusable working memory for kernels.
+
 #ifndef GRUVE_TENSOR_SCRATCH_H_
 #define GRUVE_TENSOR_SCRATCH_H_
 
@@ -15,13 +17,14 @@ class ThreadTeam;
 // Working memory that one thread reuses. It grows to the largest need and then stops allocating.
 class Scratch {
  public:
-  // At least `bytes`, aligned to 64, with arbitrary contents. It ends the use of the last result.
+  // Returns `bytes` bytes with arbitrary contents, aligned to 64. Invalidates the previous result.
   absl::StatusOr<std::span<std::byte>> Reserve(int64_t bytes);
 
-  // Gives the memory back if it has grown past `bytes`.
+  // Frees the memory if it has grown past `bytes`.
   void Trim(int64_t bytes);
 
-  // Runs that use this scratch may share their work with `team`, which is not owned. Null for none.
+  // Runs that use this scratch may share their work with `team`, which is not owned and may be
+  // null.
   void set_team(ThreadTeam* team) { team_ = team; }
   ThreadTeam* team() const { return team_; }
 

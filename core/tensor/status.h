@@ -16,19 +16,19 @@ namespace gruve {
 // Debian's Abseil has a string_view of its own, which does not convert from the standard one.
 inline absl::string_view Piece(std::string_view text) { return {text.data(), text.size()}; }
 
-// The input is wrong.
+// Returns INVALID_ARGUMENT, for input that is wrong.
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// The input is valid, but gruve does not run it.
+// Returns UNIMPLEMENTED, for valid input that gruve does not support.
 template <typename... Parts>
 absl::Status Unsupported(const Parts&... parts) {
   return absl::UnimplementedError(absl::StrCat(parts...));
 }
 
-// The input is past a stated limit.
+// Returns RESOURCE_EXHAUSTED, for input that is past a stated limit.
 template <typename... Parts>
 absl::Status TooLarge(const Parts&... parts) {
   return absl::ResourceExhaustedError(absl::StrCat(parts...));
@@ -43,8 +43,8 @@ std::string ReasonOf(const absl::Status& status);
 // Returns `status` with "context: " before its message. It keeps its reason, and OK stays OK.
 absl::Status Within(std::string_view context, const absl::Status& status);
 
-// Text from a user or a file, fit for one line of a message or log: in double quotes, with control
-// characters and invalid UTF-8 escaped, and cut short if very long.
+// Makes text from a user or a file safe for one line of a message or log. Puts it in double quotes,
+// escapes control characters and invalid UTF-8, and truncates it if it is very long.
 std::string Quoted(std::string_view text);
 
 }  // namespace gruve

@@ -1,10 +1,10 @@
-// Walks several tensors of any strides in step. Nothing here allocates.
+// Iteration over several tensors of any strides at once. Nothing here allocates.
 //
 //   const bool fits = ForEachRun<2>({&out, &in}, [](const Run<2>& run) {
 //     for (int64_t i = 0; i < run.count; ++i) run.at<float>(0, i) = -run.at<float>(1, i);
 //   });
 //
-// The first operand gives the sizes, and is walked in row-major order; the others broadcast to it
+// The first operand gives the sizes, and is visited in row-major order; the others broadcast to it
 // as NumPy does. So a reduction lists its input first, and then its output with size 1 on the
 // reduced axes. Axes of size 1 are dropped, and neighbours that are evenly spaced in every operand
 // are merged, so runs are as long as the layouts allow.
@@ -20,7 +20,7 @@
 
 namespace gruve {
 
-// Loops over operands ask to be unrolled: at -O2 GCC would keep them, and their values, in memory.
+// Loops over operands have unroll pragmas, without which GCC at -O2 keeps their values in memory.
 
 // `count` evenly spaced elements of each of N operands. Strides count elements.
 template <int N>
@@ -48,7 +48,7 @@ struct Block {
     for (int i = 0; i < N; ++i) run.data[i] += index * row_strides[i] * element_bytes[i];
     return run;
   }
-  // The same elements, a column a run.
+  // Returns the same elements, with each column as a run.
   Block Transposed() const {
     return {{first_row.data, row_strides, rows}, first_row.strides, first_row.count, element_bytes};
   }
@@ -102,7 +102,7 @@ int MergeAxes(const std::array<const Tensor*, N>& operands, Axis<N>* axes) {
 }  // namespace strided_internal
 
 // Calls `visit(const Block<N>&)` on the two innermost merged axes, never with an empty block.
-// False, with no call, if an operand is undefined or does not broadcast to the first.
+// Returns false, with no call, if an operand is undefined or does not broadcast to the first.
 template <int N, typename Visit>
 [[nodiscard]] bool ForEachBlock(const std::array<const Tensor*, N>& operands, Visit&& visit) {
   std::array<strided_internal::Axis<N>, Dims::kCapacity> axes;

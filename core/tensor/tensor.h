@@ -1,3 +1,5 @@
+// Tensor, the array type that all of gruve uses.
+
 #ifndef GRUVE_TENSOR_TENSOR_H_
 #define GRUVE_TENSOR_TENSOR_H_
 
@@ -23,12 +25,12 @@ class Tensor {
   // The most that one tensor may allocate.
   static constexpr int64_t kMaxBytes = int64_t{1} << 32;
 
-  // Undefined.
+  // Constructs an undefined tensor.
   Tensor() = default;
 
-  // Packed, zeroed and aligned to 64 bytes.
+  // Returns a tensor that is packed, zeroed and aligned to 64 bytes.
   static absl::StatusOr<Tensor> Allocate(DataType type, const Shape& sizes);
-  // A packed copy of `bytes`, whose count must fit `sizes`. It is checked before allocating.
+  // Returns a packed copy of `bytes`. Checks that their count matches `sizes` before it allocates.
   static absl::StatusOr<Tensor> FromBytes(DataType type, const Shape& sizes,
                                           std::string_view bytes);
   // `data` must be aligned for `type`, and outlive the result and all its views.
@@ -45,33 +47,33 @@ class Tensor {
   int64_t element_count() const { return dims_.element_count(); }
   int64_t byte_count() const { return element_count() * ElementBytes(type_); }
 
-  // The first element. T must match type(); bool elements are uint8_t.
+  // Points to the first element. T must match type(), and is uint8_t for bool elements.
   template <typename T = std::byte>
   T* data() const {
     return reinterpret_cast<T*>(data_);
   }
-  // All elements. The tensor must be fully packed.
+  // These return all the elements. The tensor must be fully packed.
   template <typename T>
   std::span<T> values() const {
     return {data<T>(), static_cast<size_t>(element_count())};
   }
   std::string_view bytes() const { return {data<char>(), static_cast<size_t>(byte_count())}; }
 
-  // Other elements of the same memory, from `offset` elements on. They must lie inside it.
+  // Returns another view of the same memory, from `offset` elements on. It must stay in bounds.
   Tensor View(const Dims& dims, int64_t offset = 0) const {
     return {type_, dims, data_ + offset * ElementBytes(type_), owner_};
   }
-  // Indices [start, start + count) of `axis`.
+  // Returns a view of the indices [start, start + count) of `axis`.
   Tensor Slice(int axis, int64_t start, int64_t count) const {
     return View(dims_.With(axis, count, dims_.stride(axis)), start * dims_.stride(axis));
   }
-  // One index of `axis`, without that axis.
+  // Returns a view of one index of `axis`, without that axis.
   Tensor At(int64_t index, int axis = 0) const {
     return View(dims_.Without(axis), index * dims_.stride(axis));
   }
   Tensor Transposed(const Shape& order) const { return View(dims_.Permuted(order)); }
 
-  // Such as "float32 [20,1,33]".
+  // Returns text such as "float32 [20,1,33]".
   std::string Describe() const;
 
  private:
@@ -84,7 +86,7 @@ class Tensor {
   std::shared_ptr<void> owner_;
 };
 
-// The packed dims of `sizes`, if that many elements of `type` take exactly `byte_count` bytes.
+// Returns the packed dims of `sizes`. Fails unless they take exactly `byte_count` bytes as `type`.
 absl::StatusOr<Dims> DimsOfBytes(DataType type, const Shape& sizes, size_t byte_count);
 
 struct NamedTensor {
@@ -94,7 +96,7 @@ struct NamedTensor {
 
 using NamedTensors = std::vector<NamedTensor>;
 
-// The first tensor called `name`, or null.
+// Returns the first tensor called `name`, or null.
 const Tensor* FindTensor(std::span<const NamedTensor> tensors, std::string_view name);
 
 }  // namespace gruve

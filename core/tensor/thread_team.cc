@@ -3,23 +3,23 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
 
-#include "gruve/tensor/crew.h"
+#include "gruve/base/mutex.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/denormals.h"
 
 namespace gruve {
 namespace {
 
-// Longer than the gap between two steps of a layer, and about twice what a wake-up takes.
+// How long a thread spins before it sleeps. This is longer than the gap between two steps of a
+// layer, and about twice what a wake-up takes.
 constexpr std::chrono::microseconds kTeamSpin(100);
 constexpr int64_t kSleepingScratchBytes = int64_t{16} << 20;
 
-void RelaxCore() {
+void CpuPause() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -27,14 +27,14 @@ void RelaxCore() {
 #endif
 }
 
-// Whether `ready` came true within kTeamSpin.
+// Returns whether `ready` became true within kTeamSpin.
 template <typename Ready>
 bool SpinUntil(const Ready& ready) {
   if (ready()) return true;
   const auto end = std::chrono::steady_clock::now() + kTeamSpin;
   do {
     for (int i = 0; i < 16; ++i) {
-      RelaxCore();
+      CpuPause();
       if (ready()) return true;
     }
   } while (std::chrono::steady_clock::now() < end);
@@ -43,40 +43,40 @@ bool SpinUntil(const Ready& ready) {
 
 }  // namespace
 
-// One call of ForEach. It lives on the caller's stack.
+// The shared state of one call of ForEach. It lives on the caller's stack.
 class TeamJob {
  public:
-  TeamJob(int64_t parts, int members, Crew::Task task)
-      : task_(task), parts_(parts), members_(members), next_(members), failed_part_(parts) {}
+  TeamJob(int64_t parts, int threads, BorrowedThreads::Task task)
+      : task_(task), parts_(parts), thread_count_(threads), next_(threads), failed_part_(parts) {}
 
   // Runs `part`, and then any that nobody has taken.
-  void RunFrom(int64_t part, int member, Scratch& scratch) {
+  void RunFrom(int64_t part, int thread, Scratch& scratch) {
     const FlushDenormals flush(flushes_denormals_);
     while (part < parts_) {
-      if (absl::Status status = task_(part, member, scratch); !status.ok()) {
-        const std::lock_guard lock(mutex_);
+      if (absl::Status status = task_(part, thread, scratch); !status.ok()) {
+        const MutexLock lock(mutex_);
         if (part < failed_part_) status_ = std::move(status);
         failed_part_ = std::min(failed_part_, part);
       }
-      part = parts_ > members_ ? next_.fetch_add(1, std::memory_order_relaxed) : parts_;
+      part = parts_ > thread_count_ ? next_.fetch_add(1, std::memory_order_relaxed) : parts_;
     }
   }
 
-  // Once every member has finished.
-  absl::Status TakeStatus() { return std::move(status_); }
+  // Takes no lock, because it is called only after every thread has finished.
+  absl::Status TakeStatus() ABSL_NO_THREAD_SAFETY_ANALYSIS { return std::move(status_); }
 
  private:
-  const Crew::Task task_;
+  const BorrowedThreads::Task task_;
   const int64_t parts_;
-  const int members_;
+  const int thread_count_;
   const bool flushes_denormals_ = FlushDenormals::IsOn();
   std::atomic<int64_t> next_;
-  std::mutex mutex_;  // Guards what follows.
-  int64_t failed_part_;
-  absl::Status status_;
+  Mutex mutex_;
+  int64_t failed_part_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
-// One thread. All but Hire is for the crew that has hired it.
+// One helper thread. Any thread may call TryReserve. Only the one that succeeded may call the rest.
 class alignas(64) TeamHelper {
  public:
   TeamHelper(ThreadTeam* team, const std::function<void()>& on_start) {
@@ -87,19 +87,21 @@ class alignas(64) TeamHelper {
     });
   }
   ~TeamHelper() {
-    Enter(State::kStopping);
+    SetState(State::kStopping);
     thread_.join();
   }
 
-  bool Hire() { return !hired_.load(std::memory_order_relaxed) && !hired_.exchange(true); }
-  void Dismiss() { hired_.store(false, std::memory_order_release); }
-
-  void Post(TeamJob& job, int member) {
-    job_ = &job;
-    member_ = member;
-    Enter(State::kPosted);
+  bool TryReserve() {
+    return !reserved_.load(std::memory_order_relaxed) && !reserved_.exchange(true);
   }
-  // Whether the job was taken back before the helper began it.
+  void Release() { reserved_.store(false, std::memory_order_release); }
+
+  void Post(TeamJob& job, int thread) {
+    job_ = &job;
+    thread_index_ = thread;
+    SetState(State::kPosted);
+  }
+  // Takes the job back, and returns true, if the helper has not begun it.
   bool Withdraw() { return Change(State::kPosted, State::kIdle); }
   void AwaitIdle() {
     const auto idle = [this] { return state_ == State::kIdle; };
@@ -117,8 +119,8 @@ class alignas(64) TeamHelper {
         SleepUntil(called);
       }
       if (!Change(State::kPosted, State::kRunning)) continue;
-      job_->RunFrom(member_, member_, scratch_);
-      Enter(State::kIdle);
+      job_->RunFrom(thread_index_, thread_index_, scratch_);
+      SetState(State::kIdle);
     }
   }
 
@@ -126,30 +128,30 @@ class alignas(64) TeamHelper {
     return state_ == from && state_.compare_exchange_strong(from, to);
   }
 
-  // A sleeper counts itself before it looks at the state, and this looks at the count after it has
-  // set the state, so one of them sees the other.
-  void Enter(State state) {
+  // Sets the state and wakes any sleeper. No wake-up is lost: a sleeper increments sleepers_ before
+  // it reads the state, and this reads sleepers_ after it writes the state.
+  void SetState(State state) {
     state_ = state;
     if (sleepers_ == 0) return;
-    { const std::lock_guard lock(mutex_); }
-    changed_.notify_all();
+    { const MutexLock lock(mutex_); }
+    changed_.NotifyAll();
   }
 
   template <typename Ready>
   void SleepUntil(const Ready& ready) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     ++sleepers_;
-    changed_.wait(lock, ready);
+    while (!ready()) changed_.Wait(lock);
     --sleepers_;
   }
 
   std::atomic<State> state_ = State::kIdle;
-  std::atomic<bool> hired_ = false;
+  std::atomic<bool> reserved_ = false;
   std::atomic<int> sleepers_ = 0;
   TeamJob* job_ = nullptr;
-  int member_ = 0;
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  int thread_index_ = 0;
+  Mutex mutex_;  // Guards no data. It orders a sleeper's wait with the notification.
+  CondVar changed_;
   Scratch scratch_;
   std::thread thread_;
 };
@@ -166,28 +168,28 @@ ThreadTeam::ThreadTeam(int helpers, const std::function<void()>& on_start) {
 
 ThreadTeam::~ThreadTeam() = default;
 
-Crew::Crew(Scratch& scratch, int64_t most) : scratch_(scratch) {
+BorrowedThreads::BorrowedThreads(Scratch& scratch, int64_t most) : scratch_(scratch) {
   if (scratch.team() == nullptr) return;
-  most = std::min<int64_t>(most, kMaxMembers);
+  most = std::min<int64_t>(most, kMaxThreads);
   for (const auto& helper : scratch.team()->helpers_) {
     if (size() >= most) break;
-    if (helper->Hire()) helpers_[hired_++] = helper.get();
+    if (helper->TryReserve()) helpers_[helper_count_++] = helper.get();
   }
 }
 
-Crew::~Crew() {
-  for (int i = 0; i < hired_; ++i) helpers_[i]->Dismiss();
+BorrowedThreads::~BorrowedThreads() {
+  for (int i = 0; i < helper_count_; ++i) helpers_[i]->Release();
 }
 
-absl::Status Crew::ForEach(int64_t parts, Task task) {
-  const int members = static_cast<int>(std::clamp<int64_t>(parts, 1, size()));
-  TeamJob job(parts, members, task);
-  for (int member = 1; member < members; ++member) helpers_[member - 1]->Post(job, member);
+absl::Status BorrowedThreads::ForEach(int64_t parts, Task task) {
+  const int threads = static_cast<int>(std::clamp<int64_t>(parts, 1, size()));
+  TeamJob job(parts, threads, task);
+  for (int thread = 1; thread < threads; ++thread) helpers_[thread - 1]->Post(job, thread);
   job.RunFrom(0, 0, scratch_);
-  for (int member = 1; member < members; ++member) {
-    if (helpers_[member - 1]->Withdraw()) job.RunFrom(member, 0, scratch_);
+  for (int thread = 1; thread < threads; ++thread) {
+    if (helpers_[thread - 1]->Withdraw()) job.RunFrom(thread, 0, scratch_);
   }
-  for (int member = 1; member < members; ++member) helpers_[member - 1]->AwaitIdle();
+  for (int thread = 1; thread < threads; ++thread) helpers_[thread - 1]->AwaitIdle();
   return job.TakeStatus();
 }
 

@@ -1,4 +1,4 @@
-// Several cores for one run.
+// A pool of helper threads, which lets one run of a model use several cores.
 //
 //   ThreadTeam team(cores - 1);  // Once, by whoever owns the threads.
 //   scratch.set_team(&team);     // Lends it to the runs that use this scratch.
@@ -16,8 +16,8 @@ namespace gruve {
 
 class TeamHelper;
 
-// Helper threads, which sleep once they have had no work for 100 µs. Any number of threads may draw
-// on one team at once. It must outlive them.
+// Owns the helper threads, which sleep once they have had no work for 100 µs. Any number of threads
+// may borrow helpers from one team at once. The team must outlive those uses.
 class ThreadTeam {
  public:
   // Each helper first calls `on_start`, which may set its priority or its name. If the system
@@ -28,7 +28,7 @@ class ThreadTeam {
   int helpers() const { return static_cast<int>(helpers_.size()); }
 
  private:
-  friend class Crew;
+  friend class BorrowedThreads;
 
   std::vector<std::unique_ptr<TeamHelper>> helpers_;
 };

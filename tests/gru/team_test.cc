@@ -44,7 +44,7 @@ TEST(GruTeamTest, SplitsAWideLayerWithoutChangingABit) {
   }
 }
 
-TEST(GruTeamTest, WalksALoneSequenceInStagesWithoutChangingABit) {
+TEST(GruTeamTest, SweepsALoneSequenceInStagesWithoutChangingABit) {
   for (const int64_t units : {450, 512, 699}) {
     RandomViews random(units);
     const RandomGru gru(random, {3, units});

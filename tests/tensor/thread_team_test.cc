@@ -1,5 +1,5 @@
 #include "gruve/tensor/thread_team.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/denormals.h"
 
 #include <latch>
@@ -19,10 +19,10 @@ Scratch ScratchWith(ThreadTeam& team) {
   return scratch;
 }
 
-TEST(CrewTest, WithoutATeamTheCallerDoesEveryPart) {
+TEST(BorrowedThreadsTest, WithoutATeamTheCallerDoesEveryPart) {
   Scratch scratch;
-  Crew crew(scratch, 8);
-  EXPECT_EQ(crew.size(), 1);
+  BorrowedThreads threads(scratch, 8);
+  EXPECT_EQ(threads.size(), 1);
   std::vector<int64_t> parts;
   const auto note = [&](int64_t part, int member, Scratch& own) {
     EXPECT_EQ(member, 0);
@@ -30,32 +30,32 @@ TEST(CrewTest, WithoutATeamTheCallerDoesEveryPart) {
     parts.push_back(part);
     return absl::OkStatus();
   };
-  EXPECT_OK(crew.ForEach(0, note));
-  EXPECT_OK(crew.ForEach(3, note));
+  EXPECT_OK(threads.ForEach(0, note));
+  EXPECT_OK(threads.ForEach(3, note));
   EXPECT_EQ(parts, (std::vector<int64_t>{0, 1, 2}));
 }
 
-TEST(CrewTest, TakesOnlyIdleHelpersAndGivesThemBack) {
+TEST(BorrowedThreadsTest, TakesOnlyIdleHelpersAndGivesThemBack) {
   ThreadTeam team(3);
   Scratch scratch = ScratchWith(team);
   {
-    const Crew first(scratch, 3);
-    const Crew second(scratch, 3);
+    const BorrowedThreads first(scratch, 3);
+    const BorrowedThreads second(scratch, 3);
     EXPECT_EQ(first.size(), 3);
     EXPECT_EQ(second.size(), 2);
-    EXPECT_EQ(Crew(scratch, 3).size(), 1);
+    EXPECT_EQ(BorrowedThreads(scratch, 3).size(), 1);
   }
-  EXPECT_EQ(Crew(scratch, 100).size(), 4);
-  EXPECT_EQ(Crew(scratch, 0).size(), 1);
+  EXPECT_EQ(BorrowedThreads(scratch, 100).size(), 4);
+  EXPECT_EQ(BorrowedThreads(scratch, 0).size(), 1);
 }
 
-TEST(CrewTest, MembersWorkAtOnceWithTheirOwnScratchAndTheCallersDenormals) {
+TEST(BorrowedThreadsTest, MembersWorkAtOnceWithTheirOwnScratchAndTheCallersDenormals) {
   ThreadTeam team(2);
   const FlushDenormals flush;
   Scratch scratch = ScratchWith(team);
   std::latch all_inside(3);
   std::vector<Scratch*> scratches(3);
-  EXPECT_OK(Crew(scratch, 3).ForEach(3, [&](int64_t part, int member, Scratch& own) {
+  EXPECT_OK(BorrowedThreads(scratch, 3).ForEach(3, [&](int64_t part, int member, Scratch& own) {
     all_inside.arrive_and_wait();
     EXPECT_EQ(part, member);
     EXPECT_EQ(own.team(), &team);
@@ -67,14 +67,14 @@ TEST(CrewTest, MembersWorkAtOnceWithTheirOwnScratchAndTheCallersDenormals) {
   EXPECT_EQ(std::set(scratches.begin(), scratches.end()).size(), 3);
 }
 
-TEST(CrewTest, DoesThePartOfAHelperThatGetsNoCore) {
+TEST(BorrowedThreadsTest, DoesThePartOfAHelperThatGetsNoCore) {
   std::latch stalled(1);
   ThreadTeam team(1, [&] { stalled.wait(); });
   Scratch scratch = ScratchWith(team);
-  Crew crew(scratch, 2);
-  EXPECT_EQ(crew.size(), 2);
+  BorrowedThreads threads(scratch, 2);
+  EXPECT_EQ(threads.size(), 2);
   int by_caller = 0;
-  EXPECT_OK(crew.ForEach(5, [&](int64_t /*part*/, int member, Scratch& /*own*/) {
+  EXPECT_OK(threads.ForEach(5, [&](int64_t /*part*/, int member, Scratch& /*own*/) {
     by_caller += member == 0;
     return absl::OkStatus();
   }));
@@ -82,16 +82,16 @@ TEST(CrewTest, DoesThePartOfAHelperThatGetsNoCore) {
   stalled.count_down();
 }
 
-TEST(CrewTest, ReturnsTheErrorOfTheLowestPart) {
+TEST(BorrowedThreadsTest, ReturnsTheErrorOfTheLowestPart) {
   ThreadTeam team(2);
   Scratch scratch = ScratchWith(team);
   const auto fail_late = [](int64_t part, int /*member*/, Scratch& /*own*/) {
     return part < 2 ? absl::OkStatus() : Invalid("part ", part, ".");
   };
-  EXPECT_ERROR(Crew(scratch, 3).ForEach(20, fail_late), kInvalidArgument, "part 2.");
+  EXPECT_ERROR(BorrowedThreads(scratch, 3).ForEach(20, fail_late), kInvalidArgument, "part 2.");
 }
 
-TEST(CrewTest, ThreadsShareATeamAndCrewsNest) {
+TEST(BorrowedThreadsTest, ThreadsShareATeamAndMayNest) {
   constexpr int kRounds = 300;
   ThreadTeam team(3);
   std::vector<std::jthread> threads(4);
@@ -100,13 +100,15 @@ TEST(CrewTest, ThreadsShareATeamAndCrewsNest) {
       Scratch scratch = ScratchWith(team);
       std::vector<int> visits(5 * 3);
       for (int round = 0; round < kRounds; ++round) {
-        EXPECT_OK(Crew(scratch, 3).ForEach(5, [&](int64_t outer, int /*member*/, Scratch& own) {
-          return Crew(own, 2).ForEach(3, [&](int64_t inner, int /*member*/, Scratch& /*own*/) {
-            ++visits[outer * 3 + inner];
-            if (round % 50 == 0) std::this_thread::yield();
-            return absl::OkStatus();
-          });
-        }));
+        EXPECT_OK(BorrowedThreads(scratch, 3)
+                      .ForEach(5, [&](int64_t outer, int /*member*/, Scratch& own) {
+                        return BorrowedThreads(own, 2).ForEach(
+                            3, [&](int64_t inner, int /*member*/, Scratch& /*own*/) {
+                              ++visits[outer * 3 + inner];
+                              if (round % 50 == 0) std::this_thread::yield();
+                              return absl::OkStatus();
+                            });
+                      }));
       }
       EXPECT_EQ(visits, std::vector(visits.size(), kRounds));
     });

@@ -1,11 +1,11 @@
 // Loading float32 and bfloat16 weights from the panels of dot_kernel.h.
 
 // Highway includes this once for each instruction set.
-#if defined(GRUVE_KERNELS_DOT_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRUVE_KERNELS_DOT_LANES_INL_H_
-#undef GRUVE_KERNELS_DOT_LANES_INL_H_
+#if defined(GRUVE_KERNELS_LOAD_WEIGHTS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRUVE_KERNELS_LOAD_WEIGHTS_INL_H_
+#undef GRUVE_KERNELS_LOAD_WEIGHTS_INL_H_
 #else
-#define GRUVE_KERNELS_DOT_LANES_INL_H_
+#define GRUVE_KERNELS_LOAD_WEIGHTS_INL_H_
 #endif
 
 #include <cstdint>
@@ -16,8 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 
-// Whether a tile of many rows widens bfloat16 as it goes. AVX2 has no register left for that, and
-// shares each widening among half as many rows.
+// Whether a tile of many rows converts bfloat16 to float32 in its inner loop. AVX2 has no register
+// left for that, and its smaller tiles would share each conversion among half as many rows.
 inline constexpr bool kTilesWiden = HWY_TARGET <= HWY_AVX3;
 
 // A lane holds one float32, or the bfloat16 of an even and of an odd matrix row.
@@ -38,4 +38,4 @@ HWY_INLINE Vec LoadWeights(const float* from) {
 }  // namespace gruve::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // GRUVE_KERNELS_DOT_LANES_INL_H_
+#endif  // GRUVE_KERNELS_LOAD_WEIGHTS_INL_H_

@@ -1,7 +1,7 @@
-// What every engine does with a GruPass: check it, and take it apart into sequences.
+// Helpers that every engine uses to check a GruPass, and to read it as separate sequences.
 
-#ifndef GRUVE_GRU_PASS_H_
-#define GRUVE_GRU_PASS_H_
+#ifndef GRUVE_GRU_SEQUENCES_H_
+#define GRUVE_GRU_SEQUENCES_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace gruve {
 
 absl::Status CheckPass(const GruCell& cell, const GruPass& pass);
 
-// Where one sequence's data starts. Null stands for what the pass leaves undefined.
+// Pointers to the start of one sequence's data. Each is null if the pass leaves it undefined.
 struct Sequence {
   const float* input;
   const float* initial_state;
@@ -40,10 +40,10 @@ class Sequences {
 
   int64_t count() const { return pass_.input.size(0) * pass_.input.size(2); }
   int64_t frames() const { return frames_; }
-  // The frame that is computed after `done` others.
+  // Returns the index of the frame that is computed after `done` others.
   int64_t FrameAfter(int64_t done) const { return pass_.reverse ? frames_ - 1 - done : done; }
 
-  // Each sequence in turn.
+  // Returns the next sequence.
   [[gnu::always_inline]] Sequence Next() {
     const int32_t* length = Find<const int32_t>(pass_.lengths, 1);
     const Sequence sequence = {.input = Find<const float>(pass_.input, 2),
@@ -66,12 +66,12 @@ class Sequences {
   const float* Input(const Sequence& sequence, int64_t frame) const {
     return sequence.input + frame * input_stride_;
   }
-  // Null if no output is wanted.
+  // Returns null if no output is wanted.
   float* Output(const Sequence& sequence, int64_t frame) const {
     return sequence.output != nullptr ? sequence.output + frame * output_stride_ : nullptr;
   }
 
-  // Writes the zeros of a frame that the sequence does not have.
+  // Writes zeros as the output of a frame that is masked, or past the sequence's length.
   void Skip(const Sequence& sequence, int64_t frame) const {
     if (float* output = Output(sequence, frame)) std::fill_n(output, units_, 0.0F);
   }
@@ -105,4 +105,4 @@ class Sequences {
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRU_PASS_H_
+#endif  // GRUVE_GRU_SEQUENCES_H_

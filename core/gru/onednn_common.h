@@ -1,16 +1,38 @@
-// The one place where oneDNN 2.6 and 3.x differ.
+// Helpers for calling oneDNN, which the engines and the core benchmark share.
 
-#ifndef GRUVE_GRU_ONEDNN_DESCRIPTOR_H_
-#define GRUVE_GRU_ONEDNN_DESCRIPTOR_H_
+#ifndef GRUVE_GRU_ONEDNN_COMMON_H_
+#define GRUVE_GRU_ONEDNN_COMMON_H_
+
+#include <omp.h>
 
 #include <cstdint>
 
+#include "absl/status/statusor.h"
 #include "gruve/gru/cell.h"
+#include "gruve/tensor/status.h"
 #include "oneapi/dnnl/dnnl.hpp"
 
 namespace gruve {
 
-// What a float32 GRU of one layer and direction reads and writes, as oneDNN names it.
+// Runs `body`, and turns a dnnl::error into a status. Limits OpenMP to one thread meanwhile, since
+// the caller is already one worker of many.
+template <typename Body>
+absl::Status CallOneDnn(const Body& body) {
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  absl::Status status;
+  try {
+    body();
+  } catch (const dnnl::error& error) {
+    status = error.status == dnnl_out_of_memory
+                 ? TooLarge("oneDNN is out of memory: ", error.what())
+                 : absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
+  }
+  omp_set_num_threads(threads);
+  return status;
+}
+
+// oneDNN's memory descriptors for a float32 GRU of one layer and one direction.
 struct OneDnnLayouts {
   using Tag = dnnl::memory::format_tag;
 
@@ -31,7 +53,8 @@ struct OneDnnLayouts {
   dnnl::memory::desc input, output, state, input_weights, hidden_weights, bias;
 };
 
-// Gru is dnnl::lbr_gru_forward (reset after) or dnnl::gru_forward. It throws dnnl::error.
+// Describes the primitive, in oneDNN 2.6 or 3.x. Gru is dnnl::lbr_gru_forward (reset-after) or
+// dnnl::gru_forward (reset-before). Throws dnnl::error.
 template <typename Gru>
 typename Gru::primitive_desc DescribeOneDnnGru(const dnnl::engine& engine,
                                                const OneDnnLayouts& layouts) {
@@ -51,6 +74,15 @@ typename Gru::primitive_desc DescribeOneDnnGru(const dnnl::engine& engine,
 #endif
 }
 
+// A copy of a layer's weights, in oneDNN's plain layouts.
+struct OneDnnWeights {
+  Tensor input;   // [input_size,gate,H]
+  Tensor hidden;  // [H,gate,H]
+  Tensor bias;    // [4,H]: each gate's two biases summed, except that reset-after keeps b_hn apart.
+};
+
+absl::StatusOr<OneDnnWeights> ToOneDnnWeights(const GruCell& cell, const GruWeights& weights);
+
 }  // namespace gruve
 
-#endif  // GRUVE_GRU_ONEDNN_DESCRIPTOR_H_
+#endif  // GRUVE_GRU_ONEDNN_COMMON_H_

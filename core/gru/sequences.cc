@@ -1,4 +1,4 @@
-#include "gruve/gru/pass.h"
+#include "gruve/gru/sequences.h"
 
 #include <array>
 

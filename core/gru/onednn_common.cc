@@ -1,4 +1,4 @@
-#include "gruve/gru/onednn_weights.h"
+#include "gruve/gru/onednn_common.h"
 
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
