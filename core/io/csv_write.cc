@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "gruve/io/csv.h"
-#include "gruve/io/parse.h"
+#include "gruve/io/csv_fields.h"
 #include "gruve/io/text.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
@@ -67,7 +67,7 @@ void AppendCsvText(std::string_view cell, std::string& text) {
   std::string shown = Printable(cell);
   // A spreadsheet runs a cell that starts with one of these as a formula, unless it is a number.
   if (shown.find_first_of("=+-@") == 0 &&
-      !(absl::ascii_isdigit(shown.back()) && (ParseFloat(shown, '.') || ParseFloat(shown, ',')))) {
+      !(absl::ascii_isdigit(shown.back()) && ParseFloat(shown))) {
     shown.insert(0, 1, '\'');
   }
   if (shown.find_first_of(",;\"") != std::string::npos) {

@@ -1,4 +1,4 @@
-// Zip archives in memory.
+// Reading and writing of zip archives in memory.
 
 #ifndef GRUVE_IO_ZIP_H_
 #define GRUVE_IO_ZIP_H_
@@ -19,7 +19,7 @@ namespace gruve {
 // Whether `bytes` start as a zip archive does.
 bool IsZip(std::string_view bytes);
 
-// Reads stored and deflated entries, zip64 too. For one thread at a time.
+// Reads stored and deflated entries, including zip64. Not thread-safe.
 class ZipReader {
  public:
   static constexpr int64_t kMaxEntries = 65536;
@@ -33,11 +33,11 @@ class ZipReader {
   // outlive the result.
   static absl::StatusOr<ZipReader> Open(std::string_view bytes);
 
-  // In the archive's order, without folders.
+  // Returns the names of the entries in the archive's order, without folders.
   const std::vector<std::string>& names() const { return names_; }
   bool Has(std::string_view name) const;
 
-  // An entry's content, checked against its declared size and checksum. Errors name the entry.
+  // Returns an entry's content, checked against its size and checksum. Errors name the entry.
   absl::StatusOr<std::string> Read(std::string_view name);
 
  private:
@@ -52,7 +52,7 @@ struct ZipEntry {
   std::string content;
 };
 
-// An archive of `entries`, uncompressed. Equal entries give equal bytes.
+// Returns an uncompressed archive of `entries`. Equal entries give equal bytes.
 absl::StatusOr<std::string> ToZip(std::span<const ZipEntry> entries);
 
 }  // namespace gruve

@@ -62,8 +62,6 @@ TEST(FromCsv, ReadsTablesAsPeopleSaveThem) {
            ",x,y,z\n0,1.5,-2,3\n1,4,5.25,6\n",
            ",x,y,z\n2024-01-02 10:30:00,1.5,-2,3\n2024-01-02 10:31:00,4,5.25,6\n",
            "\"\";\"x\";\"y\";\"z\"\n\"a\";1,5;-2;3\n\"b\";4;5,25;6\n",
-           ",0,1,2\n0,1.5,-2.0,3.0\n1,4.0,5.25,6.0\n",
-           "0,1,2\n1.5,-2.0,3.0\n4.0,5.25,6.0\n",
        }) {
     for (const int64_t columns : {0, 3})
       ExpectTable(text, columns, "float64 [2,3] 1.5 -2 3 4 5.25 6");
@@ -107,8 +105,10 @@ TEST(FromCsv, NeverTakesADamagedFirstRowForAHeader) {
 
 TEST(FromCsv, NamesTheLineAndTheValue) {
   ExpectRefusal("x,y\n\n1,2\n3,4o\n", 0, "line 4: column 2 is \"4o\", expected a number");
-  ExpectRefusal("1,b\n3,4\n", 0,
-                "line 1: column 2 is \"b\", expected a number; if the line is not data");
+  ExpectRefusal(
+      "1,b\n3,4\n", 0,
+      "line 1: \"1,b\" is neither a header nor a row of numbers; if the line is not data");
+  ExpectRefusal("1\t\t3\n", 0, "line 1: column 2 is empty");
   ExpectRefusal("1,2\n3\n", 0, "line 2: the row has 1 value, expected 2");
   ExpectRefusal("1,2\nTotal,3\n", 0, "line 2: column 1 is \"Total\"");
   ExpectRefusal("t,x\n0,1.5\n", 1, "remove any index");
@@ -118,9 +118,12 @@ TEST(FromCsv, NamesTheLineAndTheValue) {
   ExpectRefusal("\n", 0, "empty");
 }
 
-TEST(FromCsv, TellsColumnNumbersFromDataOrAsks) {
-  ExpectTable("0,1,2\n", 0, "int64 [1,3] 0 1 2");
-  ExpectTable("0,1,2\n3,4,5\n", 0, "int64 [2,3] 0 1 2 3 4 5");
+TEST(FromCsv, AsksWhetherColumnNumbersAreData) {
+  for (const char* text : {"0,1,2\n", "0,1,2\n3,4,5\n", "0,1,2\n1.5,-2.0,3.0\n"}) {
+    ExpectRefusal(text, 0, "may be column numbers or data");
+  }
+  ExpectRefusal(",0,1,2\n0,1.5,-2.0,3.0\n", 3, "line 1: the row has 4 values, expected 3");
+  ExpectRefusal(",0,1,2\n0,1.5,-2.0,3.0\n", 0, "line 1: column 1 is empty");
   ExpectTable("0,1\n1,0\n", 0, "int64 [2,2] 0 1 1 0");
   ExpectTable("x,y,z\n0,1,2\n0.5,0.5,0.5\n", 0, "float64 [2,3] 0 1 2 0.5 0.5 0.5");
   ExpectTable("+0,1,2\n7,7,7\n", 0, "int64 [2,3] 0 1 2 7 7 7");
@@ -129,13 +132,15 @@ TEST(FromCsv, TellsColumnNumbersFromDataOrAsks) {
 }
 
 TEST(FromCsv, TellsDecimalMarksFromThousandsOrAsks) {
+  ExpectTable("0,25 1,5\n", 0, "float64 [1,2] 0.25 1.5");
   ExpectTable("1,234;2\n", 0, "float64 [1,2] 1.234 2");
-  ExpectTable("1.234,5;2\n", 0, "float64 [1,2] 1234.5 2");
+  ExpectRefusal("1.234,5;2.345,6\n7;8\n", 0,
+                "line 1: column 1 is \"1.234,5\", expected a number without thousands marks");
   ExpectTable("1,234\t2\n0,5\t3\n", 0, "float64 [2,2] 1.234 2 0.5 3");
-  ExpectTable("\"1,234\",2\n0.5,3\n", 0, "float64 [2,2] 1234 2 0.5 3");
+  ExpectRefusal("\"1,234\",2\n0.5,3\n", 0, "line 1: the mark in \"1,234\"");
   ExpectRefusal("1,234\t2\n5\t3\n", 0, "line 1: the mark in \"1,234\"");
   ExpectRefusal("1.234;2\n5;3\n", 0, "line 1: the mark in \"1.234\"");
-  ExpectRefusal("0,5;2\n1.234;3\n", 0, "line 2: the mark in \"1.234\"");
+  ExpectRefusal("0,5;2\n1.234;3\n", 0, "\"1.234\", expected a number with a decimal comma");
   ExpectRefusal("0,5;2\n1.5;3\n", 0, "expected a number with a decimal comma");
 }
 
@@ -156,11 +161,12 @@ TEST(CsvReader, MatchesColumnsByName) {
            "tag,note,b,a\n#1,\"x,\n\"\"y\"\"\",2,1.5\n# pause\n#2,a,4,3\n",
            "x,y,b,a\na,b,2,1.5\nb,a,4,3\n",
            ",b,a\n0,2,1.5\n1,4,3\n",
-           "# b, a\n2 1.5\n4 3\n",
+           "# b a\n2 1.5\n4 3\n",
            "b\ta\t\xb0\n-\tkg\tK\n2\t1.5\t\n4\t3\t7\n",
        }) {
     EXPECT_EQ(ShownWith({.names = {"a", "b"}}, text), "float64 [2,2] 1.5 2 3 4") << text;
   }
+  EXPECT_THAT(ShownWith({.names = {"a"}}, "a\n-\n1\n"), testing::HasSubstr("line 2"));
   EXPECT_EQ(ShownWith({.names = {"a"}}, "a\n0,5\n"), "float64 [1,1] 0.5");
 }
 
@@ -171,6 +177,7 @@ TEST(CsvReader, RefusesAHeaderThatDoesNotFitTheNames) {
       {"day,tag,a\nMon,x,2\n", R"(no column "b")"},
       {"# b,c\n1,2\n", R"(no column "a")"},
       {"# x,y\n1,2\n", R"(no column "a", "b")"},
+      {"# b, a\n2 1.5\n", "line 2: the row has 1 value, expected 2 as in the header"},
       {"y;x\n1,2\n", R"(line 1: "y;x" does not name the model's features)"},
       {"a,b,A\n1,2,3\n", R"(columns 1 and 3 are both named "a")"},
       {"n,b,a\nx,1,2\nx,y,1,2\n", "line 3: the row has 4 values, expected 3 as in the header"},
@@ -216,6 +223,18 @@ TEST(CsvReader, GivesEachRowWhenItsLineEnds) {
   ASSERT_OK(reader.Feed(",5"));
   ASSERT_OK(reader.Finish());
   EXPECT_EQ(ShownTable(reader.TakeRows()), "float64 [1,2] 4 5");
+}
+
+TEST(CsvReader, HoldsRowsBackWhileTheDecimalMarkIsInDoubt) {
+  CsvReader reader;
+  ASSERT_OK(reader.Feed("1,234\t2\n5\t6\n"));
+  EXPECT_EQ(Must(reader.TakeRows()).size(0), 0);
+  ASSERT_OK(reader.Feed("0,5\t3\n"));
+  EXPECT_EQ(ShownTable(reader.TakeRows()), "float64 [3,2] 1.234 2 5 6 0.5 3");
+
+  CsvReader refused;
+  EXPECT_ERROR(refused.Feed("1,234\t2\n0.5\t3\n"), kInvalidArgument, "line 1: the mark in");
+  EXPECT_EQ(Must(refused.TakeRows()).size(0), 0);
 }
 
 TEST(CsvReader, KeepsTheRowsBeforeAnError) {

@@ -1,7 +1,6 @@
-#include "gruve/io/npz.h"
+#include "gruve/io/npy.h"
 
 #include "absl/strings/escaping.h"
-#include "gruve/io/npy.h"
 #include "gruve/io/zip.h"
 #include "gruve/tensor/make.h"
 #include "layouts.h"

@@ -1,4 +1,4 @@
-#include "gruve/io/text_lines.h"
+#include "gruve/io/text.h"
 
 #include <vector>
 
