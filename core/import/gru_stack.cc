@@ -14,7 +14,7 @@ namespace {
 
 // In the order of Gate.
 constexpr std::string_view kGateLetters = "zrn";
-// Where PyTorch, whose order is r, z, n, keeps each Gate.
+// The index of each Gate in PyTorch's order, which is r, z, n.
 constexpr int kTorchGatePlace[kGateCount] = {1, 0, 2};
 
 struct WeightName {
@@ -25,7 +25,7 @@ struct WeightName {
   bool reverse = false;
 };
 
-// A name without a layer, as a GRUCell's are, is of layer 0.
+// A name without a layer number, as in a GRUCell, belongs to layer 0.
 std::optional<WeightName> ParseWeightName(const std::string& name) {
   WeightName parsed;
   absl::string_view rest = name;
@@ -48,10 +48,10 @@ std::optional<WeightName> ParseWeightName(const std::string& name) {
   return std::nullopt;
 }
 
-// Hands out each tensor once, so that what is left over shows.
-class WeightPool {
+// Gives out each tensor once, so that unused tensors can be reported.
+class UnusedWeights {
  public:
-  explicit WeightPool(std::string prefix) : prefix_(std::move(prefix)) {}
+  explicit UnusedWeights(std::string prefix) : prefix_(std::move(prefix)) {}
 
   absl::Status Add(const WeightName& name, const NamedTensor& named) {
     if (!IsFloating(named.tensor.type())) {
@@ -99,8 +99,8 @@ class WeightPool {
   std::map<std::string, const NamedTensor*> left_;
 };
 
-// Views of one direction's weights, all checked before anything is allocated for them.
-absl::StatusOr<GruWeights> TakeWeights(WeightPool& pool, bool is_torch, int layer, bool reverse,
+// Returns views of one direction's weights. Checks their shapes, and allocates nothing.
+absl::StatusOr<GruWeights> TakeWeights(UnusedWeights& pool, bool is_torch, int layer, bool reverse,
                                        int64_t input_size, int64_t hidden) {
   GruWeights weights;
   for (const bool of_input : {true, false}) {
@@ -166,7 +166,7 @@ absl::StatusOr<GruStack::Layer> JoinDirections(std::span<const GruWeights> direc
 }
 
 // The sizes come from the first layer's input matrix.
-absl::Status ReadStackSizes(const WeightPool& pool, bool is_torch, GruStack& stack) {
+absl::Status ReadStackSizes(const UnusedWeights& pool, bool is_torch, GruStack& stack) {
   const std::string role = is_torch ? "weight_ih" : "W_iz";
   const std::string name = Quoted(pool.Key(role, 0, false));
   const Tensor* first = pool.Peek(role, 0, false);
@@ -195,7 +195,7 @@ std::optional<std::string> GruWeightPrefix(const std::string& name) {
 absl::StatusOr<GruStack> ReadGruStack(std::span<const NamedTensor> tensors,
                                       const std::string& prefix) {
   GruStack stack;
-  WeightPool pool(prefix);
+  UnusedWeights pool(prefix);
   int layer_count = 1;
   bool is_torch = false;
   for (const NamedTensor& named : tensors) {

@@ -1,4 +1,5 @@
-// The weights of a stack of GRU layers, named as in a torch.nn.GRU or as six matrices a layer.
+// Reads the weights of a stack of GRU layers, and adds the stack to a graph. The weights are named
+// as in torch.nn.GRU, or as six matrices per layer (W_ir, W_hr and so on).
 
 #ifndef GRUVE_IMPORT_GRU_STACK_H_
 #define GRUVE_IMPORT_GRU_STACK_H_
@@ -14,8 +15,8 @@
 
 namespace gruve {
 
-// What stands before the GRU's own part of `name`, such as "encoder.rnn."; empty if the name is not
-// that of a GRU's weight.
+// Returns the module's prefix in the name of a GRU weight, such as "encoder.rnn.". Returns nothing
+// if `name` is not a GRU weight.
 std::optional<std::string> GruWeightPrefix(const std::string& name);
 
 struct GruStack {
@@ -33,7 +34,7 @@ struct GruStack {
   ResetForm reset = ResetForm::kAfter;
 };
 
-// From those of `tensors` that have `prefix`. They are copied.
+// Copies the stack whose tensors have `prefix`.
 absl::StatusOr<GruStack> ReadGruStack(std::span<const NamedTensor> tensors,
                                       const std::string& prefix);
 

@@ -10,14 +10,14 @@ namespace {
 struct FileFormat {
   std::string_view extension;
   std::string_view name;
-  // Null for a pickle, which is never opened.
+  // This is null for a pickle, which is never opened.
   absl::StatusOr<Graph> (*read)(const ModelFile&);
 };
 
 constexpr FileFormat kFileFormats[] = {
     {".onnx", "onnx", ReadOnnx},     {".safetensors", "safetensors", ReadSafetensors},
     {".npz", "npz", ReadNpzWeights}, {".keras", "keras", ReadKeras},
-    {".h5", "h5", ReadKerasH5},      {".hdf5", "h5", ReadKerasH5},
+    {".h5", "h5", ReadKeras},        {".hdf5", "h5", ReadKeras},
     {".pt", "pickle", nullptr},      {".pth", "pickle", nullptr},
 };
 

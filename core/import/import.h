@@ -1,4 +1,4 @@
-// From a model's file to a model.
+// The entry point of the model readers, which turns a file into a graph or a compiled model.
 
 #ifndef GRUVE_IMPORT_IMPORT_H_
 #define GRUVE_IMPORT_IMPORT_H_
@@ -13,7 +13,7 @@
 
 namespace gruve {
 
-// The format that the extension of `file` stands for, such as "onnx"; empty if it is no model's.
+// Returns the format for the extension of `file`, such as "onnx", or "" if it is not a model file.
 std::string_view FormatOf(const std::filesystem::path& file);
 
 // A model as its files give it, before it is compiled.
@@ -22,8 +22,8 @@ struct ImportedGraph {
   ModelHints hints;
 };
 
-// Reads `file`, and the model.json that goes with it, if there is one. `data_files` gets each
-// other file that the model names, in order of first use, even if it then fails to load.
+// Reads `file` and its model.json, if it has one. Appends to `data_files` each other file that the
+// model refers to, in order of first use, even if loading then fails.
 absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
                                           std::vector<std::filesystem::path>* data_files = nullptr);
 

@@ -10,7 +10,7 @@
 namespace gruve {
 namespace {
 
-// Reads the text once without building anything, to find what the library would let pass.
+// Finds repeated keys and deep nesting, which the library accepts, before any value is built.
 class JsonChecker final : public Json::json_sax_t {
  public:
   const absl::Status& status() const { return status_; }

@@ -1,3 +1,5 @@
+// Strict parsing of JSON from files that are not trusted.
+
 #ifndef GRUVE_IMPORT_JSON_H_
 #define GRUVE_IMPORT_JSON_H_
 
@@ -12,7 +14,7 @@ using Json = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 64;
 
-// Takes a byte order mark and comments. A key that repeats, or nesting past the limit, is an error.
+// Accepts a byte order mark and comments. Fails on a repeated key, or nesting past kMaxJsonDepth.
 absl::StatusOr<Json> ParseJson(std::string_view text);
 
 }  // namespace gruve

@@ -92,10 +92,10 @@ constexpr std::pair<std::string_view, std::string_view> kListedTypes[] = {
 };
 
 absl::Status ReadCount(const Json& value, int64_t least, int64_t& count) {
-  constexpr int64_t kMost = 1 << 20;
-  if (!value.is_number_integer() || value < least || value.get<double>() > kMost) {
+  constexpr int64_t kMaxCount = 1 << 20;
+  if (!value.is_number_integer() || value < least || value.get<double>() > kMaxCount) {
     return Invalid("it is ", Quoted(value.dump()), ", expected a whole number from ", least, " to ",
-                   kMost);
+                   kMaxCount);
   }
   count = value.get<int64_t>();
   return absl::OkStatus();

@@ -3,6 +3,8 @@
 #ifndef GRUVE_IMPORT_MODEL_CONFIG_H_
 #define GRUVE_IMPORT_MODEL_CONFIG_H_
 
+#include <array>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -13,35 +15,49 @@
 #include "absl/status/statusor.h"
 #include "gruve/graph/hints.h"
 #include "gruve/gru/cell.h"
-#include "gruve/import/listed_layer.h"
 
 namespace gruve {
 
+// The settings have the names and defaults of torch.nn.
+struct ListedLayer {
+  // Such as "Linear".
+  std::string type;
+  // Its tensors are NAME.weight and so on.
+  std::string name;
+  float eps = 1e-5F;
+  float negative_slope = 0.01F;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+  // How many frames of zeros are added before and after the input.
+  std::array<int64_t, 2> padding = {0, 0};
+};
+
 struct ModelConfig {
-  // What a file without "version" is taken for.
+  // A file without "version" is read as this version.
   static constexpr int kVersion = 1;
 
   ModelHints hints;
-  // For a state_dict; docs/weights.md has their format.
+  // The layers of a state_dict. docs/weights.md has their format.
   std::vector<ListedLayer> layers;
   bool batch_first = false;
   // How to run a PyTorch export whose GRUs have linear_before_reset=0.
   std::optional<ResetForm> reset_gate;
-  // The tensors whose zeros are the model's own, though they look like an unfinished copy.
+  // The tensors that really have the zeros that make them look like a partial copy.
   std::set<std::string> allow_zeros;
 };
 
-// A reader calls these where a key cannot apply. Each fails if `config` has its key.
+// Each of these fails if `config` sets its key. A reader calls them where the key cannot apply.
 absl::Status RefuseResetGate(const ModelConfig& config);
 absl::Status RefuseAllowZeros(const ModelConfig& config);
 
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text);
 
-// The model.json beside `model_file` or, for NAME/VERSION/model.EXT, in NAME. Empty if there is
-// none.
+// Returns the path of the model.json beside `model_file` or, for NAME/VERSION/model.EXT, in NAME.
+// Returns an empty path if there is none.
 std::filesystem::path ModelConfigPathFor(const std::filesystem::path& model_file);
 
-// Without a model.json, the result is empty.
+// Returns the default config if there is no model.json.
 absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& model_file);
 
 }  // namespace gruve

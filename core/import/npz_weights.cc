@@ -1,6 +1,6 @@
 #include "gruve/import/readers.h"
 #include "gruve/import/state_dict.h"
-#include "gruve/io/npz.h"
+#include "gruve/io/npy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {

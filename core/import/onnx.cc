@@ -1,10 +1,12 @@
+// The reader of ONNX files.
+
 #include <algorithm>
 #include <map>
+#include <string_view>
 
 #include "gruve/graph/ops/onnx_type.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/import/onnx_tensor.h"
-#include "gruve/import/onnx_weights.h"
 #include "gruve/import/readers.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -13,7 +15,57 @@
 namespace gruve {
 namespace {
 
-// Before it, operators had other rules for broadcasting, and some ran in training mode by default.
+// An operator, and the index of an input that is a weight.
+constexpr std::pair<std::string_view, int> kWeightInputs[] = {
+    {"GRU", 1},
+    {"GRU", 2},
+    {"MatMul", 1},
+    {"Gemm", 1},
+    {"Einsum", 1},
+    {"Conv", 1},
+    {"ConvTranspose", 1},
+    {"BatchNormalization", 1},
+    {"BatchNormalization", 4},
+    {"InstanceNormalization", 1},
+    {"LayerNormalization", 1},
+    {"RMSNormalization", 1},
+};
+
+// Exporters put these between a stored weight and its layer.
+constexpr std::string_view kRearrangingOperators[] = {
+    "Cast", "Concat", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze",
+};
+
+// Adds the names of the values, in `graph` and its subgraphs, that become a layer's matrix, kernel,
+// scale or table. Biases and initial states are not among them.
+// NOLINTNEXTLINE(misc-no-recursion): the protobuf parser limits the depth.
+void AddOnnxWeights(const onnx::GraphProto& graph, std::set<std::string>& weights) {
+  // Gather looks rows up in an embedding, but also picks a layer's initial state from a stack of
+  // them, which has three axes.
+  std::set<std::string> matrices;
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    if (tensor.dims_size() == 2) matrices.insert(tensor.name());
+  }
+  const auto is_weight = [&](const std::string& name) { return weights.contains(name); };
+  for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
+    for (const onnx::AttributeProto& attribute : node->attribute()) {
+      if (attribute.has_g()) AddOnnxWeights(attribute.g(), weights);
+    }
+    if (node->input().empty()) continue;
+    for (const auto& [op, index] : kWeightInputs) {
+      if (op == node->op_type() && index < node->input_size()) weights.insert(node->input(index));
+    }
+    if (node->op_type() == "Gather" && matrices.contains(node->input(0))) {
+      weights.insert(node->input(0));
+    }
+    if (std::ranges::count(kRearrangingOperators, node->op_type()) > 0 &&
+        std::any_of(node->output().begin(), node->output().end(), is_weight)) {
+      weights.insert(node->input().begin(), node->input().end());
+    }
+  }
+}
+
+// In older opsets, operators had other rules for broadcasting, and some defaulted to training mode.
 constexpr int kOldestOpset = 7;
 constexpr int kMaxOnnxNodes = 200'000;
 constexpr int kMaxOnnxNesting = 8;
@@ -241,7 +293,7 @@ class OnnxReader {
   std::map<std::string, ValueId> ids_;
   OnnxReader* outer_ = nullptr;
   int depth_ = 0;
-  // Values of the outer graph, one for each input that was added.
+  // The values of the outer graph that this one uses, one for each input that Find has added.
   std::vector<ValueId> captured_;
 };
 // NOLINTEND(misc-no-recursion)
@@ -265,8 +317,8 @@ absl::StatusOr<Graph> ReadOnnx(const ModelFile& file) {
   GRUVE_RETURN_IF_ERROR(ApplyResetGate(file.config, model));
   DataFolder folder = {.path = file.folder,
                        .named = file.data_files,
-                       .check = UnwrittenCheck(file.config.allow_zeros),
-                       .weights = FindOnnxWeights(model.graph())};
+                       .check = PartialCopyCheck(file.config.allow_zeros)};
+  AddOnnxWeights(model.graph(), folder.weights);
   GRUVE_ASSIGN_OR_RETURN(
       Graph graph, OnnxReader(folder, static_cast<int>(standard->version())).Read(model.graph()));
   GRUVE_RETURN_IF_ERROR(folder.check.Finish());

@@ -24,11 +24,11 @@ absl::StatusOr<Tensor> TensorFromList(const List& list, DataType type, const Sha
   return tensor;
 }
 
-// ZeroTailStart of a file that has `size` bytes. A failed read counts as zeros.
+// Returns ZeroTailStart for a file of `size` bytes. A failed read counts as zeros.
 uint64_t ZeroTailStartOfFile(const std::filesystem::path& file, uint64_t size) {
   constexpr uint64_t kReadBytes = 1 << 16;
   std::ifstream stream(file, std::ios::binary);
-  // No tensor within the limit on data files can tell a longer tail from one of this length.
+  // The search can stop here, since no tensor is longer than the limit on data files.
   const uint64_t lowest = size - std::min(size, DataFolder::kMaxBytes);
   for (uint64_t end = size; end > lowest;) {
     std::string block(std::min(end, kReadBytes), '\0');
@@ -39,7 +39,7 @@ uint64_t ZeroTailStartOfFile(const std::filesystem::path& file, uint64_t size) {
   return 0;
 }
 
-// Notes the tensor's place in the data file in `stored`.
+// Also records in `stored` where the tensor lies in the data file.
 absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataType type,
                                           const Shape& shape, DataFolder& folder,
                                           StoredTensor& stored) {

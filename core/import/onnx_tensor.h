@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "gruve/import/unwritten.h"
+#include "gruve/import/partial_copy.h"
 #include "gruve/tensor/tensor.h"
 
 namespace onnx {
@@ -19,24 +19,25 @@ class TensorProto;
 
 namespace gruve {
 
-// Where one model's tensors may keep their data. Nothing is read if `path` is empty.
+// The folder of one model's data files, and what has been read from them so far. If `path` is
+// empty, no file is read.
 struct DataFolder {
-  // For all tensors together.
+  // The limit on all the tensors in data files together.
   static constexpr uint64_t kMaxBytes = uint64_t{1} << 31;
 
   std::filesystem::path path;
   uint64_t bytes_left = kMaxBytes;
   std::map<std::filesystem::path, uint64_t> bytes_read;
-  // For each data file, where the zeros at its end started before any tensor was read from it.
+  // For each data file, the offset of its trailing zeros, found before any tensor is read from it.
   std::map<std::filesystem::path, uint64_t> zero_tail_starts;
-  // Gets each file inside it that is named, with its links unresolved, unless it is null.
+  // If this is not null, it receives the path of each data file, with its links unresolved.
   std::vector<std::filesystem::path>* named = nullptr;
-  // Is given every tensor of floats, wherever its data is. `weights` is from FindOnnxWeights.
-  UnwrittenCheck check;
+  // Checks every tensor of floats, wherever its data is. `weights` names those that are weights.
+  PartialCopyCheck check;
   std::set<std::string> weights;
 };
 
-// Data that the tensor keeps in another file is read only from inside `folder`.
+// Converts a tensor. External data is read only from files inside `folder`.
 absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder& folder);
 
 }  // namespace gruve

@@ -1,4 +1,5 @@
-// One reader a file format. Each takes any bytes, and gives a graph or an error.
+// The reader of each file format. Each accepts any bytes, and returns a graph or an error. To add a
+// format, declare its reader here and list it in kFileFormats in import.cc.
 
 #ifndef GRUVE_IMPORT_READERS_H_
 #define GRUVE_IMPORT_READERS_H_
@@ -15,19 +16,18 @@ namespace gruve {
 
 struct ModelFile {
   std::string_view bytes;
-  // Where the files that it names are. If empty, it may name none.
+  // The folder of the data files that the model refers to. If it is empty, none is allowed.
   std::filesystem::path folder;
   ModelConfig config;
-  // Gets the files that it names, unless it is null.
+  // If this is not null, it receives the paths of those data files.
   std::vector<std::filesystem::path>* data_files = nullptr;
 };
 
 absl::StatusOr<Graph> ReadOnnx(const ModelFile& file);
 absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file);
 absl::StatusOr<Graph> ReadNpzWeights(const ModelFile& file);
-// Either takes both of Keras's formats, since files are often named for the other one.
+// Reads both .keras archives and HDF5 files, by content, since their extensions are often mixed up.
 absl::StatusOr<Graph> ReadKeras(const ModelFile& file);
-absl::StatusOr<Graph> ReadKerasH5(const ModelFile& file);
 
 }  // namespace gruve
 

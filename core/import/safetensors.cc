@@ -5,9 +5,9 @@
 #include <map>
 
 #include "gruve/import/json.h"
+#include "gruve/import/partial_copy.h"
 #include "gruve/import/readers.h"
 #include "gruve/import/state_dict.h"
-#include "gruve/import/unwritten.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -79,7 +79,7 @@ absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file) {
   const std::string_view data = rest.substr(header_bytes);
   std::map<int64_t, int64_t> claimed;
   NamedTensors tensors;
-  UnwrittenCheck check(file.config.allow_zeros);
+  PartialCopyCheck check(file.config.allow_zeros);
   const uint64_t zero_tail_start = ZeroTailStart(file.bytes);
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;

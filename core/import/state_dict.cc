@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "gruve/import/bare_weights.h"
 #include "gruve/import/gru_stack.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
@@ -11,7 +10,8 @@
 namespace gruve {
 namespace {
 
-// Adds layers one after another. Between them a sequence is [T,B,C], and a summary of it [B,C].
+// Builds a graph from the layers that model.json lists, one after another. The value between layers
+// is [T,B,C], or [B,C] once a layer such as LastStep has removed the time axis.
 class LayerChain {
  public:
   LayerChain(std::span<const NamedTensor> tensors, const ModelConfig& config)
@@ -61,7 +61,7 @@ class LayerChain {
     return absl::StrCat(layer_->name, layer_->name.empty() ? "" : ".", part);
   }
 
-  // A size of Axis::kFree in `shape` matches any.
+  // Adds the current layer's tensor NAME.`part` as a constant. Axis::kFree in `shape` is any size.
   absl::StatusOr<ValueId> Take(const char* part, const Shape& shape, bool is_optional = false) {
     const std::string key = Key(part);
     const Tensor* tensor = FindTensor(tensors_, key);
@@ -208,12 +208,50 @@ class LayerChain {
   ValueId x_ = kNoValue;
   int64_t width_ = Axis::kFree;
   bool is_sequence_ = true;
-  // Of the layer before, if that is a GRU.
+  // The final states and the number of directions of the previous layer, if that is a GRU.
   ValueId final_states_ = kNoValue;
   int64_t directions_ = 1;
 };
 
 }  // namespace
+
+absl::StatusOr<Graph> GraphOfWeights(std::span<const NamedTensor> tensors, ResetForm reset) {
+  constexpr int kMaxListed = 20;
+  std::optional<std::string> prefix;
+  for (const NamedTensor& named : tensors) {
+    if (!prefix) prefix = GruWeightPrefix(named.name);
+  }
+  if (!prefix) return Invalid("it has no GRU weights, such as \"weight_ih_l0\" or \"W_ir_l0\"");
+  std::string others;
+  int other_count = 0;
+  for (const NamedTensor& named : tensors) {
+    if (GruWeightPrefix(named.name) == prefix || ++other_count > kMaxListed) continue;
+    absl::StrAppend(&others, others.empty() ? "" : ", ", Quoted(named.name));
+  }
+  if (other_count > 0) {
+    return Unsupported("these tensors are not the GRU's, and would be left out: ", others,
+                       other_count > kMaxListed ? ", ..." : "", "; export the whole model to ONNX");
+  }
+  GRUVE_ASSIGN_OR_RETURN(GruStack stack, ReadGruStack(tensors, *prefix));
+  stack.reset = reset;
+
+  Graph graph;
+  const Axis batch = {.name = "batch"};
+  const int64_t states = std::ssize(stack.layers) * stack.directions;
+  const ValueId x = graph.AddInput(
+      {.name = "x", .axes = std::vector<Axis>{{.name = "time"}, batch, {stack.input_size}}});
+  const ValueId h0 =
+      graph.AddInput({.name = "h0",
+                      .axes = std::vector<Axis>{{states}, batch, {stack.hidden_size}},
+                      .if_omitted = Port::IfOmitted::kZeros});
+  const ValueId lengths = graph.AddInput({.name = "lengths",
+                                          .type = DataType::kInt32,
+                                          .axes = std::vector<Axis>{batch},
+                                          .if_omitted = Port::IfOmitted::kAbsent});
+  const auto [y, hn] = AddGruStack(graph, stack, x, h0, lengths);
+  graph.outputs = {{.name = "y", .value = y}, {.name = "hn", .value = hn}};
+  return graph;
+}
 
 absl::StatusOr<Graph> GraphOfStateDict(std::span<const NamedTensor> tensors,
                                        const ModelConfig& config) {

@@ -1,5 +1,5 @@
-// Guesses a state_dict's layers, for a message. A setting that the tensors do not show gets a text
-// that model.json refuses, so that nothing runs on a guess.
+// Implements GuessModelConfig of state_dict.h. Each setting that the tensors do not reveal gets a
+// text that model.json refuses, so that no model runs on a guess.
 
 #include <algorithm>
 #include <map>
@@ -82,7 +82,7 @@ std::string GuessModelConfig(std::span<const NamedTensor> tensors) {
   if (gru == left.end() || left.size() < 2 || left.size() > kMaxGuessed) return "";
   std::vector<GuessedLayer> chain = {*gru};
   left.erase(gru);
-  // Layers that keep the width go nearest, since no later place would fit them.
+  // Layers that keep the width are placed next to the GRU first, since no later place fits them.
   std::ranges::stable_sort(
       left, {}, [](const GuessedLayer& layer) { return layer.input_width != layer.output_width; });
   while (!left.empty()) {

@@ -1,6 +1,5 @@
 // weight_files/make.py has the models, which PyTorch saved and ran.
 
-#include "gruve/import/bare_weights.h"
 #include "gruve/import/import.h"
 #include "gruve/import/json.h"
 #include "gruve/import/readers.h"

@@ -1,4 +1,4 @@
-#include "gruve/import/keras/activations.h"
+// Activation layers, and the activations that other layers name in their settings.
 
 #include "gruve/import/keras/layers.h"
 
@@ -55,7 +55,7 @@ Function FindOtherActivation(std::string_view name) {
 }
 
 absl::Status ReturnWithAlpha(Call& call, const char* op, float alpha) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   return call.Return(x.With(call.Op(op, {x.value}, {{"alpha", alpha}})));
 }
 
@@ -77,27 +77,27 @@ bool IsActivationLayer(const Json& class_name) {
   return class_name == "LeakyReLU" || class_name == "ReLU" || class_name == "ELU";
 }
 
-absl::Status ReturnActivated(Call& call, const Flow& flow) {
+absl::Status ReturnActivated(Call& call, const KerasTensor& tensor) {
   if (!call.layer.children.empty()) {
-    GRUVE_ASSIGN_OR_RETURN(call.outputs, CallLayer(call.build, call.layer.children[0], {flow}));
+    GRUVE_ASSIGN_OR_RETURN(call.outputs, CallLayer(call.build, call.layer.children[0], {tensor}));
     return absl::OkStatus();
   }
   const std::string name = call.layer.String("activation", "linear");
-  if (name == "linear") return call.Return(flow);
+  if (name == "linear") return call.Return(tensor);
   if (name == "gelu" && !call.version().has_gelu()) {
     return Unsupported(
         "its activation \"gelu\" is a custom function, since Keras had none before 2.4");
   }
   const std::optional<SimpleActivation> simple = FindSimpleActivation(name, call.build.version);
-  if (!simple) return call.Return(flow.With(FindOtherActivation(name)(call, flow.value)));
+  if (!simple) return call.Return(tensor.With(FindOtherActivation(name)(call, tensor.value)));
   Attributes attributes;
   if (simple->alpha) attributes.Set("alpha", *simple->alpha);
   if (simple->beta) attributes.Set("beta", *simple->beta);
-  return call.Return(flow.With(call.Op(simple->op, {flow.value}, std::move(attributes))));
+  return call.Return(tensor.With(call.Op(simple->op, {tensor.value}, std::move(attributes))));
 }
 
 absl::Status BuildActivation(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   return ReturnActivated(call, x);
 }
 
@@ -116,7 +116,7 @@ absl::Status BuildThresholdedRelu(Call& call) {
 }
 
 absl::Status BuildRelu(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   const float threshold = call.layer.Float("threshold", 0);
   const float slope = call.layer.Float("negative_slope", 0);
   ValueId y = threshold == 0 ? call.Op("Relu", {x.value})
@@ -128,23 +128,23 @@ absl::Status BuildRelu(Call& call) {
     const ValueId below = call.Op("Relu", {call.Op("Sub", {call.Scalar(threshold), x.value})});
     y = call.Op("Sub", {y, call.Op("Mul", {below, call.Scalar(slope)})});
   }
-  return call.Return(call.version().relu_layer_drops_mask() ? Flow{y, x.rank} : x.With(y));
+  return call.Return(call.version().relu_layer_drops_mask() ? KerasTensor{y, x.rank} : x.With(y));
 }
 
 absl::Status BuildPRelu(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2));
   GRUVE_ASSIGN_OR_RETURN(const ValueId slope, call.Weight(0, Shape(x.rank - 1, Axis::kFree)));
   call.build.needs_declared_length |= x.rank > 2 && call.layer.weights[0].size(0) > 1;
   return call.Return(x.With(call.Op("PRelu", {x.value, slope})));
 }
 
 absl::Status BuildSoftmax(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis", {-1}), x.rank));
   if (axes.size() > 1) return Unsupported("a softmax over several axes is unsupported");
   const Attributes along = {{"axis", axes[0]}};
   if (!x.has_mask()) return call.Return(x.With(call.Op("Softmax", {x.value}, along)));
-  // Keras lines such a mask up with the last axes, where batch meets time.
+  // Keras aligns a mask of lower rank with the last axes, which would match batch against time.
   if (x.mask_rank != x.rank) {
     return Unsupported("its mask has ", x.mask_rank, " axes and its input ", x.rank,
                        ", which Keras does not line up frame by frame");

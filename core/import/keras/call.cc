@@ -6,40 +6,40 @@
 
 namespace gruve::keras {
 
-void EndMasksAfter(Build& build, const Layer& layer, Flows& outputs) {
+void EndMasksAfter(BuildContext& build, const Layer& layer, KerasTensors& outputs) {
   using Rule = Version::MaskAfterSequenceLayer;
   const Rule rule = build.version.mask_after_sequence_layer();
   const std::string& type = layer.type;
   if (rule == Rule::kPassedOn ||
       (type != "GRU" && type != "RNN" && type != "Bidirectional" && type != "TimeDistributed") ||
-      std::ranges::none_of(outputs, &Flow::has_mask)) {
+      std::ranges::none_of(outputs, &KerasTensor::has_mask)) {
     return;
   }
   if (rule == Rule::kDropped) {
-    for (Flow& output : outputs) output = output.WithoutMask();
+    for (KerasTensor& output : outputs) output = output.WithoutMask();
     build.graph.warnings.push_back(absl::StrCat("the mask ends at ", layer.Describe(),
                                                 ", as in Keras 3.16.0, which saved the file"));
     return;
   }
-  for (Flow& output : outputs) {
+  for (KerasTensor& output : outputs) {
     if (!output.has_mask()) continue;
-    // A value of its own shows whether anything reads the mask from here on.
+    // The Identity node gives the mask a new value, whose readers can be counted later.
     output.mask = build.graph.Apply("Identity", {output.mask});
     build.unknown_masks.emplace_back(output.mask, &layer);
   }
 }
 
-absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
-                                const Json& arguments) {
-  if (++build.call_count > Build::kMaxCalls) {
-    return TooLarge("the model calls layers over ", Build::kMaxCalls, " times");
+absl::StatusOr<KerasTensors> CallLayer(BuildContext& build, const Layer& layer, KerasTensors inputs,
+                                       const Json& arguments) {
+  if (++build.call_count > BuildContext::kMaxCalls) {
+    return TooLarge("the model calls layers over ", BuildContext::kMaxCalls, " times");
   }
   constexpr size_t kMaxValues = 1 << 17;
   if (build.graph.constants.size() + inputs.size() > kMaxValues) {
     return TooLarge("the model needs over ", kMaxValues, " tensors");
   }
   Call call = {build, layer, std::move(inputs), arguments};
-  for (Flow& input : call.inputs) {
+  for (KerasTensor& input : call.inputs) {
     if (layer.kind->takes_integers || input.type == DataType::kFloat32) continue;
     input.value = call.Cast(input.value, DataType::kFloat32);
     input.type = DataType::kFloat32;
@@ -49,7 +49,7 @@ absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
   return std::move(call.outputs);
 }
 
-absl::StatusOr<Flow> Call::Input(int min_rank, int max_rank) const {
+absl::StatusOr<KerasTensor> Call::Input(int min_rank, int max_rank) const {
   if (inputs.size() != 1) return Invalid("it has ", inputs.size(), " inputs, expected 1");
   const int rank = inputs[0].rank;
   if (rank >= min_rank && rank <= max_rank) return inputs[0];
@@ -69,7 +69,7 @@ absl::StatusOr<ValueId> Call::Weight(int index, const Shape& shape) {
   return build.graph.AddConstant(weight);
 }
 
-absl::Status Call::Return(const Flow& output) {
+absl::Status Call::Return(const KerasTensor& output) {
   if (output.rank > Dims::kMaxRank)
     return TooLarge("its output has over ", Dims::kMaxRank, " axes");
   outputs.push_back(output);
@@ -106,9 +106,9 @@ ValueId Call::ReduceBools(bool any, ValueId value, const Shape& axes, bool keep_
   return Cast(Reduce(any ? "ReduceMax" : "ReduceMin", numbers, axes, keep_axes), DataType::kBool);
 }
 
-ValueId Call::BroadcastableMask(const Flow& flow) {
-  ValueId mask = flow.mask;
-  for (int axis = flow.mask_rank; axis < flow.rank; ++axis) mask = Unsqueeze(mask, axis);
+ValueId Call::BroadcastableMask(const KerasTensor& tensor) {
+  ValueId mask = tensor.mask;
+  for (int axis = tensor.mask_rank; axis < tensor.rank; ++axis) mask = Unsqueeze(mask, axis);
   return mask;
 }
 

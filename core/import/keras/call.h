@@ -1,4 +1,5 @@
-// One use of a layer, which adds its nodes to the graph.
+// Building a graph from Keras layers. As in Keras, a layer is called on symbolic tensors. Each call
+// adds the layer's nodes to the graph.
 
 #ifndef GRUVE_IMPORT_KERAS_CALL_H_
 #define GRUVE_IMPORT_KERAS_CALL_H_
@@ -12,8 +13,8 @@
 
 namespace gruve::keras {
 
-// What passes between layers. Only its rank is known here; the planner checks sizes.
-struct Flow {
+// A symbolic tensor and its Keras mask. Only the rank is known here. The planner checks the sizes.
+struct KerasTensor {
   ValueId value = kNoValue;
   int rank = 0;
   DataType type = DataType::kFloat32;
@@ -22,18 +23,18 @@ struct Flow {
   int mask_rank = 0;
 
   bool has_mask() const { return mask != kNoValue; }
-  Flow WithoutMask() const { return {value, rank, type}; }
-  Flow WithMaskOf(const Flow& other) const {
+  KerasTensor WithoutMask() const { return {value, rank, type}; }
+  KerasTensor WithMaskOf(const KerasTensor& other) const {
     return {value, rank, type, other.mask, other.mask_rank};
   }
-  // Other elements under the same mask.
-  Flow With(ValueId other) const { return {other, rank, type, mask, mask_rank}; }
+  // Returns a tensor with another value, and the same rank, type and mask.
+  KerasTensor With(ValueId other) const { return {other, rank, type, mask, mask_rank}; }
 };
 
-using Flows = std::vector<Flow>;
+using KerasTensors = std::vector<KerasTensor>;
 
-// What all the calls of one model share.
-struct Build {
+// The state that all the calls of one model share.
+struct BuildContext {
   // Shared layers are counted at each use.
   static constexpr int kMaxCalls = 4096;
 
@@ -41,39 +42,40 @@ struct Build {
   Graph graph;
   int call_count = 0;
   bool has_stateful_layer = false;
-  // Some layer's weights or output shape may rest on the declared number of frames.
+  // Whether some layer's weights or output shape may depend on the declared number of frames.
   bool needs_declared_length = false;
-  // Masks that the saving release may or may not pass on, each with the layer that gives it. The
-  // model is refused if an output depends on one.
+  // Masks that the Keras release that saved the file may or may not propagate, each with the layer
+  // that outputs it. The model is refused if an output depends on one.
   std::vector<std::pair<ValueId, const Layer*>> unknown_masks;
 };
 
 // Calls `layer`. `arguments` are the positional ones of an operation. Errors name the layer.
-absl::StatusOr<Flows> CallLayer(Build& build, const Layer& layer, Flows inputs,
-                                const Json& arguments = {});
+absl::StatusOr<KerasTensors> CallLayer(BuildContext& build, const Layer& layer, KerasTensors inputs,
+                                       const Json& arguments = {});
 
-// Ends the masks of `outputs` if the saving release passes none on from `layer`. CallLayer has
-// applied this to its result.
-void EndMasksAfter(Build& build, const Layer& layer, Flows& outputs);
+// Removes the masks of `outputs` if the Keras release that saved the file propagates none past
+// `layer`. CallLayer has already applied this to its result.
+void EndMasksAfter(BuildContext& build, const Layer& layer, KerasTensors& outputs);
 
+// One call of a layer. The layer's Build function reads `inputs`, adds nodes and fills `outputs`.
 class Call {
  public:
-  Build& build;
+  BuildContext& build;
   const Layer& layer;
-  Flows inputs;
+  KerasTensors inputs;
   const Json& arguments;
-  Flows outputs;
+  KerasTensors outputs;
 
   const Version& version() const { return build.version; }
   bool IsKeras3() const { return build.version.major >= 3; }
 
-  // The sole input, which must have from `min_rank` to `max_rank` axes.
-  absl::StatusOr<Flow> Input(int min_rank = 1, int max_rank = Dims::kMaxRank) const;
-  // A size of Axis::kFree in `shape` matches any.
+  // Returns the sole input, which must have from `min_rank` to `max_rank` axes.
+  absl::StatusOr<KerasTensor> Input(int min_rank = 1, int max_rank = Dims::kMaxRank) const;
+  // Adds the layer's weight `index` as a constant. Axis::kFree in `shape` matches any size.
   absl::StatusOr<ValueId> Weight(int index, const Shape& shape);
-  absl::Status Return(const Flow& output);
+  absl::Status Return(const KerasTensor& output);
 
-  // Adds a node that bears the layer's name.
+  // Adds a node with the layer's name, and returns its output.
   ValueId Op(const char* op, std::vector<ValueId> operands, Attributes attributes = {});
   ValueId Ints(const Shape& values) { return build.graph.AddInts(values); }
   ValueId Scalar(double value, DataType type = DataType::kFloat32);
@@ -82,13 +84,13 @@ class Call {
   ValueId Reshape(ValueId value, const Shape& shape) { return Op("Reshape", {value, Ints(shape)}); }
   ValueId Unsqueeze(ValueId value, int64_t axis) { return Op("Unsqueeze", {value, Ints({axis})}); }
   ValueId Reduce(const char* op, ValueId value, const Shape& axes, bool keep_axes);
-  // Of bools: whether any is true, or else whether all are.
+  // Reduces bools with OR if `any` is set, and otherwise with AND.
   ValueId ReduceBools(bool any, ValueId value, const Shape& axes, bool keep_axes);
-  // The mask of `flow`, with axes of size 1 appended up to its rank.
-  ValueId BroadcastableMask(const Flow& flow);
+  // Returns the mask of `tensor`, with axes of size 1 appended up to its rank.
+  ValueId BroadcastableMask(const KerasTensor& tensor);
 };
 
-// In order, without repeats, and counted from the front.
+// Returns `axes` sorted and non-negative. Fails if there are none, or one is repeated or invalid.
 absl::StatusOr<Shape> SortedAxes(const Shape& axes, int rank);
 
 }  // namespace gruve::keras

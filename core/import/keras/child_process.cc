@@ -16,7 +16,7 @@
 namespace gruve::keras {
 namespace {
 
-// Written last, so that an answer that was cut short has none.
+// This is written last, so an answer that was cut short has no trailer.
 struct AnswerTrailer {
   static constexpr int64_t kMark = 0x72'65'77'73'6e'61;
 
@@ -29,7 +29,7 @@ void SetLimit(int resource, rlim_t most) {
   setrlimit(resource, &limit);
 }
 
-// Each part is its size and its bytes. An error's one part is its message.
+// Writes each part of the answer as its size and its bytes. For an error, the part is the message.
 [[noreturn]] void AnswerAndExit(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
                                 std::FILE* file) noexcept {
   SetLimit(RLIMIT_CPU, limits.cpu_seconds);
@@ -72,7 +72,8 @@ ChildAnswer ReadAnswer(std::FILE* file, const absl::Status& if_broken) {
 
 ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
                        const absl::Status& if_it_dies) {
-  // Unlike a pipe, this needs no reader while it is written, and other children cannot hold it up.
+  // A memory file, unlike a pipe, needs no reader while it is written. Nor can another child that
+  // inherits it delay the end of the answer.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
       fdopen(memfd_create("gruve", MFD_CLOEXEC), "w+"), std::fclose);
   const pid_t child = file != nullptr ? fork() : -1;

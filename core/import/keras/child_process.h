@@ -1,3 +1,5 @@
+// Runs code that may crash or hang on a damaged file in a child process.
+
 #ifndef GRUVE_IMPORT_KERAS_CHILD_PROCESS_H_
 #define GRUVE_IMPORT_KERAS_CHILD_PROCESS_H_
 
@@ -14,13 +16,12 @@ using ChildAnswer = absl::StatusOr<std::vector<std::string>>;
 
 struct ChildLimits {
   int64_t cpu_seconds;
-  // Beyond what it inherits.
+  // The address space that it may use beyond what it inherits.
   int64_t memory_bytes;
 };
 
 // Runs `work` in a forked process and returns its answer, or `if_it_dies` if it crashes or runs out
-// of time. The child has one thread, so `work` must need no lock that another
-// thread may hold.
+// of time. The child has one thread, so `work` must need no lock that another thread may hold.
 ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
                        const absl::Status& if_it_dies);
 

@@ -63,7 +63,7 @@ bool IsWeightPath(const std::string& path) {
 
 class TreeReader {
  public:
-  TreeReader(std::string_view file, UnwrittenCheck* check)
+  TreeReader(std::string_view file, PartialCopyCheck* check)
       : file_(file),
         zero_tail_start_(ZeroTailStart(file)),
         check_(check),
@@ -101,7 +101,7 @@ class TreeReader {
   }
 
  private:
-  absl::Status Spend(double bytes, const std::string& path) {
+  absl::Status ChargeBudget(double bytes, const std::string& path) {
     if (bytes > static_cast<double>(budget_)) {
       return TooLarge(Quoted(path), " declares far more data than the file holds");
     }
@@ -129,8 +129,8 @@ class TreeReader {
     // An empty list is stored as floats.
     if (count == 0 || H5Tget_class(type) != H5T_STRING) return absl::OkStatus();
     const size_t width = H5Tget_size(type);
-    GRUVE_RETURN_IF_ERROR(
-        Spend(static_cast<double>(count) * static_cast<double>(width + sizeof(std::string)), key));
+    GRUVE_RETURN_IF_ERROR(ChargeBudget(
+        static_cast<double>(count) * static_cast<double>(width + sizeof(std::string)), key));
 
     if (H5Tis_variable_str(type) <= 0) {
       std::string all(count * width, '\0');
@@ -145,7 +145,7 @@ class TreeReader {
     absl::Status status;
     for (char* text : pointers) {
       const std::string_view view = text != nullptr ? text : "";
-      status.Update(Spend(static_cast<double>(view.size()), key));
+      status.Update(ChargeBudget(static_cast<double>(view.size()), key));
       if (status.ok()) texts.emplace_back(view);
       H5free_memory(text);
     }
@@ -165,7 +165,7 @@ class TreeReader {
     for (int axis = 0; axis < std::min(rank, H5S_MAX_RANK); ++axis) {
       element_bytes *= static_cast<double>(chunk[axis]);
     }
-    return Spend(element_bytes, path);
+    return ChargeBudget(element_bytes, path);
   }
 
   absl::Status ReadDataset(hid_t dataset, const std::string& path) {
@@ -187,7 +187,7 @@ class TreeReader {
     }
     double bytes = sizeof(float);
     for (int axis = 0; axis < rank; ++axis) bytes *= static_cast<double>(sizes[axis]);
-    GRUVE_RETURN_IF_ERROR(Spend(bytes, path));
+    GRUVE_RETURN_IF_ERROR(ChargeBudget(bytes, path));
     // The library would read past the end of short storage, and give zeros for none.
     const double needed = bytes / sizeof(float) * static_cast<double>(H5Tget_size(type));
     if (H5Pget_layout(Handle(H5Dget_create_plist(dataset))) != H5D_CHUNKED &&
@@ -207,7 +207,7 @@ class TreeReader {
   absl::Status CheckWritten(hid_t dataset, const std::string& path, const Tensor& values,
                             uint64_t stored_bytes) {
     StoredTensor stored = {path, values.shape(), values.bytes(), IsWeightPath(path)};
-    // A dataset in chunks has no one place in the file. Keras writes none.
+    // A chunked dataset has no single offset in the file. Keras writes none.
     const haddr_t offset = H5Dget_offset(dataset);
     if (offset <= file_.size() && stored_bytes <= file_.size() - offset) {
       stored.bytes = file_.substr(offset, stored_bytes);
@@ -219,13 +219,13 @@ class TreeReader {
 
   const std::string_view file_;
   const uint64_t zero_tail_start_;
-  UnwrittenCheck* const check_;
+  PartialCopyCheck* const check_;
   int64_t budget_;
   size_t objects_ = 0;
   Hdf5Contents contents_;
 };
 
-absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes, UnwrittenCheck* check) {
+absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes, PartialCopyCheck* check) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   H5PLset_loading_state(0);
 
@@ -234,7 +234,7 @@ absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes, UnwrittenCheck* c
       H5Pset_file_image(access, const_cast<char*>(bytes.data()), bytes.size()) < 0) {
     return TooLarge("HDF5 could not take ", bytes.size(), " bytes");
   }
-  // An image needs a name that no real file has.
+  // HDF5 requires an in-memory file to have a name that no real file has.
   const Handle file(H5Fopen("/dev/null/image", H5F_ACC_RDONLY, access));
   if (file < 0) return Invalid("its HDF5 data is truncated or damaged");
   TreeReader reader(bytes, check);
@@ -243,8 +243,9 @@ absl::StatusOr<Hdf5Contents> ReadImage(std::string_view bytes, UnwrittenCheck* c
   return std::move(reader.contents());
 }
 
-// Three strings an entry: its kind, its key and its content.
-ChildAnswer ReadImageAsStrings(std::string_view bytes, UnwrittenCheck* check) {
+// Serialises the contents for the parent process, as three strings per entry: kind, key and
+// content.
+ChildAnswer ReadImageAsStrings(std::string_view bytes, PartialCopyCheck* check) {
   GRUVE_ASSIGN_OR_RETURN(Hdf5Contents contents, ReadImage(bytes, check));
   std::vector<std::string> parts;
   for (auto& [path, tensor] : contents.datasets) {
@@ -280,10 +281,10 @@ absl::StatusOr<Hdf5Contents> ContentsOfStrings(std::vector<std::string> parts) {
 
 bool IsHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
 
-absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, UnwrittenCheck* check) {
-  constexpr int64_t kBytesASecond = 4 << 20;
+absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, PartialCopyCheck* check) {
+  constexpr int64_t kBytesPerSecond = 4 << 20;
   if (!IsHdf5(bytes)) return Invalid("not an HDF5 file");
-  const ChildLimits limits = {.cpu_seconds = 10 + std::ssize(bytes) / kBytesASecond,
+  const ChildLimits limits = {.cpu_seconds = 10 + std::ssize(bytes) / kBytesPerSecond,
                               .memory_bytes = (256 << 20) + 4 * kMaxGrowth * std::ssize(bytes)};
   GRUVE_ASSIGN_OR_RETURN(
       std::vector<std::string> parts,

@@ -9,25 +9,26 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "gruve/import/unwritten.h"
+#include "gruve/import/partial_copy.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve::keras {
 
 // Keys are paths such as "/layers/dense/vars/0". Backslashes in names have become slashes.
 struct Hdf5Contents {
-  // As float32. Undefined for a dataset that does not hold numbers.
+  // The datasets as float32. One that does not hold numbers is undefined.
   std::map<std::string, Tensor> datasets;
-  // Each group's attributes that hold text, under the group's path, "@" and their name.
+  // The groups' text attributes. Each key is GROUP_PATH@ATTRIBUTE_NAME.
   std::map<std::string, std::vector<std::string>> texts;
 };
 
 bool IsHdf5(std::string_view bytes);
 
-// Leaves out an optimizer's state. Refuses links, and data kept in other files. The library runs in
-// a child process, since damaged files crash it. Thread-safe, if nothing else here calls HDF5.
-// `check` is given every dataset and is finished. It may be null for bytes that had a checksum.
-absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, UnwrittenCheck* check);
+// Reads the file in a child process, since damaged files crash the HDF5 library. Skips an
+// optimizer's state, and refuses links and data in other files. Thread-safe, as long as nothing
+// else in this process calls HDF5. Passes every dataset to `check`, and then calls its Finish.
+// `check` may be null if a checksum has already verified `bytes`.
+absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, PartialCopyCheck* check);
 
 }  // namespace gruve::keras
 

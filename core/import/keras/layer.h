@@ -1,4 +1,5 @@
-// A Keras model as a tree of layers. It is parsed, given its weights, and then called.
+// A Keras model as a tree of layers, and the three stages of importing it: ParseModel, one of the
+// Assign functions, and GraphOfModel.
 
 #ifndef GRUVE_IMPORT_KERAS_LAYER_H_
 #define GRUVE_IMPORT_KERAS_LAYER_H_
@@ -7,7 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "gruve/graph/graph.h"
 #include "gruve/import/json.h"
+#include "gruve/import/keras/hdf5.h"
 #include "gruve/import/keras/version.h"
 #include "gruve/tensor/status.h"
 #include "gruve/tensor/tensor.h"
@@ -19,49 +22,51 @@ struct Layer;
 
 struct WeightCount {
   int trainable = 0;
-  // They follow the trainable ones.
+  // The weights that are not trained, which come after the trainable ones.
   int fixed = 0;
 };
 
-// A line in the table of layers.
+// An entry of the table in layer_table.cc.
 struct LayerKind {
   std::string_view name;
   absl::Status (*build)(Call&);
-  // Each is "key:t", or "key=JSON" if only that value is supported. The types are b(ool), i(nt),
-  // f(loat), s(tring), I (an int or a list of them), a(ctivation), g (the activation of a GRU) and
-  // * (checked by `build`, or without effect). Any may be null.
+  // The allowed settings, separated by blanks. Each is "key:TYPE", or "key=JSON" if only that value
+  // is supported. TYPE is b (bool), i (int), f (float), s (string), I (int or list of ints), a
+  // (activation), g (activation that a GRU can apply) or * (checked by `build`, or without effect).
+  // Any setting may be null.
   std::string_view settings = {};
-  // Of its own, without those of the layers inside it.
+  // Counts the layer's own weights, without those of the layers inside it. Null means none.
   WeightCount (*weights)(const Layer&) = nullptr;
-  // Otherwise integer inputs are cast to floats.
+  // If this is false, integer inputs are cast to floats.
   bool takes_integers = false;
 };
 
-// Null if unsupported. An operation is what Keras 3 records for `a + b`, or to compute a mask.
+// Returns null if the class is unsupported. An operation is what Keras 3 records for an expression
+// such as `a + b`, or to compute a mask.
 const LayerKind* FindLayerKind(std::string_view name, bool is_operation);
 
-// `object[key]`, or null if there is none.
+// Returns `object[key]`, or a JSON null if there is none.
 const Json& Member(const Json& object, const char* key);
 
-// Points into the JSON that it was parsed from.
+// A layer or a nested model. It points into the JSON that it was parsed from.
 struct Layer {
   std::string type;
   std::string name;
   const LayerKind* kind = nullptr;
-  // Has "config", and in a functional model "inbound_nodes".
+  // The layer's JSON, which has "config" and, in a functional model, "inbound_nodes".
   const Json* entry = nullptr;
   // A model's layers, or what a wrapper wraps.
   std::vector<Layer> children;
-  // The attribute that holds it in its parent, such as "cell"; empty in a model.
+  // The parent's attribute that holds this layer, such as "cell". Empty if the parent is a model.
   std::string role;
   std::vector<Tensor> weights;
 
   bool is_model() const { return type == "Sequential" || type == "Functional" || type == "Model"; }
-  // Such as `GRU layer "encoder"`.
+  // Returns text such as `GRU layer "encoder"`.
   std::string Describe() const;
   WeightCount CountWeights() const;
 
-  // Parsing has checked the types, so these need no error.
+  // These read a setting. They cannot fail, because ParseModel has checked the types.
   const Json& Setting(const char* key) const { return Member(Member(*entry, "config"), key); }
   bool Bool(const char* key, bool fallback) const;
   int64_t Int(const char* key, int64_t fallback) const;
@@ -71,9 +76,20 @@ struct Layer {
   Shape Ints(const char* key, const Shape& fallback = {}) const;
 };
 
-// Unwraps the tuples and arrays in `json`, which must outlive the result. The error lists all that
-// is unsupported.
+// Parses the tree of layers. It rewrites Keras's wrapped tuples and arrays in `json` as plain
+// lists, and `json` must outlive the result. The error lists everything that is unsupported.
 absl::StatusOr<Layer> ParseModel(Json& json, Version version);
+
+// Fills in each layer's weights from a .keras archive, where a weight's path comes from its layer's
+// class and position in the model.
+absl::Status AssignArchiveWeights(const Hdf5Contents& file, Version version, Layer& model);
+
+// Does so from an .h5 file, where each top-level layer has a group that lists all its weights.
+absl::Status AssignH5Weights(const Hdf5Contents& file, Version version, Layer& model);
+
+// Builds the graph by calling `model` on the inputs that it declares. A sole input is named "x" and
+// a sole output "y". If there are several, they have the names of their layers.
+absl::StatusOr<Graph> GraphOfModel(const Layer& model, Version version);
 
 }  // namespace gruve::keras
 

@@ -1,13 +1,33 @@
-// The functions that table.cc lists, under the files that define them.
+// The functions that add each kind of Keras layer to a graph, grouped by the files that define
+// them. layer_table.cc says which layer uses which.
 
 #ifndef GRUVE_IMPORT_KERAS_LAYERS_H_
 #define GRUVE_IMPORT_KERAS_LAYERS_H_
+
+#include <optional>
+#include <string_view>
 
 #include "gruve/import/keras/call.h"
 
 namespace gruve::keras {
 
 // activations.cc
+
+// An activation that a GRU node can apply, with ONNX's name and parameters.
+struct SimpleActivation {
+  const char* op;
+  std::optional<float> alpha;
+  std::optional<float> beta;
+};
+
+std::optional<SimpleActivation> FindSimpleActivation(std::string_view name, Version version);
+bool IsActivation(std::string_view name);
+// Whether a layer of this class may stand in place of an activation's name.
+bool IsActivationLayer(const Json& class_name);
+
+// Applies the layer's "activation" to `tensor`, and makes that the call's output.
+absl::Status ReturnActivated(Call& call, const KerasTensor& tensor);
+
 absl::Status BuildActivation(Call& call);
 absl::Status BuildElu(Call& call);
 absl::Status BuildLeakyRelu(Call& call);
@@ -16,7 +36,7 @@ absl::Status BuildRelu(Call& call);
 absl::Status BuildSoftmax(Call& call);
 absl::Status BuildThresholdedRelu(Call& call);
 
-// basic.cc
+// core_layers.cc
 absl::Status BuildDense(Call& call);
 absl::Status BuildEmbedding(Call& call);
 absl::Status BuildFlatten(Call& call);
@@ -42,8 +62,8 @@ absl::Status BuildLayerNorm(Call& call);
 absl::Status BuildNormalization(Call& call);
 absl::Status BuildRescaling(Call& call);
 absl::Status BuildUnitNorm(Call& call);
-// `x` over the root of its sum of squares along `axes`, or of `least_square` if that is more.
-ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double least_square);
+// Returns x / sqrt(max(sum of x² along `axes`, `min_square`)).
+ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double min_square);
 
 // operations.cc
 absl::Status BuildArithmetic(Call& call);
@@ -61,7 +81,7 @@ absl::Status BuildSqueeze(Call& call);
 absl::Status BuildBidirectional(Call& call);
 absl::Status BuildRecurrent(Call& call);
 
-// windows.cc
+// conv_and_pool.cc
 absl::Status BuildConv(Call& call);
 absl::Status BuildCropping(Call& call);
 absl::Status BuildGlobalPooling(Call& call);

@@ -7,13 +7,13 @@
 namespace gruve::keras {
 namespace {
 
-// `value` under the joined masks of the inputs.
+// Outputs `value`, with the merged masks of the inputs.
 absl::Status ReturnMerged(Call& call, ValueId value, int rank) {
   const Version::MergedMask rule = call.version().merged_mask();
   const bool keeps_any = rule == Version::MergedMask::kKeptByAny;
-  Flow y = {value, rank};
+  KerasTensor y = {value, rank};
   if (rule == Version::MergedMask::kNoMask) return call.Return(y);
-  for (const Flow& input : call.inputs) {
+  for (const KerasTensor& input : call.inputs) {
     // An input without a mask keeps every frame.
     if (!input.has_mask() && keeps_any) return call.Return({value, rank});
     if (!input.has_mask()) continue;
@@ -27,11 +27,11 @@ absl::Status ReturnMerged(Call& call, ValueId value, int rank) {
   return call.Return(y);
 }
 
-// A masked frame stays out of a product. Where all are masked, the result is zero.
+// Multiplies the inputs, leaving out masked frames. Where all are masked, the result is zero.
 ValueId MaskedProduct(Call& call) {
   ValueId product = kNoValue;
   ValueId any_kept = kNoValue;
-  for (const Flow& input : call.inputs) {
+  for (const KerasTensor& input : call.inputs) {
     ValueId factor = input.value;
     if (input.has_mask()) {
       const ValueId mask = call.BroadcastableMask(input);
@@ -40,15 +40,15 @@ ValueId MaskedProduct(Call& call) {
     }
     product = product == kNoValue ? factor : call.Op("Mul", {product, factor});
   }
-  if (!std::ranges::all_of(call.inputs, &Flow::has_mask)) return product;
+  if (!std::ranges::all_of(call.inputs, &KerasTensor::has_mask)) return product;
   return call.Op("Where", {any_kept, product, call.Scalar(0)});
 }
 
-// Likewise for a maximum or minimum, where a masked frame takes the other side's values.
+// Takes the maximum or minimum. A masked frame is replaced by the other operand's values.
 ValueId MaskedExtreme(Call& call, const char* op) {
   ValueId result = call.inputs[0].value;
   ValueId kept = call.inputs[0].has_mask() ? call.BroadcastableMask(call.inputs[0]) : kNoValue;
-  for (const Flow& input : std::span(call.inputs).subspan(1)) {
+  for (const KerasTensor& input : std::span(call.inputs).subspan(1)) {
     const ValueId mask = input.has_mask() ? call.BroadcastableMask(input) : kNoValue;
     const ValueId x =
         mask != kNoValue ? call.Op("Where", {mask, input.value, result}) : input.value;
@@ -71,7 +71,7 @@ ValueId MergeValues(Call& call) {
   if (skips_masked && is_extreme) return MaskedExtreme(call, op);
 
   ValueId result = call.inputs[0].value;
-  for (const Flow& input : std::span(call.inputs).subspan(1)) {
+  for (const KerasTensor& input : std::span(call.inputs).subspan(1)) {
     result = call.Op(op, {result, input.value});
   }
   if (type != "Average") return result;
@@ -82,8 +82,8 @@ ValueId MergeValues(Call& call) {
 
 absl::Status BuildMerge(Call& call) {
   if (call.inputs.empty()) return Invalid("it has no inputs");
-  const int rank = std::ranges::max(call.inputs, {}, &Flow::rank).rank;
-  for (Flow& input : call.inputs) {
+  const int rank = std::ranges::max(call.inputs, {}, &KerasTensor::rank).rank;
+  for (KerasTensor& input : call.inputs) {
     if (input.rank < rank && input.has_mask()) {
       return Unsupported("a masked input has fewer axes than another");
     }
@@ -99,16 +99,16 @@ absl::Status BuildConcatenate(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes({call.layer.Int("axis", -1)}, rank));
   const Attributes along = {{"axis", axes[0]}};
   std::vector<ValueId> parts;
-  for (const Flow& input : call.inputs) parts.push_back(input.value);
+  for (const KerasTensor& input : call.inputs) parts.push_back(input.value);
   const ValueId joined = call.Op("Concat", parts, along);
   if (axes[0] == rank - 1 || call.version().merged_mask() == Version::MergedMask::kNoMask ||
-      std::ranges::none_of(call.inputs, &Flow::has_mask)) {
+      std::ranges::none_of(call.inputs, &KerasTensor::has_mask)) {
     return ReturnMerged(call, joined, rank);
   }
 
   // Sequences that are joined end to end have their masks joined too.
   parts.clear();
-  for (const Flow& input : call.inputs) {
+  for (const KerasTensor& input : call.inputs) {
     const ValueId sizes = call.Op("Shape", {input.value}, {{"end", int64_t{-1}}});
     parts.push_back(input.has_mask() ? input.mask
                                      : call.Op("Expand", {call.Scalar(1, DataType::kBool), sizes}));
@@ -124,7 +124,7 @@ absl::Status BuildDot(Call& call) {
   // The sides become [B,M,K] and [B,K,N].
   std::vector<ValueId> sides;
   for (int side = 0; side < 2; ++side) {
-    const Flow& x = call.inputs[side];
+    const KerasTensor& x = call.inputs[side];
     GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes({given[side]}, x.rank));
     if (x.rank > 3 || axes[0] == 0) {
       return Unsupported("only inputs of 2 or 3 axes are supported, and never along the batch");

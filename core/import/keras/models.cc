@@ -3,53 +3,56 @@
 #include <algorithm>
 
 #include "gruve/import/keras/layers.h"
-#include "gruve/import/keras/wiring.h"
+#include "gruve/import/keras/topology.h"
 
 namespace gruve::keras {
 namespace {
 
 // The outputs of each use of a layer, once it has been called.
-using Results = std::vector<std::optional<Flows>>;
+using Results = std::vector<std::optional<KerasTensors>>;
 
-absl::StatusOr<Flow> FlowFrom(const Source& source, const Wiring& wiring, const Results& results) {
-  const std::optional<Flows>& outputs = results[source.use];
+absl::StatusOr<KerasTensor> FindOutput(const OutputRef& source, const Topology& topology,
+                                       const Results& results) {
+  const std::optional<KerasTensors>& outputs = results[source.use];
   if (outputs && source.output < outputs->size()) return (*outputs)[source.output];
-  return Invalid("output ", source.output, " of ", wiring.uses[source.use].layer->Describe(),
+  return Invalid("output ", source.output, " of ", topology.uses[source.use].layer->Describe(),
                  " does not follow from the model's inputs");
 }
 
 bool IsReady(const LayerUse& use, const Results& results) {
-  const auto is_done = [&](const std::optional<Source>& source) {
+  const auto is_done = [&](const std::optional<OutputRef>& source) {
     return !source || results[source->use].has_value();
   };
   return std::ranges::all_of(use.inputs, is_done) && std::ranges::all_of(use.masks, is_done);
 }
 
-// Keras 3 hands a layer its input's mask only if that is the layer's sole tensor. So a GRU with an
-// initial state takes every frame, though the mask goes on to later layers.
-absl::StatusOr<Flows> CallPastMask(Build& build, const Layer& layer, Flows inputs) {
-  const Flow masked = inputs[0];
+// Keras 3 gives a layer its input's mask only if that input is the layer's sole tensor. So a GRU
+// with an initial state ignores the mask, which still propagates to later layers.
+absl::StatusOr<KerasTensors> CallIgnoringMask(BuildContext& build, const Layer& layer,
+                                              KerasTensors inputs) {
+  const KerasTensor masked = inputs[0];
   inputs[0] = masked.WithoutMask();
-  GRUVE_ASSIGN_OR_RETURN(Flows outputs, CallLayer(build, layer, std::move(inputs)));
+  GRUVE_ASSIGN_OR_RETURN(KerasTensors outputs, CallLayer(build, layer, std::move(inputs)));
   build.graph.warnings.push_back(absl::StrCat(
       layer.Describe(), " has an initial state, so it ignores its mask, as in Keras 3"));
-  for (Flow& output : outputs) {
+  for (KerasTensor& output : outputs) {
     if (output.rank == masked.rank) output = output.WithMaskOf(masked);
   }
   EndMasksAfter(build, layer, outputs);
   return outputs;
 }
 
-absl::StatusOr<Flows> CallUse(Call& model, const LayerUse& use, const Wiring& wiring,
-                              const Results& results) {
-  Flows inputs;
-  for (const Source& source : use.inputs) {
-    GRUVE_ASSIGN_OR_RETURN(inputs.emplace_back(), FlowFrom(source, wiring, results));
+absl::StatusOr<KerasTensors> CallUse(Call& model, const LayerUse& use, const Topology& topology,
+                                     const Results& results) {
+  KerasTensors inputs;
+  for (const OutputRef& source : use.inputs) {
+    GRUVE_ASSIGN_OR_RETURN(inputs.emplace_back(), FindOutput(source, topology, results));
   }
-  const Flow first_input = inputs[0];
+  const KerasTensor first_input = inputs[0];
   for (size_t index = 0; index < std::min(inputs.size(), use.masks.size()); ++index) {
     if (!use.masks[index]) continue;
-    GRUVE_ASSIGN_OR_RETURN(const Flow mask, FlowFrom(*use.masks[index], wiring, results));
+    GRUVE_ASSIGN_OR_RETURN(const KerasTensor mask,
+                           FindOutput(*use.masks[index], topology, results));
     inputs[index].mask = model.Cast(mask.value, DataType::kBool);
     inputs[index].mask_rank = mask.rank;
   }
@@ -58,13 +61,14 @@ absl::StatusOr<Flows> CallUse(Call& model, const LayerUse& use, const Wiring& wi
       (build == BuildRecurrent || build == BuildBidirectional) && inputs.size() > 1;
   const bool is_given_mask = !use.masks.empty() && use.masks[0];
   if (model.IsKeras3() && has_initial_state && inputs[0].has_mask() && !is_given_mask) {
-    return CallPastMask(model.build, *use.layer, std::move(inputs));
+    return CallIgnoringMask(model.build, *use.layer, std::move(inputs));
   }
-  GRUVE_ASSIGN_OR_RETURN(Flows outputs,
+  GRUVE_ASSIGN_OR_RETURN(KerasTensors outputs,
                          CallLayer(model.build, *use.layer, std::move(inputs), use.arguments));
-  // A nested model attaches the argument to its input, so its layers pass it on in any release.
+  // In some releases, a layer called with mask= propagates its input's mask instead. A nested model
+  // is exempt, because it attaches that argument to its input.
   if (is_given_mask && !model.version().passes_on_mask_argument() && !use.layer->is_model()) {
-    for (Flow& output : outputs) {
+    for (KerasTensor& output : outputs) {
       if (output.has_mask()) output = output.WithMaskOf(first_input);
     }
   }
@@ -83,26 +87,26 @@ absl::Status BuildSequential(Call& call) {
 }
 
 absl::Status BuildFunctional(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Wiring wiring, ReadWiring(call.layer, call.build.version));
-  if (call.inputs.size() != wiring.inputs.size()) {
-    return Invalid("it has ", call.inputs.size(), " inputs, expected ", wiring.inputs.size());
+  GRUVE_ASSIGN_OR_RETURN(const Topology topology, ReadTopology(call.layer, call.build.version));
+  if (call.inputs.size() != topology.inputs.size()) {
+    return Invalid("it has ", call.inputs.size(), " inputs, expected ", topology.inputs.size());
   }
-  Results results(wiring.uses.size());
-  for (size_t index = 0; index < wiring.inputs.size(); ++index) {
-    results[wiring.inputs[index].use] = {call.inputs[index]};
+  Results results(topology.uses.size());
+  for (size_t index = 0; index < topology.inputs.size(); ++index) {
+    results[topology.inputs[index].use] = {call.inputs[index]};
   }
   // Layers are listed in order, except that a shared one may wait for a later one.
   for (bool has_advanced = true; has_advanced;) {
     has_advanced = false;
     for (size_t index = 0; index < results.size(); ++index) {
-      const LayerUse& use = wiring.uses[index];
+      const LayerUse& use = topology.uses[index];
       if (results[index] || use.inputs.empty() || !IsReady(use, results)) continue;
-      GRUVE_ASSIGN_OR_RETURN(results[index], CallUse(call, use, wiring, results));
+      GRUVE_ASSIGN_OR_RETURN(results[index], CallUse(call, use, topology, results));
       has_advanced = true;
     }
   }
-  for (const Source& source : wiring.outputs) {
-    GRUVE_ASSIGN_OR_RETURN(call.outputs.emplace_back(), FlowFrom(source, wiring, results));
+  for (const OutputRef& source : topology.outputs) {
+    GRUVE_ASSIGN_OR_RETURN(call.outputs.emplace_back(), FindOutput(source, topology, results));
   }
   return absl::OkStatus();
 }

@@ -8,13 +8,13 @@
 namespace gruve::keras {
 namespace {
 
-absl::StatusOr<Shape> NormAxes(Call& call, const Flow& x) {
+absl::StatusOr<Shape> NormAxes(Call& call, const KerasTensor& x) {
   GRUVE_ASSIGN_OR_RETURN(Shape axes, SortedAxes(call.layer.Ints("axis", {-1}), x.rank));
   call.build.needs_declared_length |= axes[0] < x.rank - 1;
   return axes;
 }
 
-// `tensor`, which has a size for each of `axes`, shaped to broadcast along the others.
+// Adds `tensor`, which has a size for each of `axes`, in a shape that broadcasts along the others.
 absl::StatusOr<ValueId> AlongAxes(Call& call, const Tensor& tensor, const Shape& axes, int rank) {
   if (tensor.rank() == rank || tensor.rank() == 0) return call.build.graph.AddConstant(tensor);
   if (tensor.rank() != std::ssize(axes)) {
@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<ValueId>> WeightsAlongAxes(Call& call, const Shape& a
   return weights;
 }
 
-// From a number, or a list of them.
+// Reads a setting that is a number or a list of numbers.
 absl::StatusOr<Tensor> StatisticIn(const Layer& layer, const char* key) {
   const Json& json = layer.Setting(key);
   std::vector<float> values;
@@ -55,7 +55,7 @@ ValueId Deviation(Call& call, ValueId variance) {
 }  // namespace
 
 absl::Status BuildBatchNorm(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2));
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, NormAxes(call, x));
   GRUVE_ASSIGN_OR_RETURN(const std::vector<ValueId> weights, WeightsAlongAxes(call, axes, x.rank));
   auto next = weights.begin();
@@ -67,7 +67,7 @@ absl::Status BuildBatchNorm(Call& call) {
 }
 
 absl::Status BuildLayerNorm(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2));
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, NormAxes(call, x));
   GRUVE_ASSIGN_OR_RETURN(std::vector<ValueId> weights, WeightsAlongAxes(call, axes, x.rank));
   const bool has_scale = call.layer.Bool("scale", true);
@@ -85,21 +85,20 @@ absl::Status BuildLayerNorm(Call& call) {
   return call.Return(x.With(y));
 }
 
-ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double least_square) {
+ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double min_square) {
   const ValueId square = call.Reduce("ReduceSum", call.Op("Mul", {x, x}), axes, true);
-  return call.Op("Div",
-                 {x, call.Op("Sqrt", {call.Op("Max", {square, call.Scalar(least_square)})})});
+  return call.Op("Div", {x, call.Op("Sqrt", {call.Op("Max", {square, call.Scalar(min_square)})})});
 }
 
 absl::Status BuildUnitNorm(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2));
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, NormAxes(call, x));
   return call.Return(
       x.With(UnitLength(call, x.value, axes, call.version().unit_norm_min_square())));
 }
 
 absl::Status BuildNormalization(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   const Layer& layer = call.layer;
   // Without axes, one mean serves all elements.
   GRUVE_ASSIGN_OR_RETURN(const Shape axes,
@@ -115,14 +114,14 @@ absl::Status BuildNormalization(Call& call) {
   const ValueId y = layer.Bool("invert", false)
                         ? call.Op("Add", {call.Op("Mul", {x.value, deviation}), statistics[0]})
                         : call.Op("Div", {call.Op("Sub", {x.value, statistics[0]}), deviation});
-  return call.Return(call.IsKeras3() ? x.With(y) : Flow{y, x.rank});
+  return call.Return(call.IsKeras3() ? x.With(y) : KerasTensor{y, x.rank});
 }
 
 absl::Status BuildRescaling(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   const ValueId scaled = call.Op("Mul", {x.value, call.Scalar(call.layer.Float("scale", 1))});
   const ValueId y = call.Op("Add", {scaled, call.Scalar(call.layer.Float("offset", 0))});
-  return call.Return(call.IsKeras3() ? x.With(y) : Flow{y, x.rank});
+  return call.Return(call.IsKeras3() ? x.With(y) : KerasTensor{y, x.rank});
 }
 
 }  // namespace gruve::keras

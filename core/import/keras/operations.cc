@@ -9,8 +9,8 @@
 namespace gruve::keras {
 namespace {
 
-// Two operands, either of which may be a number.
-absl::StatusOr<Flow> ApplyToPair(Call& call, const char* op, DataType operand_type) {
+// Applies `op` to the call's two arguments, either of which may be a plain number.
+absl::StatusOr<KerasTensor> ApplyToPair(Call& call, const char* op, DataType operand_type) {
   std::vector<ValueId> operands;
   int rank = 0;
   auto input = call.inputs.begin();
@@ -25,7 +25,7 @@ absl::StatusOr<Flow> ApplyToPair(Call& call, const char* op, DataType operand_ty
   if (operands.size() != 2 || call.arguments.size() != 2) {
     return Unsupported("its operands are not two tensors or numbers");
   }
-  return Flow{call.Op(op, operands), rank, operand_type};
+  return KerasTensor{call.Op(op, operands), rank, operand_type};
 }
 
 absl::StatusOr<int64_t> SliceBound(const Json& slice, const char* key, int64_t fallback) {
@@ -50,24 +50,24 @@ absl::StatusOr<ValueId> SliceAxis(Call& call, ValueId value, int64_t axis, const
 absl::Status BuildArithmetic(Call& call) {
   const std::string& type = call.layer.type;
   const std::string op = type.ends_with("Divide") ? "Div" : type.substr(0, 3);
-  GRUVE_ASSIGN_OR_RETURN(const Flow y, ApplyToPair(call, op.c_str(), DataType::kFloat32));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor y, ApplyToPair(call, op.c_str(), DataType::kFloat32));
   return call.Return(y);
 }
 
 absl::Status BuildComparison(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow y, ApplyToPair(call, "Equal", DataType::kFloat32));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor y, ApplyToPair(call, "Equal", DataType::kFloat32));
   return call.Return(
       {call.layer.type == "Equal" ? y.value : call.Op("Not", {y.value}), y.rank, DataType::kBool});
 }
 
 absl::Status BuildLogic(Call& call) {
   const char* op = call.layer.type == "LogicalOr" ? "Or" : "And";
-  GRUVE_ASSIGN_OR_RETURN(const Flow y, ApplyToPair(call, op, DataType::kBool));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor y, ApplyToPair(call, op, DataType::kBool));
   return call.Return(y);
 }
 
 absl::Status BuildReduction(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis"), x.rank));
   const bool keep = call.layer.Bool("keepdims", false);
   const int rank = keep ? x.rank : x.rank - static_cast<int>(axes.size());
@@ -80,14 +80,14 @@ absl::Status BuildReduction(Call& call) {
 }
 
 absl::Status BuildFilledLike(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   // Whatever reads it casts it, so the type that Keras gave it does not matter.
   const ValueId fill = call.Scalar(call.layer.type == "OnesLike" ? 1 : 0);
   return call.Return({call.Op("Expand", {fill, call.Op("Shape", {x.value})}), x.rank});
 }
 
 absl::Status BuildBroadcastTo(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   Shape shape;
   for (const Json& size : call.layer.Setting("shape")) {
     shape.push_back(size.is_number_integer() && !shape.empty() ? size.get<int64_t>() : 1);
@@ -98,12 +98,12 @@ absl::Status BuildBroadcastTo(Call& call) {
 }
 
 absl::Status BuildExpandDims(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   return call.Return({call.Unsqueeze(x.value, call.layer.Int("axis", 0)), x.rank + 1, x.type});
 }
 
 absl::Status BuildSqueeze(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis"), x.rank));
   return call.Return({call.Op("Squeeze", {x.value, call.Ints(axes)}),
                       x.rank - static_cast<int>(axes.size()), x.type});
@@ -112,20 +112,21 @@ absl::Status BuildSqueeze(Call& call) {
 absl::Status BuildJoin(Call& call) {
   if (call.inputs.empty()) return Invalid("it has no inputs");
   std::vector<ValueId> parts;
-  for (const Flow& input : call.inputs) parts.push_back(call.Cast(input.value, DataType::kFloat32));
+  for (const KerasTensor& input : call.inputs)
+    parts.push_back(call.Cast(input.value, DataType::kFloat32));
   return call.Return(
       {call.Op("Concat", parts, {{"axis", call.layer.Int("axis", 0)}}), call.inputs[0].rank});
 }
 
 absl::Status BuildGetItem(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   if (call.arguments.size() != 2) return Invalid("it has no index");
   const Json key =
       call.arguments[1].is_array() ? call.arguments[1] : Json::array({call.arguments[1]});
   const auto is_class = [](const Json& item, const char* name) {
     return Member(item, "class_name") == name;
   };
-  Flow y = {x.value, x.rank, x.type};
+  KerasTensor y = {x.value, x.rank, x.type};
   int64_t axis = 0;
   for (auto item = key.begin(); item != key.end() && y.rank <= Dims::kMaxRank; ++item) {
     if (item->is_null()) {

@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "gruve/import/keras/activations.h"
 #include "gruve/import/keras/layers.h"
 
 namespace gruve::keras {
@@ -19,7 +18,7 @@ absl::StatusOr<CellOperands> ReadCell(Call& cell, bool reset_after) {
   const int64_t units = cell.layer.Int("units", 0);
   GRUVE_ASSIGN_OR_RETURN(const ValueId kernel, cell.Weight(0, {Axis::kFree, 3 * units}));
   GRUVE_ASSIGN_OR_RETURN(const ValueId recurrent, cell.Weight(1, {units, 3 * units}));
-  // cuDNN keeps each gate's matrix transposed, under the shape that it had before.
+  // cuDNN stores each gate's matrix transposed, although the declared shape is not transposed.
   const bool is_cudnn = cell.layer.type == "CuDNNGRU";
   const auto by_unit = [&](ValueId matrix) {
     const ValueId gates = cell.Reshape(matrix, {-1, 3, units});
@@ -44,7 +43,7 @@ void SetGruActivations(const Call& cell, Attributes& attributes) {
   std::vector<std::string> names;
   std::vector<float> alphas;
   std::vector<float> betas;
-  // Where the key is present, null means none.
+  // In a GRU's settings, a null activation means linear. CuDNNGRU has no such settings.
   const bool is_cudnn = cell.layer.type == "CuDNNGRU";
   for (const std::string& name :
        {cell.layer.String("recurrent_activation", is_cudnn ? "sigmoid" : "linear"),
@@ -76,9 +75,9 @@ struct Direction {
 };
 
 struct DirectionOutputs {
-  // [B,T,H] in the order that the frames were taken, or else the last of them, [B,H].
-  Flow output;
-  Flow final_state;
+  // This is [B,T,H] with return_sequences, and otherwise the last output that was computed, [B,H].
+  KerasTensor output;
+  KerasTensor final_state;
 };
 
 ValueId ReverseFrames(Call& call, ValueId value) {
@@ -86,9 +85,10 @@ ValueId ReverseFrames(Call& call, ValueId value) {
                            call.Ints({1}), call.Ints({-1})});
 }
 
-// `reverse_output` turns a sequence around once more, as Bidirectional does.
-absl::StatusOr<DirectionOutputs> RunDirection(Build& build, const Direction& direction,
-                                              const Flow& x, bool reverse_output) {
+// Keras outputs frames in the order in which it computed them. `reverse_output` reverses that
+// order, as Bidirectional does for its backward layer.
+absl::StatusOr<DirectionOutputs> RunDirection(BuildContext& build, const Direction& direction,
+                                              const KerasTensor& x, bool reverse_output) {
   const Layer& layer = direction.layer;
   const Layer& cell_layer = layer.type == "RNN" ? layer.children[0] : layer;
   if (layer.kind->build != BuildRecurrent ||
@@ -126,11 +126,11 @@ absl::StatusOr<DirectionOutputs> RunDirection(Build& build, const Direction& dir
   }
   const std::vector<ValueId> outputs = build.graph.AddNode(std::move(node)).outputs;
   const ValueId frames = cell.Op("Squeeze", {outputs[0], cell.Ints({2})});
-  const Flow state = {cell.Op("Squeeze", {outputs[1], cell.Ints({1})}), 2};
+  const KerasTensor state = {cell.Op("Squeeze", {outputs[1], cell.Ints({1})}), 2};
 
   if (layer.Bool("return_sequences", false)) {
-    const bool turn = direction.backward != reverse_output;
-    return DirectionOutputs{x.With(turn ? ReverseFrames(cell, frames) : frames), state};
+    const bool reverses = direction.backward != reverse_output;
+    return DirectionOutputs{x.With(reverses ? ReverseFrames(cell, frames) : frames), state};
   }
   if (!x.has_mask() || output_is_state) {
     return DirectionOutputs{state, state};
@@ -178,7 +178,7 @@ absl::Status BuildBidirectional(Call& call) {
   }
 
   const std::string mode = call.layer.String("merge_mode", "");
-  const Flow& first = results[0].output;
+  const KerasTensor& first = results[0].output;
   const std::vector<ValueId> both = {first.value, results[1].output.value};
   if (mode.empty()) {
     call.outputs = {first, results[1].output};

@@ -57,7 +57,7 @@ struct Version {
   bool masked_output_starts_as_state() const { return !IsAtLeast(2, 2, has_tf_suffix ? 4 : 5); }
 
   float hard_sigmoid_slope() const { return IsAtLeast(3) ? 1.0F / 6 : 0.2F; }
-  // Before that, "gelu" named a function of the user's, which was often the tanh approximation.
+  // Before 2.4, "gelu" named a user's own function, which was often the tanh approximation.
   bool has_gelu() const { return IsAtLeast(2, 4); }
   // The floors under the sum of squares in UnitNormalization, and in Dot with `normalize`.
   double unit_norm_min_square() const { return IsAtLeast(3, 6) ? 1e-24 : 1e-12; }

@@ -1,8 +1,9 @@
-#include "gruve/import/keras/weights.h"
+// Finds each layer's weights in the HDF5 data. Neither format lists them in the model's JSON.
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "gruve/import/keras/layer.h"
 
 namespace gruve::keras {
 namespace {
@@ -21,7 +22,7 @@ bool HasGroup(const Hdf5Contents& file, const std::string& path) {
   return next != file.datasets.end() && next->first.starts_with(path + "/");
 }
 
-// As Keras does it: "Conv1D" gives "conv1d", and "PReLU" gives "p_re_lu".
+// Converts a class name as Keras does: "Conv1D" gives "conv1d", and "PReLU" gives "p_re_lu".
 std::string SnakeCase(const std::string& name) {
   std::string snake;
   for (size_t i = 0; i < name.size(); ++i) {
@@ -89,8 +90,9 @@ class ArchiveWeights {
   std::map<std::string, std::string> shared_;
 };
 
-// Places for a layer's weights and those inside it, in the orders that Keras lists them.
-struct Slots {
+// Pointers to the weights of a layer and of those inside it, in the orders in which Keras lists
+// them.
+struct WeightLists {
   std::vector<Tensor*> all;
   std::vector<Tensor*> trainable;
   std::vector<Tensor*> fixed;
@@ -100,39 +102,39 @@ void Append(const std::vector<Tensor*>& from, std::vector<Tensor*>& to) {
   to.insert(to.end(), from.begin(), from.end());
 }
 
-Slots MakeSlots(Layer& layer, Version version) {
-  Slots slots;
+WeightLists MakeWeightLists(Layer& layer, Version version) {
+  WeightLists lists;
   const auto [trainable, fixed] = layer.CountWeights();
   layer.weights.resize(trainable + fixed);
   for (int index = 0; index < trainable + fixed; ++index) {
-    slots.all.push_back(&layer.weights[index]);
-    (index < trainable ? slots.trainable : slots.fixed).push_back(&layer.weights[index]);
+    lists.all.push_back(&layer.weights[index]);
+    (index < trainable ? lists.trainable : lists.fixed).push_back(&layer.weights[index]);
   }
   for (Layer& child : layer.children) {
-    const Slots inner = MakeSlots(child, version);
-    Append(inner.all, slots.all);
-    Append(inner.trainable, slots.trainable);
-    Append(inner.fixed, slots.fixed);
+    const WeightLists inner = MakeWeightLists(child, version);
+    Append(inner.all, lists.all);
+    Append(inner.trainable, lists.trainable);
+    Append(inner.fixed, lists.fixed);
   }
-  if (layer.Bool("trainable", true)) return slots;
-  Append(slots.fixed, slots.trainable);
-  return {.all = slots.all, .fixed = version.major >= 3 ? slots.all : slots.trainable};
+  if (layer.Bool("trainable", true)) return lists;
+  Append(lists.fixed, lists.trainable);
+  return {.all = lists.all, .fixed = version.major >= 3 ? lists.all : lists.trainable};
 }
 
 absl::Status AssignGroup(const Hdf5Contents& file, Version version, Layer& layer) {
-  Slots slots = MakeSlots(layer, version);
-  Append(slots.fixed, slots.trainable);
+  WeightLists lists = MakeWeightLists(layer, version);
+  Append(lists.fixed, lists.trainable);
   std::string group = "/model_weights/" + layer.name;
   std::ranges::replace(group, '\\', '/');
   const auto names = file.texts.find(group + "@weight_names");
   const size_t count = names != file.texts.end() ? names->second.size() : 0;
-  if (count != slots.all.size()) {
-    return Invalid("it has ", count, " weights, expected ", slots.all.size());
+  if (count != lists.all.size()) {
+    return Invalid("it has ", count, " weights, expected ", lists.all.size());
   }
   for (size_t index = 0; index < count; ++index) {
     std::string path = absl::StrCat(group, "/", names->second[index]);
     std::ranges::replace(path, '\\', '/');
-    GRUVE_ASSIGN_OR_RETURN(*slots.trainable[index], WeightAt(file, path));
+    GRUVE_ASSIGN_OR_RETURN(*lists.trainable[index], WeightAt(file, path));
   }
   return absl::OkStatus();
 }

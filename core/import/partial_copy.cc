@@ -1,4 +1,4 @@
-#include "gruve/import/unwritten.h"
+#include "gruve/import/partial_copy.h"
 
 #include <algorithm>
 
@@ -19,7 +19,8 @@ struct ZeroRun {
   int64_t size() const { return end - begin; }
 };
 
-// The elements in one row. Short last axes, such as a convolution's window, join the one before.
+// Returns the elements in one row. Short last axes, such as a convolution's window, are merged with
+// the axis before them.
 int64_t RowSizeOf(const Shape& shape) {
   constexpr int64_t kMinRowSize = 16;
   const auto first = std::ranges::find_if(shape, [](int64_t size) { return size != 1; });
@@ -45,8 +46,7 @@ class ZeroRunFinder {
   }
 
  private:
-  // The first run of zeros among the elements from `begin` up to `end`. It is empty if there is
-  // none.
+  // Returns the first run of zeros in the elements [begin, end), or an empty run.
   ZeroRun NextRun(int64_t begin, int64_t end) const {
     const auto is_zero = [&](int64_t index) {
       const char* element = tensor_.bytes.data() + index * element_bytes_;
@@ -58,8 +58,8 @@ class ZeroRunFinder {
     return run;
   }
 
-  // The longest run that would be no surprise, given the runs on one side of `run`. It is small in
-  // dense weights, and large in pruned or banded ones.
+  // Returns the length up to which a run is normal for this tensor, judged by the runs on one side
+  // of `run`. It is small in dense weights, and large in pruned or banded ones.
   int64_t UsualRunSize(const ZeroRun& run, bool look_before) const {
     const int64_t reach = std::max<int64_t>(16 * row_size_, 1024);
     const int64_t begin = look_before ? std::max<int64_t>(run.begin - reach, 0) : run.end;
@@ -73,7 +73,7 @@ class ZeroRunFinder {
     return longest == 0 && end - begin >= kMinDenseValues ? 0 : 4 * longest + 3;
   }
 
-  // The zeros of `run` before its first whole row.
+  // Returns how many zeros of `run` come before its first whole row.
   int64_t PartialRowSize(const ZeroRun& run) const {
     return (row_size_ - run.begin % row_size_) % row_size_;
   }
@@ -115,7 +115,7 @@ class ZeroRunFinder {
 
 }  // namespace
 
-absl::Status UnwrittenCheck::Check(const StoredTensor& tensor) {
+absl::Status PartialCopyCheck::Check(const StoredTensor& tensor) {
   not_seen_.erase(tensor.name);
   if (tensor.bytes.empty() || allowed_.contains(tensor.name)) return absl::OkStatus();
   int64_t count = 1;
@@ -130,7 +130,7 @@ absl::Status UnwrittenCheck::Check(const StoredTensor& tensor) {
                  R"({"allow_zeros": [)", Quoted(tensor.name), "]} in model.json");
 }
 
-absl::Status UnwrittenCheck::Finish() const {
+absl::Status PartialCopyCheck::Finish() const {
   if (not_seen_.empty()) return absl::OkStatus();
   return Invalid(R"("allow_zeros" in model.json names )", Quoted(*not_seen_.begin()),
                  ", which is not a tensor of floats in this model");

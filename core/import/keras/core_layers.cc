@@ -1,6 +1,5 @@
 // Dense, Embedding, Masking, TimeDistributed and the layers that rearrange axes.
 
-#include "gruve/import/keras/activations.h"
 #include "gruve/import/keras/layers.h"
 
 namespace gruve::keras {
@@ -19,21 +18,21 @@ ValueId SplitLeadingAxis(Call& call, ValueId value, ValueId like) {
   return call.Op("Reshape", {value, call.Op("Concat", {leading, rest}, {{"axis", int64_t{0}}})});
 }
 
-absl::StatusOr<Flow> CallOnEachFrame(Call& call, const Layer& inner, const Flow& x) {
-  Flow frames = {MergeLeadingAxes(call, x.value), x.rank - 1, x.type};
+absl::StatusOr<KerasTensor> CallOnEachFrame(Call& call, const Layer& inner, const KerasTensor& x) {
+  KerasTensor frames = {MergeLeadingAxes(call, x.value), x.rank - 1, x.type};
   // Keras 3 hands a nested model each frame's mask, and Multiply reads it.
   if (x.mask_rank > 2 || (x.has_mask() && x.rank == 3 && call.IsKeras3() && inner.is_model())) {
     frames.mask = MergeLeadingAxes(call, x.mask);
     frames.mask_rank = x.mask_rank - 1;
   }
-  // What happens within a frame says nothing of how many there are.
+  // A layer that needs fixed sizes within a frame does not need a fixed number of frames.
   const bool needed_length = call.build.needs_declared_length;
-  GRUVE_ASSIGN_OR_RETURN(const Flows outputs, CallLayer(call.build, inner, {frames}));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensors outputs, CallLayer(call.build, inner, {frames}));
   call.build.needs_declared_length = needed_length;
   if (outputs.size() != 1) return Unsupported("its layer has several outputs");
 
-  Flow y = {SplitLeadingAxis(call, outputs[0].value, x.value), outputs[0].rank + 1, outputs[0].type,
-            x.mask, x.mask_rank};
+  KerasTensor y = {SplitLeadingAxis(call, outputs[0].value, x.value), outputs[0].rank + 1,
+                   outputs[0].type, x.mask, x.mask_rank};
   if (call.IsKeras3()) return y;
   if (outputs[0].has_mask()) {
     y.mask = SplitLeadingAxis(call, outputs[0].mask, x.value);
@@ -47,13 +46,13 @@ absl::StatusOr<Flow> CallOnEachFrame(Call& call, const Layer& inner, const Flow&
 }  // namespace
 
 absl::Status BuildIdentity(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   const bool drops_mask = call.layer.type == "Identity" && !call.IsKeras3();
-  return call.Return(drops_mask ? Flow{x.value, x.rank} : x);
+  return call.Return(drops_mask ? KerasTensor{x.value, x.rank} : x);
 }
 
 absl::Status BuildDense(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2));
   const int64_t units = call.layer.Int("units", 0);
   GRUVE_ASSIGN_OR_RETURN(const ValueId kernel, call.Weight(0, {Axis::kFree, units}));
   ValueId y = call.Op("MatMul", {x.value, kernel});
@@ -65,13 +64,14 @@ absl::Status BuildDense(Call& call) {
 }
 
 absl::Status BuildEmbedding(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   const Layer& layer = call.layer;
   GRUVE_ASSIGN_OR_RETURN(const ValueId table,
                          call.Weight(0, {layer.Int("input_dim", 0), layer.Int("output_dim", 0)}));
   const bool is_index = x.type == DataType::kInt32 || x.type == DataType::kInt64;
-  Flow y = {call.Op("Gather", {table, is_index ? x.value : call.Cast(x.value, DataType::kInt64)}),
-            x.rank + 1};
+  KerasTensor y = {
+      call.Op("Gather", {table, is_index ? x.value : call.Cast(x.value, DataType::kInt64)}),
+      x.rank + 1};
   if (layer.Bool("mask_zero", false)) {
     y.mask = call.Cast(x.value, DataType::kBool);
     y.mask_rank = x.rank;
@@ -80,7 +80,7 @@ absl::Status BuildEmbedding(Call& call) {
 }
 
 absl::Status BuildMasking(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(Flow y, call.Input(2));
+  GRUVE_ASSIGN_OR_RETURN(KerasTensor y, call.Input(2));
   const float padding = call.layer.Float("mask_value", 0);
   const ValueId is_padding = call.Op("Equal", {y.value, call.Scalar(padding)});
   y.mask = call.Op("Not", {call.ReduceBools(false, is_padding, {-1}, false)});
@@ -91,13 +91,13 @@ absl::Status BuildMasking(Call& call) {
 }
 
 absl::Status BuildFlatten(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   call.build.needs_declared_length |= x.rank > 2;
   return call.Return({call.Reshape(x.value, {0, -1}), 2});
 }
 
 absl::Status BuildReshape(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   Shape shape = call.layer.Ints("target_shape");
   shape.insert(shape.begin(), 0);
   call.build.needs_declared_length = true;
@@ -105,7 +105,7 @@ absl::Status BuildReshape(Call& call) {
 }
 
 absl::Status BuildPermute(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input());
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   Shape order = call.layer.Ints("dims");
   order.insert(order.begin(), 0);
   call.build.needs_declared_length = true;
@@ -113,20 +113,20 @@ absl::Status BuildPermute(Call& call) {
 }
 
 absl::Status BuildRepeatVector(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(2, 2));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(2, 2));
   const ValueId sizes = call.Ints({1, call.layer.Int("n", 1), 1});
   call.build.needs_declared_length = true;
   return call.Return({call.Op("Expand", {call.Unsqueeze(x.value, 1), sizes}), 3});
 }
 
 absl::Status BuildTimeDistributed(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, call.Input(3));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input(3));
   const Layer& inner = call.layer.children[0];
   if (inner.type == "Dense") {
     GRUVE_ASSIGN_OR_RETURN(call.outputs, CallLayer(call.build, inner, {x}));
     return absl::OkStatus();
   }
-  GRUVE_ASSIGN_OR_RETURN(const Flow y, CallOnEachFrame(call, inner, x));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor y, CallOnEachFrame(call, inner, x));
   return call.Return(y);
 }
 

@@ -1,4 +1,4 @@
-#include "gruve/import/keras/wiring.h"
+#include "gruve/import/keras/topology.h"
 
 #include <algorithm>
 #include <map>
@@ -9,13 +9,13 @@
 namespace gruve::keras {
 namespace {
 
-// [layer, use, output], after which Keras 2 puts the call's keyword arguments.
+// A reference is [layer name, use number, output index]. Keras 2 appends the keyword arguments.
 bool IsReference(const Json& json) {
   return json.is_array() && json.size() >= 3 && json[0].is_string() &&
          json[1].is_number_unsigned() && json[2].is_number_unsigned();
 }
 
-// The references at any depth of `json`, in order.
+// Appends the references at any depth of `json`, in order.
 void FindReferences(const Json& json, std::vector<const Json*>& found, bool in_keywords = false) {
   if (IsReference(json)) {
     found.push_back(&json);
@@ -31,21 +31,21 @@ std::vector<const Json*> ReferencesIn(const Json& json, bool in_keywords = false
   return found;
 }
 
-class WiringReader {
+class TopologyReader {
  public:
-  WiringReader(const Layer& model, Version version) : model_(model), version_(version) {}
+  TopologyReader(const Layer& model, Version version) : model_(model), version_(version) {}
 
-  absl::StatusOr<Wiring> Read() {
+  absl::StatusOr<Topology> Read() {
     for (const Layer& layer : model_.children) GRUVE_RETURN_IF_ERROR(AddUses(layer));
     FindNumberings();
     for (size_t index = 0; index < nodes_.size(); ++index) {
       if (nodes_[index] == nullptr) continue;
-      LayerUse& use = wiring_.uses[index];
+      LayerUse& use = topology_.uses[index];
       GRUVE_RETURN_IF_ERROR(Within(use.layer->Describe(), ReadUse(*nodes_[index], use)));
     }
-    GRUVE_RETURN_IF_ERROR(Resolve(model_.Setting("input_layers"), true, wiring_.inputs));
-    GRUVE_RETURN_IF_ERROR(Resolve(model_.Setting("output_layers"), true, wiring_.outputs));
-    return std::move(wiring_);
+    GRUVE_RETURN_IF_ERROR(Resolve(model_.Setting("input_layers"), true, topology_.inputs));
+    GRUVE_RETURN_IF_ERROR(Resolve(model_.Setting("output_layers"), true, topology_.outputs));
+    return std::move(topology_);
   }
 
  private:
@@ -53,10 +53,10 @@ class WiringReader {
     const Layer* layer;
     size_t first_use;
     size_t use_count;
-    // The numbers that other layers, and the model's list of outputs, refer to.
+    // The use numbers that other layers refer to, and those that the model's outputs refer to.
     std::set<size_t> from_layers;
     std::set<size_t> from_ports;
-    // The number of the first use, in each of those.
+    // The number that means the first use, in each of those two sets.
     size_t layer_base = 0;
     size_t port_base = 0;
   };
@@ -68,18 +68,18 @@ class WiringReader {
     } else {
       for (const Json& node : Member(*layer.entry, "inbound_nodes")) nodes_.push_back(&node);
     }
-    if (nodes_.size() > Build::kMaxCalls) {
-      return TooLarge("the model calls layers over ", Build::kMaxCalls, " times");
+    if (nodes_.size() > BuildContext::kMaxCalls) {
+      return TooLarge("the model calls layers over ", BuildContext::kMaxCalls, " times");
     }
-    wiring_.uses.resize(nodes_.size(), {&layer});
+    topology_.uses.resize(nodes_.size(), {&layer});
     if (numberings_.emplace(layer.name, Numbering{&layer, first, nodes_.size() - first}).second) {
       return absl::OkStatus();
     }
     return Invalid("two layers are named ", Quoted(layer.name));
   }
 
-  // Some versions count a nested model's own making as its use 0, in some places. Each use is
-  // referred to at least once, which tells the numberings apart.
+  // Some Keras versions count the construction of a nested model as its use 0, so that real uses
+  // start at 1. Every real use is referred to at least once, which shows which numbering applies.
   void FindNumberings() {
     const auto note = [&](const Json& json, std::set<size_t> Numbering::*numbers) {
       for (const Json* reference : ReferencesIn(json, true)) {
@@ -103,7 +103,7 @@ class WiringReader {
     }
   }
 
-  absl::Status Resolve(const Json& json, bool is_port, std::vector<Source>& sources) const {
+  absl::Status Resolve(const Json& json, bool is_port, std::vector<OutputRef>& sources) const {
     for (const Json* reference : ReferencesIn(json)) {
       const auto found = numberings_.find((*reference)[0].get<std::string>());
       if (found != numberings_.end()) {
@@ -123,7 +123,7 @@ class WiringReader {
   absl::Status ReadMasks(const Json& masks, LayerUse& use) const {
     const bool is_list = masks.is_array() && !IsReference(masks);
     for (const Json& mask : is_list ? masks : Json::array({masks})) {
-      std::vector<Source> found;
+      std::vector<OutputRef> found;
       GRUVE_RETURN_IF_ERROR(Resolve(mask, false, found));
       if (found.size() != (mask.is_null() ? 0 : 1)) return Unsupported("its mask is not a tensor");
       use.masks.push_back(found.empty() ? std::nullopt : std::optional(found[0]));
@@ -159,7 +159,7 @@ class WiringReader {
 
   const Layer& model_;
   const Version version_;
-  Wiring wiring_;
+  Topology topology_;
   // For each use, its JSON; null for an input layer's.
   std::vector<const Json*> nodes_;
   std::map<std::string, Numbering> numberings_;
@@ -167,8 +167,8 @@ class WiringReader {
 
 }  // namespace
 
-absl::StatusOr<Wiring> ReadWiring(const Layer& model, Version version) {
-  return WiringReader(model, version).Read();
+absl::StatusOr<Topology> ReadTopology(const Layer& model, Version version) {
+  return TopologyReader(model, version).Read();
 }
 
 }  // namespace gruve::keras

@@ -1,6 +1,6 @@
 // Which zeros in a tensor are taken for an unfinished copy, and which for the model's own.
 
-#include "gruve/import/unwritten.h"
+#include "gruve/import/partial_copy.h"
 
 #include <algorithm>
 #include <random>
@@ -29,7 +29,7 @@ class UnwrittenTest : public ::testing::Test {
   }
 
   bool IsAccepted(uint64_t offset = 0, bool is_last = true, bool is_weight = true) const {
-    return UnwrittenCheck()
+    return PartialCopyCheck()
         .Check({"w", tensor_.shape(), tensor_.bytes(), is_weight, offset, is_last})
         .ok();
   }

@@ -1,13 +1,13 @@
 // Finds the parts of a model's file that a copy or a download has not written yet.
 //
 // Many tools give a file its full size first, and fill it in afterwards. Until then the rest reads
-// as zeros, whether it is a hole, allocated space or written zeros, and most formats have no
-// checksum that would show it. How the zeros are stored proves nothing, since a sparse copy of a
-// finished file has holes too. So this looks at where they lie: a model's own zeros follow the rows
-// of its tensors, and a copy's do not. docs/weights.md states the rules for users.
+// as zeros, and most formats have no checksum that would show it. Holes in the file prove nothing,
+// since a sparse copy of a finished file has them too. So the check looks at where runs of zeros
+// start and end. A model's own zeros are aligned with the rows of its tensors, and those of a
+// partial copy are not. docs/weights.md states the rules for users.
 
-#ifndef GRUVE_IMPORT_UNWRITTEN_H_
-#define GRUVE_IMPORT_UNWRITTEN_H_
+#ifndef GRUVE_IMPORT_PARTIAL_COPY_H_
+#define GRUVE_IMPORT_PARTIAL_COPY_H_
 
 #include <cstdint>
 #include <optional>
@@ -34,12 +34,12 @@ struct StoredTensor {
   bool is_before_zero_tail = false;
 };
 
-// Checks the tensors of one model. For one thread at a time.
-class UnwrittenCheck {
+// Checks the tensors of one model. Not thread-safe.
+class PartialCopyCheck {
  public:
-  UnwrittenCheck() = default;
+  PartialCopyCheck() = default;
   // `allowed` is "allow_zeros" of model.json: the names of the tensors that are not checked.
-  explicit UnwrittenCheck(const std::set<std::string>& allowed)
+  explicit PartialCopyCheck(const std::set<std::string>& allowed)
       : allowed_(allowed), not_seen_(allowed) {}
 
   // Fails if `tensor` has zeros that look unwritten. The error names it, and says what to do.
@@ -52,9 +52,9 @@ class UnwrittenCheck {
   std::set<std::string> not_seen_;
 };
 
-// The index at which the zeros at the end of `bytes` start, or its size if there are none.
+// Returns the index at which the trailing zeros of `bytes` start, or its size if it has none.
 inline size_t ZeroTailStart(std::string_view bytes) { return bytes.find_last_not_of('\0') + 1; }
 
 }  // namespace gruve
 
-#endif  // GRUVE_IMPORT_UNWRITTEN_H_
+#endif  // GRUVE_IMPORT_PARTIAL_COPY_H_

@@ -4,7 +4,6 @@
 #include <limits>
 #include <numeric>
 
-#include "gruve/import/keras/activations.h"
 #include "gruve/import/keras/layers.h"
 
 namespace gruve::keras {
@@ -12,11 +11,11 @@ namespace {
 
 int WindowRank(const Call& call) { return call.layer.type.ends_with("2D") ? 2 : 1; }
 
-absl::StatusOr<Flow> WindowInput(const Call& call) {
+absl::StatusOr<KerasTensor> WindowInput(const Call& call) {
   return call.Input(WindowRank(call) + 2, WindowRank(call) + 2);
 }
 
-// A setting that has `count` values, or one that stands for all.
+// Reads a setting that has `count` values, or one value that is used for all.
 absl::StatusOr<Shape> Sizes(const Call& call, const char* key, int count, const Shape& fallback,
                             int64_t least = 1) {
   Shape sizes = call.layer.Ints(key, fallback);
@@ -35,7 +34,8 @@ absl::Status SetPadding(const Call& call, Attributes& attributes) {
   return Unsupported("padding ", Quoted(padding), " is unsupported");
 }
 
-Flow SlideWindow(Call& call, const char* op, std::vector<ValueId> operands, Attributes attributes) {
+KerasTensor SlideWindow(Call& call, const char* op, std::vector<ValueId> operands,
+                        Attributes attributes) {
   const bool is_flat = WindowRank(call) == 1;
   operands[0] = call.Transpose(operands[0], is_flat ? Shape{0, 2, 1} : Shape{0, 3, 1, 2});
   const ValueId y = call.Op(op, std::move(operands), std::move(attributes));
@@ -45,7 +45,7 @@ Flow SlideWindow(Call& call, const char* op, std::vector<ValueId> operands, Attr
 }  // namespace
 
 absl::Status BuildConv(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
   const int rank = WindowRank(call);
   const int64_t filters = call.layer.Int("filters", 0);
   GRUVE_ASSIGN_OR_RETURN(Shape shape, Sizes(call, "kernel_size", rank, {}));
@@ -70,7 +70,7 @@ absl::Status BuildConv(Call& call) {
 }
 
 absl::Status BuildPooling(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
   GRUVE_ASSIGN_OR_RETURN(const Shape window, Sizes(call, "pool_size", WindowRank(call), {2}));
   GRUVE_ASSIGN_OR_RETURN(const Shape strides, Sizes(call, "strides", WindowRank(call), window));
   Attributes attributes = {{"kernel_shape", window}, {"strides", strides}};
@@ -80,7 +80,7 @@ absl::Status BuildPooling(Call& call) {
 }
 
 absl::Status BuildGlobalPooling(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
   const bool keep = call.layer.Bool("keepdims", false);
   Shape axes(WindowRank(call));
   std::iota(axes.begin(), axes.end(), 1);
@@ -96,7 +96,7 @@ absl::Status BuildGlobalPooling(Call& call) {
 }
 
 absl::Status BuildZeroPadding(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
   GRUVE_ASSIGN_OR_RETURN(const Shape given, Sizes(call, "padding", 2 * WindowRank(call), {1}, 0));
   Shape pads(2 * x.rank, 0);
   for (int axis = 0; axis < WindowRank(call); ++axis) {
@@ -107,7 +107,7 @@ absl::Status BuildZeroPadding(Call& call) {
 }
 
 absl::Status BuildCropping(Call& call) {
-  GRUVE_ASSIGN_OR_RETURN(const Flow x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
   GRUVE_ASSIGN_OR_RETURN(const Shape crop, Sizes(call, "cropping", 2, {1}, 0));
   const int64_t end = crop[1] > 0 ? -crop[1] : std::numeric_limits<int64_t>::max();
   return call.Return(

@@ -22,7 +22,7 @@ WeightCount AdaptedWeights(const Layer& layer) {
   return {0, layer.Setting("mean").is_null() ? 3 : 0};
 }
 
-// A cell's parent reads it, and a model's inputs are never called.
+// The `build` of GRUCell, which its RNN layer reads directly, and of InputLayer, which is no call.
 absl::Status RefuseCall(Call& /*call*/) { return Unsupported("it cannot be called on its own"); }
 
 #define GRUVE_CELL_SETTINGS                                                         \

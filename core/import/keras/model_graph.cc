@@ -1,10 +1,11 @@
-#include "gruve/import/keras/ports.h"
+// Implements GraphOfModel, which gives a model's graph its inputs and outputs.
 
 #include <set>
 
 #include "gruve/graph/simplify.h"
 #include "gruve/import/keras/call.h"
-#include "gruve/import/keras/wiring.h"
+#include "gruve/import/keras/layer.h"
+#include "gruve/import/keras/topology.h"
 
 namespace gruve::keras {
 namespace {
@@ -19,7 +20,7 @@ absl::StatusOr<DataType> InputType(const Layer& layer) {
   return Unsupported("dtype ", Quoted(name), " is unsupported");
 }
 
-// The batch is always free.
+// The batch axis is always free, whatever size the file declares.
 absl::StatusOr<Port> InputPort(const Layer& layer, const Json& shape) {
   if (!shape.is_array() || shape.empty() || shape.size() > Dims::kMaxRank) {
     return Invalid("the shape of its input is not known; call the model once before saving it");
@@ -43,20 +44,20 @@ const Json& DeclaredShape(const Layer& layer) {
 
 struct Ports {
   std::vector<Port> inputs;
-  // Empty for a sequential model.
+  // This is empty for a sequential model.
   std::vector<std::string> output_names;
 };
 
 absl::StatusOr<Ports> DeclaredPorts(const Layer& model, Version version) {
   Ports ports;
   if (model.type != "Sequential") {
-    GRUVE_ASSIGN_OR_RETURN(const Wiring wiring, ReadWiring(model, version));
-    for (const Source& source : wiring.inputs) {
-      const Layer& layer = *wiring.uses[source.use].layer;
+    GRUVE_ASSIGN_OR_RETURN(const Topology topology, ReadTopology(model, version));
+    for (const OutputRef& source : topology.inputs) {
+      const Layer& layer = *topology.uses[source.use].layer;
       GRUVE_ASSIGN_OR_RETURN(ports.inputs.emplace_back(), InputPort(layer, DeclaredShape(layer)));
     }
-    for (const Source& source : wiring.outputs) {
-      ports.output_names.push_back(wiring.uses[source.use].layer->name);
+    for (const OutputRef& source : topology.outputs) {
+      ports.output_names.push_back(topology.uses[source.use].layer->name);
     }
     return ports;
   }
@@ -75,7 +76,7 @@ absl::StatusOr<Ports> DeclaredPorts(const Layer& model, Version version) {
 }
 
 // A layer's later outputs are NAME_1, NAME_2 and so on.
-void AddOutputs(Graph& graph, const Flows& outputs, const std::vector<std::string>& names) {
+void AddOutputs(Graph& graph, const KerasTensors& outputs, const std::vector<std::string>& names) {
   const std::set<std::string> layers(names.begin(), names.end());
   std::set<std::string> taken;
   for (size_t index = 0; index < outputs.size(); ++index) {
@@ -88,8 +89,9 @@ void AddOutputs(Graph& graph, const Flows& outputs, const std::vector<std::strin
   }
 }
 
-// A stateful model's declared length is only that of a chunk.
-void NameTimeAxes(Build& build) {
+// Names the first free second axis "time". A stateful model's declared length is only the size of
+// its training chunks, so that axis is made free where possible.
+void NameTimeAxes(BuildContext& build) {
   const bool free_length = build.has_stateful_layer && !build.needs_declared_length;
   std::vector<Port>& inputs = build.graph.inputs;
   bool is_first = true;
@@ -105,7 +107,7 @@ void NameTimeAxes(Build& build) {
   }
 }
 
-absl::Status RefuseUnknownMasks(Build& build) {
+absl::Status RefuseUnknownMasks(BuildContext& build) {
   if (build.unknown_masks.empty()) return absl::OkStatus();
   Prune(build.graph);
   const std::vector<int> uses = build.graph.UseCounts();
@@ -125,7 +127,7 @@ absl::StatusOr<Graph> GraphOfModel(const Layer& model, Version version) {
   constexpr size_t kMaxOutputs = 1024;
   GRUVE_ASSIGN_OR_RETURN(Ports ports, DeclaredPorts(model, version));
   if (ports.inputs.size() == 1) ports.inputs[0].name = "x";
-  Build build = {.version = version};
+  BuildContext build = {.version = version};
   Call call = {build, model, {}, Member(*model.entry, "args")};
   for (const Port& port : ports.inputs) {
     call.inputs.push_back(

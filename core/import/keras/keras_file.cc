@@ -1,10 +1,9 @@
-// A .keras file is a zip archive of config.json, metadata.json and model.weights.h5. An .h5 file
-// has the same JSON as an attribute.
+// The reader of Keras files. A .keras file is a zip archive of config.json, metadata.json and
+// model.weights.h5. An .h5 file has the same JSON as an attribute.
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "gruve/import/keras/ports.h"
-#include "gruve/import/keras/weights.h"
+#include "gruve/import/keras/layer.h"
 #include "gruve/import/readers.h"
 #include "gruve/io/zip.h"
 
@@ -63,7 +62,7 @@ std::string TextIn(const Hdf5Contents& file, const std::string& key) {
 }
 
 absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes, const ModelConfig& settings) {
-  UnwrittenCheck check(settings.allow_zeros);
+  PartialCopyCheck check(settings.allow_zeros);
   GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(bytes, &check));
   const std::string text = TextIn(file, "@model_config");
   if (text.empty()) {
@@ -83,7 +82,6 @@ absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes, const ModelConfig& 
 
 namespace gruve {
 
-// Keras before 2.13 wrote HDF5 under this extension too.
 absl::StatusOr<Graph> ReadKeras(const ModelFile& file) {
   GRUVE_RETURN_IF_ERROR(RefuseResetGate(file.config));
   if (keras::IsHdf5(file.bytes)) return keras::ReadSingleFile(file.bytes, file.config);
@@ -91,7 +89,5 @@ absl::StatusOr<Graph> ReadKeras(const ModelFile& file) {
   GRUVE_RETURN_IF_ERROR(RefuseAllowZeros(file.config));
   return keras::ReadArchive(file.bytes);
 }
-
-absl::StatusOr<Graph> ReadKerasH5(const ModelFile& file) { return ReadKeras(file); }
 
 }  // namespace gruve
