@@ -9,10 +9,10 @@
 namespace gruve {
 namespace {
 
-class ConformanceCase : public ::testing::TestWithParam<const char*> {
+class ConformanceCase : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    SKIP_WITHOUT_SHARED("cases");
+    SKIP_WITHOUT_SHARED("cases/" + GetParam());
     const std::filesystem::path folder = SharedDir() / "cases" / GetParam();
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       if (entry.path().stem() != "model" || FormatOf(entry.path()).empty()) continue;
@@ -53,23 +53,7 @@ TEST_P(ConformanceCase, GivesTheExpectedValuesWholeAndInChunks) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Onnx, ConformanceCase,
-    ::testing::Values("onnx-standard-batchwise", "onnx-standard-seq-length", "op-activations",
-                      "op-batch-major", "op-clip", "op-hidden-one", "op-no-bias", "op-odd-sizes",
-                      "op-ragged", "op-ragged-reverse", "op-reset-after", "op-reset-before",
-                      "real-gtcrn", "real-nsnet2", "real-plcmos", "real-pose-fall",
-                      "torch-causal-conv", "torch-cell", "torch-dynamo", "torch-explicit-state",
-                      "torch-last-step", "torch-regressor", "torch-text-classifier"));
-
-INSTANTIATE_TEST_SUITE_P(Keras, ConformanceCase,
-                         ::testing::Values("keras-h5-reset-before", "keras-masked-text",
-                                           "keras-stack", "real-emg", "real-rnnoise",
-                                           "real-traffic-flow"));
-
-INSTANTIATE_TEST_SUITE_P(Weights, ConformanceCase,
-                         ::testing::Values("six-matrices", "weights-bidirectional",
-                                           "weights-stack"));
+INSTANTIATE_TEST_SUITE_P(All, ConformanceCase, ::testing::ValuesIn(ListSharedCases("cases")));
 
 }  // namespace
 }  // namespace gruve

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pytest
 from numpy.typing import NDArray
 
-from pysupport.paths import DIGITS, SHARED
+from pysupport.paths import DIGITS, SHARED, need_shared
 
 CASES = SHARED / "cases"
 
@@ -20,7 +19,7 @@ class Case:
     name: str
     inputs: dict[str, NDArray[Any]]
     expected: dict[str, NDArray[Any]]
-    # Of the tensors that stream. Empty if the case is for whole sequences only.
+    # The time axis of each tensor that streams. Empty if the case is for whole sequences only.
     time_axes: dict[str, int]
     atol: float
     rtol: float
@@ -36,16 +35,14 @@ class Case:
             )
 
 
-def case_names() -> list[str]:
-    """The shared cases. Where there are none, one name stands for them, and is skipped."""
-    return sorted(file.parent.name for file in CASES.glob("*/case.json")) or ["absent"]
+def case_names(folder: Path = CASES) -> list[str]:
+    """Lists the cases in `folder`. With none, gives "absent", which `need_shared` then reports."""
+    return sorted(file.parent.name for file in folder.glob("*/case.json")) or ["absent"]
 
 
 def load_case(name: str) -> Case:
-    """Reads a shared case in place, or skips the test."""
-    folder = CASES / name
-    if not folder.is_dir():
-        pytest.skip(f"{folder} is absent")
+    """Reads a shared case in place."""
+    folder = need_shared(CASES / name)
     about = json.loads((folder / "case.json").read_text())
     inputs, expected = (dict(np.load(folder / file)) for file in ("input.npz", "expected.npz"))
     return Case(name, inputs, expected, about.get("stream", {}), about["atol"], about["rtol"])

@@ -10,7 +10,7 @@ import pytest
 
 from pysupport.cases import CASES, Case, digits_case
 from pysupport.certificates import Certificates
-from pysupport.paths import ROOT
+from pysupport.paths import ROOT, need_shared
 from pysupport.processes import Redis, Server
 
 # Takes the arguments of Server.
@@ -52,10 +52,8 @@ def digits_server() -> Iterator[Server]:
 
 @pytest.fixture(scope="session")
 def cases_server() -> Iterator[Server]:
-    """The same, with every shared case."""
-    if not CASES.is_dir():
-        pytest.skip(f"{CASES} is absent")
-    with Server(models=CASES) as server:
+    """A shared server with every conformance case."""
+    with Server(models=need_shared(CASES)) as server:
         yield server
 
 

@@ -19,7 +19,7 @@ const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
-// The value of `result`. An error ends the test, and is shown.
+// Returns the value of `result`. An error ends the test, and is shown.
 template <typename T>
 T Must(absl::StatusOr<T> result) {
   if (!result.ok()) throw std::runtime_error(result.status().ToString());

@@ -1,3 +1,5 @@
+// Runs a test on each SIMD instruction set.
+
 #ifndef GRUVE_TESTING_INSTRUCTION_SETS_H_
 #define GRUVE_TESTING_INSTRUCTION_SETS_H_
 
@@ -6,7 +8,7 @@
 namespace gruve {
 
 // Runs `test` once for each instruction set that is built and that this CPU has, with the kernels
-// held to it. What `test` packs keeps its instruction set. No other thread may be computing.
+// restricted to it. Weights that `test` packs keep that set. No other thread may be computing.
 void OnEachInstructionSet(const std::function<void()>& test);
 
 }  // namespace gruve

@@ -1,16 +1,27 @@
+// Where tests find the checkout and the conformance cases, and where they put temporary files.
+
 #ifndef GRUVE_TESTING_PATHS_H_
 #define GRUVE_TESTING_PATHS_H_
 
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace gruve {
 
 // The root of the checkout.
 std::filesystem::path SourceDir();
 
-// The folder that holds `cases` and `onnx-node-tests`. It may be absent.
+// The folder of conformance cases, beside the checkout. It may be absent.
 std::filesystem::path SharedDir();
+
+// Returns the sorted names of the folders in SharedDir()/`folder` that have a case.json. If there
+// are none, returns just "absent", so that a test with these parameters still skips or fails.
+std::vector<std::string> ListSharedCases(const std::filesystem::path& folder);
+
+// Skips the current test because `path` is absent, or fails it if CI is set in the environment.
+void ReportAbsent(const std::filesystem::path& path);
 
 // A fresh folder, removed with its contents when this goes out of scope.
 class TempDir {
@@ -31,8 +42,9 @@ class TempDir {
 
 }  // namespace gruve
 
-#define SKIP_WITHOUT_SHARED(folder)                              \
-  if (!std::filesystem::exists(::gruve::SharedDir() / (folder))) \
-  GTEST_SKIP() << (::gruve::SharedDir() / (folder)) << " is absent"
+// Ends the test by ReportAbsent unless SharedDir()/`path` exists.
+#define SKIP_WITHOUT_SHARED(path)                              \
+  if (!std::filesystem::exists(::gruve::SharedDir() / (path))) \
+  return ::gruve::ReportAbsent(::gruve::SharedDir() / (path))
 
 #endif  // GRUVE_TESTING_PATHS_H_

@@ -1,3 +1,5 @@
+// Child processes for tests.
+
 #ifndef GRUVE_TESTING_PROCESS_H_
 #define GRUVE_TESTING_PROCESS_H_
 
@@ -15,11 +17,11 @@
 
 namespace gruve {
 
-// A program of this build, such as "gruve". It lies beside the running one.
+// Returns the path of a program of this build, such as "gruve", which is beside the test program.
 std::filesystem::path ProgramPath(std::string_view name);
 
 struct ProcessResult {
-  // 128 plus the signal's number, if one ended it.
+  // If a signal ended the process, this is 128 plus the signal's number.
   int exit_code = 0;
   std::string out;
   std::string err;
@@ -27,9 +29,9 @@ struct ProcessResult {
 
 std::ostream& operator<<(std::ostream& stream, const ProcessResult& result);
 
-// A child process with pipes for its standard streams, to be used from one thread. It is killed
-// when this is destroyed, and when the thread that made it ends, even by a crash. What cannot be
-// done, or takes minutes, throws.
+// A child process with pipes for its standard streams. Not thread-safe. It is killed when this is
+// destroyed, and when the thread that made it ends, even by a crash. A method throws if it fails,
+// or if it has waited for minutes.
 class Process {
  public:
   enum Output { kOut = 0, kErr = 1 };
@@ -42,11 +44,11 @@ class Process {
 
   pid_t pid() const { return pid_; }
 
-  // To its standard input. What it does not stay to read is dropped.
+  // Writes to its standard input. If it exits first, the rest is dropped.
   void Write(std::string_view bytes) const;
   // Waits for the next line, and returns it without its end.
   std::string ReadLine(Output output = kOut);
-  // All that it has written so far, read or not.
+  // Returns all that it has written so far, whether or not ReadLine has returned it.
   std::string Written(Output output) const;
   void Signal(int signal) const;
   // Closes its standard input, and waits for it to end. The result includes lines already read.

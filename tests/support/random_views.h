@@ -1,3 +1,5 @@
+// Random tensors in random layouts, for property tests of kernels.
+
 #ifndef GRUVE_TESTING_RANDOM_VIEWS_H_
 #define GRUVE_TESTING_RANDOM_VIEWS_H_
 
@@ -9,12 +11,12 @@
 
 namespace gruve {
 
-// Seeded choices, and float32 tensors in random layouts, for property tests of kernels.
+// Makes random choices and float32 tensors from a seed.
 class RandomViews {
  public:
   explicit RandomViews(uint64_t seed) : generator_(seed) {}
 
-  // In [low, high].
+  // Returns an integer in [low, high].
   int64_t Int(int64_t low, int64_t high);
   bool OneIn(int64_t count) { return Int(1, count) == 1; }
 

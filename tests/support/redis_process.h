@@ -1,3 +1,5 @@
+// Runs Redis for a test.
+
 #ifndef GRUVE_TESTING_REDIS_PROCESS_H_
 #define GRUVE_TESTING_REDIS_PROCESS_H_
 
@@ -11,22 +13,22 @@
 namespace gruve {
 
 // A real redis-server on a free loopback port, with an append-only file that it syncs before each
-// reply. It is ready once constructed, and dies as a Process does.
+// reply. It is ready once constructed, and is killed as a Process is.
 class RedisProcess {
  public:
   // `flags`, such as {"--requirepass", "secret"}, override the usual ones.
   explicit RedisProcess(std::vector<std::string> flags = {});
 
   int port() const { return port_; }
-  // For --state.
+  // Returns the value for the server's --state flag.
   std::string url() const { return "redis://127.0.0.1:" + std::to_string(port_); }
-  // Only while it runs.
+  // This is valid only while Redis runs.
   Process& process() { return *process_; }
 
   void Kill() { process_.reset(); }
-  // On the same port and file. One that still runs is killed first.
+  // Starts Redis again on the same port and file. Kills it first if it still runs.
   void Start();
-  // What redis-cli prints, without the last line's end.
+  // Runs redis-cli, and returns what it prints without the last line end.
   std::string Command(const std::vector<std::string>& words) const;
 
  private:

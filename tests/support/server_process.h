@@ -1,3 +1,5 @@
+// Runs gruve-server for a test.
+
 #ifndef GRUVE_TESTING_SERVER_PROCESS_H_
 #define GRUVE_TESTING_SERVER_PROCESS_H_
 
@@ -10,11 +12,11 @@
 
 namespace gruve {
 
-// A real gruve-server. It is ready once constructed, and dies as a Process does.
+// A real gruve-server. It is ready once constructed, and is killed as a Process is.
 class ServerProcess {
  public:
-  // It takes a free loopback port, unless `flags` has "--listen", as to restart at one address.
-  // `environment` holds NAME=VALUE entries.
+  // The server listens on a free loopback port, unless `flags` has "--listen". `environment` holds
+  // NAME=VALUE entries.
   explicit ServerProcess(const std::filesystem::path& models,
                          const std::vector<std::string>& flags = {},
                          const std::vector<std::string>& environment = {});
@@ -27,14 +29,14 @@ class ServerProcess {
 
   // Waits for a line of the log that has `text`, after the lines already waited for.
   std::string WaitForLog(std::string_view text);
-  // From its first line on.
+  // Returns the whole log so far.
   std::string log() const { return process_.Written(Process::kErr); }
 
   // Sends SIGTERM, and waits for it to end.
   ProcessResult Stop();
   // The same with SIGKILL.
   ProcessResult Kill();
-  // Returns once it has stopped running, as by SIGSTOP.
+  // Sends SIGSTOP, and returns once the server has stopped running.
   void Pause();
   void Resume();
 
