@@ -11,42 +11,6 @@
 namespace gruve {
 namespace {
 
-// Each is run whole and, where its case.json has "stream", in chunks.
-constexpr const char* kCases[] = {
-    "keras-h5-reset-before",
-    "keras-masked-text",
-    "keras-stack",
-    "onnx-standard-batchwise",
-    "onnx-standard-seq-length",
-    "op-activations",
-    "op-batch-major",
-    "op-clip",
-    "op-hidden-one",
-    "op-no-bias",
-    "op-odd-sizes",
-    "op-ragged",
-    "op-ragged-reverse",
-    "op-reset-after",
-    "op-reset-before",
-    "real-emg",
-    "real-gtcrn",
-    "real-nsnet2",
-    "real-plcmos",
-    "real-pose-fall",
-    "real-rnnoise",
-    "real-traffic-flow",
-    "six-matrices",
-    "torch-causal-conv",
-    "torch-cell",
-    "torch-dynamo",
-    "torch-explicit-state",
-    "torch-last-step",
-    "torch-regressor",
-    "torch-text-classifier",
-    "weights-bidirectional",
-    "weights-stack",
-};
-
 // One server for each engine, started when first needed.
 CommandRunner RunnerFor(const std::string& engine) {
   static std::map<std::string, ServerProcess> servers;
@@ -54,7 +18,7 @@ CommandRunner RunnerFor(const std::string& engine) {
   return CommandRunner(found.first->second.address());
 }
 
-using CaseAndEngine = std::tuple<const char*, const char*>;
+using CaseAndEngine = std::tuple<std::string, const char*>;
 
 class ConformanceTest : public testing::TestWithParam<CaseAndEngine> {};
 
@@ -82,8 +46,8 @@ void ExpectSecondCommandContinues(const std::string& name, const SharedCase& c,
 }
 
 TEST_P(ConformanceTest, GivesTheExpectedValues) {
-  SKIP_WITHOUT_SHARED("cases");
   const auto [name, engine] = GetParam();
+  SKIP_WITHOUT_SHARED("cases/" + name);
   const SharedCase c(name);
   const CommandRunner runner = RunnerFor(engine);
   c.ExpectClose(runner.Outputs({"infer", name, "--input", c.input_file}), c.expected);
@@ -93,13 +57,13 @@ TEST_P(ConformanceTest, GivesTheExpectedValues) {
 }
 
 std::string CaseTitle(const testing::TestParamInfo<CaseAndEngine>& info) {
-  std::string title = std::string(std::get<0>(info.param)) + "_" + std::get<1>(info.param);
+  std::string title = std::get<0>(info.param) + "_" + std::get<1>(info.param);
   std::ranges::replace(title, '-', '_');
   return title;
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, ConformanceTest,
-                         testing::Combine(testing::ValuesIn(kCases),
+                         testing::Combine(testing::ValuesIn(ListSharedCases("cases")),
                                           testing::Values("auto", "onednn", "fused")),
                          CaseTitle);
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gruve
-from pysupport.paths import BIN, SHARED
+from pysupport.paths import BIN, SHARED, need_shared
 from pysupport.processes import TIMEOUT_SECONDS, Server
 from python.support import run_command
 
@@ -22,8 +22,7 @@ WAYS = ["infer", "stream", "live"]
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    if not CASE.is_dir():
-        pytest.skip(f"{CASE} is absent")
+    need_shared(CASE)
     models = tmp_path_factory.mktemp("models")
     for name, columns in [("named", NAMES.split(",")), ("plain", []), ("short", ["temp", "load"])]:
         (models / name).mkdir()

@@ -15,8 +15,9 @@ from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import InferenceServerException
 
 import gruve
+from pysupport.cases import case_names
 from pysupport.fixtures import StartServer
-from pysupport.paths import BIN, ROOT, SHARED
+from pysupport.paths import BIN, ROOT, SHARED, need_shared
 from pysupport.processes import Server, wait_until
 from python.support import run_command
 from stock.onnx_text import Gru, assert_close, node, port, random, write_onnx
@@ -24,7 +25,6 @@ from stock.test_other_clients import run_perf_analyzer
 from stock.triton import Arrays, arrays_of, as_inputs, as_outputs
 
 REPOSITORY = SHARED / "triton-repository"
-CASES = sorted(file.parent.name for file in REPOSITORY.glob("*/case.json")) or ["absent"]
 QUICK_RELOAD = ("--reload-interval", "0.01")
 
 GRU = Gru(4, 6)
@@ -87,13 +87,11 @@ def whole(gru: Gru = GRU, h: np.ndarray | None = None) -> np.ndarray:
     return gru.run(np.concatenate(CHUNKS, 1), h)[0]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", case_names(REPOSITORY))
 def test_a_shared_case_gives_its_calls_in_both_protocols(
     start_server: StartServer, name: str
 ) -> None:
-    folder = REPOSITORY / name
-    if not folder.is_dir():
-        pytest.skip(f"{folder} is absent")
+    folder = need_shared(REPOSITORY / name)
     about = json.loads((folder / "case.json").read_text())
     inputs, expected = (dict(np.load(folder / f"calls_{f}.npz")) for f in ("input", "expected"))
     steps = [dict(zip(inputs, each, strict=True)) for each in zip(*inputs.values(), strict=True)]

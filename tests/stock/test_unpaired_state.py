@@ -9,7 +9,7 @@ import pytest
 
 import gruve
 from pysupport.fixtures import StartServer
-from pysupport.paths import SHARED
+from pysupport.paths import SHARED, need_shared
 from stock.onnx_text import Gru, assert_close, node, port, random, write_onnx
 
 FIELD_CASES = SHARED / "field-cases"
@@ -24,9 +24,7 @@ DOUBTFUL = sorted(
 def test_a_shared_case_asks_for_the_state_that_makes_it_right(
     start_server: StartServer, tmp_path: Path, name: str
 ) -> None:
-    case = FIELD_CASES / name
-    if not case.is_dir():
-        pytest.skip(f"{case} is absent")
+    case = need_shared(FIELD_CASES / name)
     about = json.loads((case / "case.json").read_text())
     inputs, expected = (dict(np.load(case / file)) for file in ("input.npz", "expected.npz"))
     (tmp_path / "m").mkdir()
