@@ -27,5 +27,20 @@ TEST(Within, AddsContextAndKeepsTheCode) {
   EXPECT_OK(Within("model", absl::OkStatus()));
 }
 
+TEST(WithReason, AddsAReasonThatSurvivesWithin) {
+  const absl::Status status = WithReason("OVERLOADED", TooLarge("busy"));
+  EXPECT_EQ(status.message(), "busy");
+  EXPECT_EQ(ReasonOf(status), "OVERLOADED");
+  EXPECT_EQ(ReasonOf(Within("outer", Within("inner", status))), "OVERLOADED");
+  EXPECT_EQ(ReasonOf(WithReason("OTHER", status)), "OTHER");
+}
+
+TEST(WithReason, ChangesNothingWithoutAReasonOrAnError) {
+  EXPECT_EQ(ReasonOf(Invalid("bad")), "");
+  EXPECT_EQ(WithReason("", Invalid("bad")), Invalid("bad"));
+  EXPECT_EQ(ReasonOf(WithReason("", WithReason("KEPT", Invalid("bad")))), "KEPT");
+  EXPECT_EQ(WithReason("OVERLOADED", absl::OkStatus()), absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace gruve
