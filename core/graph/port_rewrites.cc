@@ -74,7 +74,7 @@ absl::Status ReshapeInput(Graph& graph, Port& port, const Shape& outer, const Sh
   const auto old_nodes = std::ssize(graph.nodes);
   const ValueId given = graph.AddValue();
   AddReshapeNodes(graph, given, outer, inner, port.value);
-  std::ranges::rotate(graph.nodes, graph.nodes.begin() + old_nodes);
+  std::rotate(graph.nodes.begin(), graph.nodes.begin() + old_nodes, graph.nodes.end());
   port.axes = OuterAxes(port, outer, inner);
   port.value = given;
   return absl::OkStatus();
