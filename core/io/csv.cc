@@ -113,6 +113,7 @@ std::vector<std::vector<size_t>> FindNames(const std::vector<std::string>& names
     index[absl::AsciiStrToLower(UnquotedText(cells[i]))].push_back(i);
   }
   std::vector<std::vector<size_t>> found;
+  found.reserve(names.size());
   for (const std::string& name : names) {
     found.push_back(index[absl::AsciiStrToLower(PlainText(name))]);
   }
