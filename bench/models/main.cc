@@ -12,8 +12,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "gruve/graph/profile/exercise.h"
 #include "gruve/graph/profile/profile.h"
+#include "gruve/graph/profile/workload.h"
 #include "gruve/import/import.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
@@ -96,7 +96,7 @@ void PrintLine(Json line) {
   std::fflush(stdout);
 }
 
-absl::StatusOr<Json> TimeCalls(Exercise& exercise, Workspace& workspace, double seconds,
+absl::StatusOr<Json> TimeCalls(ModelWorkload& workload, Workspace& workspace, double seconds,
                                bool by_node) {
   Profile profile;
   workspace.profile = by_node ? &profile : nullptr;
@@ -105,7 +105,7 @@ absl::StatusOr<Json> TimeCalls(Exercise& exercise, Workspace& workspace, double 
   absl::Status status;
   for (const Clock::time_point start = Clock::now(); status.ok() && (calls == 0 || spent < seconds);
        spent = SecondsSince(start), ++calls) {
-    status = exercise.Call(workspace);
+    status = workload.Call(workspace);
   }
   workspace.profile = nullptr;
   GRUVE_RETURN_IF_ERROR(status);
@@ -129,10 +129,11 @@ absl::Status RunModelBenchmark(const std::vector<std::string>& words) {
   Workspace workspace;
   workspace.kernel.set_team(options.threads > 1 ? &team : nullptr);
   start = Clock::now();
-  GRUVE_ASSIGN_OR_RETURN(const auto exercise, (options.stream ? Exercise::Steps : Exercise::Whole)(
-                                                  *model, inputs, options.rows));
+  GRUVE_ASSIGN_OR_RETURN(
+      const auto workload,
+      (options.stream ? ModelWorkload::Steps : ModelWorkload::Whole)(*model, inputs, options.rows));
   first["prepare_seconds"] = SecondsSince(start);
-  GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, exercise->Answer(workspace));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, workload->Answer(workspace));
   if (!options.output.empty()) GRUVE_RETURN_IF_ERROR(ToFile(options.output, outputs));
   PrintLine(first);
 
@@ -142,7 +143,7 @@ absl::Status RunModelBenchmark(const std::vector<std::string>& words) {
       return Invalid("read ", Quoted(line), ", expected a number of seconds");
     }
     GRUVE_ASSIGN_OR_RETURN(const Json timing,
-                           TimeCalls(*exercise, workspace, seconds, options.profile));
+                           TimeCalls(*workload, workspace, seconds, options.profile));
     PrintLine(timing);
   }
   return absl::OkStatus();

@@ -9,7 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "gruve/client/command/commands.h"
-#include "gruve/io/parse.h"
+#include "gruve/io/csv_fields.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "gruve/client/internal/tls.h"
-#include "gruve/io/text_lines.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 

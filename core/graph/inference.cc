@@ -11,14 +11,14 @@ namespace {
 // On one thread, this copy would take a tenth of the time that a large batch takes on two.
 void CopyInParallel(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
   constexpr int64_t kMinPartBytes = 512 << 10;
-  Crew crew(scratch, bytes / kMinPartBytes);
-  const int64_t parts = crew.size();
+  BorrowedThreads threads(scratch, bytes / kMinPartBytes);
+  const int64_t parts = threads.size();
   const auto copy = [=](int64_t part, int /*thread*/, Scratch& /*own*/) {
     const int64_t first = bytes * part / parts;
     std::copy(from + first, from + bytes * (part + 1) / parts, to + first);
     return absl::OkStatus();
   };
-  (parts == 1 ? copy(0, 0, scratch) : crew.ForEach(parts, copy)).IgnoreError();
+  (parts == 1 ? copy(0, 0, scratch) : threads.ForEach(parts, copy)).IgnoreError();
 }
 
 }  // namespace

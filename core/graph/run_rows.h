@@ -7,7 +7,7 @@
 #include <span>
 
 #include "gruve/graph/plan.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 
 namespace gruve {
 
@@ -66,17 +66,19 @@ template <typename Item, typename Write, typename Read>
 void RunRows(const Plan& plan, std::span<Item* const> items, Workspace& workspace,
              const Write& write, const Read& read) {
   const int64_t count = std::ssize(items);
-  const auto most = static_cast<int64_t>(std::min(plan.work() / Crew::kLeastWork, 1.0) *
-                                         static_cast<double>(count));
+  const auto most = static_cast<int64_t>(
+      std::min(plan.work() / BorrowedThreads::kMinPartWork, 1.0) * static_cast<double>(count));
   if (most < 2 || workspace.kernel.team() == nullptr || workspace.profile != nullptr) {
     return RunRowsOnThisThread(plan, items, workspace, write, read);
   }
-  Crew crew(workspace.kernel, most);
-  if (std::ssize(workspace.helpers) < crew.size() - 1) workspace.helpers.resize(crew.size() - 1);
+  BorrowedThreads threads(workspace.kernel, most);
+  if (std::ssize(workspace.helpers) < threads.size() - 1)
+    workspace.helpers.resize(threads.size() - 1);
   // Give each thread the same number of batches.
-  const int64_t round = plan.best_row_count() * crew.size();
-  const int64_t parts = std::min((count + round - 1) / round * crew.size(), count);
-  crew.ForEach(parts,
+  const int64_t round = plan.best_row_count() * threads.size();
+  const int64_t parts = std::min((count + round - 1) / round * threads.size(), count);
+  threads
+      .ForEach(parts,
                [&](int64_t part, int thread, Scratch& /*scratch*/) {
                  Workspace& own = thread == 0 ? workspace : workspace.helpers[thread - 1];
                  if (thread > 0) own.kernel.set_team(workspace.kernel.team());

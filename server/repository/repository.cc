@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "gruve/import/bare_weights.h"
+#include "gruve/import/state_dict.h"
 #include "gruve/log/log.h"
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"

@@ -129,7 +129,7 @@ StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
   if (status.ok()) {
     const bool keeps_format = steps->tensors.frames == 0 && !held.row->starts;
     status =
-        ExpectState(model, keeps_format ? *held.session->format : *steps->layout->state_format());
+        ExpectState(model, keeps_format ? *held.session->format : *steps->runner->state_format());
   }
   if (status.ok()) {
     steps->tensors.requester = requester_;
@@ -146,8 +146,8 @@ absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!model.analysis().IsStepOutput(index)) continue;
     const std::string& name = model.outputs()[index].name;
-    const DataType type = steps.layout->OutputType(index);
-    Shape shape = steps.layout->OutputShape(index, steps.tensors.frames);
+    const DataType type = steps.runner->OutputType(index);
+    Shape shape = steps.runner->OutputShape(index, steps.tensors.frames);
     shape.insert(shape.begin(), std::ssize(rows_));
     if (is_first) {
       GRUVE_ASSIGN_OR_RETURN(Tensor tensor, AllocateOutput(name, type, shape));
@@ -174,7 +174,7 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
   // milliseconds. So does a recording, while it takes well under one.
   constexpr int64_t kMaxLiveFrames = 64;
   const int64_t frames = binding.steps->tensors.frames;
-  const double work = binding.steps->layout->frame_work() * static_cast<double>(frames) *
+  const double work = binding.steps->runner->frame_work() * static_cast<double>(frames) *
                       static_cast<double>(rows.size());
   const bool is_long = work > (frames > kMaxLiveFrames ? 2e7 : 1e9);
   // Many messages must not add up to a long batch either.

@@ -12,7 +12,7 @@ void StepWork::RunBatch(const Batch& batch, Worker& worker) {
   std::vector<SessionStep> steps;
   steps.reserve(std::max<size_t>(rows_.size(), batch.size()));
   for (const auto& work : batch) static_cast<StepWork&>(*work).AddSteps(steps, are_durable, table);
-  RunSessionSteps(*steps_.layout, steps, worker);
+  RunSessionSteps(*steps_.runner, steps, worker);
 
   const SessionTable::TimePoint now = table.Now();
   worker.CountBatch(batch, now);

@@ -15,7 +15,7 @@ class StepWork final : public Work {
  public:
   StepWork(std::shared_ptr<StepJob> job, const PreparedSteps& steps,
            std::vector<StepJob::HeldRow> rows, int64_t weight, const Demand& demand)
-      : Work(steps.layout.get(), weight, demand),
+      : Work(steps.runner.get(), weight, demand),
         job_(std::move(job)),
         steps_(steps),
         rows_(std::move(rows)) {}

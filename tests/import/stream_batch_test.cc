@@ -35,14 +35,14 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
           Must(CopyOf(recording.Slice(model->analysis().input_axes[0], tick - stream, 1)));
       const NamedTensors given = {{input_name, frame.View(frame.dims().By(1))}};
       PreparedSteps& step = steps[stream] = Must(model->streamer()->Prepare(given, 1));
-      ASSERT_EQ(step.layout, steps[0].layout);
+      ASSERT_EQ(step.runner, steps[0].runner);
       step.tensors.outputs.resize(model->outputs().size());
-      step.tensors.outputs[0] = Must(Zeros(step.layout->OutputShape(0, 1)));
+      step.tensors.outputs[0] = Must(Zeros(step.runner->OutputShape(0, 1)));
       states[stream] = Must(CopyOf(before[stream]));
       rows[stream] = {&step.tensors, 0, before[stream].data(), states[stream].data()};
       batch.push_back(&rows[stream]);
     }
-    steps[0].layout->Advance(batch, workspace);
+    steps[0].runner->Advance(batch, workspace);
     for (int64_t stream = 0; stream < std::ssize(states); ++stream) {
       ASSERT_OK(rows[stream].status);
       const Tensor frame = expected.Slice(model->analysis().output_axes[0], tick - stream, 1);

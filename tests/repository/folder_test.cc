@@ -2,7 +2,7 @@
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 #include "gruve/client_testing/small_gru.h"
-#include "gruve/io/npz.h"
+#include "gruve/io/npy.h"
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"

@@ -6,7 +6,7 @@
 
 #include "gruve/client/client.h"
 #include "gruve/client_testing/small_gru.h"
-#include "gruve/io/npz.h"
+#include "gruve/io/npy.h"
 #include "gruve/testing/checks.h"
 
 namespace gruve {

@@ -85,7 +85,7 @@ TEST(BorrowedThreadsTest, DoesThePartOfAHelperThatGetsNoCore) {
 TEST(BorrowedThreadsTest, ReturnsTheErrorOfTheLowestPart) {
   ThreadTeam team(2);
   Scratch scratch = ScratchWith(team);
-  const auto fail_late = [](int64_t part, int /*member*/, Scratch& /*own*/) {
+  const auto fail_late = [](int64_t part, int /*thread*/, Scratch& /*own*/) {
     return part < 2 ? absl::OkStatus() : Invalid("part ", part, ".");
   };
   EXPECT_ERROR(BorrowedThreads(scratch, 3).ForEach(20, fail_late), kInvalidArgument, "part 2.");
@@ -101,9 +101,9 @@ TEST(BorrowedThreadsTest, ThreadsShareATeamAndMayNest) {
       std::vector<int> visits(5 * 3);
       for (int round = 0; round < kRounds; ++round) {
         EXPECT_OK(BorrowedThreads(scratch, 3)
-                      .ForEach(5, [&](int64_t outer, int /*member*/, Scratch& own) {
+                      .ForEach(5, [&](int64_t outer, int /*thread*/, Scratch& own) {
                         return BorrowedThreads(own, 2).ForEach(
-                            3, [&](int64_t inner, int /*member*/, Scratch& /*own*/) {
+                            3, [&](int64_t inner, int /*thread*/, Scratch& /*own*/) {
                               ++visits[outer * 3 + inner];
                               if (round % 50 == 0) std::this_thread::yield();
                               return absl::OkStatus();

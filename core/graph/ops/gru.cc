@@ -5,7 +5,7 @@
 #include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 
 namespace gruve {
 namespace {
@@ -186,8 +186,8 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
       static_cast<double>(count * operands.x.dims.CountBetween(0, 2)) *
       static_cast<double>(3 * cell.hidden_size * (cell.input_size + cell.hidden_size));
   // Each frame waits for the last, so less work than in a dense layer is worth a second thread.
-  if (layers.size() == 2 && work >= Crew::kLeastWork / 2.0) {
-    return Crew(rows.scratch(), 2).ForEach(2, run_direction);
+  if (layers.size() == 2 && work >= BorrowedThreads::kMinPartWork / 2.0) {
+    return BorrowedThreads(rows.scratch(), 2).ForEach(2, run_direction);
   }
   for (int direction = 0; direction < std::ssize(layers); ++direction) {
     GRUVE_RETURN_IF_ERROR(run_direction(direction, 0, rows.scratch()));

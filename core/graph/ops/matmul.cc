@@ -6,7 +6,7 @@
 #include "gruve/graph/ops/table.h"
 #include "gruve/kernels/dot.h"
 #include "gruve/kernels/quantize.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/elementwise.h"
 
 namespace gruve {
@@ -32,13 +32,14 @@ absl::Status DotInParallel(const Tensor& x, const PackedMatrix& matrix, const Te
     if (y.size(other) > y.size(axis)) axis = other;
   }
   const int64_t size = y.size(axis);
-  Crew crew(
+  BorrowedThreads threads(
       scratch,
-      std::max<int64_t>(1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kMinVectors,
-                                     y.element_count() * matrix.input_size() / Crew::kLeastWork})));
-  return crew.ForEach(crew.size(), [&](int64_t part, int /*thread*/, Scratch& /*own*/) {
-    const int64_t first = size * part / crew.size();
-    const int64_t count = size * (part + 1) / crew.size() - first;
+      std::max<int64_t>(
+          1, std::min({size, y.dims().CountBetween(0, y.rank() - 1) / kMinVectors,
+                       y.element_count() * matrix.input_size() / BorrowedThreads::kMinPartWork})));
+  return threads.ForEach(threads.size(), [&](int64_t part, int /*thread*/, Scratch& /*own*/) {
+    const int64_t first = size * part / threads.size();
+    const int64_t count = size * (part + 1) / threads.size() - first;
     return DotBuffered(x.Slice(axis, first, count), matrix, y.Slice(axis, first, count),
                        activation);
   });

@@ -7,7 +7,7 @@
 #include "gruve/graph/ops/table.h"
 #include "gruve/graph/ops/window.h"
 #include "gruve/graph/ops/window_tiling.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 
 namespace gruve {
 namespace {
@@ -82,8 +82,8 @@ absl::Status PoolInBands(const BandedKernel& conv, const BandedKernel& pool, con
                1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);
   const int64_t bands = (down.out + height - 1) / height;
   const int64_t parts = rows.count() * output.size(0) * bands;
-  Crew crew(rows.scratch(), parts);
-  return ForEachWithStealing(crew, parts, [&](int64_t part, Scratch& scratch) -> absl::Status {
+  BorrowedThreads threads(rows.scratch(), parts);
+  return ForEachWithStealing(threads, parts, [&](int64_t part, Scratch& scratch) -> absl::Status {
     const int64_t row = part / bands / output.size(0);
     const int64_t image = part / bands % output.size(0);
     const int64_t first = part % bands * height;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 
 namespace gruve {
 namespace {
@@ -72,17 +72,20 @@ struct WindowTiling::Region {
     constexpr int64_t kPartsPerThread = 16;
     const int64_t pixels = count();
     const int64_t useful_threads =
-        scratch.team() == nullptr ? 1 : pixels / DivideUp(Crew::kLeastWork / 2, pixel_work);
+        scratch.team() == nullptr
+            ? 1
+            : pixels / DivideUp(BorrowedThreads::kMinPartWork / 2, pixel_work);
     if (useful_threads < 2) {
       VisitRange(0, pixels, visit);
       return absl::OkStatus();
     }
-    Crew crew(scratch, useful_threads);
+    BorrowedThreads threads(scratch, useful_threads);
     const int64_t wanted =
-        crew.size() * std::clamp<int64_t>(pixels / crew.size() / kBlockPixels, 1, kPartsPerThread);
+        threads.size() *
+        std::clamp<int64_t>(pixels / threads.size() / kBlockPixels, 1, kPartsPerThread);
     const int64_t part_size = kWholeTiles * DivideUp(pixels, wanted * kWholeTiles);
     return ForEachWithStealing(
-        crew, DivideUp(pixels, part_size), [&](int64_t part, Scratch& /*own*/) {
+        threads, DivideUp(pixels, part_size), [&](int64_t part, Scratch& /*own*/) {
           VisitRange(part * part_size, std::min(pixels, (part + 1) * part_size), visit);
           return absl::OkStatus();
         });

@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "gruve/graph/ops/window.h"
 #include "gruve/graph/ops/window_kernel.h"
-#include "gruve/tensor/crew.h"
+#include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -78,11 +78,11 @@ struct BandedKernel {
 // takes its own range of parts, which it may still have in cache from the layer before, and then
 // steals from the others.
 template <typename Task>
-absl::Status ForEachWithStealing(Crew& crew, int64_t parts, const Task& task) {
-  const int size = crew.size();
-  std::array<std::atomic<int64_t>, Crew::kMaxMembers> next;
+absl::Status ForEachWithStealing(BorrowedThreads& threads, int64_t parts, const Task& task) {
+  const int size = threads.size();
+  std::array<std::atomic<int64_t>, BorrowedThreads::kMaxThreads> next;
   for (int thread = 0; thread < size; ++thread) next[thread] = parts * thread / size;
-  return crew.ForEach(size, [&](int64_t own, int /*thread*/, Scratch& scratch) -> absl::Status {
+  return threads.ForEach(size, [&](int64_t own, int /*thread*/, Scratch& scratch) -> absl::Status {
     for (int turn = 0; turn < size; ++turn) {
       const int64_t range = (own + turn) % size;
       const int64_t end = parts * (range + 1) / size;
