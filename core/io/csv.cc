@@ -477,6 +477,9 @@ class CsvReader::State {
 
   absl::Status ReadRowOrComment(const CsvLine& line) {
     if (IsComment(line.text)) {
+      if (NamesColumnsOtherwise(line)) {
+        return line.Error("this second header orders the columns in another way than the first");
+      }
       // If the first column is skipped, it may hold labels such as #1.
       const bool reads_first =
           std::ranges::count(layout_->values, 0) + std::ranges::count(layout_->times, 0) > 0;
@@ -495,6 +498,16 @@ class CsvReader::State {
       if (std::ranges::none_of(layout_->Split(line.text), is_integer)) return doubt;
     }
     return ReadRow(line);
+  }
+
+  // Files that numpy.savetxt wrote have their headers in comments, and may have been joined.
+  bool NamesColumnsOtherwise(const CsvLine& comment) const {
+    std::vector<size_t> places;
+    for (const auto& at : FindNames(options_.names, CellsOf(comment.text, layout_->separator))) {
+      if (at.empty()) return false;
+      places.push_back(at[0]);
+    }
+    return !places.empty() && places != layout_->values;
   }
 
   absl::Status ReadRow(const CsvLine& line) {

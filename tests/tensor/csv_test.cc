@@ -161,7 +161,7 @@ TEST(CsvReader, MatchesColumnsByName) {
            "tag,note,b,a\n#1,\"x,\n\"\"y\"\"\",2,1.5\n# pause\n#2,a,4,3\n",
            "x,y,b,a\na,b,2,1.5\nb,a,4,3\n",
            ",b,a\n0,2,1.5\n1,4,3\n",
-           "# b a\n2 1.5\n4 3\n",
+           "# b a\n2 1.5\n# b a\n4 3\n",
            "b\ta\t\xb0\n-\tkg\tK\n2\t1.5\t\n4\t3\t7\n",
        }) {
     EXPECT_EQ(ShownWith({.names = {"a", "b"}}, text), "float64 [2,2] 1.5 2 3 4") << text;
@@ -176,6 +176,7 @@ TEST(CsvReader, RefusesAHeaderThatDoesNotFitTheNames) {
       {"x,y\n1,2\n", R"(no column "a", "b")"},
       {"day,tag,a\nMon,x,2\n", R"(no column "b")"},
       {"# b,c\n1,2\n", R"(no column "a")"},
+      {"# a,b\n1,2\n# b,a\n3,4\n", "line 3: this second header orders the columns"},
       {"# x,y\n1,2\n", R"(no column "a", "b")"},
       {"# b, a\n2 1.5\n", "line 2: the row has 1 value, expected 2 as in the header"},
       {"y;x\n1,2\n", R"(line 1: "y;x" does not name the model's features)"},
