@@ -93,13 +93,15 @@ class Relay:
 
     def _replies(self, far: socket.socket, near: socket.socket) -> None:
         near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with near, far.makefile("rb") as frames, contextlib.suppress(OSError):
+        with far.makefile("rb") as frames, contextlib.suppress(OSError):
             while len(head := frames.read(9)) == 9:  # Of an HTTP/2 frame: length, type, ...
                 if head[3] == 1 and self._lose.is_set():  # HEADERS
                     self._lose.clear()
                     self.lost += 1
                     break
                 near.sendall(head + frames.read(int.from_bytes(head[:3], "big")))
+        # A killed server resets its connections, and the client must hear of that too.
+        with near, contextlib.suppress(OSError):
             near.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
