@@ -61,7 +61,6 @@ class CondVar {
   std::condition_variable condition_;
 };
 
-// A mutex that many readers, or one writer, can hold.
 class ABSL_LOCKABLE SharedMutex {
  private:
   friend class ReaderLock;

@@ -1,4 +1,4 @@
-// The named settings of a node, such as "axis".
+// The attributes of a node, such as "axis".
 
 #ifndef GRUVE_GRAPH_ATTRIBUTES_H_
 #define GRUVE_GRAPH_ATTRIBUTES_H_

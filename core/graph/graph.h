@@ -88,7 +88,6 @@ struct Graph {
 
   ValueId AddValue() { return AddConstant({}); }
   ValueId AddConstant(Tensor tensor);
-  // Adds a constant int64 vector.
   ValueId AddInts(const Shape& values);
   ValueId AddInput(Port port);
   // Gives `node` its id. The reference lasts until the next node is added.

@@ -29,8 +29,8 @@ struct ModelHints {
   // The first value of a state input, which is broadcast to its shape. The others start at zero.
   std::map<std::string, Tensor> initial_state;
   Calls calls = Calls::kNever;
-  // If set, an input that might be state is treated as data. Otherwise the model does not stream
-  // until `state` is given.
+  // If set, an input that might be state is treated as data. Otherwise such a model streams only if
+  // `state` is given.
   bool takes_doubtful_state_for_data = false;
   // The names of the features of a frame, in the order in which the model takes them.
   std::vector<std::string> columns;

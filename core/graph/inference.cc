@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// On one thread, this copy would take a tenth of the time that a large batch takes on two.
+// A serial copy would add a tenth to the time of a large batch on two threads.
 void CopyInParallel(const std::byte* from, int64_t bytes, std::byte* to, Scratch& scratch) {
   constexpr int64_t kMinPartBytes = 512 << 10;
   BorrowedThreads threads(scratch, bytes / kMinPartBytes);

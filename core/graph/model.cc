@@ -95,7 +95,7 @@ absl::Status Model::Analyze(const ModelHints& hints) {
   GRUVE_RETURN_IF_ERROR(CheckSmallestPlanFits(graph_, weights_));
 
   const absl::Status frames = AnalyzeFrames(hints);
-  // With implicit state, frames would carry over what separate calls forget.
+  // Implicit state persists between frames, but is reset by each call.
   const bool frames_equal_calls = streamer_ != nullptr && analysis_.implicit_state.empty();
   if (hints.calls == ModelHints::Calls::kAlways ||
       (hints.calls == ModelHints::Calls::kUnlessProvedEqual && !frames_equal_calls)) {

@@ -48,7 +48,6 @@ class Model {
   const Streamer* streamer() const { return streamer_.get(); }
 
   absl::StatusOr<Inference> Prepare(std::span<const NamedTensor> inputs) const;
-  // Prepares and runs one request.
   absl::StatusOr<NamedTensors> Infer(std::span<const NamedTensor> inputs, Workspace& workspace,
                                      bool with_final_states = false) const;
 

@@ -81,11 +81,8 @@ struct Operator {
   // in any plan. Large ones are freed once they are packed.
   InputSet packed_inputs = {};
   int max_outputs = 1;
-  // Whether it applies Node::activation.
   bool fuses_activation = false;
-  // Whether it reads only the shape of its input, and not the elements.
   bool reads_shape_only = false;
-  // Null unless the operator is recurrent.
   const Recurrence* recurrence = nullptr;
   // Replaces `plan` for an operator that plans the nodes of its subgraphs.
   absl::Status (*plan_subgraphs)(OpContext&, Planner&) = nullptr;

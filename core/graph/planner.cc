@@ -78,8 +78,8 @@ absl::StatusOr<Trace> MakeTrace(const Graph& graph, std::span<const PlanInput> i
 absl::Status Planner::AddGraph(const Graph& graph, std::vector<Value>& values,
                                std::vector<std::vector<AxisUse>>* uses) {
   const size_t steps = 1 + values.size() + graph.outputs.size();
-  if (clock_ + steps + graph.nodes.size() > kMaxSteps) {
-    return TooLarge("with its loops unrolled, the model has more than the limit of ", kMaxSteps,
+  if (clock_ + steps + graph.nodes.size() > kMaxGraphSize) {
+    return TooLarge("with its loops unrolled, the model has more than the limit of ", kMaxGraphSize,
                     " nodes and values");
   }
   clock_ += static_cast<int>(steps);
@@ -151,7 +151,7 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
     if (node.outputs[index] != kNoValue && !output.is_present()) {
       return Unsupported(node.Describe(), ": its output ", index, " is unsupported");
     }
-    // Even a view of a weight may have been cut to this plan's shapes.
+    // A view of a weight may depend on the input shapes, so no output counts as a weight.
     output.is_weight = false;
     KeepAlive(output);
     plan_.work_ += static_cast<double>(output.is_constant() ? 0 : output.element_count());

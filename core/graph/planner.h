@@ -30,14 +30,13 @@ class Planner {
   static constexpr int64_t kMaxFoldedBytes = int64_t{1} << 29;
   static constexpr double kMaxFoldedWork = 2e9;
   // The limit on nodes and values together, counted again for each iteration of a Loop.
-  static constexpr int kMaxSteps = 1 << 20;
+  static constexpr int kMaxGraphSize = 1 << 20;
 
   Planner(PackedWeights& weights, bool tracing) : weights_(weights), tracing_(tracing) {}
 
   // Plans each node of `graph`. `values` has an entry for each ValueId, with the inputs set.
   absl::Status AddGraph(const Graph& graph, std::vector<Value>& values,
                         std::vector<std::vector<AxisUse>>* uses = nullptr);
-  // Returns the node's outputs.
   absl::StatusOr<std::vector<Value>> AddNode(const Node& node, std::vector<Value> inputs,
                                              std::vector<AxisUse>* uses = nullptr);
   absl::StatusOr<std::shared_ptr<const Plan>> Finish(std::vector<Value> inputs,
@@ -84,7 +83,7 @@ class Planner {
   // The depth is 1 in the main graph, and more in a subgraph.
   int depth_ = 0;
   int64_t weight_bytes_ = 0;
-  // Counts nodes and values, for the lifetimes of buffers and for kMaxSteps.
+  // Counts nodes and values, for the lifetimes of buffers and for kMaxGraphSize.
   int clock_ = 0;
   int64_t folded_bytes_ = 0;
   double folded_work_ = 0;

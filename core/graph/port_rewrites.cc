@@ -7,7 +7,6 @@
 namespace gruve {
 namespace {
 
-// The indices of the free axes.
 Shape FreeAxesIn(const Shape& shape) {
   Shape axes;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {

@@ -1,4 +1,4 @@
-// Changes to what a graph takes and gives, made before it is compiled.
+// Rewrites a graph's inputs and outputs before it is compiled.
 
 #ifndef GRUVE_GRAPH_PORT_REWRITES_H_
 #define GRUVE_GRAPH_PORT_REWRITES_H_

@@ -46,7 +46,7 @@ void CentreInputsIfSafe(const Model& exact, NamedTensors& inputs, Workspace& wor
 // The tolerance is loose, because engines round differently and a model can magnify that.
 bool AreClose(const Tensor& a, const Tensor& b) {
   if (!a.dims().Conforms(b.dims())) return false;
-  // Rounding can also flip an index or a comparison.
+  // Only floats are compared, since rounding can flip an index or a bool.
   if (a.type() != DataType::kFloat32) return true;
   float scale = 0;
   for (const float value : a.values<float>()) {

@@ -145,7 +145,7 @@ absl::Status FoldConstants(Graph& graph) {
     GRUVE_ASSIGN_OR_RETURN(const auto outputs, planner.AddNode(node, std::move(inputs)));
     for (size_t index = 0; index < outputs.size(); ++index) {
       if (node.outputs[index] == kNoValue) continue;
-      // A broadcast can be far larger than its memory. Packing it holds it to the limit.
+      // Materialise broadcasts, so that their full size counts against the folding limit.
       const Value& output = outputs[index];
       GRUVE_ASSIGN_OR_RETURN(const Value packed, planner.Packed(output, output.type));
       graph.constants[node.outputs[index]] = packed.constant();

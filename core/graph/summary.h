@@ -12,7 +12,6 @@
 
 namespace gruve {
 
-// One recurrent layer.
 struct LayerSummary {
   std::string name;
   // The sizes may be 0 if the weights are not constants.

@@ -20,7 +20,7 @@ namespace gruve {
 
 // What the planner is told about one input.
 struct PlanInput {
-  // The shape is empty if the input is absent.
+  // This is nullopt if the input is absent.
   std::optional<Shape> shape;
   // The elements, if they are fixed, as for an input that decides a shape or for omitted state.
   Tensor constant;

@@ -47,7 +47,7 @@ absl::Status ReverseUpperRows(int64_t lanes, GruWeights& weights) {
 
 absl::StatusOr<FusedCell> FusedCell::Pack(const GruCell& cell, const GruWeights& weights,
                                           Precision precision) {
-  if (precision != Precision::kFloat32 && IsSmall(cell)) {
+  if (precision != Precision::kFloat32 && FitsL1(cell)) {
     // These weights fit the cache as float32, so a narrower type would only add conversions.
     GRUVE_ASSIGN_OR_RETURN(const GruWeights rounded, RoundedTo(precision, weights));
     return Pack(cell, rounded, Precision::kFloat32);

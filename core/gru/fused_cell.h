@@ -52,7 +52,7 @@ constexpr int64_t WeightCount(const GruCell& cell) {
 }
 
 // Whether the weights fit a core's L1 cache as float32.
-constexpr bool IsSmall(const GruCell& cell) { return WeightCount(cell) <= 8192; }
+constexpr bool FitsL1(const GruCell& cell) { return WeightCount(cell) <= 8192; }
 
 }  // namespace gruve
 

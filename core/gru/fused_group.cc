@@ -12,7 +12,7 @@ namespace {
 // Returns whether this step should read the weights backward. Steps alternate, so that each starts
 // with the weights that are still in cache. A stream's steps are separate calls, so the flag is
 // kept per thread, as the cache is. It has no effect on results.
-bool NextDirection() {
+bool FlipWeightOrder() {
   static thread_local bool backward = false;
   return backward = !backward;
 }
@@ -64,7 +64,7 @@ class GroupRun {
     const int64_t count = group_.count;
     const bool projects =
         !UsesStepKernel() ||
-        (sequences_.frames() > 1 && count < kMinRowsUnprojected && !IsSmall(fused_.cell));
+        (sequences_.frames() > 1 && count < kMinRowsUnprojected && !FitsL1(fused_.cell));
     // A matmul may write more rows than it is given.
     const int64_t projected =
         group_.use_matmuls ? kGroupRows : std::min(count * sequences_.frames(), kGroupRows);
@@ -127,7 +127,7 @@ class GroupRun {
   }
 
   absl::Status RunBatch(int64_t first, int64_t count) {
-    const bool backward = NextDirection();
+    const bool backward = FlipWeightOrder();
     const int64_t width = fused_.width;
     const FrameBatch batch = {
         .cell = &fused_.cell,
@@ -282,11 +282,11 @@ bool RunLoneFrame(const FusedCell& cell, const GruPass& pass) {
     return false;
   }
   cell.step({&cell.cell, cell.width, 1, 0, cell.width, &input, nullptr, &state, &next, &output},
-            cell.step_panels, NextDirection());
+            cell.step_panels, FlipWeightOrder());
   return true;
 }
 
-// Flattened, since calls would be a good part of a small layer's frame.
+// All calls are inlined, since their overhead would be significant in a small layer.
 [[gnu::flatten]] absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass,
                                             const FusedGroup& group, Scratch& scratch) {
   return GroupRun(cell, pass, group).Run(scratch);

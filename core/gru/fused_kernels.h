@@ -2,7 +2,7 @@
 //
 // GateKernel applies the gates of any cell, after the matrix kernel has computed the products. The
 // other kernels serve only the standard cell (reset-after, sigmoid and tanh), and keep their sums
-// in registers from the products to the gates. Those all give a layer the same bits.
+// in registers from the products to the gates. Their results are bit-identical.
 
 #ifndef GRUVE_GRU_FUSED_KERNELS_H_
 #define GRUVE_GRU_FUSED_KERNELS_H_

@@ -23,15 +23,15 @@ constexpr int kQuads = kLanes / 4;
 constexpr int kTinyVectors = 2;
 constexpr int kTinyRows = kTinyVectors * kQuads;
 
-// Loads a quad from each row: its four values from `index` on or, with kCopies, that value 4 times.
-template <bool kCopies, typename D>
+// Loads a quad from each row: its four values from `index` on or, with kSplat, that value 4 times.
+template <bool kSplat, typename D>
 HWY_INLINE hn::Vec<D> GatherQuads(D d, const float* const* rows, int64_t index) {
   if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 8; kHalf > 0) {
     const hn::Half<D> half;
-    return hn::Combine(d, GatherQuads<kCopies>(half, rows + kHalf, index),
-                       GatherQuads<kCopies>(half, rows, index));
+    return hn::Combine(d, GatherQuads<kSplat>(half, rows + kHalf, index),
+                       GatherQuads<kSplat>(half, rows, index));
   } else {
-    return kCopies ? hn::Set(d, rows[0][index]) : hn::LoadU(d, rows[0] + index);
+    return kSplat ? hn::Set(d, rows[0][index]) : hn::LoadU(d, rows[0] + index);
   }
 }
 

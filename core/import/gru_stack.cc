@@ -15,7 +15,7 @@ namespace {
 // In the order of Gate.
 constexpr std::string_view kGateLetters = "zrn";
 // The index of each Gate in PyTorch's order, which is r, z, n.
-constexpr int kTorchGatePlace[kGateCount] = {1, 0, 2};
+constexpr int kTorchGateIndex[kGateCount] = {1, 0, 2};
 
 struct WeightName {
   std::string prefix;
@@ -127,7 +127,7 @@ absl::StatusOr<GruWeights> TakeWeights(UnusedWeights& pool, bool is_torch, int l
       GRUVE_ASSIGN_OR_RETURN(bias, pool.Take("bias_" + side + "h", layer, reverse, {3 * hidden}));
     }
     for (int gate = 0; gate < kGateCount; ++gate) {
-      const int64_t start = kTorchGatePlace[gate] * hidden;
+      const int64_t start = kTorchGateIndex[gate] * hidden;
       matrices[gate] = matrix.Slice(0, start, hidden).Transposed({1, 0});
       if (bias.IsDefined()) biases[gate] = bias.Slice(0, start, hidden);
     }

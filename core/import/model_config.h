@@ -43,7 +43,7 @@ struct ModelConfig {
   bool batch_first = false;
   // How to run a PyTorch export whose GRUs have linear_before_reset=0.
   std::optional<ResetForm> reset_gate;
-  // The tensors that really have the zeros that make them look like a partial copy.
+  // These tensors are exempt from the check for partly copied files.
   std::set<std::string> allow_zeros;
 };
 

@@ -238,7 +238,7 @@ class OnnxReader {
       case onnx::AttributeProto::TENSOR:
         return TensorFromOnnx(proto.t(), folder_);
       default:
-        // No operator takes this, so CheckGraph names it along with all else that is unsupported.
+        // Return a placeholder that no operator accepts, so that CheckGraph reports it.
         return std::shared_ptr<const Graph>();
     }
   }

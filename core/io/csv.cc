@@ -235,7 +235,7 @@ class CsvLayoutFinder {
       std::erase(cells, "");
       const int64_t count =
           std::ranges::count_if(cells, [](auto cell) { return ParseFloat(cell).has_value(); });
-      // Giving nothing but numbers breaks a tie. Blanks must do so, since they also occur in cells.
+      // An all-numeric split wins ties. Cells may contain spaces, so a space scores only then.
       if (count == std::ssize(cells)) return 2 * count + 1;
       return separator == ' ' ? 0 : 2 * count;
     };
@@ -465,7 +465,7 @@ class CsvReader::State {
     NotePadding("before the first row");
     if (layout_->has_header) return ReadRowOrComment(line);
     if (AreColumnNumbers(layout_->Split(line.text))) {
-      // 0 and 0,1 are common rows, so they are refused only if the next row has no integer.
+      // "0" or "0,1" may be data, so refuse it only if the next row has no integer.
       column_numbers_ = line.Error(
           Quoted(line.text), " may be column numbers or data; if it is data, write its 0 as +0",
           kCommentFix);
@@ -477,7 +477,7 @@ class CsvReader::State {
 
   absl::Status ReadRowOrComment(const CsvLine& line) {
     if (IsComment(line.text)) {
-      if (NamesColumnsOtherwise(line)) {
+      if (HasOtherColumnOrder(line)) {
         return line.Error("this second header orders the columns in another way than the first");
       }
       // If the first column is skipped, it may hold labels such as #1.
@@ -501,7 +501,7 @@ class CsvReader::State {
   }
 
   // Files that numpy.savetxt wrote have their headers in comments, and may have been joined.
-  bool NamesColumnsOtherwise(const CsvLine& comment) const {
+  bool HasOtherColumnOrder(const CsvLine& comment) const {
     std::vector<size_t> places;
     for (const auto& at : FindNames(options_.names, CellsOf(comment.text, layout_->separator))) {
       if (at.empty()) return false;

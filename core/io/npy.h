@@ -13,7 +13,6 @@
 
 namespace gruve {
 
-// Whether `bytes` start as an .npy file does.
 bool IsNpy(std::string_view bytes);
 
 // Returns a packed copy of the array. Reads versions 1 to 3, in either byte order and axis order.

@@ -101,7 +101,7 @@ absl::StatusOr<ZipReader> ZipReader::Open(std::string_view bytes) {
   if (count > kMaxEntries) {
     return TooLarge("the zip archive has ", count, " entries, above the limit of ", kMaxEntries);
   }
-  const int64_t limit = std::clamp(std::ssize(bytes) * kMaxInflation, kFreeBytes, kMaxBytes);
+  const int64_t limit = std::clamp(std::ssize(bytes) * kMaxInflation, kMinInflatedLimit, kMaxBytes);
   uint64_t room = limit;
   for (int64_t index = 0; index < count; ++index) {
     zip_stat_t facts;

@@ -16,17 +16,16 @@ struct zip;
 
 namespace gruve {
 
-// Whether `bytes` start as a zip archive does.
 bool IsZip(std::string_view bytes);
 
 // Reads stored and deflated entries, including zip64. Not thread-safe.
 class ZipReader {
  public:
   static constexpr int64_t kMaxEntries = 65536;
-  // Entries may inflate, in all, to kMaxInflation times the archive's size or to kFreeBytes,
+  // Entries may inflate, in all, to kMaxInflation times the archive's size or to kMinInflatedLimit,
   // whichever is more, and never past kMaxBytes.
   static constexpr int64_t kMaxInflation = 200;
-  static constexpr int64_t kFreeBytes = int64_t{256} << 20;
+  static constexpr int64_t kMinInflatedLimit = int64_t{256} << 20;
   static constexpr int64_t kMaxBytes = (int64_t{1} << 31) - 1;
 
   // Checks the limits before anything is inflated, and that no name appears twice. `bytes` must

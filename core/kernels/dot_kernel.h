@@ -62,7 +62,6 @@ struct DotKernel {
   Format bfloat16;
 };
 
-// Returns the kernel for the best instruction set that this CPU has.
 const DotKernel& BestDotKernel();
 // Returns the int8 product for the instruction set of BestDotKernel().
 DotKernel::Multiply* BestInt8Multiply();

@@ -101,7 +101,7 @@ HWY_NOINLINE void RunTile(const ProductRows& rows, const Block& block, int64_t r
   const int64_t step = rows.in_step;
   const float* const last = block.weights + block.depth / kTerms * kWidth * kLanes;
   int64_t index = block.first * step;
-#ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
+#ifndef __SANITIZE_ADDRESS__  // Under ASan, unrolling only slows compilation.
 #pragma GCC unroll 4
 #endif
   for (const float* weights = block.weights; weights != last; weights += kWidth * kLanes) {

@@ -3,13 +3,13 @@
 namespace gruve {
 namespace {
 
-struct TypeFacts {
+struct TypeInfo {
   const char* name;
   bool floating;
 };
 
 // In the order of DataType.
-constexpr TypeFacts kTypeFacts[] = {
+constexpr TypeInfo kTypeInfo[] = {
     {"float32", true}, {"int64", false},   {"int32", false},  {"bool", false},  {"float64", true},
     {"float16", true}, {"bfloat16", true}, {"int8", false},   {"int16", false}, {"uint8", false},
     {"uint16", false}, {"uint32", false},  {"uint64", false},
@@ -17,8 +17,8 @@ constexpr TypeFacts kTypeFacts[] = {
 
 }  // namespace
 
-const char* TypeName(DataType type) { return kTypeFacts[static_cast<int>(type)].name; }
+const char* TypeName(DataType type) { return kTypeInfo[static_cast<int>(type)].name; }
 
-bool IsFloating(DataType type) { return kTypeFacts[static_cast<int>(type)].floating; }
+bool IsFloating(DataType type) { return kTypeInfo[static_cast<int>(type)].floating; }
 
 }  // namespace gruve

@@ -30,16 +30,16 @@ HWY_INLINE V Combined(V a, V b) {
   return hn::IfThenElse(hn::Or(wins, hn::IsNaN(a)), a, b);
 }
 
-// Combines whole vectors from index `i` on, and returns the first index that is left. If kMovesA or
-// kMovesB is false, that operand is a single value, which is broadcast.
-template <Arithmetic kOperation, bool kMovesA, bool kMovesB, typename D>
+// Combines whole vectors from index `i` on, and returns the first index that is left. An operand
+// that is not an array is a broadcast scalar.
+template <Arithmetic kOperation, bool kArrayA, bool kArrayB, typename D>
 HWY_INLINE int64_t CombineVectors(D d, const float* a, const float* b, float* out, int64_t i,
                                   int64_t count) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const auto fixed = hn::Set(d, kMovesA ? *b : *a);
+  const auto fixed = hn::Set(d, kArrayA ? *b : *a);
   const auto combine = [&](int64_t at) HWY_ATTR {
-    hn::StoreU(Combined<kOperation>(kMovesA ? hn::LoadU(d, a + at) : fixed,
-                                    kMovesB ? hn::LoadU(d, b + at) : fixed),
+    hn::StoreU(Combined<kOperation>(kArrayA ? hn::LoadU(d, a + at) : fixed,
+                                    kArrayB ? hn::LoadU(d, b + at) : fixed),
                d, out + at);
   };
   // Each iteration does two vectors. With one, the speed varied twofold from build to build.
@@ -55,7 +55,7 @@ HWY_INLINE int64_t CombineVectors(D d, const float* a, const float* b, float* ou
 
 // The end of a row is done with narrower vectors. An overlapping full vector would combine some
 // elements twice, which is wrong when the output is also an input.
-template <Arithmetic kOperation, bool kMovesA, bool kMovesB>
+template <Arithmetic kOperation, bool kArrayA, bool kArrayB>
 void CombineContiguous(const Block<3>& block) {
   // Read once, since a vector store may alias anything.
   const int64_t count = block.first_row.count;
@@ -68,11 +68,11 @@ void CombineContiguous(const Block<3>& block) {
     const float* a = firsts[1] + row * steps[1];
     const float* b = firsts[2] + row * steps[2];
     int64_t i =
-        CombineVectors<kOperation, kMovesA, kMovesB>(hn::ScalableTag<float>(), a, b, out, 0, count);
+        CombineVectors<kOperation, kArrayA, kArrayB>(hn::ScalableTag<float>(), a, b, out, 0, count);
     if (i == count) continue;
-    i = CombineVectors<kOperation, kMovesA, kMovesB>(hn::CappedTag<float, 4>(), a, b, out, i,
+    i = CombineVectors<kOperation, kArrayA, kArrayB>(hn::CappedTag<float, 4>(), a, b, out, i,
                                                      count);
-    CombineVectors<kOperation, kMovesA, kMovesB>(hn::CappedTag<float, 1>(), a, b, out, i, count);
+    CombineVectors<kOperation, kArrayA, kArrayB>(hn::CappedTag<float, 1>(), a, b, out, i, count);
   }
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 // How long a thread spins before it sleeps. This is longer than the gap between two steps of a
 // layer, and about twice what a wake-up takes.
-constexpr std::chrono::microseconds kTeamSpin(100);
+constexpr std::chrono::microseconds kSpinTime(100);
 constexpr int64_t kSleepingScratchBytes = int64_t{16} << 20;
 
 void CpuPause() {
@@ -27,11 +27,11 @@ void CpuPause() {
 #endif
 }
 
-// Returns whether `ready` became true within kTeamSpin.
+// Returns whether `ready` became true within kSpinTime.
 template <typename Ready>
 bool SpinUntil(const Ready& ready) {
   if (ready()) return true;
-  const auto end = std::chrono::steady_clock::now() + kTeamSpin;
+  const auto end = std::chrono::steady_clock::now() + kSpinTime;
   do {
     for (int i = 0; i < 16; ++i) {
       CpuPause();
@@ -162,7 +162,7 @@ ThreadTeam::ThreadTeam(int helpers, const std::function<void()>& on_start) {
       helpers_.push_back(std::make_unique<TeamHelper>(this, on_start));
     }
   } catch (const std::system_error&) {
-    // Every run can do without helpers.
+    // Carry on with the threads that started, since helpers are optional.
   }
 }
 

@@ -88,7 +88,7 @@ class LinearFormFinder {
   }
 
   OptionalForm OfScaled(const Node& node) const {
-    // A gate can look linear too, but both operands then have the same width, so either will do.
+    // If both operands have linear forms, their widths are equal, so take the first.
     for (const ValueId input : node.inputs) {
       if (const OptionalForm form = FormOf(input)) {
         return LinearForm{.width = form->width, .scaled = {node.output(0)}};

@@ -35,7 +35,7 @@ class LoopBody {
     // It is set if the file fixes the number of iterations. Otherwise there is one for each frame.
     std::optional<int64_t> frames;
   };
-  // Is like IndexedBy, but also proves how many iterations the loop runs.
+  // Works like IndexedBy, and also proves the loop's trip count.
   std::optional<Sequence> SequenceOf(ValueId frame) const;
 
  private:

@@ -98,7 +98,6 @@ class GruStepMatcher {
   }
 
  private:
-  // The part of the weights that belongs to one gate.
   struct GateTerms {
     const LinearForm::Product* of_frame;
     const LinearForm::Product* of_state;

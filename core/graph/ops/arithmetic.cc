@@ -133,7 +133,7 @@ absl::Status PlanPRelu(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const Value y, NewBroadcastOutput(context, DataType::kFloat32));
   GRUVE_ASSIGN_OR_RETURN(const Value below, context.NewTemporary(y.type, y.shape()));
   GRUVE_RETURN_IF_ERROR(context.EmitCopy(context.input(0), y));
-  // These whole passes are vectorised, and do not branch on the sign.
+  // Compute max(x, 0) + slope * min(x, 0), which vectorises without branches.
   return context.Emit(
       [y, below, slope = OpContext::WithRank(context.input(1), y.rank())](const Rows& rows) {
         static constexpr float kZero = 0;

@@ -124,7 +124,7 @@ absl::Status PlanLoop(OpContext& context, Planner& planner) {
     }
     GRUVE_ASSIGN_OR_RETURN(const Tensor number, CreateInts({}, {iteration}));
     inputs[0] = Value::Constant(number);
-    // A carried value may change, so no node may pack it once.
+    // A loop-carried value may change, so it must not be packed as a weight.
     for (int index = 0; index < carried; ++index) inputs[2 + index].is_weight = false;
     GRUVE_ASSIGN_OR_RETURN(const std::vector<Value> outputs, PlanSubgraph(planner, *body, inputs));
     std::copy_n(outputs.begin(), 1 + carried, inputs.begin() + 1);

@@ -11,11 +11,12 @@
 
 namespace gruve {
 
-// Is like Copy, but fast for short runs and for transposes of the two innermost axes. Returns false
-// if `from` does not broadcast to `to`.
+// Works like Copy, but is fast for short runs and for transposes of the two innermost axes. Returns
+// false if `from` does not broadcast to `to`.
 bool CopyFloats(const Tensor& from, const Tensor& to);
 
-// Adds each element of `in` to the float64 total that broadcasts to it. Returns false if none does.
+// Adds each element of `in` to the float64 total that broadcasts to it. Returns false if the shapes
+// do not broadcast.
 bool AddToTotals(const Tensor& in, const Tensor& totals);
 
 // Computes base^in, for a finite base above 0 other than 1. It works in float64, so that a power

@@ -51,7 +51,7 @@ HWY_INLINE void CopyRuns(D d, StridedMatrix<const float> from, StridedMatrix<flo
 // Transposes in 4×4 tiles. It needs from.row_step == 1, to.step == 1, and sizes of at least 4.
 void TransposeTiles(StridedMatrix<const float> from, StridedMatrix<float> to, int64_t rows,
                     int64_t count) {
-  // These are few enough that their cache lines are still there for the next four rows.
+  // Block the columns, so that their cache lines stay loaded for the next four rows.
   constexpr int64_t kColumns = 64;
   const hn::Full128<float> d;
   for (int64_t first = 0; first < count; first += kColumns) {

@@ -18,7 +18,7 @@ enum GruOutput { kGruY, kGruFinalState };
 enum class MaskedOutput : uint8_t {
   kZero,
   kState,
-  // It is the state too, but zero until a frame has been taken.
+  // Y is zero until the first unmasked frame, and then holds the state.
   kPrevious,
 };
 
@@ -28,7 +28,6 @@ struct GruSpec {
   // Whether the batch is the first axis of X, Y and the states.
   bool batch_major = false;
   MaskedOutput masked_output = MaskedOutput::kZero;
-  // There is one cell for each direction.
   std::vector<GruCell> cells;
 
   bool RunsBackward(size_t index) const { return direction == "reverse" || index == 1; }
@@ -157,7 +156,6 @@ void FillMaskedFrames(const GruPass& pass, bool from_initial_state) {
   }
 }
 
-// Runs rows [first, first + count).
 absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOperands& operands,
                     const Rows& rows, int64_t first, int64_t count) {
   const auto chosen = [&](const Value& value) {
@@ -185,7 +183,7 @@ absl::Status RunGru(const GruSpec& spec, const GruLayers& layers, const GruOpera
   const double work =
       static_cast<double>(count * operands.x.dims.CountBetween(0, 2)) *
       static_cast<double>(3 * cell.hidden_size * (cell.input_size + cell.hidden_size));
-  // Each frame waits for the last, so less work than in a dense layer is worth a second thread.
+  // Frames run serially, so a second thread pays off sooner than in a dense layer.
   if (layers.size() == 2 && work >= BorrowedThreads::kMinPartWork / 2.0) {
     return BorrowedThreads(rows.scratch(), 2).ForEach(2, run_direction);
   }

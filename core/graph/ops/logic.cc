@@ -31,7 +31,7 @@ absl::Status PlanCompare(OpContext& context) {
   return PlanComparison(context, kAccepted);
 }
 
-// Bit 2a + b of `truths` is the result for a and b. With one input, both are that one.
+// Bit 2a + b of `truths` is the result for a and b. For a unary operator, b = a.
 absl::Status PlanTruthTable(OpContext& context, int truths) {
   GRUVE_RETURN_IF_ERROR(context.ExpectType(0, DataType::kBool));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(1, DataType::kBool));

@@ -24,7 +24,7 @@ absl::Status DotEach(const Tensor& a, const Tensor& b, const Tensor& out) {
 // Runs DotBuffered. A large product is split along its longest outer axis among idle threads.
 absl::Status DotInParallel(const Tensor& x, const PackedMatrix& matrix, const Tensor& y,
                            const Activation& activation, Scratch& scratch) {
-  // Each thread reads all the weights, which would not pay for fewer vectors.
+  // Each thread reads all the weights, so it needs this many input vectors to gain.
   constexpr int64_t kMinVectors = 8;
   if (scratch.team() == nullptr) return DotBuffered(x, matrix, y, activation);
   int axis = 0;

@@ -76,7 +76,7 @@ absl::Status PoolInBands(const BandedKernel& conv, const BandedKernel& pool, con
   const Value& source = conv.tiling.input();
   const Value& output = pool.tiling.output();
   const int64_t line_bytes = conv.tiling.output().dims.stride(1) * int64_t{sizeof(float)};
-  // A band has enough lines that few are computed twice, where bands overlap.
+  // Overlapping lines are computed twice, so keep bands much taller than the overlap.
   const int64_t height =
       std::max(BandedKernel::kCachedBytes / line_bytes / down.stride,
                1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);

@@ -90,7 +90,7 @@ absl::Status EmitConstantScatter(OpContext& context, const IndexedBlocks& blocks
   }
   const int64_t adjacent = AdjacentCount(updates);
   const int64_t block_size = blocks.block_size();
-  // A trace has no limit on sizes, and needs only the indices checked.
+  // Sizes in a trace are unbounded, so it checks the indices but lists no runs.
   const bool listed = !context.only_traced();
   std::vector<ElementRun> runs;
   GRUVE_RETURN_IF_ERROR(
@@ -144,7 +144,7 @@ absl::Status PlanScatterNd(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const IndexedBlocks blocks, ReadIndexedBlocks(context));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(2, data.type));
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, blocks.shape, "its input of updates"));
-  // A cache that nothing else reads is updated in place.
+  // Update the input in place if no later node reads it.
   Value out = data;
   if (!context.CanOverwrite(0)) {
     GRUVE_ASSIGN_OR_RETURN(out, context.NewTemporary(data.type, data.shape()));
@@ -198,7 +198,7 @@ absl::Status PlanGatherElements(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const int axis,
                          ResolveAxis(context.attributes().Int("axis", 0), data.rank()));
   GRUVE_ASSIGN_OR_RETURN(const Value indices, context.PackedIndices(1));
-  // For each element of the output, the one at index 0 of `axis`.
+  // This view maps each output element to the input element at index 0 of `axis`.
   Value firsts = data;
   for (int other = 0; other < data.rank(); ++other) {
     if (other != axis && indices.size(other) > data.size(other)) {

@@ -25,10 +25,10 @@ SliceRange ClampRange(int64_t start, int64_t end, int64_t step, int64_t size) {
 }
 
 AxisUse SliceUse(int axis, int64_t size, const SliceRange& range, int64_t start, int64_t end) {
-  // Exporters write the largest int32 or int64 for "to the end". A smaller bound that this length
-  // does not reach would cut a longer stream.
-  constexpr int64_t kEndless = std::numeric_limits<int32_t>::max();
-  const bool capped = (end > size && end < kEndless) || (start < -size && start > -kEndless);
+  // Exporters write the largest int32 or int64 for "to the end". A smaller bound beyond the current
+  // size would truncate a longer stream.
+  constexpr int64_t kToEnd = std::numeric_limits<int32_t>::max();
+  const bool capped = (end > size && end < kToEnd) || (start < -size && start > -kToEnd);
   if (range.step != 1 || capped) {
     return {.axis = axis,
             .kind = AxisUse::Kind::kMixed,

@@ -20,7 +20,6 @@ struct TapSteps {
   int64_t filter = 0;
 };
 
-// A block of output pixels.
 struct PixelBlock {
   // `in` and `out` have this many more entries than `count`, which repeat the last pixel.
   static constexpr int kPadding = 7;

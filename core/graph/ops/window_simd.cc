@@ -5,7 +5,7 @@
 #include "gruve/graph/ops/window_kernel.h"
 
 // Only a fully unrolled loop keeps an array in registers.
-#define GRUVE_WHOLE_LOOP _Pragma("GCC unroll 8")
+#define GRUVE_UNROLL_8 _Pragma("GCC unroll 8")
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/graph/ops/window_simd.cc"
@@ -19,7 +19,7 @@ namespace gruve::HWY_NAMESPACE {
 namespace {
 
 // A tile's sums, a vector of weights for each of its columns and one input must fit the registers.
-constexpr int kWidestTile = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kMaxTileWidth = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 
 template <typename D, typename V>
 HWY_INLINE V Activated(D d, Activation activation, V x) {
@@ -59,9 +59,9 @@ HWY_NOINLINE void ConvolveTile(const PixelBlock& pixels, const GroupFilter& filt
   const float* const bias = filter.vectors + vector * vector_step;
   std::array<const float*, kPixels> in;
   Vec sums[kPixels][kWidth];  // GCC cannot construct a std::array of NEON vectors.
-  GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+  GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) {
     in[p] = pixels.in[pixel + p];
-    GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
+    GRUVE_UNROLL_8 for (int v = 0; v < kWidth; ++v) sums[p][v] =
         hn::Load(kFloats, bias + v * vector_step);
   }
   const int64_t step = loops.step;
@@ -73,11 +73,11 @@ HWY_NOINLINE void ConvolveTile(const PixelBlock& pixels, const GroupFilter& filt
       for (const float* const end = weights + loops.depth * kLanes; weights != end;
            weights += kLanes) {
         Vec w[kWidth];
-        GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) w[v] =
+        GRUVE_UNROLL_8 for (int v = 0; v < kWidth; ++v) w[v] =
             hn::Load(kFloats, weights + v * vector_step);
-        GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+        GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) {
           const Vec x = Splat(in[p][index]);
-          GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) sums[p][v] =
+          GRUVE_UNROLL_8 for (int v = 0; v < kWidth; ++v) sums[p][v] =
               hn::MulAdd(x, w[v], sums[p][v]);
         }
         index += step;
@@ -91,9 +91,9 @@ HWY_NOINLINE void ConvolveTile(const PixelBlock& pixels, const GroupFilter& filt
   // A tile that ends inside a vector is stored here first.
   HWY_ALIGN float partial[kPixels][kWidth * kLanes];
   const bool whole = channels >= kWidth * kLanes;
-  GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+  GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) {
     float* out = whole ? pixels.out[pixel + p] + offset : partial[p];
-    GRUVE_WHOLE_LOOP for (int v = 0; v < kWidth; ++v) {
+    GRUVE_UNROLL_8 for (int v = 0; v < kWidth; ++v) {
       hn::StoreU(Activated(kFloats, activation, sums[p][v]), kFloats, out + v * kLanes);
     }
   }
@@ -118,13 +118,13 @@ void Convolve(const PixelBlock& pixels, const GroupFilter& filter, const Activat
     cover(1, 8, ConvolveTile<1, 8>);
     cover(1, 4, ConvolveTile<1, 4>);
   }
-  cover(6, kWidestTile, ConvolveTile<6, kWidestTile>);
+  cover(6, kMaxTileWidth, ConvolveTile<6, kMaxTileWidth>);
   cover(6, 2, ConvolveTile<6, 2>);
   cover(8, 1, ConvolveTile<8, 1>);
 }
 
 // Computes the channels from `channel` on in whole vectors of `d`, and returns the first one left.
-template <bool kLargest, typename D>
+template <bool kMaxPool, typename D>
 HWY_INLINE int64_t ComputeChannels(D d, const PixelBlock& pixels, const ChannelFilters filters,
                                    Activation activation, int64_t channel) {
   constexpr int kPixels = 4;
@@ -134,18 +134,18 @@ HWY_INLINE int64_t ComputeChannels(D d, const PixelBlock& pixels, const ChannelF
   const TapSteps across = pixels.across;
   for (int64_t pixel = 0; pixel < pixels.count && channel < end; pixel += kPixels) {
     std::array<const float*, kPixels> in;
-    GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) in[p] = pixels.in[pixel + p];
+    GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) in[p] = pixels.in[pixel + p];
     for (int64_t c = channel; c < end; c += lanes) {
-      auto start = hn::Set(d, kLargest ? -std::numeric_limits<float>::infinity() : 0);
+      auto start = hn::Set(d, kMaxPool ? -std::numeric_limits<float>::infinity() : 0);
       if (filters.bias != nullptr) start = hn::LoadU(d, filters.bias + c);
       hn::Vec<D> totals[kPixels] = {start, start, start, start};
       for (int64_t i = 0; i < down.count; ++i) {
         for (int64_t j = 0; j < across.count; ++j) {
           const int64_t index = c + i * down.input + j * across.input;
           const int64_t tap = pixels.first_tap + i * down.filter + j * across.filter;
-          GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+          GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) {
             const auto x = hn::LoadU(d, in[p] + index);
-            if constexpr (kLargest) {
+            if constexpr (kMaxPool) {
               totals[p] = hn::IfThenElse(hn::Or(x > totals[p], hn::IsNaN(x)), x, totals[p]);
             } else {
               totals[p] =
@@ -154,7 +154,7 @@ HWY_INLINE int64_t ComputeChannels(D d, const PixelBlock& pixels, const ChannelF
           }
         }
       }
-      GRUVE_WHOLE_LOOP for (int p = 0; p < kPixels; ++p) {
+      GRUVE_UNROLL_8 for (int p = 0; p < kPixels; ++p) {
         hn::StoreU(Activated(d, activation, totals[p]), d, pixels.out[pixel + p] + c);
       }
     }
@@ -162,12 +162,12 @@ HWY_INLINE int64_t ComputeChannels(D d, const PixelBlock& pixels, const ChannelF
   return end;
 }
 
-template <bool kLargest>
+template <bool kMaxPool>
 void ComputeAllChannels(const PixelBlock& pixels, const ChannelFilters& filters,
                         const Activation& activation) {
-  int64_t done = ComputeChannels<kLargest>(kFloats, pixels, filters, activation, 0);
-  done = ComputeChannels<kLargest>(hn::CappedTag<float, 4>(), pixels, filters, activation, done);
-  ComputeChannels<kLargest>(hn::CappedTag<float, 1>(), pixels, filters, activation, done);
+  int64_t done = ComputeChannels<kMaxPool>(kFloats, pixels, filters, activation, 0);
+  done = ComputeChannels<kMaxPool>(hn::CappedTag<float, 4>(), pixels, filters, activation, done);
+  ComputeChannels<kMaxPool>(hn::CappedTag<float, 1>(), pixels, filters, activation, done);
 }
 
 void MaxPool(const PixelBlock& pixels, int64_t channels) {

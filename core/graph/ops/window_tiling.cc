@@ -10,9 +10,9 @@
 namespace gruve {
 namespace {
 
-// This many pixels fill register tiles of every height. A block shares one pass over the filter.
-constexpr int64_t kWholeTiles = 24;
-constexpr int64_t kBlockPixels = 4 * kWholeTiles;
+// This is a multiple of every register tile's height. A block reads the filter once.
+constexpr int64_t kTileMultiple = 24;
+constexpr int64_t kBlockPixels = 4 * kTileMultiple;
 
 int64_t DivideUp(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
@@ -28,7 +28,6 @@ struct WindowTiling::Region {
 
   int64_t count() const { return axes[0].count * axes[1].count * axes[2].count * axes[3].count; }
 
-  // Visits pixels [first, end).
   void VisitRange(int64_t first, int64_t end, Visit visit) const {
     std::array<int64_t, 4> index{};
     for (int64_t axis = 3, rest = first; rest > 0; rest /= axes[axis--].count) {
@@ -83,7 +82,7 @@ struct WindowTiling::Region {
     const int64_t wanted =
         threads.size() *
         std::clamp<int64_t>(pixels / threads.size() / kBlockPixels, 1, kPartsPerThread);
-    const int64_t part_size = kWholeTiles * DivideUp(pixels, wanted * kWholeTiles);
+    const int64_t part_size = kTileMultiple * DivideUp(pixels, wanted * kTileMultiple);
     return ForEachWithStealing(
         threads, DivideUp(pixels, part_size), [&](int64_t part, Scratch& /*own*/) {
           VisitRange(part * part_size, std::min(pixels, (part + 1) * part_size), visit);

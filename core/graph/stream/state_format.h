@@ -40,7 +40,6 @@ class StateFormat {
   // Returns a new block with the pieces that are given, and the initial values of the others.
   absl::StatusOr<Tensor> Build(std::span<const NamedTensor> given) const;
 
-  // Whether `state` holds neither NaN nor infinity.
   bool IsFinite(const std::byte* state) const;
   bool HasShapesOf(const StateFormat& other) const;
   // Returns text such as `"h0" [2,1,32]`.

@@ -204,19 +204,19 @@ class UnpairedStateFinder {
     for (int output = 0; output < std::ssize(analysis_.output_axes) && !has_frames; ++output) {
       if (!analysis_.IsStateOutput(output) && Fits(input, output)) outputs.push_back(output);
     }
-    if (!outputs.empty() && AreAnswers(input, outputs)) outputs.clear();
+    if (!outputs.empty() && AreResults(input, outputs)) outputs.clear();
     return outputs;
   }
 
   // Returns whether `outputs` are the model's answers, which have the shape of `input` by chance.
-  bool AreAnswers(int input, const std::vector<int>& outputs) const {
+  bool AreResults(int input, const std::vector<int>& outputs) const {
     const auto follows_recurrence = [&](int output) { return FollowsRecurrence(output); };
     if (StemOf(graph_.inputs[input].name).marks_state ||
         !std::ranges::all_of(outputs, follows_recurrence)) {
       return false;
     }
     if (HasTime(input)) {
-      // A filter answers in the shape of its signal, and an echo canceller takes two such signals.
+      // A filter's output has the shape of its input, and an echo canceller has two such inputs.
       const int signal = *std::ranges::find_if(data_, [&](int other) { return HasTime(other); });
       return input == signal ||
              (outputs.size() == 1 && InputValue(input).dims.Conforms(InputValue(signal).dims));

@@ -57,8 +57,7 @@ class StepRunner {
   const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
   // Returns an estimate of the multiply-adds for one frame of one row.
   double frame_work() const { return frame_plan_->work(); }
-  // Estimates them for a long sequence, which copies its state less often. Infinite if planning
-  // fails.
+  // Estimates the multiply-adds of a long sequence. Returns infinity if planning fails.
   double WorkInFullPasses(int64_t frames) const;
   DataType OutputType(int output) const { return frame_plan_->outputs()[output].type; }
   // Returns the shape for one row.

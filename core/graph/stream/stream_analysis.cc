@@ -26,7 +26,6 @@ absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
   return absl::OkStatus();
 }
 
-// Fills in a StreamAnalysis for sessions of frames.
 class StreamAnalyzer {
  public:
   StreamAnalyzer(const Graph& graph, const ModelHints& hints, PackedWeights& weights,
@@ -151,7 +150,7 @@ class StreamAnalyzer {
       SetObstacle(confirmed.ambiguity);
       analysis_.state = std::move(confirmed.pairs);
       for (const StatePair& pair : suggestions) {
-        // If it were held constant from frame to frame, the answers would be wrong.
+        // A one-frame model gives wrong answers if its state is not fed back.
         if (!analysis_.one_frame || analysis_.IsStateInput(pair.input)) continue;
         SetObstacle(absl::StrCat("input ", Quoted(graph_.inputs[pair.input].name),
                                  " looks like state, but output ",
@@ -254,8 +253,8 @@ class StreamAnalyzer {
     const std::string request = AskAboutUnpairedState(graph_, analysis_, hints_, trace);
     if (request.empty()) return;
     analysis_.has_doubtful_state = true;
-    // A cache of earlier frames beside one new frame has been refused as an input of another
-    // length. Asking for the state is the better message.
+    // An input that caches earlier frames was already refused for its length. Replace that error
+    // with the clearer request for "state".
     if (has_one_frame_input_ && has_longer_input_) analysis_.obstacle = request;
     SetObstacle(request);
   }

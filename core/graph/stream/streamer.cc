@@ -59,7 +59,7 @@ absl::StatusOr<std::unique_ptr<const Streamer>> Streamer::Make(const Graph& grap
 absl::StatusOr<StreamState> Streamer::BuildState(std::span<const NamedTensor> given) const {
   absl::StatusOr<Tensor> bytes = default_format_->Build(given);
   if (bytes.ok()) return StreamState{default_format_, *std::move(bytes)};
-  // It may be the state of a larger batch, whose size is then on an axis that differs.
+  // The state may be for a larger batch. Infer its size from an axis that differs.
   const NamedTensors defaults = default_format_->Views(default_format_->initial());
   for (const auto& [name, tensor] : given) {
     const Tensor* usual = FindTensor(defaults, name);
@@ -91,7 +91,7 @@ absl::StatusOr<PreparedSteps> Streamer::Prepare(std::span<const NamedTensor> inp
       return Invalid("input ", Quoted(port.name), " has shape ", ShapeToString(tensor.shape()),
                      ", expected an axis of ", row_count, " rows and then ", port.DescribeAxes());
     }
-    // Clients add the axis of rows themselves, so their users would not know the whole shape.
+    // Report the shape without the axis of rows, which the client library adds.
     if (tensor.rank() != std::ssize(*port.axes) + 1) {
       return Invalid("input ", Quoted(port.name), " has shape ",
                      ShapeToString(tensor.dims().Next().Sizes()), " for each session, expected ",

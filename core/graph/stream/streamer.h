@@ -12,7 +12,6 @@
 
 namespace gruve {
 
-// The state of one stream, and its format.
 struct StreamState {
   std::shared_ptr<const StateFormat> format;
   Tensor bytes;
@@ -42,7 +41,7 @@ class Streamer {
   // `inputs` are the model's, other than state, each with an outermost axis of `row_count`.
   absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs,
                                         int64_t row_count) const;
-  // Is like Prepare, for inputs that are already in the model's order and have the axis of rows.
+  // Works like Prepare, on inputs that are in the model's order and have the axis of rows.
   absl::StatusOr<PreparedSteps> PrepareMatched(std::vector<Tensor> inputs) const;
 
  private:

@@ -99,7 +99,7 @@ std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> sta
                               PackedWeights& weights) {
   const std::vector<std::vector<int>> choices = FreeAxisChoices(graph, state);
   for (const auto& [shorter, longer] : kTrialLengths) {
-    // A batch of 1 broadcasts, which hides a wrong choice; but some files run at no other.
+    // Try batch 2 first, since 1 broadcasts and hides a wrong choice. Some files need 1.
     for (const int64_t free_size : {2, 1}) {
       for (const std::vector<int>& choice : choices) {
         const auto traces = MakeTracePair(graph, DeclaredShapes(graph, free_size), choice, shorter,

@@ -60,7 +60,7 @@ AxisUseResult ApplyReshape(const AxisUseQuery& query) {
   const int64_t stride = time.inner * in.CountBetween(time.axis + 1, in.rank());
   if (in.element_count() == 0) return WithObstacle(query.use, "reshapes an empty tensor");
 
-  // A single frame could be any axis of size 1 in its place, so it keeps its order among them.
+  // With one frame, time may be any of the adjacent axes of size 1. Keep its index among them.
   if (const Shape choices = UnitAxesAt(out, stride); length == 1 && !choices.empty()) {
     const Shape before = UnitAxesAt(in, stride);
     const size_t order = std::ranges::find(before, time.axis) - before.begin();
@@ -239,8 +239,8 @@ class TimeFollower {
     for (int input = 0; input < std::ssize(node_->inputs); ++input) {
       const TimeKind kind = TimeOf(node_->inputs[input]).kind;
       // Inputs that decide a shape or a slice are checked through the shape of the output.
-      const bool judged_later = FindOperator(node_->op)->shape_inputs.Contains(input) ||
-                                use.kind == AxisUse::Kind::kSlice;
+      const bool checked_later = FindOperator(node_->op)->shape_inputs.Contains(input) ||
+                                 use.kind == AxisUse::Kind::kSlice;
       if (kind == TimeKind::kSummary)
         SetObstacle("applies the end of the sequence to earlier frames");
       if (kind == TimeKind::kFromState && std::ranges::count(starts, input) == 0)
@@ -248,7 +248,7 @@ class TimeFollower {
       const bool is_nonlinear = kind == TimeKind::kFromLength &&
                                 is_nonlinear_[node_->inputs[input]] &&
                                 !IsAnyOf({"Reshape", "Expand"});
-      if (is_nonlinear || (kind == TimeKind::kFromLength && !judged_later))
+      if (is_nonlinear || (kind == TimeKind::kFromLength && !checked_later))
         SetObstacle("depends on the number of frames");
       if (kind == TimeKind::kFrames && input != use.input && use.kind == AxisUse::Kind::kConcat) {
         SetObstacle("joins sequences end to end");

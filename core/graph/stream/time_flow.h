@@ -14,7 +14,7 @@ namespace gruve {
 
 // How one value of a graph depends on time.
 struct TimeDependence {
-  // If a node reads only the first four kinds, its outputs get whichever of those is listed last.
+  // If all the inputs of a node have the first four kinds, its outputs get the greatest of them.
   enum class Kind : uint8_t {
     // It is the same for every step of a stream.
     kTimeless,

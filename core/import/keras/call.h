@@ -27,7 +27,6 @@ struct KerasTensor {
   KerasTensor WithMaskOf(const KerasTensor& other) const {
     return {value, rank, type, other.mask, other.mask_rank};
   }
-  // Returns a tensor with another value, and the same rank, type and mask.
   KerasTensor With(ValueId other) const { return {other, rank, type, mask, mask_rank}; }
 };
 
@@ -84,7 +83,6 @@ class Call {
   ValueId Reshape(ValueId value, const Shape& shape) { return Op("Reshape", {value, Ints(shape)}); }
   ValueId Unsqueeze(ValueId value, int64_t axis) { return Op("Unsqueeze", {value, Ints({axis})}); }
   ValueId Reduce(const char* op, ValueId value, const Shape& axes, bool keep_axes);
-  // Reduces bools with OR if `any` is set, and otherwise with AND.
   ValueId ReduceBools(bool any, ValueId value, const Shape& axes, bool keep_axes);
   // Returns the mask of `tensor`, with axes of size 1 appended up to its rank.
   ValueId BroadcastableMask(const KerasTensor& tensor);

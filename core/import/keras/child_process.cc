@@ -71,7 +71,7 @@ ChildAnswer ReadAnswer(std::FILE* file, const absl::Status& if_broken) {
 }  // namespace
 
 ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
-                       const absl::Status& if_it_dies) {
+                       const absl::Status& crash_status) {
   // A memory file, unlike a pipe, needs no reader while it is written. Nor can another child that
   // inherits it delay the end of the answer.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
@@ -81,7 +81,7 @@ ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimi
   if (child == 0) AnswerAndExit(work, limits, file.get());
   while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
-  return ReadAnswer(file.get(), if_it_dies);
+  return ReadAnswer(file.get(), crash_status);
 }
 
 }  // namespace gruve::keras

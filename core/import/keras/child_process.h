@@ -20,10 +20,10 @@ struct ChildLimits {
   int64_t memory_bytes;
 };
 
-// Runs `work` in a forked process and returns its answer, or `if_it_dies` if it crashes or runs out
-// of time. The child has one thread, so `work` must need no lock that another thread may hold.
+// Runs `work` in a forked process and returns its answer, or `crash_status` if it crashes or runs
+// out of time. The child has one thread, so `work` must need no lock that another thread may hold.
 ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
-                       const absl::Status& if_it_dies);
+                       const absl::Status& crash_status);
 
 }  // namespace gruve::keras
 

@@ -17,7 +17,7 @@ WeightCount ScaleAndCenter(const Layer& layer) {
 
 WeightCount BatchNormWeights(const Layer& layer) { return {ScaleAndCenter(layer).trainable, 2}; }
 
-// Statistics that were not given as settings were adapted: a mean, a variance and a count.
+// Without a "mean" setting, adapt() saved three weights: mean, variance and count.
 WeightCount AdaptedWeights(const Layer& layer) {
   return {0, layer.Setting("mean").is_null() ? 3 : 0};
 }

@@ -11,7 +11,7 @@ namespace gruve::keras {
 namespace {
 
 absl::StatusOr<DataType> InputType(const Layer& layer) {
-  // On any other layer, dtype is that of its weights.
+  // Only an InputLayer's dtype is the input's type. Elsewhere it is the weights'.
   const std::string name = layer.type == "InputLayer" ? layer.String("dtype", "float32") : "float";
   if (name.find("float") != std::string::npos) return DataType::kFloat32;
   if (name == "int64" || name == "uint32") return DataType::kInt64;

@@ -81,7 +81,7 @@ absl::Status BuildReduction(Call& call) {
 
 absl::Status BuildFilledLike(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
-  // Whatever reads it casts it, so the type that Keras gave it does not matter.
+  // Every consumer casts the result, so its Keras dtype does not matter.
   const ValueId fill = call.Scalar(call.layer.type == "OnesLike" ? 1 : 0);
   return call.Return({call.Op("Expand", {fill, call.Op("Shape", {x.value})}), x.rank});
 }

@@ -33,8 +33,8 @@ struct Version {
   // Whether a layer that is called with `mask=` passes that mask on, in place of its input's.
   bool passes_on_mask_argument() const { return !IsAtLeast(3) || IsAtLeast(3, 11); }
 
-  // Whether a mask goes on after a GRU, Bidirectional or TimeDistributed. Keras 3.16.0 stopped it
-  // there without saying why, so a later release may do either.
+  // Whether a mask propagates past a GRU, Bidirectional or TimeDistributed. Keras 3.16.0 dropped it
+  // without explanation, so a later release may do either.
   enum class MaskAfterSequenceLayer { kPassedOn, kDropped, kUnknown };
   MaskAfterSequenceLayer mask_after_sequence_layer() const {
     if (IsAtLeast(3, 16, 1)) return MaskAfterSequenceLayer::kUnknown;
