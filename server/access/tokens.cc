@@ -61,7 +61,7 @@ absl::StatusOr<std::string_view> CheckedName(std::string_view word, std::string_
     return Invalid(
         "the name before the token may have only letters, digits, '.', '_', '-' and '@'");
   }
-  // Were the two swapped, the name would let anyone in.
+  // The two may have been swapped, and the name would then work as a guessable token.
   if (name.size() > token.size()) {
     return Invalid(
         "the name is longer than its token; expected the name first, and then the token");

@@ -27,7 +27,7 @@ class TokenSet {
  private:
   absl::Status AddToken(std::string_view token, const Identity& identity);
 
-  // A token that was given two identities has none.
+  // The identity is empty for a token that was listed under two, and that token is refused.
   std::map<Sha256Digest, std::optional<Identity>> by_digest_;
 };
 

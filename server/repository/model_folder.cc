@@ -242,11 +242,11 @@ LoadedVersions ModelFolder::Served(const std::string& name) const {
 }
 
 std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, WatchedModel& model,
-                                                   WallTime quiet_since, bool may_go_back) {
+                                                   WallTime quiet_since, bool may_drop_missing) {
   const LoadedVersions served = Served(name);
   const VersionPolicy policy = model.files.policy.value_or(VersionPolicy{.count = 0});
   const auto misses_one_above = [&](int64_t version) {
-    return !may_go_back && std::ranges::any_of(served, [&](const auto& one) {
+    return !may_drop_missing && std::ranges::any_of(served, [&](const auto& one) {
       return one.first > version && !model.files.versions.contains(one.first);
     });
   };
@@ -312,7 +312,7 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::s
   if (mixed.ok()) {
     model.served_parts[version].Record(reader.Parts(files));
   } else if ((*read)->served->fingerprint == served->served->fingerprint) {
-    // An edit of the settings alone mixes no weights.
+    // Only the settings have changed, so old and new weights cannot have been mixed.
     return read;
   } else if (model.quiet_polls >= kPollsToAwaitOtherParts) {
     // `served_parts` is not updated, so that the other parts are loaded at once if they do come.
@@ -335,7 +335,7 @@ absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
   if (keeper_ == nullptr || next.empty()) return absl::OkStatus();
   const auto unarchived = FindUnarchivedModels(*keeper_, name);
   if (!unarchived.ok()) {
-    // An outage of the store need not hold up the replacement of a model that it can keep.
+    // The store is down. Allow the replacement, unless a served version is too large to archive.
     const bool has_large_version = std::ranges::any_of(served, [](const auto& one) {
       return one.second.served->archive == nullptr && one.second.served->model->streamer();
     });
@@ -374,7 +374,7 @@ absl::Status ModelFolder::Publish(const LoadedVersions& next, const LoadedVersio
 absl::Status ModelFolder::ServeNow(const std::string& name, WatchedModel& model) {
   for (int reads = 0; reads < kMaxReadsAtOnce; ++reads) {
     if (const auto status =
-            ServeBest(name, model, std::chrono::system_clock::now(), /*may_go_back=*/true))
+            ServeBest(name, model, std::chrono::system_clock::now(), /*may_drop_missing=*/true))
       return *status;
   }
   table_.SetProblem(name, WantedVersion(model.files), std::string(StillChanging().message()));

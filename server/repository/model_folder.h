@@ -38,7 +38,7 @@ class ModelFolder {
               Keeper* keeper)
       : path_(std::move(path)), options_(options), table_(table), keeper_(keeper) {}
 
-  // Repository describes these five.
+  // See the methods of the same names in repository.h. LoadAll is its LoadFiles.
   absl::Status LoadAll();
   void Poll();
   absl::Status Load(const std::string& name);
@@ -87,9 +87,9 @@ class ModelFolder {
   static bool HasLostFiles(const WatchedModel& model, const LoadedVersions& served);
   // Loads and publishes the versions that should be served. Returns the error of the highest
   // version that failed. Returns nothing, and changes nothing, if a file changed meanwhile, or if
-  // it would drop a served version whose files are missing and `may_go_back` is false.
+  // it would drop a served version whose files are missing and `may_drop_missing` is false.
   std::optional<absl::Status> ServeBest(const std::string& name, WatchedModel& model,
-                                        WallTime quiet_since, bool may_go_back)
+                                        WallTime quiet_since, bool may_drop_missing)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns `served`, which may be null, if the files still hold it, and otherwise reads them.
   std::optional<absl::StatusOr<LoadedModel>> LoadVersion(const std::string& name, int64_t version,

@@ -37,12 +37,12 @@ absl::StatusOr<LoadedModel> ModelOfWeights(ServedModel served, std::span<const N
   return PrepareToServe(std::move(served), "weights");
 }
 
-absl::StatusOr<LoadedModel> ModelOfArchive(ServedModel blank, std::string_view archive,
+absl::StatusOr<LoadedModel> ModelOfArchive(ServedModel identity, std::string_view archive,
                                            const LoadOptions& options) {
   GRUVE_ASSIGN_OR_RETURN(const auto unpacked, UnpackedArchive::Unpack(archive));
   return unpacked->files().model.empty()
-             ? ModelOfWeights(std::move(blank), unpacked->weights(), unpacked->reset(), options)
-             : ReadModelCopy(unpacked->files(), std::move(blank), options);
+             ? ModelOfWeights(std::move(identity), unpacked->weights(), unpacked->reset(), options)
+             : ReadModelCopy(unpacked->files(), std::move(identity), options);
 }
 
 }  // namespace

@@ -251,7 +251,8 @@ class ConfigRewriter {
         return absl::OkStatus();
       }
       case triton::Control::CONTROL_SEQUENCE_END:
-        // Only a request knows that it is the last, and it must not be cut into several that are.
+        // The flag comes with each request. If a request were cut into several calls, each would be
+        // marked as the last.
         note(ControlKind::kEnd);
         hints_.calls = ModelHints::Calls::kAlways;
         return absl::OkStatus();

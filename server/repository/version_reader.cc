@@ -91,10 +91,10 @@ absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedMode
 
 }  // namespace
 
-absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel blank,
+absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel identity,
                                           const LoadOptions& options) {
   VersionReader::NamedFiles named;
-  return ReadModelFiles(files, std::move(blank), options, LoadPurpose::kStoredSessions, named);
+  return ReadModelFiles(files, std::move(identity), options, LoadPurpose::kStoredSessions, named);
 }
 
 Paths VersionReader::NamedFiles::All() const {
@@ -130,13 +130,13 @@ bool VersionReader::Confirm(const VersionFiles& files, const ServedModel& served
 }
 
 std::optional<absl::StatusOr<LoadedModel>> VersionReader::Read(
-    const VersionFiles& files, ServedModel blank, const LoadOptions& options,
+    const VersionFiles& files, ServedModel identity, const LoadOptions& options,
     std::chrono::system_clock::time_point quiet_since, LoadPurpose purpose) {
   const std::string own_before = StampWithConfig(files);
   const Paths known = std::exchange(named_, {}).All();
   const std::string named_before = StampOf(known);
   absl::StatusOr<LoadedModel> model =
-      ReadModelFiles(files, std::move(blank), options, purpose, named_);
+      ReadModelFiles(files, std::move(identity), options, purpose, named_);
   const Paths named = named_.All();
   const std::string named_after = StampOf(named);
   const bool named_were_quiet =

@@ -22,9 +22,9 @@ struct LoadOptions {
   bool makes_archives = false;
 };
 
-// Loads a model for stored sessions from files that nothing else writes to. `blank` has the name,
-// version and counters.
-absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel blank,
+// Loads a model for stored sessions from files that nothing else writes to. `identity` has the
+// name, version and counters.
+absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel identity,
                                           const LoadOptions& options);
 
 // Reads one version of a model from disk, and remembers how that went, so that files which have
@@ -51,9 +51,9 @@ class VersionReader {
   // Returns whether reading `files` would give `served` again. It only hashes them.
   bool Confirm(const VersionFiles& files, const ServedModel& served);
 
-  // Completes `blank`, which has the name, version and counters. Returns nothing if a file changed
-  // while it was read, or if a newly discovered file has changed since `quiet_since`.
-  std::optional<absl::StatusOr<LoadedModel>> Read(const VersionFiles& files, ServedModel blank,
+  // Completes `identity`, which has the name, version and counters. Returns nothing if a file
+  // changed while it was read, or if a newly discovered file has changed since `quiet_since`.
+  std::optional<absl::StatusOr<LoadedModel>> Read(const VersionFiles& files, ServedModel identity,
                                                   const LoadOptions& options,
                                                   std::chrono::system_clock::time_point quiet_since,
                                                   LoadPurpose purpose);

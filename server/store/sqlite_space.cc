@@ -9,7 +9,7 @@ namespace gruve {
 namespace {
 
 struct VolumeUse {
-  // Less what the database's file must grow by to take the pages that are only in the log.
+  // The volume's free bytes, minus what the database will need for pages that are only in the log.
   int64_t free;
   int64_t kept_for_log;
 };

@@ -63,7 +63,7 @@ struct StoreOperation {
   // snapshot. This says what a write needs of the entry's earlier writes.
   enum class History : uint8_t {
     kAny,
-    // The record owes nothing to earlier ones, so earlier losses cease to matter.
+    // The record starts a session afresh, so it does not matter if earlier writes were lost.
     kBegins,
     // No write since the entry's history began may have been lost.
     kMustBeWhole,
