@@ -1,6 +1,6 @@
 gruve_library(client FOLDERS . internal
   PUBLIC gruve::proto
-  PRIVATE PkgConfig::grpcpp OpenSSL::SSL Threads::Threads)
+  PRIVATE absl::cleanup PkgConfig::grpcpp OpenSSL::Crypto Threads::Threads)
 
 add_subdirectory(load)
 add_subdirectory(command)

@@ -1,3 +1,5 @@
+// The entry point of gruve's C++ client library. docs/client.md is its manual.
+
 #ifndef GRUVE_CLIENT_CLIENT_H_
 #define GRUVE_CLIENT_CLIENT_H_
 
@@ -22,7 +24,7 @@ struct InferOptions {
 
 struct InferResult {
   NamedTensors outputs;
-  // On request, each GRU's last hidden state, [directions,batch,hidden].
+  // With return_final_states, each GRU's last hidden state, [directions,batch,hidden].
   NamedTensors final_states;
 };
 
@@ -31,34 +33,35 @@ struct LoadModelOptions {
   bool reset_before = false;
 };
 
-// A session as ExportSessions gives it. `bytes` has a format version and a checksum of its own.
+// An exported session. `bytes` has a format version and a checksum of its own.
 struct SessionRecord {
   std::string model;
   std::string id;
   std::string bytes;
 };
 
-// What a Client and its Sessions have had to make up for.
+// Counts of the failures that a Client and its Sessions have recovered from.
 struct ClientCounters {
-  // Times that a session went on at another replica.
+  // How often a session moved to another replica.
   int64_t failovers = 0;
-  // Answered steps that were sent again, because a server had lost them.
+  // How many answered steps were sent again, because a server had lost them.
   int64_t replayed_steps = 0;
 };
 
 // A connection to a server, or to each of its replicas. Any number of threads may use it at once,
-// and its copies and Sessions share it. gruve.proto describes the messages and the error codes.
+// and its copies and Sessions share it. gruve.proto describes the messages, the error codes and the
+// reasons of errors, which ReasonOf in gruve/tensor/status.h returns.
 //
 // It connects at the first call, and again whenever it needs to. Where no server listens, a call
 // fails at once with UNAVAILABLE.
 class Client {
  public:
   // `address` is HOST:PORT, or dns:///NAME:PORT for every address of a name, or several of these
-  // with commas between. If it is not, or `options` are wrong, every call says so.
+  // with commas between. If the address or the options are invalid, every call fails.
   explicit Client(std::string address = kDefaultAddress, const ClientOptions& options = {},
                   const ClientExtras& extras = {});
 
-  // OK if any replica is serving.
+  // Returns OK if any replica is serving.
   absl::Status CheckHealth() const;
 
   absl::StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
@@ -69,7 +72,7 @@ class Client {
                                           const LoadModelOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model) const;
 
-  // Runs a model on whole sequences. The name of its only required input may be empty.
+  // Runs a model on whole sequences. If it has one required input, that needs no name.
   absl::StatusOr<InferResult> Infer(const std::string& model, const NamedTensors& inputs,
                                     const InferOptions& options = {}) const;
 
@@ -79,26 +82,26 @@ class Client {
   absl::StatusOr<std::vector<Session>> OpenSessions(const std::string& model,
                                                     const std::vector<std::string>& ids,
                                                     const SessionOptions& options = {}) const;
-  // Continues an open session from where it stands.
+  // Continues a session that is already open, from its current position.
   absl::StatusOr<Session> AttachSession(const std::string& model, const std::string& id) const;
   absl::StatusOr<v1::SessionInfo> DescribeSession(const std::string& model,
                                                   const std::string& id) const;
-  // Of one model, or of all if `model` is empty. They come in no useful order. Every replica must
-  // answer.
+  // Lists the sessions of one model, or of all if `model` is empty, in no particular order. Fails
+  // unless every replica answers.
   absl::StatusOr<std::vector<v1::SessionInfo>> ListSessions(const std::string& model = "") const;
   // Closes every id that is open. If some are not, the error is that of the first.
   absl::Status CloseSessions(const std::string& model, const std::vector<std::string>& ids) const;
-  // Session::Checkpoint for many at once. The error is that of the first that failed.
+  // Does Session::Checkpoint for many sessions at once. Returns the first error.
   static absl::Status CheckpointSessions(std::span<Session> sessions);
 
-  // A record for each id, or the reason why there is none. The sessions stay open.
+  // Returns a record or an error for each id. The sessions stay open.
   absl::StatusOr<std::vector<absl::StatusOr<SessionRecord>>> ExportSessions(
       const std::string& model, const std::vector<std::string>& ids) const;
-  // Opens each session where it stood. The result says of each record whether it was taken.
+  // Opens each session at its exported position. Returns a status for each record.
   absl::StatusOr<std::vector<absl::Status>> ImportSessions(
       std::span<const SessionRecord> records) const;
 
-  // A Stream call of the caller's own, for packing steps by hand. It goes to one replica.
+  // Opens a Stream call to one replica, for a caller that packs its own steps.
   absl::StatusOr<std::unique_ptr<StepStream>> OpenStepStream() const;
 
   ClientCounters counters() const;

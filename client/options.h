@@ -1,3 +1,5 @@
+// The options of a Client and of its Sessions.
+
 #ifndef GRUVE_CLIENT_OPTIONS_H_
 #define GRUVE_CLIENT_OPTIONS_H_
 
@@ -31,8 +33,8 @@ struct ClientOptions {
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
   // How long steps wait for a server to return before they fail with UNAVAILABLE.
   std::chrono::milliseconds resume_timeout = std::chrono::seconds(10);
-  // Among several replicas, one that answers nothing for this long, not even a health check, has
-  // failed.
+  // If there are several replicas, one counts as failed once it has answered nothing for this long,
+  // not even a health check.
   std::chrono::milliseconds failover_timeout = std::chrono::seconds(3);
 
   // How much a session keeps of steps that are not yet in the server's state store. A step counts
@@ -40,21 +42,22 @@ struct ClientOptions {
   int64_t replay_bytes = 1 << 20;
 };
 
-// The options that own memory. They are apart so that ClientOptions can be constexpr.
+// The options that own memory. They are separate so that ClientOptions can be constexpr.
 struct ClientExtras {
   TlsOptions tls{};
   // A bearer token, or else a file that holds one. The file is read for each new connection.
   std::string token{};
   std::string token_file{};
 
-  // Told, once a step, when a session has kept ClientOptions::replay_bytes and the store cannot
-  // take them. It runs as a step's callback does.
+  // Called when a session has kept ClientOptions::replay_bytes of steps and the store cannot take
+  // them, at most once for each step. The rules for a callback of StepAsync apply to it.
   std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
       on_replay_buffer_full{};
 };
 
 struct SessionOptions {
-  // Named as in ModelInfo.state. A piece that is left out starts as the model starts it.
+  // The initial state, named as in ModelInfo.state. A tensor that is left out has the model's own
+  // initial value.
   NamedTensors state;
   // A session that is not used for this long expires. Zero takes the server's default.
   std::chrono::milliseconds idle_timeout{0};

@@ -1,198 +1,185 @@
 #include "gruve/client/session.h"
 
-#include <future>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "gruve/client/internal/courier.h"
-#include "gruve/client/internal/session_calls.h"
-#include "gruve/client/internal/tour.h"
+#include "gruve/client/internal/step_retrier.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-using google::protobuf::MessageLite;
-using internal::Courier;
-using internal::Cursor;
-using internal::Tour;
+using internal::ClientCore;
+using internal::ClientSession;
+using internal::RetryingCall;
 
 template <typename Request>
-Request RequestFor(const Cursor& cursor) {
+Request RequestFor(const ClientSession& session) {
   Request request;
-  request.set_model(cursor.model);
-  request.set_id(cursor.id);
+  request.set_model(session.model);
+  request.set_id(session.id);
   return request;
 }
 
-absl::Status CallAbout(const Cursor& cursor, Tour& tour, const std::string& method,
-                       const MessageLite& request, MessageLite& response) {
-  return tour.Call(cursor.model, cursor.id, /*search=*/false, method, request, response);
+// A call about a stored session may move to another replica, and waits for one as long as a step
+// would. A call about any other session goes only to its home, and does not wait.
+RetryingCall CallAbout(ClientCore& core, const ClientSession& session) {
+  if (!session.stored) return {{nullptr, session.home(), {}}, session.model, session.id};
+  const auto patience = core.replicas.options().resume_timeout;
+  return {{&core.replicas, session.home(), patience}, session.model, session.id};
 }
 
-// Doing it twice gives the same state, so it is repeated after a lost answer.
-absl::Status Restart(Courier& courier, Cursor& cursor, const std::string& method,
-                     const MessageLite& request) {
-  GRUVE_RETURN_IF_ERROR(cursor.Claim());
-  const absl::Cleanup release = [&] { cursor.Release(); };
-  Tour tour(courier.fleet(), cursor);
+// Replacing the state twice gives the same result, so the call is safe to repeat.
+absl::Status ReplaceState(ClientCore& core, ClientSession& session, const std::string& method,
+                          const google::protobuf::MessageLite& request) {
+  GRUVE_RETURN_IF_ERROR(session.Claim());
+  const absl::Cleanup release = [&] { session.Release(); };
+  RetryingCall call = CallAbout(core, session);
   v1::SessionInfo info;
-  absl::Status status = CallAbout(cursor, tour, method, request, info);
+  absl::Status status = call.Call(method, request, info);
   if (status.ok()) {
-    cursor.MoveTo(info);
-    courier.Settle(cursor, tour.replica());
-  } else if (absl::IsUnavailable(status) && tour.in_doubt()) {
+    session.ResetTo(info);
+    core.steps.SetHome(session, call.policy().replica());
+  } else if (absl::IsUnavailable(status) && call.policy().in_doubt()) {
     return absl::UnavailableError(
         absl::StrCat(status.message(), "; the session's state may or may not have been replaced"));
   }
   return status;
 }
 
-absl::Status AwaitCheckpoint(Courier& courier, const std::shared_ptr<Cursor>& cursor) {
-  const auto result = std::make_shared<std::promise<absl::Status>>();
-  std::future<absl::Status> future = result->get_future();
-  courier.StartCheckpoint(cursor,
-                          [result](const absl::Status& status) { result->set_value(status); });
-  return future.get();
-}
-
-absl::Status WentBack(const Cursor& cursor, const v1::SessionInfo& info) {
-  return absl::UnavailableError(absl::StrCat("session ", Quoted(cursor.id),
-                                             " went back to position ", info.position(),
+absl::Status WentBackError(const v1::SessionInfo& info, const std::string& id) {
+  return absl::UnavailableError(absl::StrCat("session ", Quoted(id), " went back to position ",
+                                             info.position(),
                                              " when a server was lost; try again"));
 }
 
 }  // namespace
 
-Session::Session(std::shared_ptr<internal::ClientCore> core, std::shared_ptr<Cursor> cursor)
-    : core_(std::move(core)), cursor_(std::move(cursor)) {}
+Session::Session(std::shared_ptr<ClientCore> core, std::shared_ptr<ClientSession> session)
+    : core_(std::move(core)), session_(std::move(session)) {}
 
 Session& Session::operator=(Session&& other) noexcept {
   // The session that this object held is destroyed with `taken`.
   Session taken(std::move(other));
   core_.swap(taken.core_);
-  cursor_.swap(taken.cursor_);
+  session_.swap(taken.session_);
   return *this;
 }
 
 Session::~Session() {
-  if (cursor_) core_->courier->StartFinalCheckpoint(cursor_);
+  if (session_) core_->steps.StartFinalCheckpoint(session_);
 }
 
-const std::string& Session::model() const { return cursor_->model; }
-const std::string& Session::id() const { return cursor_->id; }
-uint64_t Session::position() const { return cursor_->position; }
+const std::string& Session::model() const { return session_->model; }
+const std::string& Session::id() const { return session_->id; }
+uint64_t Session::position() const { return session_->position; }
 
 std::optional<uint64_t> Session::durable_position() const {
-  if (!cursor_->stored) return std::nullopt;
-  return cursor_->durable.load();
+  if (!session_->stored) return std::nullopt;
+  return session_->durable.load();
 }
 
 absl::StatusOr<NamedTensors> Session::Step(const NamedTensors& inputs) {
-  return core_->courier->Step(cursor_, inputs);
+  return core_->steps.Step(session_, inputs);
 }
 
 absl::Status Session::StepAsync(const NamedTensors& inputs, StepCallback done) {
-  return core_->courier->StepAsync(cursor_, inputs, std::move(done));
+  return core_->steps.StepAsync(session_, inputs, std::move(done));
 }
 
-absl::Status Session::Checkpoint() { return AwaitCheckpoint(*core_->courier, cursor_); }
+absl::Status Session::Checkpoint() { return core_->steps.StartCheckpoint(session_).get(); }
 
 absl::Status Session::Sync() {
-  Cursor& cursor = *cursor_;
-  GRUVE_RETURN_IF_ERROR(cursor.Claim());
-  const absl::Cleanup release = [&] { cursor.Release(); };
-  Tour tour(core_->fleet(), cursor);
+  ClientSession& session = *session_;
+  GRUVE_RETURN_IF_ERROR(session.Claim());
+  const absl::Cleanup release = [&] { session.Release(); };
+  RetryingCall call = CallAbout(*core_, session);
   v1::SessionInfo info;
-  GRUVE_RETURN_IF_ERROR(
-      CallAbout(cursor, tour, "GetSession", RequestFor<v1::GetSessionRequest>(cursor), info));
-  core_->courier->Settle(cursor, tour.replica());
-  // A server that is only behind gets the kept steps with the next one.
-  const bool agrees =
-      info.generation() == cursor.generation &&
-      (info.position() == cursor.position || cursor.kept.StartingAt(info.position()) != nullptr);
-  if (!agrees || cursor.diverged) cursor.MoveTo(info);
+  GRUVE_RETURN_IF_ERROR(call.Call("GetSession", RequestFor<v1::GetSessionRequest>(session), info));
+  core_->steps.SetHome(session, call.policy().replica());
+  // If the server is only behind, keep the replay buffer: the next step brings it up to date.
+  const bool agrees = info.generation() == session.generation &&
+                      (info.position() == session.position ||
+                       session.replay_buffer.StartingAt(info.position()) != nullptr);
+  if (!agrees || session.diverged) session.ResetTo(info);
   return absl::OkStatus();
 }
 
 absl::StatusOr<v1::ModelInfo> Session::DescribeModel() const {
-  auto request = RequestFor<v1::GetSessionRequest>(*cursor_);
+  auto request = RequestFor<v1::GetSessionRequest>(*session_);
   request.set_return_model(true);
-  Tour tour(core_->fleet(), *cursor_);
   v1::SessionInfo info;
-  GRUVE_RETURN_IF_ERROR(CallAbout(*cursor_, tour, "GetSession", request, info));
-  if (!info.has_model_info()) return Unsupported("the server does not describe a session's model");
+  GRUVE_RETURN_IF_ERROR(CallAbout(*core_, *session_).Call("GetSession", request, info));
   return std::move(*info.mutable_model_info());
 }
 
 absl::StatusOr<NamedTensors> Session::GetState() const {
-  auto request = RequestFor<v1::GetSessionRequest>(*cursor_);
+  auto request = RequestFor<v1::GetSessionRequest>(*session_);
   request.set_return_state(true);
-  for (bool caught_up = false;; caught_up = true) {
+  for (bool replayed = false;; replayed = true) {
     const uint64_t answered = position();
-    Tour tour(core_->fleet(), *cursor_);
     v1::SessionInfo info;
-    GRUVE_RETURN_IF_ERROR(CallAbout(*cursor_, tour, "GetSession", request, info));
-    if (info.generation() != cursor_->generation || info.position() >= answered)
+    GRUVE_RETURN_IF_ERROR(CallAbout(*core_, *session_).Call("GetSession", request, info));
+    if (info.generation() != session_->generation || info.position() >= answered) {
       return TensorsFromProto(info.state());
-    if (caught_up) return WentBack(*cursor_, info);
-    // A checkpoint replays what the server has lost.
-    GRUVE_RETURN_IF_ERROR(AwaitCheckpoint(*core_->courier, cursor_));
+    }
+    if (replayed) return WentBackError(info, id());
+    // A checkpoint replays the steps that the server has lost.
+    GRUVE_RETURN_IF_ERROR(core_->steps.StartCheckpoint(session_).get());
   }
 }
 
 absl::Status Session::SetState(const NamedTensors& state) {
-  auto request = RequestFor<v1::SetSessionStateRequest>(*cursor_);
+  auto request = RequestFor<v1::SetSessionStateRequest>(*session_);
   GRUVE_RETURN_IF_ERROR(TensorsToProto(state, *request.mutable_state()));
-  return Restart(*core_->courier, *cursor_, "SetSessionState", request);
+  return ReplaceState(*core_, *session_, "SetSessionState", request);
 }
 
 absl::Status Session::Reset() {
-  return Restart(*core_->courier, *cursor_, "ResetSession",
-                 RequestFor<v1::ResetSessionRequest>(*cursor_));
+  return ReplaceState(*core_, *session_, "ResetSession",
+                      RequestFor<v1::ResetSessionRequest>(*session_));
 }
 
 absl::StatusOr<Session> Session::Fork(const std::string& new_id) const {
   const uint64_t answered = position();
-  // Any replica then has all that is to be copied. That cannot be waited for in a callback, or
-  // during a step.
-  if (absl::Status status = AwaitCheckpoint(*core_->courier, cursor_);
+  // After a checkpoint, any replica can make the copy. In a callback or during a step, the
+  // checkpoint fails with FAILED_PRECONDITION, and the copy's position is checked instead.
+  if (absl::Status status = core_->steps.StartCheckpoint(session_).get();
       !status.ok() && !absl::IsFailedPrecondition(status)) {
     return status;
   }
-  const bool at_risk = cursor_->stored && cursor_->durable < answered;
-  auto request = RequestFor<v1::ForkSessionRequest>(*cursor_);
+  const bool may_be_behind = session_->stored && session_->durable < answered;
+  auto request = RequestFor<v1::ForkSessionRequest>(*session_);
   request.set_new_id(new_id);
-  Tour tour(core_->fleet(), *cursor_);
+  RetryingCall call = CallAbout(*core_, *session_);
   v1::SessionInfo info;
-  const absl::Status status = CallAbout(*cursor_, tour, "ForkSession", request, info);
-  if (!status.ok()) return internal::ExplainOpenInDoubt(status, tour.in_doubt());
-  Session fork(core_, internal::CursorAt(info, tour.replica()));
-  if (!at_risk || info.position() >= answered) return fork;
+  const absl::Status status = call.Call("ForkSession", request, info);
+  if (!status.ok()) return internal::ExplainOpenInDoubt(status, call.policy().in_doubt());
+  Session fork(core_, std::make_shared<ClientSession>(info, call.policy().replica()));
+  if (!may_be_behind || info.position() >= answered) return fork;
   fork.Close().IgnoreError();
-  return WentBack(*cursor_, info);
+  return WentBackError(info, id());
 }
 
 absl::Status Session::Close() {
-  Cursor& cursor = *cursor_;
-  GRUVE_RETURN_IF_ERROR(cursor.Claim());
-  const absl::Cleanup release = [&] { cursor.Release(); };
+  GRUVE_RETURN_IF_ERROR(session_->Claim());
+  const absl::Cleanup release = [&] { session_->Release(); };
   v1::CloseSessionsRequest request;
   request.set_model(model());
   request.add_ids(id());
-  Tour tour(core_->fleet(), cursor);
-  const absl::Status status = tour.Run(model(), id(), /*search=*/false, [&](internal::Replica& at) {
+  RetryingCall call = CallAbout(*core_, *session_);
+  const absl::Status status = call.Run([&](internal::Connection& connection) {
     v1::CloseSessionsResponse response;
-    internal::Attempt attempt = at.connection->Call("CloseSessions", request, response);
+    internal::Attempt attempt = connection.Call("CloseSessions", request, response);
     for (const v1::RowError& error : response.errors()) {
-      attempt.status = StatusFromProto(error.code(), error.message());
-      if (absl::IsUnavailable(attempt.status)) attempt.fate = internal::Attempt::Fate::kLost;
+      attempt.status = StatusFromProto(error);
+      if (absl::IsUnavailable(attempt.status)) attempt.outcome = internal::Attempt::Outcome::kLost;
     }
     return attempt;
   });
-  if (!internal::IsClosedAlready(status, tour.in_doubt())) GRUVE_RETURN_IF_ERROR(status);
-  cursor.kept.Clear();
+  if (!internal::IsClosedAlready(status, call.policy().in_doubt())) GRUVE_RETURN_IF_ERROR(status);
+  session_->replay_buffer.Clear();
   return absl::OkStatus();
 }
 

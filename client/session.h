@@ -1,3 +1,5 @@
+// A client's handle to one live stream on a server.
+
 #ifndef GRUVE_CLIENT_SESSION_H_
 #define GRUVE_CLIENT_SESSION_H_
 
@@ -15,7 +17,7 @@ namespace gruve {
 
 namespace internal {
 struct ClientCore;
-struct Cursor;
+struct ClientSession;
 }  // namespace internal
 
 using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
@@ -40,9 +42,10 @@ class Session {
 
   const std::string& model() const;
   const std::string& id() const;
-  // The frames that it is known to have taken.
+  // Returns the number of frames that the session is known to have taken.
   uint64_t position() const;
-  // The frames that are known to be in the server's state store. Absent if it is not stored.
+  // Returns how many of those are known to be in the server's state store, or nothing if the
+  // session is not stored.
   std::optional<uint64_t> durable_position() const;
 
   // Advances by the frames in `inputs`, which are the model's inputs other than state, and returns
@@ -66,25 +69,26 @@ class Session {
   // Takes the position from the server, as is needed after another client has changed the session.
   absl::Status Sync();
 
-  // The version that it runs on, which may since have been replaced or unloaded.
+  // Describes the version that the session runs on, even if that has been replaced or unloaded.
   absl::StatusOr<v1::ModelInfo> DescribeModel() const;
 
-  // Named as in ModelInfo.state.
+  // The tensors of the state are named as in ModelInfo.state.
   absl::StatusOr<NamedTensors> GetState() const;
-  // These two return to position 0.
+  // These two also move the session back to position 0.
   absl::Status SetState(const NamedTensors& state);
   absl::Status Reset();
-  // A new session with this one's state and position. The server chooses an empty id.
+  // Opens a copy with the same state and position. If `new_id` is empty, the server chooses one.
   absl::StatusOr<Session> Fork(const std::string& new_id = "") const;
   absl::Status Close();
 
  private:
   friend class Client;
 
-  Session(std::shared_ptr<internal::ClientCore> core, std::shared_ptr<internal::Cursor> cursor);
+  Session(std::shared_ptr<internal::ClientCore> core,
+          std::shared_ptr<internal::ClientSession> session);
 
   std::shared_ptr<internal::ClientCore> core_;
-  std::shared_ptr<internal::Cursor> cursor_;
+  std::shared_ptr<internal::ClientSession> session_;
 };
 
 }  // namespace gruve

@@ -1,3 +1,5 @@
+// Raw access to the Stream call, for programs that pack their own steps.
+
 #ifndef GRUVE_CLIENT_STEP_STREAM_H_
 #define GRUVE_CLIENT_STEP_STREAM_H_
 
@@ -14,12 +16,12 @@ class StepStream {
  public:
   virtual ~StepStream() = default;
 
-  // Serialises `request` and returns at once, so the caller must bound what is unanswered. A
-  // failure shows in Receive. Safe from any thread.
+  // Serialises `request` and returns at once, so the caller must limit the number of unanswered
+  // requests. Receive reports any failure. Safe from any thread.
   virtual void Send(const v1::StreamRequest& request) = 0;
 
-  // True with the next response, or false at `deadline`, which is kept to about a millisecond. Once
-  // the call has ended, every Receive gives the reason. One thread at a time.
+  // Returns true with the next response, or false at `deadline`, which is accurate to about a
+  // millisecond. Once the call has ended, it always returns the error. For one thread at a time.
   virtual absl::StatusOr<bool> Receive(v1::StreamResponse& response,
                                        std::chrono::steady_clock::time_point deadline) = 0;
 

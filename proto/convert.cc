@@ -104,4 +104,12 @@ absl::Status StatusFromProto(int code, std::string_view message) {
   return {known ? static_cast<absl::StatusCode>(code) : absl::StatusCode::kUnknown, Piece(message)};
 }
 
+absl::Status StatusFromProto(const v1::Error& error) {
+  return WithReason(error.reason(), StatusFromProto(error.code(), error.message()));
+}
+
+absl::Status StatusFromProto(const v1::RowError& error) {
+  return WithReason(error.reason(), StatusFromProto(error.code(), error.message()));
+}
+
 }  // namespace gruve

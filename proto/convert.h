@@ -1,4 +1,5 @@
-// Tensors to and from their messages. This lives here so that core stays free of protobuf.
+// Converts tensors and errors to and from the messages of gruve.proto. These functions live here so
+// that core does not depend on protobuf.
 
 #ifndef GRUVE_PROTO_CONVERT_H_
 #define GRUVE_PROTO_CONVERT_H_
@@ -15,14 +16,14 @@ namespace gruve {
 using TensorMessages = google::protobuf::RepeatedPtrField<v1::Tensor>;
 using DimsMessage = google::protobuf::RepeatedField<int64_t>;
 
-// The largest message that the server or the client takes.
+// The largest message that the server or the client accepts.
 inline constexpr int kMaxMessageBytes = 256 << 20;
 
-// DATA_TYPE_UNSPECIFIED for a type that the protocol lacks.
+// Returns DATA_TYPE_UNSPECIFIED for a type that the protocol lacks.
 v1::DataType TypeToProto(DataType type);
 absl::StatusOr<DataType> TypeFromProto(v1::DataType type);
 
-// A message holds sizes only, since its data is always packed.
+// A message holds sizes but no strides, since its data is always packed.
 void DimsToProto(const Dims& dims, DimsMessage& message);
 absl::StatusOr<Dims> DimsFromProto(const DimsMessage& message);
 
@@ -30,16 +31,19 @@ absl::StatusOr<Dims> DimsFromProto(const DimsMessage& message);
 absl::StatusOr<Tensor> AllocateInProto(std::string_view name, DataType type, const Shape& sizes,
                                        v1::Tensor& message);
 
-// Appends a copy of each tensor.
+// Appends a copy of each tensor to `messages`.
 absl::Status TensorsToProto(std::span<const NamedTensor> tensors, TensorMessages& messages);
 
-// Checked views of the messages' own data, valid while the messages are unchanged.
+// Validates the messages and returns views of their data, which last while they are unchanged.
 absl::StatusOr<NamedTensors> BorrowTensors(const TensorMessages& messages);
-// Checked copies.
+// Validates the messages and returns copies of their data.
 absl::StatusOr<NamedTensors> TensorsFromProto(const TensorMessages& messages);
 
-// The status that an Error or a RowError carries. It is never OK.
+// Returns the status for a gRPC code and a message. It is never OK: a code of 0 becomes UNKNOWN.
 absl::Status StatusFromProto(int code, std::string_view message);
+// These also keep the error's reason, for ReasonOf in gruve/tensor/status.h.
+absl::Status StatusFromProto(const v1::Error& error);
+absl::Status StatusFromProto(const v1::RowError& error);
 
 }  // namespace gruve
 

@@ -1,3 +1,5 @@
+// A bare gRPC server, which shows the least time that a round trip can take.
+
 #ifndef GRUVE_BENCH_SERVE_ECHO_SERVER_H_
 #define GRUVE_BENCH_SERVE_ECHO_SERVER_H_
 
@@ -5,8 +7,8 @@
 
 namespace gruve {
 
-// The floor for a round trip: bare gRPC on one completion queue, sending each message of a stream
-// straight back. It serves one stream at a time on a free loopback port, until it is killed.
+// Sends each message of a stream straight back, on one completion queue. It serves one stream at a
+// time on a free loopback port, until it is killed.
 absl::Status RunEchoServer();
 
 }  // namespace gruve

@@ -6,10 +6,9 @@
 namespace gruve {
 
 absl::Status FirstError(const v1::StreamResponse& response) {
-  if (response.has_error())
-    return StatusFromProto(response.error().code(), response.error().message());
+  if (response.has_error()) return StatusFromProto(response.error());
   if (response.step().errors().empty()) return absl::OkStatus();
-  return StatusFromProto(response.step().errors(0).code(), response.step().errors(0).message());
+  return StatusFromProto(response.step().errors(0));
 }
 
 absl::Status Exchange(StepStream& stream, const v1::StreamRequest& request,

@@ -1,4 +1,4 @@
-// Groups of sessions that one message steps.
+// Helpers for the benchmarks, which open and step a group of sessions with one message.
 
 #ifndef GRUVE_BENCH_SERVE_GROUPS_H_
 #define GRUVE_BENCH_SERVE_GROUPS_H_
@@ -16,8 +16,9 @@ using BenchClock = std::chrono::steady_clock;
 inline constexpr char kBenchModel[] = "gru";
 inline constexpr int64_t kBenchWidth = 128;
 
-// Of the message, or else of a row.
+// Returns the error of the whole message, or else that of its first failed row.
 absl::Status FirstError(const v1::StreamResponse& response);
+// Sends `request`, waits for its response, and returns the first error.
 absl::Status Exchange(StepStream& stream, const v1::StreamRequest& request,
                       v1::StreamResponse& response);
 
@@ -25,7 +26,7 @@ absl::Status Exchange(StepStream& stream, const v1::StreamRequest& request,
 absl::StatusOr<v1::StreamRequest> OpenGroup(StepStream& stream, int64_t count,
                                             const v1::OpenSessionsRequest& options = {},
                                             int layers = 1);
-// Leaves `request` ready for the next step.
+// Takes one step, and updates the positions in `request` for the next.
 absl::Status StepGroup(StepStream& stream, v1::StreamRequest& request,
                        v1::StreamResponse& response);
 

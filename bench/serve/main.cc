@@ -18,10 +18,10 @@
 namespace gruve {
 namespace {
 
-// The three take turns, so that they meet the same noise.
+// Times an echo, a raw step and a Session::Step. They take turns, so that noise affects all alike.
 absl::Status MeasureRoundTrips(const Client& client, const Client& echo) {
   constexpr int kTurns = 40;
-  constexpr int kTripsATurn = 250;
+  constexpr int kTripsPerTurn = 250;
   GRUVE_ASSIGN_OR_RETURN(const auto echo_stream, echo.OpenStepStream());
   GRUVE_ASSIGN_OR_RETURN(const auto stream, client.OpenStepStream());
   GRUVE_ASSIGN_OR_RETURN(v1::StreamRequest request, OpenGroup(*stream, 1));
@@ -37,7 +37,7 @@ absl::Status MeasureRoundTrips(const Client& client, const Client& echo) {
 
   std::array<std::vector<double>, 3> times;
   for (int turn = 0; turn < 3 * kTurns; ++turn) {
-    for (int trip = 0; trip < kTripsATurn; ++trip) {
+    for (int trip = 0; trip < kTripsPerTurn; ++trip) {
       const auto start = BenchClock::now();
       GRUVE_RETURN_IF_ERROR(trips[turn % 3]());
       times[turn % 3].push_back(
@@ -45,7 +45,7 @@ absl::Status MeasureRoundTrips(const Client& client, const Client& echo) {
     }
   }
   for (std::vector<double>& each : times) std::ranges::sort(each);
-  const size_t middle = kTurns * kTripsATurn / 2;
+  const size_t middle = kTurns * kTripsPerTurn / 2;
   std::printf("{\"echo_us\": %.2f, \"stream_us\": %.2f, \"session_us\": %.2f}\n", times[0][middle],
               times[1][middle], times[2][middle]);
   return absl::OkStatus();
@@ -77,7 +77,7 @@ absl::Status FillWithSessions(const Client& client, int64_t count, int steps) {
 }
 
 absl::Status RunMode(const std::vector<std::string>& words) {
-  // As in gruve-server, so that the echo is no slower than it need be.
+  // gruve-server turns this off too, so the echo server is a fair baseline.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (words.size() == 1 && words[0] == "echo-server") return RunEchoServer();
   if (int seconds = 0; words.size() >= 2 && absl::SimpleAtoi(words[1], &seconds) && seconds > 0) {
@@ -97,8 +97,7 @@ absl::Status RunMode(const std::vector<std::string>& words) {
   }
   return Invalid(
       "expected `overload|overload-deep|soak SECONDS [SERVER FLAG...]`; the other modes are parts "
-      "of `./dev "
-      "bench serve`");
+      "of `./dev bench serve`");
 }
 
 }  // namespace

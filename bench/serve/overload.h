@@ -1,3 +1,5 @@
+// Measures how much throughput the server keeps when it is overloaded.
+
 #ifndef GRUVE_BENCH_SERVE_OVERLOAD_H_
 #define GRUVE_BENCH_SERVE_OVERLOAD_H_
 
@@ -8,8 +10,8 @@
 
 namespace gruve {
 
-// Starts a server on one core under a memory cap. For about `seconds`, it takes turns between
-// finding the peak throughput and offering three times that, whatever comes back. Flags replace the
+// Starts a server on one core under a memory cap. For about `seconds`, it alternates between
+// finding the peak throughput and sending three times that, answered or not. Any flags replace the
 // server's limits of 128 MiB and 0.02 seconds of queued work.
 absl::Status MeasureOverload(int seconds, int layers, const std::vector<std::string>& server_flags);
 

@@ -8,22 +8,22 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "child_server.h"
 #include "groups.h"
 #include "gruve/tensor/make.h"
-#include "own_server.h"
 
 namespace gruve {
 namespace {
 
-// The server remembers how its last million sessions ended. At this rate, that is full in the first
-// quarter of twenty minutes.
+// The server remembers how its last million sessions ended. At this rate, that memory is full
+// within the first quarter of a twenty-minute run.
 constexpr int64_t kSoakGroupSize = 400;
 constexpr std::chrono::milliseconds kSoakTick{100};
 constexpr size_t kSoakGroupsAlive = 3;
 
-class Churn {
+class SessionChurn {
  public:
-  explicit Churn(std::string address) : address_(std::move(address)), client_(address_) {}
+  explicit SessionChurn(std::string address) : address_(std::move(address)), client_(address_) {}
 
   // Opens a group, steps all, ends the oldest, and sends a sequence and a bad request.
   absl::Status Tick() {
@@ -80,15 +80,15 @@ class Churn {
 }  // namespace
 
 absl::Status Soak(int seconds, const std::vector<std::string>& server_flags) {
-  constexpr int kSamplesAQuarter = 10;
-  OwnServer server;
+  constexpr int kSamplesPerQuarter = 10;
+  ChildServer server;
   GRUVE_RETURN_IF_ERROR(server.Start(server_flags, /*own_core=*/false, /*memory_cap_mib=*/0));
-  Churn churn(server.address());
+  SessionChurn churn(server.address());
   std::vector<double> samples;
   const auto start = BenchClock::now();
   const auto between_samples =
-      std::chrono::milliseconds(std::chrono::seconds(seconds)) / (4 * kSamplesAQuarter);
-  while (std::ssize(samples) < 4 * kSamplesAQuarter) {
+      std::chrono::milliseconds(std::chrono::seconds(seconds)) / (4 * kSamplesPerQuarter);
+  while (std::ssize(samples) < 4 * kSamplesPerQuarter) {
     const auto now = BenchClock::now();
     if (now >= start + between_samples * (std::ssize(samples) + 1)) {
       samples.push_back(server.ResidentMib());
@@ -98,8 +98,9 @@ absl::Status Soak(int seconds, const std::vector<std::string>& server_flags) {
     std::this_thread::sleep_until(now + kSoakTick);
   }
   std::vector<double> quarters;
-  for (auto first = samples.begin(); first != samples.end(); first += kSamplesAQuarter) {
-    quarters.push_back(std::accumulate(first, first + kSamplesAQuarter, 0.0) / kSamplesAQuarter);
+  for (auto first = samples.begin(); first != samples.end(); first += kSamplesPerQuarter) {
+    quarters.push_back(std::accumulate(first, first + kSamplesPerQuarter, 0.0) /
+                       kSamplesPerQuarter);
   }
   std::puts(absl::StrCat("{\"seconds\": ", seconds, ", \"sessions\": ", churn.sessions(),
                          ", \"steps\": ", churn.steps(), ", \"mean_mib_by_quarter\": [",

@@ -1,3 +1,5 @@
+// Checks that the server's memory does not grow over a long run.
+
 #ifndef GRUVE_BENCH_SERVE_SOAK_H_
 #define GRUVE_BENCH_SERVE_SOAK_H_
 

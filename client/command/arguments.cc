@@ -18,14 +18,14 @@ namespace {
 constexpr char kConnectionGroup[] = "Connection";
 constexpr char kFileFormats[] = "An .npz with an array for each input, an .npy, or a CSV";
 
-// An empty value is usually a shell variable that is not set, and must not pass for a default.
+// Refuses an empty value, which usually comes from a shell variable that is not set.
 CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& value,
                      const std::string& kind, const std::string& help) {
   const auto check = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
   return app.add_option(name, value, help)->type_name(kind)->check(check);
 }
 
-// CLI11's own integers may be octal, and saturate without a word.
+// CLI11's own parser would read a leading 0 as octal, and silently clamp a large number.
 template <typename Integer>
 CLI::Option* AddCount(CLI::App& app, const std::string& name, Integer& value,
                       const std::string& help, std::optional<int64_t> most = {}) {
@@ -39,8 +39,8 @@ CLI::Option* AddCount(CLI::App& app, const std::string& name, Integer& value,
       ->default_str(std::to_string(value));
 }
 
-CLI::Option* AddAmount(CLI::App& app, const std::string& name, const std::string& help,
-                       const std::function<void(double)>& set) {
+CLI::Option* AddPositiveNumber(CLI::App& app, const std::string& name, const std::string& help,
+                               const std::function<void(double)>& set) {
   const auto parse = [name, set](const std::string& text) {
     double value = 0;
     if (absl::SimpleAtod(text, &value) && value > 0 && value <= 1e9) return set(value);
@@ -81,9 +81,10 @@ uint64_t ParsePosition(const std::string& text) {
   throw CLI::ValidationError("--position is " + Quoted(text) + ", expected a whole number from 0");
 }
 
-class Grammar {
+// Defines the subcommands and their flags, which store what they parse in `arguments`.
+class FlagDefinitions {
  public:
-  explicit Grammar(Arguments& arguments) : arguments_(arguments) {}
+  explicit FlagDefinitions(Arguments& arguments) : arguments_(arguments) {}
 
   void Define(CLI::App& app) {
     app.set_version_flag("--version", "gruve " GRUVE_VERSION);
@@ -110,8 +111,8 @@ class Grammar {
     add("--server", arguments_.server, "HOST:PORT",
         "The server; or replicas, as A,B,C or dns:///NAME:PORT. Also GRUVE_SERVER")
         ->capture_default_str();
-    AddAmount(app, "--timeout", "How long to wait for each answer",
-              [&client](double seconds) { client.timeout = FromSeconds(seconds); })
+    AddPositiveNumber(app, "--timeout", "How long to wait for each answer",
+                      [&client](double seconds) { client.timeout = FromSeconds(seconds); })
         ->default_str(std::to_string(client.timeout.count() / 1000))
         ->group(kConnectionGroup);
     app.add_flag("--tls", extras.tls.enabled, "Use TLS, as each --tls-... also does")
@@ -192,11 +193,11 @@ class Grammar {
            "Fail unless the session has taken exactly this many frames")
         ->type_name("N")
         ->needs(session);
-    AddAmount(app, "--resume-timeout", "How long --session waits for a server to return",
-              [this](double seconds) {
-                arguments_.client.resume_timeout = FromSeconds(seconds);
-                arguments_.has_resume_timeout = true;
-              })
+    AddPositiveNumber(app, "--resume-timeout", "How long --session waits for a server to return",
+                      [this](double seconds) {
+                        arguments_.client.resume_timeout = FromSeconds(seconds);
+                        arguments_.has_resume_timeout = true;
+                      })
         ->default_str(std::to_string(arguments_.client.resume_timeout.count() / 1000));
     AddCount(app, "--replay-bytes", arguments_.client.replay_bytes,
              "How much input to keep that the server has not yet stored");
@@ -250,8 +251,8 @@ class Grammar {
     CLI::App& open = AddForModel(app, "open", "Open a session, and print its id", OpenSession);
     AddText(open, "ID", arguments_.session, "", "Without it, the server chooses one");
     AddText(open, "--state", arguments_.input, "FILE", state_help);
-    AddAmount(open, "--idle-timeout", "How long it lasts unused; the server has a default",
-              [this](double seconds) { arguments_.idle_timeout = FromSeconds(seconds); });
+    AddPositiveNumber(open, "--idle-timeout", "How long it lasts unused; the server has a default",
+                      [this](double seconds) { arguments_.idle_timeout = FromSeconds(seconds); });
 
     AddOutput(AddForSession(app, "state", "Print or save a session's state", GetSessionState));
     CLI::App& set = AddForSession(app, "set-state", "Replace a session's state", SetSessionState);
@@ -264,10 +265,10 @@ class Grammar {
         .add_option("ID", arguments_.sessions, "Their ids")
         ->type_name("")
         ->required();
-    DefineTransfer(app);
+    DefineExportImport(app);
   }
 
-  void DefineTransfer(CLI::App& sessions) {
+  void DefineExportImport(CLI::App& sessions) {
     CLI::App& out = Add(sessions, "export", "Copy sessions to a file", ExportSessions);
     AddText(out, "MODEL", arguments_.model, "", "Only those of this model");
     out.add_option("ID", arguments_.sessions, "Only these")->type_name("");
@@ -283,11 +284,12 @@ class Grammar {
     AddCount(app, "--sessions", load.sessions, "Sessions, each stepped a frame at a time");
     AddCount(app, "--per-message", load.per_message, "Steps in each message");
     AddCount(app, "--connections", load.connections, "Connections to spread the sessions over");
-    AddAmount(app, "--seconds", "How long to measure", [&load](double value) {
+    AddPositiveNumber(app, "--seconds", "How long to measure", [&load](double value) {
       load.seconds = value;
     })->default_str(absl::StrCat(load.seconds));
-    AddAmount(app, "--rate", "Steps a second in all; without it, as fast as they are answered",
-              [&load](double value) { load.rate = value; })
+    AddPositiveNumber(app, "--rate",
+                      "Steps a second in all; without it, as fast as they are answered",
+                      [&load](double value) { load.rate = value; })
         ->type_name("STEPS");
     app.add_flag("--json", arguments_.json, "Print one JSON object");
     app.footer("Latency counts from when a step was due.");
@@ -296,13 +298,13 @@ class Grammar {
   Arguments& arguments_;
 };
 
-// Such as "gruve sessions open".
+// Returns text such as "gruve sessions open".
 std::string ChosenCommand(const CLI::App& app) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   return chosen.empty() ? app.get_name() : app.get_name() + " " + ChosenCommand(*chosen.front());
 }
 
-// Empty if it is not set.
+// Returns an empty string if the variable is not set.
 std::string Environment(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -324,9 +326,9 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   if (std::string server = Environment("GRUVE_SERVER"); !server.empty()) {
     arguments.server = std::move(server);
   }
-  Grammar grammar(arguments);
+  FlagDefinitions flags(arguments);
   CLI::App app("The client of gruve-server, which serves GRU networks.", "gruve");
-  grammar.Define(app);
+  flags.Define(app);
   std::string problem = "a subcommand is required";
   try {
     app.parse(argc, argv);
@@ -338,7 +340,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     problem = error.what();
   }
-  // A mistyped flag explains more than the required one that it leaves missing.
+  // If a required flag is missing because it was mistyped, the typo is the more useful error.
   if (const std::vector<std::string> unknown = app.remaining(true); !unknown.empty()) {
     problem = "unexpected argument " + Quoted(unknown.front());
   }

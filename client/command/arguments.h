@@ -1,3 +1,5 @@
+// Parses the command line of `gruve`.
+
 #ifndef GRUVE_CLIENT_COMMAND_ARGUMENTS_H_
 #define GRUVE_CLIENT_COMMAND_ARGUMENTS_H_
 
@@ -13,15 +15,15 @@
 
 namespace gruve::command {
 
-// What the command line says. Text that was not given is empty.
+// The flags of all subcommands. A string that was not given is empty, unless it has a default.
 struct Arguments {
-  // Null if the line asked only for help or the version, which has been printed.
+  // The subcommand. It is null after --help or --version, whose text has then been printed.
   absl::Status (*run)(const Arguments&) = nullptr;
 
   std::string server = kDefaultAddress;
   ClientOptions client;
   ClientExtras extras;
-  // Whether the line gave client.resume_timeout, which otherwise is at most the timeout.
+  // Whether --resume-timeout was given. If not, it is limited to --timeout.
   bool has_resume_timeout = false;
   std::string model;
   std::string input;
@@ -33,7 +35,7 @@ struct Arguments {
   bool reset_before = false;
 
   std::string session;
-  // Where the session must stand for a stream to go on.
+  // The position that the session must have for `gruve stream` to continue it.
   std::optional<uint64_t> position;
   std::string new_session;
   std::vector<std::string> sessions;

@@ -1,3 +1,5 @@
+// `gruve bench`.
+
 #include "absl/strings/str_format.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/terminal.h"
@@ -66,7 +68,8 @@ absl::Status Bench(const Arguments& arguments) {
   (arguments.json ? PrintJson : PrintSummary)(arguments.load, result);
   GRUVE_RETURN_IF_ERROR(FlushOutput());
   if (result.errors > 0) {
-    Tell(absl::StrCat(result.errors, " steps failed, the first with: ", result.first_error));
+    PrintToStderr(
+        absl::StrCat(result.errors, " steps failed, the first with: ", result.first_error));
   }
   return absl::OkStatus();
 }

@@ -6,17 +6,17 @@
 #include <cerrno>
 #include <utility>
 
-#include "gruve/client/command/conversion.h"
 #include "gruve/client/command/csv_layout.h"
-#include "gruve/client/command/interrupt.h"
 #include "gruve/client/command/model_info.h"
+#include "gruve/client/command/terminal.h"
 #include "gruve/io/csv.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
 
-// A row a step would be a call a row, which is not the answer to the rows as one sequence.
+// For some models each step is a separate call. Streaming a CSV row by row would then give other
+// answers than running it as one sequence.
 absl::Status CheckRowsCanBeSteps(const v1::ModelInfo& model, const v1::TensorInfo& input) {
   if (!HasFreeLengthWithoutTime(model, input)) return absl::OkStatus();
   return Invalid("each step of this model is one call on input ", Quoted(input.name()), " ",
@@ -24,16 +24,16 @@ absl::Status CheckRowsCanBeSteps(const v1::ModelInfo& model, const v1::TensorInf
                  ", so CSV rows cannot be streamed: use an .npy file, or gruve infer");
 }
 
-// Gathers rows in the model's type until they make a step.
+// Converts CSV rows to the model's type, and passes them on in steps of `chunk` rows.
 class RowBuffer {
  public:
   RowBuffer(const v1::TensorInfo& input, int64_t chunk, const StepSink& sink)
       : input_(input), chunk_(chunk), sink_(sink) {}
 
-  // Row by row, so that those before a bad one are still answered.
+  // Converts one row at a time, so that the rows before a bad one are still answered.
   absl::Status Add(const Tensor& table, const std::vector<std::string>& times) {
     for (int64_t i = 0; i < table.size(0); ++i) {
-      const absl::StatusOr<Tensor> row = ConvertFor(input_, table.At(i));
+      const absl::StatusOr<Tensor> row = ConvertToModelType(input_, table.At(i));
       ++seen_;
       if (!row.ok()) return Within(absl::StrCat("stdin, row ", seen_), row.status());
       type_ = row->type();
@@ -86,7 +86,7 @@ absl::Status FileChunks::CountFrames() {
   if (file_.csv_input != nullptr) {
     GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(*model_, *file_.csv_input));
     frames_ = file_.tensors[0].tensor.size(0);
-    return Cut(0, std::min<int64_t>(frames_, 1)).status();
+    return Slice(0, std::min<int64_t>(frames_, 1)).status();
   }
   const std::string* counted = nullptr;
   for (const v1::TensorInfo& info : model_->inputs()) {
@@ -111,7 +111,7 @@ absl::Status FileChunks::CountFrames() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<NamedTensors> FileChunks::Cut(int64_t start, int64_t count) const {
+absl::StatusOr<NamedTensors> FileChunks::Slice(int64_t start, int64_t count) const {
   NamedTensors inputs = file_.tensors;
   for (auto& [name, tensor] : inputs) {
     if (file_.csv_input != nullptr) {
@@ -132,7 +132,7 @@ absl::Status ReadStdinChunks(const v1::ModelInfo& model, CsvOptions options, int
   std::array<char, 65536> bytes{};
   while (true) {
     GRUVE_RETURN_IF_ERROR(AwaitStdin());
-    // Unlike fread, this returns as soon as there is anything.
+    // Unlike fread, this returns as soon as any bytes have arrived.
     const ssize_t count = read(STDIN_FILENO, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return absl::ErrnoToStatus(errno, "cannot read stdin");

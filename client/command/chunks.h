@@ -1,4 +1,4 @@
-// The sources of a stream's steps.
+// Cuts the input of `gruve stream` into steps, from a file or from CSV rows on stdin.
 
 #ifndef GRUVE_CLIENT_COMMAND_CHUNKS_H_
 #define GRUVE_CLIENT_COMMAND_CHUNKS_H_
@@ -13,25 +13,25 @@
 
 namespace gruve::command {
 
-// Takes the inputs of one step, and the times of its frames if the input has any. Both are valid
-// until it returns. An error ends the stream.
+// Takes the inputs of one step, and the timestamps of its frames if there are any. Both are valid
+// only during the call. An error ends the stream.
 using StepSink =
     std::function<absl::Status(const NamedTensors& inputs, std::span<const std::string> times)>;
 using NoticeSink = std::function<void(std::string notice)>;
 
-// A file's inputs, checked before any step is taken. `model` must outlive it.
+// A file's inputs, which are validated before any step is taken. `model` must outlive it.
 class FileChunks {
  public:
   static absl::StatusOr<FileChunks> Read(const Arguments& arguments, const v1::ModelInfo& model);
 
-  // The state inputs, which no step carries.
+  // Returns the inputs that are the session's initial state. No step carries them.
   const NamedTensors& state() const { return state_; }
   int64_t frames() const { return frames_; }
   const std::vector<std::string>& times() const { return file_.times; }
   const std::vector<std::string>& notices() const { return file_.notices; }
 
-  // The inputs for frames [start, start + count). Those without a time axis come whole.
-  absl::StatusOr<NamedTensors> Cut(int64_t start, int64_t count) const;
+  // Returns the inputs for frames [start, start + count). One without a time axis is not cut.
+  absl::StatusOr<NamedTensors> Slice(int64_t start, int64_t count) const;
 
  private:
   explicit FileChunks(const v1::ModelInfo& model) : model_(&model) {}

@@ -1,4 +1,4 @@
-// One function a subcommand. Each prints its result, and leaves its error to main.
+// The subcommands of `gruve`. Each prints its result, and returns any error for main to print.
 
 #ifndef GRUVE_CLIENT_COMMAND_COMMANDS_H_
 #define GRUVE_CLIENT_COMMAND_COMMANDS_H_

@@ -16,7 +16,7 @@ constexpr int kNoAxis = -1;
 
 bool IsFree(const v1::TensorInfo& input, int axis) { return input.axes(axis).size() < 0; }
 
-// The sizes of one row, in which `rows_axis` and the free axes are 1.
+// Returns the sizes of one row, in which `rows_axis` and the free axes are 1.
 Shape RowSizes(const v1::TensorInfo& input, int rows_axis) {
   Shape sizes;
   for (int axis = 0; axis < input.axes_size(); ++axis) {
@@ -29,8 +29,8 @@ int64_t CountOf(const Shape& sizes) {
   return Dims::Packed(sizes).value_or(Dims::Undefined()).element_count();
 }
 
-// Whether the innermost axis holds features that the model leaves uncounted. That of [time,batch]
-// does not.
+// Returns whether the innermost axis holds features, and has a free size. In [time,batch], that
+// axis is the batch instead.
 bool HasFreeWidth(const v1::TensorInfo& input, int rows_axis) {
   const int last = input.axes_size() - 1;
   return last >= (input.has_time_axis() ? 2 : 1) && last != rows_axis && IsFree(input, last);
@@ -54,8 +54,8 @@ bool IsStateOfFixedShape(const v1::TensorInfo& input) {
          std::ranges::none_of(input.axes(), [](const v1::Axis& axis) { return axis.size() < 0; });
 }
 
-// Exporters give axes names such as "s0". The first axis is then taken for the batch, unless its
-// name says otherwise, or the model's state has no room for a batch.
+// Exporters give axes meaningless names such as "s0". So assume that the first axis is the batch,
+// unless its name suggests a length, or the model has state of a fixed shape.
 bool MayBeBatch(const v1::ModelInfo& model, const v1::TensorInfo& input, int axis) {
   const auto names_it = [&](const char* word) { return IsNamedLike(input, axis, word); };
   if (names_it("batch")) return true;
@@ -65,45 +65,47 @@ bool MayBeBatch(const v1::ModelInfo& model, const v1::TensorInfo& input, int axi
          std::ranges::none_of(model.inputs(), IsStateOfFixedShape);
 }
 
-// For an input without a time axis: how likely it is that rows run along `axis`.
-int Plausibility(const v1::TensorInfo& input, int axis, int64_t rows) {
+// Scores how likely it is that the rows run along `axis` of an input without a time axis. A fixed
+// axis of the right size is the most likely, and 0 means that it is impossible.
+int RowsAxisScore(const v1::TensorInfo& input, int axis, int64_t rows) {
   if (!IsFree(input, axis)) return input.axes(axis).size() == rows ? 3 : 0;
   return IsNamedLike(input, axis, "batch") ? 1 : 2;
 }
 
-absl::Status Misfit(const v1::TensorInfo& input, const Tensor& table, const std::string& why) {
+absl::Status CsvShapeError(const v1::TensorInfo& input, const Tensor& table,
+                           const std::string& why) {
   return Invalid("a CSV with ", table.size(1), table.size(1) == 1 ? " value" : " values",
                  " a row does not fit input ", Quoted(input.name()), " ", AxesToString(input), why);
 }
 
 absl::StatusOr<Tensor> LayOutWithoutTime(const v1::TensorInfo& input, const Tensor& table) {
   std::vector<Tensor> best;
-  int best_rank = 0;
+  int best_score = 0;
   for (int axis = 0; axis < input.axes_size(); ++axis) {
     const std::optional<Tensor> layout = TryLayout(input, axis, table);
-    const int rank = Plausibility(input, axis, table.size(0));
-    if (!layout || rank == 0 || rank < best_rank) continue;
-    if (rank > best_rank) best.clear();
-    best_rank = rank;
+    const int score = RowsAxisScore(input, axis, table.size(0));
+    if (!layout || score == 0 || score < best_score) continue;
+    if (score > best_score) best.clear();
+    best_score = score;
     best.push_back(*layout);
   }
   if (best.size() > 1 && table.size(0) > 1) {
-    return Misfit(input, table, " in just one way: use an .npy file");
+    return CsvShapeError(input, table, " in just one way: use an .npy file");
   }
   if (!best.empty()) return best.front();
 
-  // Such as one row for an input of [7].
+  // The whole table may still be one value of the input, as one row is for an input of [7].
   GRUVE_ASSIGN_OR_RETURN(const Dims whole, Dims::Packed(RowSizes(input, kNoAxis)));
   if (whole.element_count() == table.element_count() && (table.size(0) == 1 || whole.rank() == 1)) {
     return table.View(whole);
   }
-  return Misfit(input, table, absl::StrCat(" in ", table.size(0), " rows"));
+  return CsvShapeError(input, table, absl::StrCat(" in ", table.size(0), " rows"));
 }
 
 }  // namespace
 
 int64_t CsvColumns(const v1::TensorInfo& input) {
-  // Without a time axis, only [batch,features] leaves no doubt.
+  // Without a time axis, only the shape [batch,features] is unambiguous.
   const bool plain = input.axes_size() == 2 && IsFree(input, 0);
   if (input.unknown_rank() || (!input.has_time_axis() && !plain)) return 0;
   const int rows_axis = input.time_axis();
@@ -128,9 +130,9 @@ absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& tab
   }
   if (!input.has_time_axis()) return LayOutWithoutTime(input, table);
   if (std::optional<Tensor> layout = TryLayout(input, input.time_axis(), table)) return *layout;
-  return Misfit(input, table,
-                absl::StrCat(", which takes ", CountOf(RowSizes(input, input.time_axis())),
-                             " for each frame"));
+  return CsvShapeError(input, table,
+                       absl::StrCat(", which takes ", CountOf(RowSizes(input, input.time_axis())),
+                                    " for each frame"));
 }
 
 }  // namespace gruve::command

@@ -14,14 +14,14 @@
 
 namespace gruve::command {
 
-// The values in a row, or 0 if the file decides.
+// Returns the number of values that a row must have, or 0 if the model does not fix it.
 int64_t CsvColumns(const v1::TensorInfo& input);
 
-// Whether the model has no time axis for `input`, though an axis other than its batch is free. One
+// Returns whether `input` has no time axis, although an axis other than its batch is free. One
 // call then takes any number of frames, and its answer may depend on how many it is given.
 bool HasFreeLengthWithoutTime(const v1::ModelInfo& model, const v1::TensorInfo& input);
 
-// A view of `table`, which is [rows,columns] and fully packed, in the shape of `input`.
+// Returns a view of `table`, which is [rows,columns] and fully packed, in the shape of `input`.
 absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& table);
 
 }  // namespace gruve::command

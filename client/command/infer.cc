@@ -1,7 +1,8 @@
+// `gruve infer`.
+
 #include <filesystem>
 
 #include "gruve/client/command/commands.h"
-#include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/output.h"
 #include "gruve/client/command/terminal.h"
@@ -34,20 +35,16 @@ absl::Status Infer(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeServed(client, arguments.model));
   GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments.output, model.outputs()));
   GRUVE_ASSIGN_OR_RETURN(const Output states, PrepareStates(arguments, model));
-  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments, model));
-  if (file.csv_input != nullptr) {
-    Tensor& table = file.tensors[0].tensor;
-    GRUVE_ASSIGN_OR_RETURN(table, LayOutRows(*file.csv_input, table));
-  }
+  GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, model));
 
   const InferOptions options = {.return_final_states = !arguments.states.empty()};
   GRUVE_ASSIGN_OR_RETURN(const InferResult result,
                          client.Infer(arguments.model, file.tensors, options));
   if (options.return_final_states) GRUVE_RETURN_IF_ERROR(states.Write(result.final_states));
   GRUVE_RETURN_IF_ERROR(output.Write(result.outputs, file.times));
-  // Notices come last, so that a failure has stderr's one line to itself.
+  // Print notices last, so that a command that fails writes exactly one line to stderr.
   GRUVE_RETURN_IF_ERROR(FlushOutput());
-  for (const std::string& notice : file.notices) Tell(notice);
+  for (const std::string& notice : file.notices) PrintToStderr(notice);
   return absl::OkStatus();
 }
 

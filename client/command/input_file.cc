@@ -1,19 +1,52 @@
 #include "gruve/client/command/input_file.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "gruve/client/command/conversion.h"
 #include "gruve/client/command/csv_layout.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/io/npy.h"
 #include "gruve/io/zip.h"
+#include "gruve/proto/convert.h"
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
+
+bool FitsInType(double value, DataType type) {
+  const bool whole = value == std::trunc(value);
+  switch (type) {
+    case DataType::kBool:
+      return value == 0 || value == 1;
+    case DataType::kInt32:
+      return whole && value >= -0x1p31 && value < 0x1p31;
+    case DataType::kInt64:
+      return whole && value >= -0x1p63 && value < 0x1p63;
+    default:
+      // A value of this size or more rounds to float32's infinity.
+      return !std::isfinite(value) || std::abs(value) < 0x1.ffffffp127;
+  }
+}
+
+// Returns text such as `"x" holds 1.5 at [3,0]`.
+std::string DescribeElement(const std::string& name, const Tensor& tensor, int64_t element,
+                            double value) {
+  Shape index = tensor.shape();
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    index[axis] = element % tensor.size(axis);
+    element /= tensor.size(axis);
+  }
+  std::array<char, 32> digits{};
+  char* const end = std::to_chars(digits.begin(), digits.end(), value).ptr;
+  return absl::StrCat(Quoted(name), " holds ", std::string(digits.data(), end), " at ",
+                      ShapeToString(index));
+}
 
 absl::StatusOr<std::string> ReadBytes(const std::string& path) {
   return ReadFile(path == kStdin ? "/dev/stdin" : path);
@@ -27,7 +60,7 @@ bool IsUnnamed(const NamedTensors& tensors, const TensorInfos& infos) {
          FindInfo(infos, tensors[0].name) == nullptr;
 }
 
-// `role` is what the model calls `infos`.
+// `role` is "input" or "state", for error messages.
 absl::Status ConvertAll(NamedTensors& tensors, const TensorInfos& infos, const std::string& role) {
   for (auto& [name, tensor] : tensors) {
     const v1::TensorInfo* info = FindInfo(infos, name);
@@ -35,7 +68,7 @@ absl::Status ConvertAll(NamedTensors& tensors, const TensorInfos& infos, const s
       return Invalid("the model has no ", role, " ", Quoted(name), ", expected ",
                      infos.empty() ? "none" : QuotedList(NamesOf(infos)));
     }
-    GRUVE_ASSIGN_OR_RETURN(tensor, ConvertFor(*info, tensor));
+    GRUVE_ASSIGN_OR_RETURN(tensor, ConvertToModelType(*info, tensor));
   }
   return absl::OkStatus();
 }
@@ -52,7 +85,7 @@ absl::Status CheckColumnCount(const char* source, int64_t count, const v1::Tenso
                  Quoted(input.name()), " ", AxesToString(input), " takes ", features, " a row");
 }
 
-// Whether `names` has one of the model's own columns in another place than the model has it.
+// Returns whether `names` puts one of the model's named columns at a different index.
 bool MovesAModelColumn(const std::vector<std::string>& names, const v1::ModelInfo& model) {
   for (int i = 0; i < model.columns_size(); ++i) {
     const auto found = std::ranges::find_if(names, [&](const std::string& name) {
@@ -65,7 +98,7 @@ bool MovesAModelColumn(const std::vector<std::string>& names, const v1::ModelInf
 
 absl::StatusOr<InputFile> ParseCsvInput(std::string_view bytes, const Arguments& arguments,
                                         const v1::ModelInfo& model) {
-  // FromFileBytes knows the formats that are refused by name, each by its first bytes.
+  // FromFileBytes recognises unsupported formats by their first bytes, and names them in its error.
   constexpr size_t kMagicBytes = 64;
   const absl::Status foreign = FromFileBytes(bytes.substr(0, kMagicBytes)).status();
   if (absl::IsUnimplemented(foreign)) return foreign;
@@ -73,7 +106,7 @@ absl::StatusOr<InputFile> ParseCsvInput(std::string_view bytes, const Arguments&
   InputFile file;
   GRUVE_ASSIGN_OR_RETURN(file.csv_input, SoleInput(model));
   GRUVE_ASSIGN_OR_RETURN(CsvOptions options, ChooseCsvOptions(arguments, model, file.notices));
-  // People write a sentence of tokens down a column or along one row.
+  // A sequence of tokens may be written down a column or along one row.
   const bool tokens = TakesOneTokenPerFrame(*file.csv_input);
   if (tokens) options.width = 0;
   CsvReader reader(std::move(options));
@@ -122,6 +155,32 @@ absl::StatusOr<NamedTensors> ParseState(const std::string& bytes, const v1::Mode
 
 }  // namespace
 
+absl::StatusOr<Tensor> ConvertToModelType(const v1::TensorInfo& info, const Tensor& tensor) {
+  GRUVE_ASSIGN_OR_RETURN(const DataType type, TypeFromProto(info.type()));
+  if (tensor.type() != type) {
+    GRUVE_ASSIGN_OR_RETURN(const Tensor wide, Packed(tensor, DataType::kFloat64));
+    for (int64_t i = 0; i < wide.element_count(); ++i) {
+      if (const double value = wide.data<double>()[i]; !FitsInType(value, type)) {
+        return Invalid(DescribeElement(info.name(), wide, i, value), ", but the model takes ",
+                       TypeName(type));
+      }
+    }
+  }
+  return Packed(tensor, type);
+}
+
+absl::Status CheckFinite(const NamedTensor& input) {
+  if (input.tensor.type() != DataType::kFloat32) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(const Tensor packed, Packed(input.tensor, DataType::kFloat32));
+  for (int64_t i = 0; i < packed.element_count(); ++i) {
+    if (const float value = packed.data<float>()[i]; !std::isfinite(value)) {
+      return Invalid(DescribeElement(input.name, packed, i, value),
+                     ", but a session takes no NaN or infinity");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<const v1::TensorInfo*> SoleInput(const v1::ModelInfo& model) {
   const std::vector<std::string> required = NamesOf(
       model.inputs(), [](const auto& input) { return !input.optional() && !input.is_state(); });
@@ -165,6 +224,16 @@ absl::StatusOr<InputFile> ReadInputFile(const Arguments& arguments, const v1::Mo
   GRUVE_ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(path));
   absl::StatusOr<InputFile> file = ParseInputs(bytes, arguments, model);
   return file.ok() ? std::move(file) : Within(FileLabel(path), file.status());
+}
+
+absl::StatusOr<InputFile> ReadWholeSequences(const Arguments& arguments,
+                                             const v1::ModelInfo& model) {
+  GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadInputFile(arguments, model));
+  if (file.csv_input != nullptr) {
+    Tensor& table = file.tensors[0].tensor;
+    GRUVE_ASSIGN_OR_RETURN(table, LayOutRows(*file.csv_input, table));
+  }
+  return file;
 }
 
 absl::StatusOr<NamedTensors> ReadStateFile(const std::string& path, const v1::ModelInfo& model) {

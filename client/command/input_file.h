@@ -1,4 +1,4 @@
-// The files that the command reads, as a model's inputs or a session's state.
+// Reads the user's files as a model's inputs or a session's state.
 
 #ifndef GRUVE_CLIENT_COMMAND_INPUT_FILE_H_
 #define GRUVE_CLIENT_COMMAND_INPUT_FILE_H_
@@ -20,27 +20,37 @@ inline constexpr char kStdin[] = "-";
 // A file's tensors, with the names and types of a model's inputs.
 struct InputFile {
   NamedTensors tensors;
-  // For a CSV, the input that it is for. The one tensor is then still [rows,columns].
+  // For a CSV, the model's input that it fills. It points into the ModelInfo.
   const v1::TensorInfo* csv_input = nullptr;
-  // As CsvReader gives them.
+  // The timestamps of a CSV's rows, and notices for the user on how it was read.
   std::vector<std::string> times;
   std::vector<std::string> notices;
 };
 
-// The input that an .npy or a CSV goes to. It points into `model`, as InputFile::csv_input does.
+// Converts `tensor` to the type of `info`. Floats may be rounded. Fails if a value is out of range,
+// or is a fraction where the model takes integers.
+absl::StatusOr<Tensor> ConvertToModelType(const v1::TensorInfo& info, const Tensor& tensor);
+
+// Fails if a float32 tensor holds NaN or infinity, and says where.
+absl::Status CheckFinite(const NamedTensor& input);
+
+// Returns the input that an unnamed array or a CSV fills. The result points into `model`.
 absl::StatusOr<const v1::TensorInfo*> SoleInput(const v1::ModelInfo& model);
 
-// An error if the model names its columns, and has another number of features.
+// Fails if the model names its columns, but takes a different number of features.
 absl::Status CheckModelColumns(const v1::ModelInfo& model);
 
-// How to read a CSV for the model's sole input. Adds to `notices` what the user should be told.
+// Returns how to read a CSV for the model's sole input. Adds any warning to `notices`.
 absl::StatusOr<CsvOptions> ChooseCsvOptions(const Arguments& arguments, const v1::ModelInfo& model,
                                             std::vector<std::string>& notices);
 
-// Reads the file of --input.
+// Reads the file of --input. A CSV stays one tensor of [rows,columns], to be cut into steps.
 absl::StatusOr<InputFile> ReadInputFile(const Arguments& arguments, const v1::ModelInfo& model);
+// Like ReadInputFile, but gives a CSV the shape of the model's input.
+absl::StatusOr<InputFile> ReadWholeSequences(const Arguments& arguments,
+                                             const v1::ModelInfo& model);
 
-// Pieces of a session's state, with the names and types of ModelInfo.state.
+// Reads a session's state, with the names and types of ModelInfo.state.
 absl::StatusOr<NamedTensors> ReadStateFile(const std::string& path, const v1::ModelInfo& model);
 
 }  // namespace gruve::command

@@ -1,3 +1,6 @@
+// `gruve inspect`, with its --profile.
+
+#include <chrono>
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
@@ -5,15 +8,103 @@
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/model_info.h"
-#include "gruve/client/command/profile.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
+#include "gruve/graph/model.h"
+#include "gruve/graph/profile/exercise.h"
+#include "gruve/graph/profile/profile.h"
 #include "gruve/import/import.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
+
+struct TimedCalls {
+  double calls = 0;
+  double seconds = 0;
+};
+
+absl::StatusOr<TimedCalls> RepeatBriefly(Exercise& exercise, Workspace& workspace) {
+  constexpr double kSeconds = 0.15;
+  const auto start = std::chrono::steady_clock::now();
+  TimedCalls timed;
+  for (; timed.seconds < kSeconds; ++timed.calls) {
+    GRUVE_RETURN_IF_ERROR(exercise.Call(workspace));
+    timed.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  return timed;
+}
+
+void PrintEntries(const std::vector<Profile::Entry>& entries, double calls, bool by_node) {
+  double total = 0;
+  for (const Profile::Entry& entry : entries) total += entry.seconds;
+  std::vector<Cells> rows = {{"        us", " share", "operator", by_node ? "node" : "nodes"}};
+  for (const Profile::Entry& entry : entries) {
+    rows.push_back({absl::StrFormat("%10.2f", 1e6 * entry.seconds / calls),
+                    absl::StrFormat("%5.1f%%", 100 * entry.seconds / total),
+                    entry.op.empty() ? "(outputs)" : entry.op,
+                    by_node ? entry.name : absl::StrCat(entry.nodes)});
+  }
+  Print("\n");
+  PrintColumns(rows, "  ");
+}
+
+absl::Status PrintProfile(const std::string& title, Exercise& exercise, int64_t rows) {
+  Workspace workspace;
+  // Do not time the first call, which builds the plan and grows the workspace.
+  GRUVE_RETURN_IF_ERROR(exercise.Call(workspace));
+  // Timing each node slows a call, so the total comes from separate calls without a profile.
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls plain, RepeatBriefly(exercise, workspace));
+  Profile profile;
+  workspace.profile = &profile;
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls profiled, RepeatBriefly(exercise, workspace));
+
+  const double micros = 1e6 * plain.seconds / plain.calls;
+  Print(absl::StrFormat("\nProfile of %s: %.2f us", title, micros));
+  Print(rows == 1 ? "\n"
+                  : absl::StrFormat(" for %d rows, %.2f us a row\n", rows,
+                                    micros / static_cast<double>(rows)));
+  PrintEntries(profile.ByOperator(), profiled.calls, /*by_node=*/false);
+  PrintEntries(profile.ByNode(), profiled.calls, /*by_node=*/true);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::ModelInfo& info,
+                                             const Arguments& arguments) {
+  if (arguments.input.empty()) {
+    absl::StatusOr<NamedTensors> random = model.RandomInputs(arguments.frames, /*seed=*/1);
+    const absl::Status fits = random.ok() ? model.Prepare(*random).status() : random.status();
+    if (fits.ok()) return random;
+    return Within("it does not take a random input, so give --input or other --frames", fits);
+  }
+  GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, info));
+  return file.tensors;
+}
+
+// Runs `model` on this thread, and prints its time by operator and by node: for a whole sequence
+// and, if it streams, for a step of one frame.
+absl::Status PrintProfiles(const Model& model, const v1::ModelInfo& info,
+                           const Arguments& arguments) {
+  constexpr int64_t kMaxInputBytes = 1 << 30;
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, InputsToProfile(model, info, arguments));
+  std::string title = "a whole sequence";
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : inputs) {
+    absl::StrAppend(&title, ", ", Printable(name), " ", ShapeToString(tensor.shape()));
+    bytes += arguments.rows * tensor.byte_count();
+  }
+  if (bytes > kMaxInputBytes) {
+    return TooLarge("the inputs of all rows take ", bytes, " bytes, above the limit of ",
+                    kMaxInputBytes);
+  }
+  GRUVE_ASSIGN_OR_RETURN(auto exercise, Exercise::Whole(model, inputs, arguments.rows));
+  GRUVE_RETURN_IF_ERROR(PrintProfile(title, *exercise, arguments.rows));
+  if (model.streamer() == nullptr) return absl::OkStatus();
+  exercise.reset();
+  GRUVE_ASSIGN_OR_RETURN(exercise, Exercise::Steps(model, inputs, arguments.rows));
+  return PrintProfile("a step of one frame", *exercise, arguments.rows);
+}
 
 void PrintSection(const std::string& title, const std::vector<Cells>& rows) {
   if (rows.empty()) return;
@@ -36,8 +127,6 @@ std::vector<Cells> TensorRows(const TensorInfos& infos) {
 }
 
 std::string PrecisionText(const v1::ModelInfo& model) {
-  // A server that does not say has only f32.
-  if (model.precision().empty()) return "f32";
   if (!model.has_precision_error()) return model.precision();
   return absl::StrFormat("%s, with an error of %.3g%% on a random sample", model.precision(),
                          100 * model.precision_error());

@@ -29,6 +29,6 @@ int main(int argc, char** argv) {
   const auto arguments = gruve::command::ParseArguments(argc, argv);
   const absl::Status status = arguments.ok() ? Run(*arguments) : arguments.status();
   if (status.ok()) return 0;
-  gruve::command::Tell(std::string(status.message()));
+  gruve::command::PrintToStderr(std::string(status.message()));
   return arguments.ok() ? kFailed : kBadUsage;
 }

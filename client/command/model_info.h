@@ -1,4 +1,4 @@
-// Questions about a model's description.
+// Helpers that look things up in a ModelInfo, and format them for messages.
 
 #ifndef GRUVE_CLIENT_COMMAND_MODEL_INFO_H_
 #define GRUVE_CLIENT_COMMAND_MODEL_INFO_H_
@@ -14,20 +14,20 @@ namespace gruve::command {
 
 using TensorInfos = google::protobuf::RepeatedPtrField<v1::TensorInfo>;
 
-// An error too if the model failed to load.
+// Like Client::DescribeModel, but also fails if the model failed to load.
 absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model);
 
-// Null, or no axis, if none is called `name`.
+// These return null or nothing if no tensor is called `name`.
 const v1::TensorInfo* FindInfo(const TensorInfos& infos, const std::string& name);
 std::optional<int> TimeAxis(const TensorInfos& infos, const std::string& name);
 
-// The names of all, or of those that are `wanted`.
+// Returns the names of all tensors, or only of those that are `wanted`.
 std::vector<std::string> NamesOf(const TensorInfos& infos,
                                  const std::function<bool(const v1::TensorInfo&)>& wanted = {});
-// Such as `"x", "h0"`.
+// Returns text such as `"x", "h0"`.
 std::string QuotedList(const std::vector<std::string>& names);
 
-// Such as "[time,batch,34]".
+// Returns text such as "[time,batch,34]".
 std::string AxesToString(const v1::TensorInfo& info);
 
 }  // namespace gruve::command

@@ -1,3 +1,5 @@
+// `gruve models`, `load`, `unload` and `health`.
+
 #include "absl/strings/str_join.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/model_info.h"

@@ -5,10 +5,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
-#include "gruve/client/command/tensor_table.h"
+#include "absl/strings/str_format.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/io/csv.h"
 #include "gruve/tensor/copy.h"
@@ -17,6 +18,76 @@
 
 namespace gruve::command {
 namespace {
+
+// `values` is packed float64 or int64. A float shows at least four significant digits.
+std::string FormatElement(const Tensor& values, int64_t index) {
+  if (values.type() == DataType::kInt64) return absl::StrCat(values.data<int64_t>()[index]);
+  const double value = values.data<double>()[index];
+  const bool moderate = value == 0 || (std::abs(value) >= 1e-3 && std::abs(value) < 1e7);
+  return moderate ? absl::StrFormat("%.6f", value) : absl::StrFormat("%.3e", value);
+}
+
+void AppendRight(std::string& line, const std::string& cell, size_t width) {
+  line.append(width + 2 - std::min(width, cell.size()), ' ').append(cell);
+}
+
+struct IndexColumn {
+  std::string title;
+  int64_t size;
+  int64_t stride;
+  size_t width;
+};
+
+std::string AxisTitle(const v1::TensorInfo* info, int axis) {
+  if (info != nullptr && info->has_time_axis() && info->time_axis() == axis) return "frame";
+  if (info != nullptr && axis < info->axes_size() && !info->axes(axis).name().empty()) {
+    return Printable(info->axes(axis).name());
+  }
+  return absl::StrCat("axis", axis);
+}
+
+// Prints every value as a table for people: the innermost axis runs across, and each line starts
+// with its indices on the other axes. `info` names the axes, and may be null.
+absl::Status PrintTensor(const NamedTensor& named, const v1::TensorInfo* info) {
+  const DataType type = IsFloating(named.tensor.type()) ? DataType::kFloat64 : DataType::kInt64;
+  GRUVE_ASSIGN_OR_RETURN(const Tensor values, CopyOf(named.tensor, type));
+  Print(absl::StrCat(Printable(named.name), ": ", named.tensor.Describe(), "\n"));
+  if (values.element_count() == 0) return absl::OkStatus();
+
+  // The time and batch axes may be long, so they run down the page even if they are innermost.
+  const int last = values.rank() - 1;
+  const bool last_is_free = info != nullptr && info->axes_size() == values.rank() && last >= 0 &&
+                            (info->axes(last).size() < 0 || AxisTitle(info, last) == "frame");
+  const int down = last < 0 || last_is_free ? values.rank() : last;
+  const int64_t across = values.dims().CountBetween(down, values.rank());
+  std::vector<IndexColumn> indices;
+  for (int axis = 0; axis < down; ++axis) {
+    if (values.size(axis) == 1) continue;
+    const std::string title = AxisTitle(info, axis);
+    indices.push_back({title, values.size(axis), values.dims().stride(axis),
+                       std::max(title.size(), absl::StrCat(values.size(axis) - 1).size())});
+  }
+  size_t width = absl::StrCat("[", across - 1, "]").size();
+  for (int64_t i = 0; i < values.element_count(); ++i) {
+    width = std::max(width, FormatElement(values, i).size());
+  }
+
+  std::string line;
+  for (const IndexColumn& column : indices) AppendRight(line, column.title, column.width);
+  for (int64_t i = 0; i < across; ++i) {
+    AppendRight(line, across > 1 ? absl::StrCat("[", i, "]") : "value", width);
+  }
+  Print(line + "\n");
+  for (int64_t first = 0; first < values.element_count(); first += across) {
+    line.clear();
+    for (const IndexColumn& column : indices) {
+      AppendRight(line, absl::StrCat(first / column.stride % column.size), column.width);
+    }
+    for (int64_t i = 0; i < across; ++i) AppendRight(line, FormatElement(values, first + i), width);
+    Print(line + "\n");
+  }
+  return absl::OkStatus();
+}
 
 namespace fs = std::filesystem;
 
@@ -42,7 +113,7 @@ absl::Status CheckWritable(const std::string& path) {
   }
   if (is_stream) return absl::OkStatus();
 
-  // Permissions do not tell of every file system, so try.
+  // Permission bits are not reliable on every file system, so try to create a file.
   const fs::path folder = fs::path(path).parent_path();
   std::string probe = folder / ".gruve-XXXXXX";
   const int descriptor = mkstemp(probe.data());
@@ -52,7 +123,7 @@ absl::Status CheckWritable(const std::string& path) {
   return absl::OkStatus();
 }
 
-// A row for each frame, with the sequences of a batch one after another.
+// Returns a table with a row for each frame, and the sequences of a batch one after another.
 absl::StatusOr<Tensor> FrameRows(const Tensor& tensor, const v1::TensorInfo& info) {
   Shape order;
   Shape in_frame;
@@ -71,10 +142,11 @@ absl::StatusOr<Tensor> FrameRows(const Tensor& tensor, const v1::TensorInfo& inf
       Dims::Of(dims.CountBetween(row_axes, dims.rank())).By(dims.CountBetween(0, row_axes)));
 }
 
-// Puts a time before each line. One line for many frames is the answer after the last of them.
-std::string WithTimes(std::string_view csv, std::span<const std::string> times, bool row_a_frame) {
+// Puts a timestamp before each line. A single line for many frames gets that of the last frame.
+std::string WithTimes(std::string_view csv, std::span<const std::string> times,
+                      bool row_per_frame) {
   const size_t lines = std::ranges::count(csv, '\n');
-  if (lines != 1 && !(row_a_frame && lines == times.size())) return std::string(csv);
+  if (lines != 1 && !(row_per_frame && lines == times.size())) return std::string(csv);
   std::string text;
   for (const std::string& time : times.last(lines)) {
     const size_t length = csv.find('\n') + 1;
@@ -99,7 +171,7 @@ absl::StatusOr<Output> Output::Prepare(const std::string& path, const TensorInfo
     return Invalid(Quoted(path), " can hold one tensor, but there are ", names.size(), " (",
                    QuotedList(names), "): use an .npz file");
   }
-  output.sole_ = names[0];
+  output.only_tensor_ = names[0];
   return output;
 }
 
@@ -111,21 +183,21 @@ absl::Status Output::Write(const NamedTensors& tensors, std::span<const std::str
     }
     return absl::OkStatus();
   }
-  if (!sole_) return ToFile(path_, tensors);
+  if (!only_tensor_) return ToFile(path_, tensors);
 
-  const Tensor* found = FindTensor(tensors, *sole_);
-  if (found == nullptr) return Invalid("there is no ", Quoted(*sole_), " to write");
-  NamedTensor sole = {*sole_, *found};
-  const std::optional<int> time_axis = TimeAxis(infos_, sole.name);
+  const Tensor* found = FindTensor(tensors, *only_tensor_);
+  if (found == nullptr) return Invalid("there is no ", Quoted(*only_tensor_), " to write");
+  NamedTensor only = {*only_tensor_, *found};
+  const std::optional<int> time_axis = TimeAxis(infos_, only.name);
   if (ExtensionOf(path_) != ".npy" && time_axis && *time_axis < found->rank()) {
-    GRUVE_ASSIGN_OR_RETURN(sole.tensor, FrameRows(*found, *FindInfo(infos_, sole.name)));
+    GRUVE_ASSIGN_OR_RETURN(only.tensor, FrameRows(*found, *FindInfo(infos_, only.name)));
   }
-  if (times.empty() || ExtensionOf(path_) == ".npy") return ToFile(path_, {&sole, 1});
+  if (times.empty() || ExtensionOf(path_) == ".npy") return ToFile(path_, {&only, 1});
 
-  GRUVE_ASSIGN_OR_RETURN(const std::string csv, ToCsv(sole.tensor));
-  const v1::TensorInfo& info = *FindInfo(infos_, sole.name);
-  const bool row_a_frame = time_axis || (!info.axes().empty() && info.axes(0).size() < 0);
-  return WriteFile(path_, WithTimes(csv, times, row_a_frame));
+  GRUVE_ASSIGN_OR_RETURN(const std::string csv, ToCsv(only.tensor));
+  const v1::TensorInfo& info = *FindInfo(infos_, only.name);
+  const bool row_per_frame = time_axis || (!info.axes().empty() && info.axes(0).size() < 0);
+  return WriteFile(path_, WithTimes(csv, times, row_per_frame));
 }
 
 absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Status()> write) {
@@ -135,7 +207,7 @@ absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Sta
     return stat(path.c_str(), &facts) != 0 || !S_ISREG(facts.st_mode) ||
            (facts.st_mode & kOthers) == 0 || chmod(path.c_str(), facts.st_mode & S_IRWXU) == 0;
   };
-  // The file that replaces another is created with the mode of that one.
+  // A file that replaces another inherits its mode, so restrict the old file first.
   if (!restrict_file()) {
     return absl::ErrnoToStatus(errno, "cannot keep others from reading " + Quoted(path));
   }

@@ -1,4 +1,4 @@
-// The files and tables that the command writes.
+// Writes the command's results to a file, or as tables to stdout.
 
 #ifndef GRUVE_CLIENT_COMMAND_OUTPUT_H_
 #define GRUVE_CLIENT_COMMAND_OUTPUT_H_
@@ -15,15 +15,15 @@
 
 namespace gruve::command {
 
-// Where result tensors go: a file, or tables on stdout.
+// The destination of result tensors.
 class Output {
  public:
   // Checks that the tensors of `infos` could be written to `path`, so that no work is done in vain.
-  // An empty path is stdout.
+  // An empty path means stdout.
   static absl::StatusOr<Output> Prepare(const std::string& path, const TensorInfos& infos);
 
-  // `times` has the time of each frame of the input, as CsvReader gives it, or is empty. Only a CSV
-  // gets them.
+  // `times` is empty, or has the timestamp of each input frame from CsvReader::TakeTimes. They are
+  // written only to a CSV file.
   absl::Status Write(const NamedTensors& tensors, std::span<const std::string> times = {}) const;
 
  private:
@@ -31,12 +31,12 @@ class Output {
 
   std::string path_;
   TensorInfos infos_;
-  // For a format that holds one tensor, the name of that one.
-  std::optional<std::string> sole_;
+  // If the format holds only one tensor, this is the name of the one to write.
+  std::optional<std::string> only_tensor_;
 };
 
-// Calls `write`, which creates or replaces the file at `path`, so that only its owner can read that
-// file or any temporary one.
+// Calls `write`, which creates or replaces the file at `path`, and makes sure that only the owner
+// can read that file or any temporary one.
 absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Status()> write);
 
 }  // namespace gruve::command

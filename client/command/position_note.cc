@@ -16,7 +16,7 @@ struct SavedPosition {
   std::string server;
 };
 
-// Empty if the user has no such folder.
+// Returns an empty path if the user has no such folder.
 std::filesystem::path UserStateFolder() {
   const char* state = std::getenv("XDG_STATE_HOME");
   if (state != nullptr && state[0] == '/') return state;
@@ -71,7 +71,7 @@ bool PositionNote::Begin(uint64_t generation, uint64_t position) {
 }
 
 void PositionNote::Update(uint64_t position) {
-  // Positions only grow, so each line covers the one before it.
+  // Positions only grow, so the new line completely overwrites the old one.
   file_.seekp(0);
   file_ << absl::StrCat(position, " ", server_, "\n") << std::flush;
 }

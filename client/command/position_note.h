@@ -1,4 +1,4 @@
-// What lets a later `gruve stream` notice that a session is not where its user left it.
+// Lets `gruve stream` notice that a session is not where the previous command left it.
 
 #ifndef GRUVE_CLIENT_COMMAND_POSITION_NOTE_H_
 #define GRUVE_CLIENT_COMMAND_POSITION_NOTE_H_
@@ -13,15 +13,15 @@ namespace gruve::command {
 
 // A small file on this machine with the position up to which a session's outputs have been given
 // to the user. It exists from a stream's start until the session is known to stay at that position,
-// so one that is found was left by a command that failed or was killed. The server cannot keep it,
-// since the server's own loss is what it guards against.
+// so one that is found was left by a command that failed or was killed. It is not kept on the
+// server, because its purpose is to detect that the server has lost steps.
 class PositionNote {
  public:
   // `server` is the address as the user gave it.
   PositionNote(std::string server, const std::string& model, const std::string& id);
 
-  // The position in the note for this generation of the session, whatever the server's address was.
-  // For a session that the server does not know, that in any note for this address.
+  // Returns the position noted for this generation of the session, under any server address. If the
+  // server does not know the session, pass no generation, to get any note for this address.
   std::optional<uint64_t> Find(std::optional<uint64_t> generation) const;
 
   // Replaces the session's earlier notes. Returns false if the note cannot be written.

@@ -1,3 +1,5 @@
+// `gruve sessions`, apart from export and import.
+
 #include <algorithm>
 #include <tuple>
 

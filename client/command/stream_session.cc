@@ -5,9 +5,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "gruve/client/command/interrupt.h"
+#include "gruve/base/error_reasons.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
@@ -15,10 +14,10 @@
 namespace gruve::command {
 namespace {
 
-// A longer wait for the store gets a notice.
+// The user is told about a wait for the store that is longer than this.
 constexpr auto kQuietWait = std::chrono::seconds(2);
 
-// `word` as it would be typed, or a placeholder if it would need quoting.
+// Returns `word` for use in a shell command, or a placeholder if it would need quoting.
 std::string AsArgument(const std::string& word, const char* placeholder) {
   const bool plain = std::ranges::all_of(
       word, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; });
@@ -35,7 +34,7 @@ StreamSession::StreamSession(const Client& client, const Arguments& arguments)
       note_(arguments.server, model_, id_) {}
 
 StreamSession::~StreamSession() {
-  // It would close with the connection too, but perhaps after the next command has looked.
+  // It would also close with the connection, but the next command might still see it open.
   if (session_ && id_.empty() && !in_doubt_) session_->Close().IgnoreError();
 }
 
@@ -44,7 +43,7 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
   absl::StatusOr<Session> existing = client_.AttachSession(model_, id_);
   if (existing.ok()) {
     GRUVE_ASSIGN_OR_RETURN(found_, client_.DescribeSession(model_, id_));
-    // Steps name the position that was attached to, so that is the one to check.
+    // Steps will use the position from AttachSession, so check that one.
     found_->set_position(existing->position());
     GRUVE_RETURN_IF_ERROR(CheckPosition(&*found_));
     session_ = *std::move(existing);
@@ -53,8 +52,8 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
   }
   if (absl::IsFailedPrecondition(existing.status())) {
     const std::string name = AsArgument(model_, "MODEL") + " " + AsArgument(id_, "ID");
-    // A record that is refused still holds its id.
-    const bool is_open = absl::StrContains(existing.status().message(), ": its record ");
+    // A session with an unusable record is still open, so it must be closed first.
+    const bool is_open = ReasonOf(existing.status()) == kReasonRecordUnusable;
     return absl::FailedPreconditionError(absl::StrCat(
         existing.status().message(), "; to start it afresh, run: ",
         is_open ? "gruve sessions close " + name + " && " : "", "gruve sessions open ", name));
@@ -95,7 +94,7 @@ void StreamSession::MarkDelivered() {
 }
 
 absl::Status StreamSession::Start(const NamedTensors& state) {
-  // The steps that it has taken must become durable, and their outputs be written.
+  // After Ctrl-C, a named session's steps must still become durable, and their outputs be written.
   if (!id_.empty()) CatchInterrupts();
   if (found_) {
     BeginNote(*found_);
@@ -112,8 +111,8 @@ absl::Status StreamSession::Start(const NamedTensors& state) {
   return absl::OkStatus();
 }
 
-// A named session that was opened in vain could not be taken back: left open it would ignore the
-// next command's state, and closed it would refuse that command.
+// Tries the inputs on a temporary session, because opening a named one cannot be undone. Left open,
+// it would ignore the next command's initial state. Closed, it would make that command fail.
 absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
   GRUVE_ASSIGN_OR_RETURN(
       Session trial,
@@ -121,7 +120,8 @@ absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
   absl::Status status = trial.Step(inputs).status();
   if (absl::IsDeadlineExceeded(status)) return status;
   trial.Close().IgnoreError();
-  // Any other failure may be the trial's alone, which does not outlive its connection.
+  // Report only errors about the inputs. Others may affect just the temporary session, which does
+  // not survive a broken connection.
   if (!absl::IsInvalidArgument(status) && !absl::IsResourceExhausted(status) &&
       !absl::IsUnimplemented(status)) {
     return absl::OkStatus();
@@ -156,7 +156,8 @@ absl::Status StreamSession::AwaitDurable() {
   std::future<absl::Status> checkpoint =
       std::async(std::launch::async, [this] { return session_->Checkpoint(); });
   if (checkpoint.wait_for(kQuietWait) != std::future_status::ready) {
-    Tell(absl::StrCat("waiting until session ", Quoted(id_), " is in the server's state store"));
+    PrintToStderr(
+        absl::StrCat("waiting until session ", Quoted(id_), " is in the server's state store"));
   }
   absl::Status status = checkpoint.get();
   in_doubt_ = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
@@ -178,8 +179,8 @@ absl::StatusOr<NamedTensors> StreamSession::StateOutputs(const v1::ModelInfo& mo
   return result;
 }
 
-void StreamSession::TellNotices() {
-  for (const std::string& notice : std::exchange(notices_, {})) Tell(notice);
+void StreamSession::PrintNotices() {
+  for (const std::string& notice : std::exchange(notices_, {})) PrintToStderr(notice);
 }
 
 absl::Status StreamSession::Conclude(const absl::Status& outcome) {

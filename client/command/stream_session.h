@@ -15,7 +15,7 @@
 namespace gruve::command {
 
 // The session behind `gruve stream`: the one that --session names, or one for this command alone.
-// `client` must outlive it.
+// Call Find, Start, Step for each chunk, End and Conclude, in that order. `client` must outlive it.
 class StreamSession {
  public:
   StreamSession(const Client& client, const Arguments& arguments);
@@ -24,24 +24,23 @@ class StreamSession {
   // Closes a session that has no name.
   ~StreamSession();
 
-  // Looks for the session, and describes the model that it runs or will run on. It comes first.
-  // It fails if the session does not stand where the user's outputs end.
+  // Looks for the session, and describes the model that it runs or will run on. Fails if the
+  // session is not at the position where the user's outputs end.
   absl::StatusOr<v1::ModelInfo> Find();
-  // Gives the state for a new session. It comes before the next two.
+  // `state` is the initial state, if the session is new.
   absl::Status Start(const NamedTensors& state);
   absl::StatusOr<NamedTensors> Step(const NamedTensors& inputs);
   // Records that the user has been given the outputs of every step so far.
   void MarkDelivered();
-  // Leaves a named session open and durable. It comes after the last step.
+  // Leaves a named session open and durable.
   absl::Status End();
-  // The model's state outputs, as Infer would give them for the stream so far.
+  // Returns the model's state outputs, as Infer would give them for the stream so far.
   absl::StatusOr<NamedTensors> StateOutputs(const v1::ModelInfo& model) const;
 
-  // Notices are held back, so that a failure has stderr's one line to itself.
+  // Notices are printed later, so that a command that fails writes exactly one line to stderr.
   void AddNotice(std::string notice) { notices_.push_back(std::move(notice)); }
-  void TellNotices();
-  // Takes the outcome of the stream, and adds to a failure where it leaves the session. It comes
-  // last.
+  void PrintNotices();
+  // Returns the `outcome` of the stream. To a failure, it adds the session's position.
   absl::Status Conclude(const absl::Status& outcome);
 
  private:
@@ -59,12 +58,12 @@ class StreamSession {
   PositionNote note_;
   // The position up to which the user has been given outputs.
   uint64_t delivered_ = 0;
-  // What the server said of a session that was open already.
+  // It is set if the session was already open.
   std::optional<v1::SessionInfo> found_;
   NamedTensors first_state_;
   std::optional<Session> session_;
   std::vector<std::string> notices_;
-  // The last step may have happened, though it was not answered.
+  // Whether the last step may have happened, although it was not answered.
   bool in_doubt_ = false;
 };
 

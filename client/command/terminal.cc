@@ -1,9 +1,12 @@
 #include "gruve/client/command/terminal.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +17,8 @@ namespace {
 
 constexpr auto kRedrawInterval = std::chrono::milliseconds(250);
 constexpr char kEraseLine[] = "\r\x1b[K";
+
+std::atomic<bool> is_interrupted = false;
 
 size_t PrintedWidth(const std::string& cell) {
   return std::ranges::count_if(Printable(cell), [](char c) { return (c & 0xc0) != 0x80; });
@@ -29,7 +34,7 @@ absl::Status FlushOutput() {
   return absl::OkStatus();
 }
 
-void Tell(std::string_view message) {
+void PrintToStderr(std::string_view message) {
   std::fputs(("gruve: " + Printable(message) + "\n").c_str(), stderr);
 }
 
@@ -67,6 +72,35 @@ void Progress::Show(std::string_view text) {
   std::fputs(absl::StrCat(kEraseLine, Piece(text)).c_str(), stderr);
   shown_ = true;
   last_ = std::chrono::steady_clock::now();
+}
+
+void CatchInterrupts() {
+  struct sigaction once = {};
+  once.sa_handler = [](int /*signal*/) { is_interrupted = true; };
+  once.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM}) {
+    // Leave an ignored signal alone: a shell makes its background jobs ignore SIGINT.
+    struct sigaction before = {};
+    sigaction(signal, nullptr, &before);
+    if (before.sa_handler != SIG_IGN) sigaction(signal, &once, nullptr);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+absl::Status CheckNotInterrupted() {
+  return is_interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
+}
+
+absl::Status AwaitStdin() {
+  // Poll with a timeout, since a signal that goes to another thread would not end the wait.
+  constexpr int kPollMilliseconds = 200;
+  for (pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};;) {
+    const int ready = poll(&input, 1, kPollMilliseconds);
+    // Check this first: Ctrl-C also ends the writer of the pipe, which looks like the end of input.
+    GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
+    if (ready > 0) return absl::OkStatus();
+    if (ready < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot wait for stdin");
+  }
 }
 
 }  // namespace gruve::command

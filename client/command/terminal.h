@@ -1,4 +1,4 @@
-// What the command writes to stdout and stderr.
+// The command's use of stdout, stderr, stdin and Ctrl-C.
 
 #ifndef GRUVE_CLIENT_COMMAND_TERMINAL_H_
 #define GRUVE_CLIENT_COMMAND_TERMINAL_H_
@@ -13,21 +13,20 @@
 
 namespace gruve::command {
 
-// Names come from files and from other clients, so pass each through Printable first.
+// Writes to stdout. Pass names through Printable first: they come from files and other clients.
 void Print(std::string_view text);
-// An error if anything printed so far could not be written.
+// Fails if anything printed so far could not be written.
 absl::Status FlushOutput();
 
-// One line on stderr, whatever `message` holds.
-void Tell(std::string_view message);
+// Writes "gruve: MESSAGE" to stderr as exactly one line, with control characters escaped.
+void PrintToStderr(std::string_view message);
 
 using Cells = std::vector<std::string>;
 
 // Prints rows in columns aligned to the left, with each cell made printable.
 void PrintColumns(const std::vector<Cells>& rows, std::string_view indent = "");
 
-// A line on stderr that is rewritten as long work goes on, and erased after it. Only a terminal
-// gets it.
+// A progress line on stderr, which is erased on destruction. It is shown only on a terminal.
 class Progress {
  public:
   Progress();
@@ -35,7 +34,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // Whether it is time to show something new.
+  // Returns whether it is time to redraw the line.
   bool IsDue() const;
   void Show(std::string_view text);
 
@@ -44,6 +43,17 @@ class Progress {
   bool shown_ = false;
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
+
+// Lets a command finish its step and save its work when it is told to stop. From now on, the first
+// SIGINT or SIGTERM only makes the functions below fail, and a closed stdout only fails the writes
+// to it. The same signal again ends the process.
+void CatchInterrupts();
+
+// Returns CANCELLED once such a signal has come.
+absl::Status CheckNotInterrupted();
+
+// Waits until a read of stdin would not block, or such a signal comes.
+absl::Status AwaitStdin();
 
 }  // namespace gruve::command
 

@@ -1,3 +1,5 @@
+// Parses and resolves the address list of a Client, and scores replicas for a session.
+
 #ifndef GRUVE_CLIENT_INTERNAL_ADDRESS_H_
 #define GRUVE_CLIENT_INTERNAL_ADDRESS_H_
 
@@ -10,36 +12,26 @@
 
 namespace gruve::internal {
 
-// One replica.
+// The address of one replica.
 struct Endpoint {
   // HOST:PORT.
   std::string address;
-  // The name that `address` was resolved from, or empty if it was given.
+  // The DNS name that `address` was resolved from, or empty if the user gave `address` itself.
   std::string name;
 };
 
-// Whether `address` is HOST:PORT, with an IPv6 host in brackets.
-absl::Status CheckAddress(const std::string& address);
-
-// Whether a valid address names this machine.
+// Returns whether `address` is a HOST:PORT on this machine.
 bool IsLoopback(const std::string& address);
 
-// The host of a valid address, without brackets.
-std::string HostOf(const std::string& address);
+// Returns whether an address list has a dns:/// entry.
+bool HasDnsEntry(const std::string& list);
 
-// Whether the list of a Client has a dns:/// entry, and whether it can stand for several replicas.
-bool NamesDns(const std::string& list);
-bool NamesSeveral(const std::string& list);
-
-// The replicas of the list, each once. It asks DNS about each dns:/// entry. An unknown name is
-// an error only if nothing else is left.
+// Returns the replicas of a comma-separated address list, without duplicates. Blocks while it asks
+// DNS about each dns:/// entry. An unknown name is an error only if no replica is left.
 absl::StatusOr<std::vector<Endpoint>> ResolveEndpoints(const std::string& list);
 
-// IP:PORT for each address of the host in a valid `address`.
-std::vector<std::string> LookUp(const std::string& address);
-
-// A session belongs to the reachable replica with the highest score. Every client must agree on
-// it, so it never changes.
+// The score for rendezvous hashing: a session belongs to the reachable replica with the highest
+// one. Every client must compute the same score, so this function must never change.
 uint64_t PlacementScore(std::string_view address, std::string_view model, std::string_view id);
 
 }  // namespace gruve::internal

@@ -9,13 +9,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
-#include <mutex>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "grpc/health/v1/health.pb.h"
+#include "gruve/base/error_reasons.h"
+#include "gruve/base/mutex.h"
 #include "gruve/client/internal/credentials.h"
-#include "gruve/client/internal/tls.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 
@@ -27,72 +27,70 @@ using Codec = grpc::SerializationTraits<MessageLite>;
 
 constexpr char kServicePath[] = "/gruve.v1.Gruve/";
 constexpr int kConnectTimeoutMs = 5000;
-constexpr auto kLookInterval = std::chrono::milliseconds(100);
+constexpr auto kPollInterval = std::chrono::milliseconds(100);
 
 gpr_timespec After(std::chrono::microseconds wait) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                       gpr_time_from_micros(wait.count(), GPR_TIMESPAN));
 }
 
-// What a channel shares with its streams, which may outlive it.
-struct Peer {
-  void Authorise(grpc::ClientContext& context) const {
-    if (!credentials.token.empty()) {
-      context.AddMetadata("authorization", "Bearer " + credentials.token);
-    }
-  }
+std::string ReasonTrailer(const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find(kReasonTrailer);
+  return found == trailers.end() ? "" : std::string(found->second.begin(), found->second.end());
+}
 
-  // gRPC's own errors do not name the server, and bury their cause at the end.
-  Attempt Explain(const grpc::Status& status) const {
-    if (status.ok()) return {};
-    std::string message = status.error_message();
-    if (status.error_code() != grpc::UNAVAILABLE) {
-      if (message.empty()) {
-        message = absl::StrCat("the server at ", address, " answered ",
-                               absl::StatusCodeToString(absl::StatusCode{status.error_code()}));
-      } else if (status.error_code() == grpc::RESOURCE_EXHAUSTED &&
-                 absl::StrContains(message, "RST_STREAM")) {
-        // gRPC ends the call before the server can say why.
-        message = absl::StrCat("the server at ", address, " had no room to receive the request: ",
-                               "send less, or raise its --max-queued-mib");
-      }
-      return {StatusFromProto(status.error_code(), message)};
-    }
-    if (absl::StartsWith(message, "DNS resolution failed")) {
-      message = "its host name is not found";
-    } else if (absl::StartsWith(message, "failed to connect")) {
-      message = WhyNotConnected(message);
-    } else {
-      return {absl::UnavailableError(
-                  absl::StrCat("the server at ", address, " is unavailable: ", message)),
-              Attempt::Fate::kLost};
-    }
-    return {
-        absl::UnavailableError(absl::StrCat("cannot reach a server at ", address, ": ", message)),
-        Attempt::Fate::kUnsent};
-  }
+// gRPC puts the cause at the end of a long message, and does not say why a handshake failed.
+std::string WhyNotConnected(const std::string& message) {
+  const size_t last = message.rfind(": ");
+  std::string cause = last == std::string::npos ? message : message.substr(last + 2);
+  if (absl::StrContains(message, "Failed to connect to remote host")) return cause;
+  return cause +
+         "; the usual causes are TLS on only one side, a server certificate that is untrusted, "
+         "expired or for another name, and a client certificate that is missing or refused";
+}
 
-  std::string WhyNotConnected(const std::string& message) const {
-    // With several addresses for a name, gRPC tells only how the last one failed.
-    const bool absent = absl::StrContains(message, "Connection refused") &&
-                        absl::StrContains(message, ":" + address + ":");
-    std::string cause = absent ? "" : DiagnoseTls(address, name, credentials);
-    if (!cause.empty()) return cause;
-    const size_t last = message.rfind(": ");
-    return last == std::string::npos ? message : message.substr(last + 2);
+// Classifies how a call ended, and rewords gRPC's own errors, which do not name the server. gRPC
+// tells its failures apart only by their text.
+Attempt ToAttempt(const std::string& address, const grpc::Status& status,
+                  const grpc::ClientContext& context) {
+  if (status.ok()) return {};
+  std::string message = status.error_message();
+  if (status.error_code() != grpc::UNAVAILABLE) {
+    if (message.empty()) {
+      message = absl::StrCat("the server at ", address, " answered ",
+                             absl::StatusCodeToString(absl::StatusCode{status.error_code()}));
+    } else if (status.error_code() == grpc::RESOURCE_EXHAUSTED &&
+               absl::StrContains(message, "RST_STREAM")) {
+      // gRPC ends the call before the server can say why.
+      message = absl::StrCat("the server at ", address, " had no room to receive the request: ",
+                             "send less, or raise its --max-queued-mib");
+    }
+    return {WithReason(ReasonTrailer(context), StatusFromProto(status.error_code(), message))};
   }
+  if (message.starts_with("DNS resolution failed")) {
+    message = "its host name is not found";
+  } else if (message.starts_with("failed to connect")) {
+    message = WhyNotConnected(message);
+  } else {
+    return {absl::UnavailableError(
+                absl::StrCat("the server at ", address, " is unavailable: ", message)),
+            Attempt::Outcome::kLost};
+  }
+  return {absl::UnavailableError(absl::StrCat("cannot reach a server at ", address, ": ", message)),
+          Attempt::Outcome::kNotSent};
+}
 
-  std::string address;
-  // What its certificate must have.
-  std::string name;
-  Credentials credentials;
-  std::shared_ptr<grpc::Channel> channel;
-};
+void Authorise(const std::string& token, grpc::ClientContext& context) {
+  if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+}
 
 absl::Status Decode(grpc::ByteBuffer& bytes, MessageLite& message) {
   if (Codec::Deserialize(&bytes, &message).ok()) return absl::OkStatus();
   return absl::DataLossError("the server's answer is not a valid " + message.GetTypeName());
 }
+
+}  // namespace
 
 // A completion queue that is drained before it is destroyed, as gRPC demands.
 struct DrainedQueue : grpc::CompletionQueue {
@@ -109,18 +107,18 @@ struct DrainedQueue : grpc::CompletionQueue {
   }
 };
 
-// gRPC allows one read and one write at a time. A read starts only in Receive: right after a
-// message it would send a window update in a packet of its own, where after a Send it sends none.
-class GrpcStepStream final : public StepStream {
+// gRPC allows one read and one write at a time. The next read starts in the next Receive, and so
+// after the caller's Send. Started any earlier, it would cost an extra packet for a window update.
+class Channel::Stream final : public StepStream {
  public:
-  explicit GrpcStepStream(std::shared_ptr<const Peer> peer) : peer_(std::move(peer)) {
-    peer_->Authorise(context_);
-    call_ = grpc::GenericStub(peer_->channel)
+  explicit Stream(std::shared_ptr<const Channel> owner) : owner_(std::move(owner)) {
+    Authorise(owner_->token_, context_);
+    call_ = grpc::GenericStub(owner_->channel_)
                 .PrepareCall(&context_, absl::StrCat(kServicePath, "Stream"), &queue_);
     call_->StartCall(&unsent_);
   }
 
-  ~GrpcStepStream() override {
+  ~Stream() override {
     context_.TryCancel();
     v1::StreamResponse dropped;
     while (end_.ok()) {
@@ -132,7 +130,7 @@ class GrpcStepStream final : public StepStream {
     grpc::ByteBuffer bytes;
     bool owned = false;
     if (!Codec::Serialize(request, &bytes, &owned).ok()) return Cancel();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!writable_) return;
     unsent_.emplace_back().Swap(&bytes);
     if (!writing_) WriteNext();
@@ -163,33 +161,32 @@ class GrpcStepStream final : public StepStream {
   void Cancel() override { context_.TryCancel(); }
 
  private:
-  void WriteNext() {
+  void WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     writing_ = true;
     call_->Write(unsent_.front(), &unsent_);
     unsent_.pop_front();
   }
 
   void OnWritten(bool ok) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     writing_ = false;
     writable_ = writable_ && ok;
     if (writable_ && !unsent_.empty()) WriteNext();
   }
 
-  // Once reads have ended, what is left of the call completes at once.
+  // Collects the status. Reads have ended, so the remaining operations complete without blocking.
   void Finish() {
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     writable_ = false;
     grpc::Status status;
     call_->Finish(&status, &status);
     queue_.Wait();
     if (std::exchange(writing_, false)) queue_.Wait();
     if (status.ok()) status = {grpc::UNAVAILABLE, "it ended the stream"};
-    lock.unlock();
-    end_ = peer_->Explain(status).status;
+    end_ = ToAttempt(owner_->address_, status, context_).status;
   }
 
-  const std::shared_ptr<const Peer> peer_;
+  const std::shared_ptr<const Channel> owner_;
   DrainedQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -199,91 +196,18 @@ class GrpcStepStream final : public StepStream {
   grpc::ByteBuffer incoming_;
   absl::Status end_;
 
-  std::mutex mutex_;
-  std::deque<grpc::ByteBuffer> unsent_;
+  Mutex mutex_;
+  std::deque<grpc::ByteBuffer> unsent_ ABSL_GUARDED_BY(mutex_);
   // Starting the call counts as the first write.
-  bool writing_ = true;
-  bool writable_ = true;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = true;
+  bool writable_ ABSL_GUARDED_BY(mutex_) = true;
 };
-
-class GrpcChannel final : public Channel {
- public:
-  explicit GrpcChannel(Peer peer) : peer_(std::make_shared<const Peer>(std::move(peer))) {}
-
-  bool HasFailed() override {
-    return peer_->channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
-  }
-
-  const std::string& token() const override { return peer_->credentials.token; }
-
-  Attempt Call(const std::string& method, const MessageLite& request, MessageLite& response,
-               const Limits& limits) override {
-    grpc::ByteBuffer sent;
-    bool owned = false;
-    if (const size_t bytes = request.ByteSizeLong();
-        bytes > kMaxMessageBytes || !Codec::Serialize(request, &sent, &owned).ok()) {
-      return {
-          TooLarge("the request takes ", bytes, " bytes, above the limit of ", kMaxMessageBytes)};
-    }
-    DrainedQueue queue;
-    grpc::ClientContext context;
-    context.set_deadline(After(limits.timeout));
-    peer_->Authorise(context);
-    const auto call =
-        grpc::GenericStub(peer_->channel)
-            .PrepareUnaryCall(&context, method.starts_with('/') ? method : kServicePath + method,
-                              sent, &queue);
-    grpc::ByteBuffer received;
-    grpc::Status status;
-    call->StartCall();
-    call->Finish(&received, &status, &status);
-    const bool silent = AwaitEnd(queue, context, limits);
-    if (silent && !status.ok()) {
-      return {absl::UnavailableError(NoAnswer(peer_->address, limits.silence).message()),
-              Attempt::Fate::kSilent};
-    }
-    if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
-      return {NoAnswer(peer_->address, limits.timeout)};
-    }
-    // A server that stops cancels the calls that it has not taken up.
-    if (status.error_code() == grpc::CANCELLED) status = {grpc::UNAVAILABLE, "it ended the call"};
-    return status.ok() ? Attempt{Decode(received, response)} : peer_->Explain(status);
-  }
-
-  std::unique_ptr<StepStream> OpenStream() override {
-    return std::make_unique<GrpcStepStream>(peer_);
-  }
-
- private:
-  // Whether the call was given up for the server's silence.
-  bool AwaitEnd(DrainedQueue& queue, grpc::ClientContext& context, const Limits& limits) {
-    Clock::time_point heard = Clock::now();
-    bool silent = false;
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue.AsyncNext(&tag, &ok, After(kLookInterval)) != grpc::CompletionQueue::GOT_EVENT) {
-      if (!silent && limits.silence.count() > 0 &&
-          Clock::now() - heard >= limits.silence / kPartsOfSilence) {
-        silent = IsSilent(limits);
-        heard = Clock::now();
-      }
-      if (silent || (limits.cancelled != nullptr && *limits.cancelled)) context.TryCancel();
-    }
-    return silent;
-  }
-
-  const std::shared_ptr<const Peer> peer_;
-};
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(const Endpoint& endpoint,
                                                          const Settings& options) {
-  const std::string& given =
+  const std::string& server_name =
       options.tls.server_name.empty() ? endpoint.name : options.tls.server_name;
-  Peer peer = {.address = endpoint.address,
-               .name = given.empty() ? HostOf(endpoint.address) : given};
-  GRUVE_ASSIGN_OR_RETURN(peer.credentials, Credentials::Read(options));
+  GRUVE_ASSIGN_OR_RETURN(const Credentials credentials, Credentials::Read(options));
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Otherwise all channels to one address share one TCP connection.
@@ -291,32 +215,84 @@ absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(const Endpoint& endpoin
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   // Despite its name, this is how long an attempt to connect may take.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
-  if (IsLoopback(peer.address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const Credentials& credentials = peer.credentials;
-  if (credentials.tls && !given.empty()) arguments.SetSslTargetNameOverride(given);
-  peer.channel = grpc::CreateCustomChannel(
-      "dns:///" + peer.address,
+  if (IsLoopback(endpoint.address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (credentials.tls && !server_name.empty()) arguments.SetSslTargetNameOverride(server_name);
+  auto channel = std::make_shared<Channel>();
+  channel->address_ = endpoint.address;
+  channel->token_ = credentials.token;
+  channel->channel_ = grpc::CreateCustomChannel(
+      "dns:///" + endpoint.address,
       credentials.tls ? grpc::SslCredentials({.pem_root_certs = credentials.ca,
                                               .pem_private_key = credentials.key,
                                               .pem_cert_chain = credentials.cert})
                       : grpc::InsecureChannelCredentials(),
       arguments);
-  return std::make_shared<GrpcChannel>(std::move(peer));
+  return channel;
 }
 
-bool Channel::IsSilent(const Limits& limits) {
+bool Channel::HasFailed() const {
+  return channel_->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+}
+
+std::unique_ptr<StepStream> Channel::OpenStream() const {
+  return std::make_unique<Stream>(shared_from_this());
+}
+
+Attempt Channel::Call(const std::string& method, const MessageLite& request, MessageLite& response,
+                      const Limits& limits) const {
+  grpc::ByteBuffer sent;
+  bool owned = false;
+  if (const size_t bytes = request.ByteSizeLong();
+      bytes > kMaxMessageBytes || !Codec::Serialize(request, &sent, &owned).ok()) {
+    return {TooLarge("the request takes ", bytes, " bytes, above the limit of ", kMaxMessageBytes)};
+  }
+  DrainedQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(After(limits.timeout));
+  Authorise(token_, context);
+  const auto call = grpc::GenericStub(channel_).PrepareUnaryCall(
+      &context, method.starts_with('/') ? method : kServicePath + method, sent, &queue);
+  grpc::ByteBuffer received;
+  grpc::Status status;
+  call->StartCall();
+  call->Finish(&received, &status, &status);
+  Clock::time_point heard = Clock::now();
+  bool unresponsive = false;
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue.AsyncNext(&tag, &ok, After(kPollInterval)) != grpc::CompletionQueue::GOT_EVENT) {
+    if (!unresponsive && limits.failover_timeout.count() > 0 &&
+        Clock::now() - heard >= limits.health_check_delay()) {
+      unresponsive = IsUnresponsive(limits);
+      heard = Clock::now();
+    }
+    if (unresponsive || (limits.cancelled != nullptr && *limits.cancelled)) context.TryCancel();
+  }
+  if (unresponsive && !status.ok()) {
+    return {absl::UnavailableError(NoAnswerError(address_, limits.failover_timeout).message()),
+            Attempt::Outcome::kUnresponsive};
+  }
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
+    return {NoAnswerError(address_, limits.timeout)};
+  }
+  // A server that shuts down cancels the calls that it has not started.
+  if (status.error_code() == grpc::CANCELLED) status = {grpc::UNAVAILABLE, "it ended the call"};
+  return status.ok() ? Attempt{Decode(received, response)} : ToAttempt(address_, status, context);
+}
+
+bool Channel::IsUnresponsive(const Limits& limits) const {
   grpc::health::v1::HealthCheckResponse response;
-  const Limits rest = {.timeout = limits.silence - limits.silence / kPartsOfSilence,
+  const Limits rest = {.timeout = limits.failover_timeout - limits.health_check_delay(),
                        .cancelled = limits.cancelled};
   return absl::IsDeadlineExceeded(
       Call(kHealthMethod, grpc::health::v1::HealthCheckRequest(), response, rest).status);
 }
 
-bool IsOverload(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) && absl::EndsWith(status.message(), "try again");
+bool IsTooLarge(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && ReasonOf(status) != kReasonOverloaded;
 }
 
-absl::Status NoAnswer(const std::string& address, std::chrono::milliseconds timeout) {
+absl::Status NoAnswerError(const std::string& address, std::chrono::milliseconds timeout) {
   return absl::DeadlineExceededError(
       absl::StrCat("the server at ", address, " did not answer within ",
                    std::chrono::duration<double>(timeout).count(), " s"));

@@ -1,3 +1,5 @@
+// A gRPC channel to one server. channel.cc is the only file of the client that includes gRPC.
+
 #ifndef GRUVE_CLIENT_INTERNAL_CHANNEL_H_
 #define GRUVE_CLIENT_INTERNAL_CHANNEL_H_
 
@@ -12,68 +14,82 @@
 #include "gruve/client/options.h"
 #include "gruve/client/step_stream.h"
 
+namespace grpc {
+class Channel;
+}
+
 namespace gruve::internal {
 
 struct Settings : ClientOptions, ClientExtras {};
 
 using Clock = std::chrono::steady_clock;
 
-// How one try at a call ended.
+// The result of one attempt at a request.
 struct Attempt {
-  enum class Fate : uint8_t {
-    // `status` is final, whether or not it is OK.
-    kSettled,
-    // With the other three it is UNAVAILABLE. There was no connection, so nothing happened.
-    kUnsent,
-    // The connection broke, or the server gave up. The call may have had its effect.
+  enum class Outcome : uint8_t {
+    // `status` is the answer, whether or not it is OK.
+    kAnswered,
+    // There was no connection, so the request had no effect.
+    kNotSent,
+    // The connection broke or the server gave up, so the request may have had its effect.
     kLost,
-    // The same, from a replica that has stopped answering.
-    kSilent,
+    // Like kLost, but the replica did not even answer a health check.
+    kUnresponsive,
+    // The server is alive, but is overloaded or cannot reach its store. Nothing has changed.
+    kBusy,
   };
 
   absl::Status status;
-  Fate fate = Fate::kSettled;
+  Outcome outcome = Outcome::kAnswered;
 };
 
-// One connection to one server, and the only place that knows gRPC. Safe from any thread.
-class Channel {
+// One connection to one server. Its streams share its ownership. Safe from any thread.
+class Channel : public std::enable_shared_from_this<Channel> {
  public:
   struct Limits {
     std::chrono::milliseconds timeout;
-    // Unless zero, the call is given up once the server has been silent for this long.
-    std::chrono::milliseconds silence{0};
-    // If there is one, setting it ends the call within a tenth of a second.
+    // Unless it is zero, a call is abandoned once the server has been silent for this long.
+    std::chrono::milliseconds failover_timeout{0};
+    // Setting this flag, if there is one, ends the call within a tenth of a second.
     const std::atomic<bool>* cancelled = nullptr;
+
+    // A health check tells a busy server from a paused one. It is sent after this much silence,
+    // and has the rest of `failover_timeout` to be answered.
+    std::chrono::milliseconds health_check_delay() const { return failover_timeout / 3; }
   };
 
-  // It connects when first used.
+  // The channel connects when it is first used.
   static absl::StatusOr<std::shared_ptr<Channel>> Create(const Endpoint& endpoint,
                                                          const Settings& options);
-  virtual ~Channel() = default;
 
-  // A failed channel keeps failing calls until its own back-off ends, though the server be back.
-  virtual bool HasFailed() = 0;
-  // As it was read when the channel was made.
-  virtual const std::string& token() const = 0;
+  // A failed channel keeps failing calls until gRPC's back-off ends, even if the server is back.
+  bool HasFailed() const;
+  // Returns the token that was read when the channel was created.
+  const std::string& token() const { return token_; }
 
-  // `method` is the name of one in gruve.v1.Gruve, or a full path that starts with '/'.
-  virtual Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,
-                       google::protobuf::MessageLite& response, const Limits& limits) = 0;
-  virtual std::unique_ptr<StepStream> OpenStream() = 0;
+  // Makes a unary call. `method` is a method of gruve.v1.Gruve, or a path that starts with '/'.
+  Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,
+               google::protobuf::MessageLite& response, const Limits& limits) const;
+  std::unique_ptr<StepStream> OpenStream() const;
 
-  // A busy server is told from a paused one by a health check. The check is made after a third of
-  // `limits.silence`, and this gives it the rest.
-  bool IsSilent(const Limits& limits);
-  static constexpr int kPartsOfSilence = 3;
+  // Sends a health check, and returns true if it is not answered in time.
+  bool IsUnresponsive(const Limits& limits) const;
+
+ private:
+  class Stream;
+
+  std::string address_;
+  std::string token_;
+  std::shared_ptr<grpc::Channel> channel_;
 };
 
 inline constexpr char kHealthMethod[] = "/grpc.health.v1.Health/Check";
 
-// Whether the server refused for being too busy, so that the same request may pass later.
-bool IsOverload(const absl::Status& status);
+// Returns whether a request was refused for its size, and not because the server is overloaded.
+bool IsTooLarge(const absl::Status& status);
 
-// DEADLINE_EXCEEDED, in words.
-absl::Status NoAnswer(const std::string& address, std::chrono::milliseconds timeout);
+// Returns a DEADLINE_EXCEEDED error that names the server.
+absl::Status NoAnswerError(const std::string& address, std::chrono::milliseconds timeout);
 
 // Stops gRPC's own logging for the whole process, unless GRPC_VERBOSITY asks for it.
 void SilenceGrpcLog();

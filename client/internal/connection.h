@@ -1,70 +1,70 @@
+// The client's connection to one replica, and what it knows of that replica's health.
+
 #ifndef GRUVE_CLIENT_INTERNAL_CONNECTION_H_
 #define GRUVE_CLIENT_INTERNAL_CONNECTION_H_
 
 #include <atomic>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/mutex.h"
 #include "gruve/client/internal/channel.h"
 
 namespace gruve::internal {
 
-// The way to one replica: a channel that is replaced when it fails, and what is known of the
-// replica's health. Safe from any thread.
+// Holds a Channel, and replaces it when it fails. Safe from any thread.
 class Connection {
  public:
-  // Silence is a failure only if `has_rivals`, since otherwise there is nothing better than to
-  // wait.
-  Connection(Endpoint endpoint, Settings options, bool has_rivals);
+  // Without `can_fail_over` there is no other replica to use, so silence is not a failure.
+  Connection(Endpoint endpoint, Settings options, bool can_fail_over);
 
   const std::string& address() const { return endpoint_.address; }
   const Channel::Limits& limits() const { return limits_; }
 
-  // One try, which counts towards the replica's health.
+  // Each of these two makes one attempt, and updates the replica's health from its outcome.
   Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,
                google::protobuf::MessageLite& response);
-  // OK if the replica is serving, which also counts.
   Attempt CheckHealth();
 
   absl::StatusOr<std::shared_ptr<Channel>> GetChannel();
-  // Makes later calls connect anew, for a peer that has gone silent. Calls under way go on.
-  void Forget();
-  // Whether `status` refused a token that has since been replaced in its file. Later calls then use
-  // the new one.
-  bool RenewsToken(const Channel& channel, const absl::Status& status);
-  // Ends the calls under way.
+  // Makes later calls connect again. Calls under way keep the old channel.
+  void ResetChannel();
+  // Returns true if `status` rejects a token that has since been replaced in its file. Later calls
+  // then use the new token.
+  bool RenewToken(const Channel& channel, const absl::Status& status);
+  // Cancels the calls under way, and all later ones.
   void Stop() { stopped_ = true; }
 
-  // A replica is down after two failures with no answer between them, or one that is `certain`.
+  // A replica is down after one `certain` failure, or after two with no answer between them.
   void NoteFailure(bool certain);
   void NoteAnswer();
   bool down() const { return failures_.load(std::memory_order_relaxed) >= kFailuresUntilDown; }
-  // When a replica that is down is next worth a try.
-  Clock::time_point retry_at() const;
+  // Returns when to reconnect to a replica that is down.
+  Clock::time_point reconnect_at() const;
 
  private:
   static constexpr int kFailuresUntilDown = 2;
 
-  Attempt Try(const std::string& method, const google::protobuf::MessageLite& request,
-              google::protobuf::MessageLite& response);
+  Attempt CallWithCurrentToken(const std::string& method,
+                               const google::protobuf::MessageLite& request,
+                               google::protobuf::MessageLite& response);
 
   const Endpoint endpoint_;
   const Settings options_;
   std::atomic<bool> stopped_ = false;
   const Channel::Limits limits_;
-
-  mutable std::mutex mutex_;
-  std::shared_ptr<Channel> channel_;
   std::atomic<int> failures_ = 0;
-  Clock::time_point failing_since_;
-  Clock::time_point retry_at_;
+
+  mutable Mutex mutex_;
+  std::shared_ptr<Channel> channel_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point failing_since_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point reconnect_at_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Pausing for about as long as the outage has lasted doubles each wait, up to a second.
-Clock::duration PauseAfter(Clock::duration outage);
+// Returns how long to wait before the next attempt, when attempts have failed for `outage`. The
+// wait is about as long as the outage so far, so it grows exponentially, up to a second.
+Clock::duration BackoffDelay(Clock::duration outage);
 
 }  // namespace gruve::internal
 

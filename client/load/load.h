@@ -13,7 +13,7 @@
 namespace gruve {
 
 struct LoadOptions {
-  // As a Client takes it.
+  // It has the syntax of a Client's address.
   std::string address = kDefaultAddress;
   ClientOptions client;
   std::string model;
@@ -21,16 +21,16 @@ struct LoadOptions {
   int64_t sessions = 1024;
   // The sessions form groups of this many, each stepped by one message. The last may be smaller.
   int64_t per_message = 256;
-  // The groups are dealt out to these. Each has a thread. They go to the replicas in turn, and
-  // there is at least one for each replica that can have a group.
+  // The groups are spread over this many connections, each with a thread. Connections go to the
+  // replicas in turn, and are added until each replica has one, if there are enough groups.
   int connections = 1;
   double seconds = 5;
-  // Steps a second over all sessions. With 0 the loop is closed: a session's next step is due when
-  // its last is answered.
+  // The steps per second of all sessions together. With 0 the loop is closed: a session's next step
+  // is due when its last is answered.
   double rate = 0;
 
-  // Both are optional, and run on the calling thread: when the clock starts, and then a few times a
-  // second.
+  // Both are optional, and run on the calling thread. The first runs when the timed part starts,
+  // and the second a few times a second.
   std::function<void()> on_start;
   std::function<void(double seconds, int64_t steps)> on_progress;
 
@@ -39,7 +39,7 @@ struct LoadOptions {
 };
 
 struct LoadResult {
-  // From the start to the last answer, and at least LoadOptions::seconds.
+  // The time from the start to the last answer, and at least LoadOptions::seconds.
   double seconds = 0;
   // Steps that were answered, and steps that were refused.
   int64_t steps = 0;
@@ -48,14 +48,14 @@ struct LoadResult {
   // Steps that fell due at a fixed rate, but whose sessions were still behind when time ran out.
   int64_t missed = 0;
   double steps_per_second = 0;
-  // From when a step was due until its answer, to within 0.25%.
+  // Latency is the time from when a step was due until its answer. It is accurate to 0.25%.
   double p50_us = 0;
   double p90_us = 0;
   double p99_us = 0;
   double max_us = 0;
   int connections = 0;
-  // Whether the server has a state store. If so, by how many frames the durable position in an
-  // answer was behind its session.
+  // Whether the server has a state store. If so, the lag is the number of frames by which the
+  // durable position in an answer was behind the session's position.
   bool stored = false;
   double durable_lag_mean = 0;
   int64_t durable_lag_max = 0;

@@ -21,20 +21,20 @@ void DescribePort(const Port& port, int time_axis, v1::TensorInfo& info) {
 }
 
 void DescribePorts(const Model& model, v1::ModelInfo& info) {
-  const StreamAnalysis& timing = model.analysis();
+  const StreamAnalysis& analysis = model.analysis();
   for (size_t index = 0; index < model.inputs().size(); ++index) {
-    DescribePort(model.inputs()[index], timing.input_axes[index], *info.add_inputs());
+    DescribePort(model.inputs()[index], analysis.input_axes[index], *info.add_inputs());
   }
   for (size_t index = 0; index < model.outputs().size(); ++index) {
-    DescribePort(model.outputs()[index], timing.output_axes[index], *info.add_outputs());
+    DescribePort(model.outputs()[index], analysis.output_axes[index], *info.add_outputs());
   }
-  for (const auto [input, output] : timing.state) {
+  for (const auto [input, output] : analysis.state) {
     info.mutable_inputs(input)->set_is_state(true);
     info.mutable_outputs(output)->set_is_state(true);
     info.mutable_outputs(output)->set_fed_back_to(model.inputs()[input].name);
   }
-  if (!timing.one_frame || model.streamer() == nullptr) return;
-  // The file is fixed at one frame, but the model takes any number.
+  if (!analysis.one_frame || model.streamer() == nullptr) return;
+  // The file declares exactly one frame, but gruve runs it on any number of frames.
   for (auto* ports : {info.mutable_inputs(), info.mutable_outputs()}) {
     for (v1::TensorInfo& port : *ports) {
       if (!port.has_time_axis() || port.time_axis() >= port.axes_size()) continue;
@@ -85,7 +85,7 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
   for (const std::string& column : model.columns()) info.add_columns(column);
   for (const std::string& warning : model.warnings()) info.add_warnings(warning);
-  // A client would refuse the whole message, and with it the list of all models.
+  // Protobuf cannot parse a string that is not UTF-8, so one bad name would break ListModels.
   const google::protobuf::LogSilencer silencer;
   if (!v1::ModelInfo().ParseFromString(info.SerializeAsString())) {
     return Invalid("the name of an input, output or axis is not UTF-8");

@@ -1,4 +1,4 @@
-// A model as the API describes it. The server and `gruve inspect FILE` share this.
+// Builds the ModelInfo message for a model. The server and `gruve inspect FILE` both use it.
 
 #ifndef GRUVE_DESCRIBE_DESCRIBE_H_
 #define GRUVE_DESCRIBE_DESCRIBE_H_
@@ -12,10 +12,10 @@ namespace gruve {
 
 class Model;
 
-// All but the name, version and format. An error if a name in the model is not UTF-8.
+// Fills all but the name, version and format. Fails if a name in the model is not UTF-8.
 absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model);
 
-// The same, with what `file` says of the model that was read from it.
+// Also fills those three, for a model that was read from `file`.
 absl::StatusOr<v1::ModelInfo> DescribeModelFile(const Model& model,
                                                 const std::filesystem::path& file);
 

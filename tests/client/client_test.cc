@@ -95,17 +95,17 @@ TEST(ClientWithoutServer, NamesTheAddress) {
   const DeadAddress dead;
   const Client client(dead.address());
   const std::string cause = "cannot reach a server at " + dead.address() + ": Connection refused";
-  EXPECT_ERROR(client.ListModels(), kUnavailable, cause);
+  EXPECT_EQ(client.ListModels().status(), absl::UnavailableError(cause));
   EXPECT_ERROR(client.OpenSession("gru", "", {.close_with_connection = true}), kUnavailable, cause);
 }
 
 TEST(Address, IsHostAndPort) {
   for (const char* good : {"127.0.0.1:8001", "[::1]:1", "gruve-0.my_zone:65535"}) {
-    EXPECT_OK(internal::CheckAddress(good));
+    EXPECT_OK(internal::ResolveEndpoints(good));
   }
   for (const char* bad : {"", "localhost", ":8001", "localhost:", "localhost:0", "localhost:65536",
                           "http://localhost:8001", "::1:8001", "localhost:+1"}) {
-    EXPECT_ERROR(internal::CheckAddress(bad), kInvalidArgument, "HOST:PORT") << bad;
+    EXPECT_ERROR(internal::ResolveEndpoints(bad), kInvalidArgument, "HOST:PORT") << bad;
   }
 }
 

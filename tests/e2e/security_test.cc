@@ -78,18 +78,15 @@ TEST_F(SecureCommand, EachKindOfCallCarriesTheCertificateAndTheToken) {
       Words{"bench", "gru", "--sessions", "4", "--seconds", "0.01"} + flags)));
 }
 
-TEST_F(SecureCommand, NamesWhatIsWrongBetweenTheTwoSides) {
+TEST_F(SecureCommand, ListsTheUsualCausesOfAFailedHandshake) {
   const SmallGruServer secure(Identity("server") + Words{"--tls-client-ca", File("ca.pem")});
-  const std::pair<Words, std::string> failures[] = {
-      {{}, "it speaks TLS, but this client plain text"},
-      {{"--tls"}, "not trusted by the system's CAs"},
-      {Trusting("other-ca"), "not trusted by the given CA"},
-      {Trusting("ca") + Words{"--tls-server-name", "elsewhere"}, "not for the name \"elsewhere\""},
-      {Trusting("ca"), "certificate"},
-      {Trusting("ca") + Identity("stranger"), "refused the client certificate"},
-  };
-  for (const auto& [flags, cause] : failures) EXPECT_TRUE(FailsWith(Models(secure, flags), cause));
-  EXPECT_TRUE(FailsWith(Models(SmallGruServer(), Trusting("ca")), "it speaks plain text"));
+  const std::string causes = "the usual causes are TLS on only one side";
+  for (const Words& flags : {Words{}, Words{"--tls"}, Trusting("other-ca"),
+                             Trusting("ca") + Words{"--tls-server-name", "elsewhere"},
+                             Trusting("ca"), Trusting("ca") + Identity("stranger")}) {
+    EXPECT_TRUE(FailsWith(Models(secure, flags), causes)) << testing::PrintToString(flags);
+  }
+  EXPECT_TRUE(FailsWith(Models(SmallGruServer(), Trusting("ca")), causes));
 }
 
 TEST_F(SecureCommand, NamesAFileThatIsWrong) {

@@ -8,11 +8,11 @@
 #include <iostream>
 #include <random>
 
-#include "crowd.h"
 #include "gruve/client_testing/replica.h"
 #include "gruve/client_testing/small_gru.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/redis_process.h"
+#include "live_sessions.h"
 
 namespace gruve {
 namespace {
@@ -31,7 +31,7 @@ class FaultTest : public testing::Test {
     ReplicaProcess& victim = NextVictim();
     victim.Kill();
     // Otherwise it comes back while sessions are still leaving it.
-    if (Toss()) crowd_.AwaitEverySession();
+    if (Toss()) live_.AwaitEverySession();
     victim.Start();
   }
 
@@ -39,7 +39,7 @@ class FaultTest : public testing::Test {
   void PauseReplica() {
     ServerProcess& victim = NextVictim().server();
     victim.Pause();
-    crowd_.AwaitEverySession();
+    live_.AwaitEverySession();
     victim.Resume();
   }
 
@@ -47,7 +47,7 @@ class FaultTest : public testing::Test {
     for (ReplicaProcess& replica : replicas_) {
       replica.Stop();
       replica.Start();
-      crowd_.AwaitEverySession();
+      live_.AwaitEverySession();
     }
   }
 
@@ -55,9 +55,9 @@ class FaultTest : public testing::Test {
   void CutConnections() {
     Relay& relay = NextVictim().relay();
     relay.SetMode(Relay::Mode::kLoseAnswers);
-    crowd_.AwaitTicks(2);
+    live_.AwaitTicks(2);
     relay.Cut(Toss() ? Relay::Mode::kRefuse : Relay::Mode::kPass);
-    crowd_.AwaitEverySession();
+    live_.AwaitEverySession();
     relay.SetMode(Relay::Mode::kPass);
   }
 
@@ -65,9 +65,9 @@ class FaultTest : public testing::Test {
   void RestartRedis() {
     ReplicaProcess* victim = ++redis_restarts_ % 2 == 1 ? &NextVictim() : nullptr;
     redis_.Kill();
-    crowd_.AwaitTicks(3);
+    live_.AwaitTicks(3);
     if (victim != nullptr) victim->Kill();
-    crowd_.AwaitTicks(2);
+    live_.AwaitTicks(2);
     redis_.Start();
     if (victim != nullptr) victim->Start();
   }
@@ -79,7 +79,7 @@ class FaultTest : public testing::Test {
   ReplicaProcess& NextVictim() {
     std::array<int64_t, kReplicas> traffic{};
     for (int i = 0; i < kReplicas; ++i) traffic[i] -= replicas_[i].relay().request_bytes();
-    crowd_.AwaitEverySession();
+    live_.AwaitEverySession();
     for (int i = 0; i < kReplicas; ++i) traffic[i] += replicas_[i].relay().request_bytes();
     size_t victim = random_() % kReplicas;
     while (traffic[victim] < std::ranges::max(traffic) / 2) victim = (victim + 1) % kReplicas;
@@ -101,11 +101,11 @@ class FaultTest : public testing::Test {
     const Client unbroken(calm.address());
     int64_t frames = 0;
     for (size_t i = 0; i < kSessions; ++i) {
-      const Crowd::History& history = crowd_.histories()[i];
+      const LiveSessions::History& history = live_.histories()[i];
       const Tensor x = history.Inputs();
       const Tensor y = history.Outputs();
       ASSERT_EQ(history.answers, history.steps);
-      ASSERT_EQ(crowd_.sessions()[i].position(), x.size(0));
+      ASSERT_EQ(live_.sessions()[i].position(), x.size(0));
       ASSERT_TRUE(IsClose(y, model_.Expect(x).y));
       ASSERT_TRUE(IsClose(y, Named(Must(Must(unbroken.OpenSession("gru")).Step({{"x", x}})), "y")));
       frames += x.size(0);
@@ -114,14 +114,14 @@ class FaultTest : public testing::Test {
   }
 
   void ExpectAllToBeInTheStore() {
-    ASSERT_OK(Client::CheckpointSessions(crowd_.sessions()));
+    ASSERT_OK(Client::CheckpointSessions(live_.sessions()));
     for (ReplicaProcess& replica : replicas_) replica.Kill();
     redis_.Start();
     replicas_[0].Start();
     const Client fresh(replicas_[0].address());
     for (size_t i = 0; i < kSessions; i += 10) {
-      const Session stored = Must(fresh.AttachSession("gru", crowd_.sessions()[i].id()));
-      const Tensor y = crowd_.histories()[i].Outputs();
+      const Session stored = Must(fresh.AttachSession("gru", live_.sessions()[i].id()));
+      const Tensor y = live_.histories()[i].Outputs();
       ASSERT_EQ(stored.position(), y.size(0));
       ASSERT_TRUE(IsClose(Named(Must(stored.GetState()), "h0"), y.Slice(0, y.size(0) - 1, 1)));
     }
@@ -141,7 +141,7 @@ class FaultTest : public testing::Test {
                        {.resume_timeout = std::chrono::minutes(1),
                         .failover_timeout = std::chrono::milliseconds(900),
                         .replay_bytes = 1024}};
-  Crowd crowd_{client_, kSessions, seed_};
+  LiveSessions live_{client_, kSessions, seed_};
 };
 
 struct Fault {
@@ -157,22 +157,22 @@ TEST_F(FaultTest, EveryFrameGetsExactlyOneRightOutput) {
                                   {"rolling restart", &FaultTest::RestartInTurn},
                                   {"cut connections", &FaultTest::CutConnections},
                                   {"restart of Redis", &FaultTest::RestartRedis}}};
-  crowd_.AwaitEverySession();
+  live_.AwaitEverySession();
   const int count = NumberFrom("GRUVE_FAULTS", 5);
   for (int turn = 0; turn < count; ++turn) {
     if (turn % faults.size() == 0) std::shuffle(faults.begin(), faults.end(), random_);
     Fault& fault = faults[turn % faults.size()];
     const ClientCounters before = client_.counters();
-    crowd_.AwaitTicks(static_cast<int>(random_() % 4));
+    live_.AwaitTicks(static_cast<int>(random_() % 4));
     (this->*fault.inflict)();
-    crowd_.AwaitEverySession();
-    ASSERT_OK(crowd_.status()) << "at fault " << turn + 1 << ", " << fault.name;
+    live_.AwaitEverySession();
+    ASSERT_OK(live_.status()) << "at fault " << turn + 1 << ", " << fault.name;
     ++fault.count;
     fault.repairs.failovers += client_.counters().failovers - before.failovers;
     fault.repairs.replayed_steps += client_.counters().replayed_steps - before.replayed_steps;
   }
-  crowd_.Stop();
-  ASSERT_OK(crowd_.status());
+  live_.Stop();
+  ASSERT_OK(live_.status());
   for (const Fault& fault : faults) {
     std::cout << fault.count << " x " << fault.name << ": " << fault.repairs.failovers
               << " takeovers, " << fault.repairs.replayed_steps << " replayed steps\n";

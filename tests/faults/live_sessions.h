@@ -1,5 +1,5 @@
-#ifndef GRUVE_TESTS_FAULTS_CROWD_H_
-#define GRUVE_TESTS_FAULTS_CROWD_H_
+#ifndef GRUVE_TESTS_FAULTS_LIVE_SESSIONS_H_
+#define GRUVE_TESTS_FAULTS_LIVE_SESSIONS_H_
 
 #include <condition_variable>
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace gruve {
 
 // Live streams of SmallGru. At each tick of a clock, as a sensor has one, every session that is not
 // waiting takes a step of 1 to 3 random frames. The members are for one thread.
-class Crowd {
+class LiveSessions {
  public:
   // What one session has sent and got.
   struct History {
@@ -28,10 +28,10 @@ class Crowd {
     int64_t answers = 0;
   };
 
-  Crowd(const Client& client, int sessions, uint32_t seed);
-  Crowd(const Crowd&) = delete;
-  Crowd& operator=(const Crowd&) = delete;
-  ~Crowd() { Stop(); }
+  LiveSessions(const Client& client, int sessions, uint32_t seed);
+  LiveSessions(const LiveSessions&) = delete;
+  LiveSessions& operator=(const LiveSessions&) = delete;
+  ~LiveSessions() { Stop(); }
 
   // Waits until each session has had a step answered that it had not yet begun, or any has failed.
   void AwaitEverySession();
@@ -64,4 +64,4 @@ class Crowd {
 
 }  // namespace gruve
 
-#endif  // GRUVE_TESTS_FAULTS_CROWD_H_
+#endif  // GRUVE_TESTS_FAULTS_LIVE_SESSIONS_H_

@@ -1,4 +1,4 @@
-#include "gruve/client/internal/fleet.h"
+#include "gruve/client/internal/replica_set.h"
 
 #include <atomic>
 #include <thread>
@@ -10,7 +10,7 @@
 namespace gruve::internal {
 namespace {
 
-TEST(Fleet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
+TEST(ReplicaSet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
   static const DeadAddress leaves;
   static const DeadAddress stays;
   static const DeadAddress joins;
@@ -21,19 +21,18 @@ TEST(Fleet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
     if (lookup == 2) return absl::UnavailableError("no answer");
     return std::vector<Endpoint>{{stays.address()}, {(lookup == 1 ? leaves : joins).address()}};
   };
-  Fleet fleet("dns:///replicas:1", {}, resolve);
-  const Replicas before = Must(fleet.Members());
+  ReplicaSet replicas("dns:///replicas:1", {}, resolve);
+  const Replicas before = Must(replicas.Members());
   // One that is down hastens the next lookup.
-  before[1]->connection->NoteFailure(/*certain=*/true);
-  EXPECT_EQ(Place(before, "gru", "a"), before[0]);
+  before[1]->connection.NoteFailure(/*certain=*/true);
+  EXPECT_EQ(BestReplica(before, "gru", "a"), before[0]);
   EXPECT_TRUE(Eventually([&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    const Replicas now = Must(fleet.Members());
+    const Replicas now = Must(replicas.Members());
     EXPECT_EQ(now.at(0), before[0]);
-    return now.at(1)->connection->address() == joins.address();
+    return now.at(1)->connection.address() == joins.address();
   }));
   EXPECT_GE(lookups, 3);
-  fleet.Stop(/*wait=*/true);
 }
 
 }  // namespace

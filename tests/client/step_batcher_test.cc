@@ -1,4 +1,4 @@
-#include "gruve/client/internal/outbox.h"
+#include "gruve/client/internal/step_batcher.h"
 
 #include "gmock/gmock.h"
 #include "gruve/proto/convert.h"
@@ -10,7 +10,7 @@ namespace {
 
 using testing::ElementsAre;
 
-class OutboxTest : public testing::Test, public StepStream {
+class StepBatcherTest : public testing::Test, public StepStream {
  protected:
   void Send(const v1::StreamRequest& request) override { sent_.push_back(request); }
   absl::StatusOr<bool> Receive(v1::StreamResponse&, Clock::time_point) override { return false; }
@@ -19,12 +19,13 @@ class OutboxTest : public testing::Test, public StepStream {
   // Each step's inputs hold its number.
   void AddSteps(int count, const std::string& model = "a", int64_t frames = 1) {
     for (int i = 0; i < count; ++i) {
-      auto cursor = std::make_shared<Cursor>();
-      cursor->model = model;
+      v1::SessionInfo info;
+      info.set_model(model);
+      const auto session = std::make_shared<ClientSession>(info, nullptr);
       const Tensor x = Must(Create({frames}, std::vector<float>(frames, steps_++)));
-      ASSERT_OK(cursor->step.Assign(model, {{"x", x}}));
-      outbox_.AddStep(cursor->step, {cursor}, now_);
-      outbox_.Flush(*this);
+      ASSERT_OK(session->step.Assign(model, {{"x", x}}));
+      batcher_.AddStep(session->step, {session}, now_);
+      batcher_.Flush(*this);
     }
   }
 
@@ -34,23 +35,23 @@ class OutboxTest : public testing::Test, public StepStream {
     return rows;
   }
 
-  Outbox outbox_{std::chrono::seconds(60)};
+  StepBatcher batcher_{std::chrono::seconds(60)};
   Clock::time_point now_;
   int steps_ = 0;
   std::vector<v1::StreamRequest> sent_;
 };
 
-TEST_F(OutboxTest, SendsALoneStepAtOnceAndPacksThoseThatWait) {
+TEST_F(StepBatcherTest, SendsALoneStepAtOnceAndPacksThoseThatWait) {
   AddSteps(5);
   EXPECT_THAT(RowsSent(), ElementsAre(1, 1));
-  ASSERT_TRUE(outbox_.Take(sent_[0].tag()));
-  outbox_.Flush(*this);
+  ASSERT_TRUE(batcher_.Take(sent_[0].tag()));
+  batcher_.Flush(*this);
   ASSERT_THAT(RowsSent(), ElementsAre(1, 1, 3));
   EXPECT_TRUE(IsClose(Must(BorrowTensors(sent_[2].step().inputs()))[0].tensor,
                       Must(Create({3, 1}, {2, 3, 4}))));
 }
 
-TEST_F(OutboxTest, NeverHoldsAFullMessage) {
+TEST_F(StepBatcherTest, NeverHoldsAFullMessage) {
   AddSteps(600);
   EXPECT_THAT(RowsSent(), ElementsAre(1, 1, 256, 256));
   sent_.clear();
@@ -58,18 +59,18 @@ TEST_F(OutboxTest, NeverHoldsAFullMessage) {
   EXPECT_THAT(RowsSent(), ElementsAre(1, 1, 2));
 }
 
-TEST_F(OutboxTest, SplitsAParcelThatWasTooLarge) {
+TEST_F(StepBatcherTest, SplitsAMessageThatWasTooLarge) {
   AddSteps(5);
-  ASSERT_TRUE(outbox_.Take(sent_[0].tag()));
-  outbox_.Flush(*this);
-  outbox_.AddHalves(*outbox_.Take(sent_[2].tag()), now_);
-  outbox_.Flush(*this);
+  ASSERT_TRUE(batcher_.Take(sent_[0].tag()));
+  batcher_.Flush(*this);
+  batcher_.AddHalves(*batcher_.Take(sent_[2].tag()), now_);
+  batcher_.Flush(*this);
   ASSERT_THAT(RowsSent(), ElementsAre(1, 1, 3, 1, 2));
   EXPECT_TRUE(IsClose(Must(BorrowTensors(sent_[4].step().inputs()))[0].tensor,
                       Must(Create({2, 1}, {3, 4}))));
 }
 
-TEST_F(OutboxTest, KeepsModelsAndShapesApart) {
+TEST_F(StepBatcherTest, KeepsModelsAndShapesApart) {
   AddSteps(3, "a", 1);
   AddSteps(1, "b", 1);
   AddSteps(1, "a", 2);
@@ -78,23 +79,20 @@ TEST_F(OutboxTest, KeepsModelsAndShapesApart) {
   EXPECT_THAT(sent_[3].step().inputs(0).dims(), ElementsAre(1, 2));
 }
 
-TEST_F(OutboxTest, GivesUpAParcelOnce) {
+TEST_F(StepBatcherTest, GivesUpAMessageOnce) {
   AddSteps(4);
-  ASSERT_TRUE(outbox_.Take(sent_[0].tag()));
-  EXPECT_FALSE(outbox_.Take(sent_[0].tag()));
-  EXPECT_EQ(outbox_.TakeIf([](const Parcel&) { return true; }).size(), 2);
-  EXPECT_TRUE(outbox_.empty());
+  ASSERT_TRUE(batcher_.Take(sent_[0].tag()));
+  EXPECT_FALSE(batcher_.Take(sent_[0].tag()));
+  EXPECT_EQ(batcher_.TakeExpired(Clock::time_point::max()).size(), 2);
+  EXPECT_TRUE(batcher_.empty());
 }
 
-TEST_F(OutboxTest, GivesALateStepItsFullTime) {
+TEST_F(StepBatcherTest, GivesALateStepItsFullTime) {
   AddSteps(3);
   now_ += std::chrono::seconds(59);
   AddSteps(1);
-  const auto overdue = [&](const Parcel& parcel) {
-    return parcel.deadline < now_ + std::chrono::seconds(60);
-  };
-  EXPECT_EQ(outbox_.TakeIf(overdue).size(), 3);
-  EXPECT_FALSE(outbox_.empty());
+  EXPECT_EQ(batcher_.TakeExpired(now_ + std::chrono::seconds(60)).size(), 3);
+  EXPECT_FALSE(batcher_.empty());
 }
 
 }  // namespace

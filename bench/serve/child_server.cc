@@ -1,4 +1,4 @@
-#include "own_server.h"
+#include "child_server.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -30,8 +30,8 @@ absl::Status WriteBenchModel(const std::filesystem::path& path, int layers) {
   return ToFile(path, weights);
 }
 
-// Takes the last core from this thread, if it has several, and returns that.
-cpu_set_t GiveUpACore() {
+// Removes the last core from this thread's affinity, if it has several, and returns that core.
+cpu_set_t ReserveCoreForServer() {
   cpu_set_t mine = {};
   sched_getaffinity(0, sizeof mine, &mine);
   if (CPU_COUNT(&mine) < 2) return mine;
@@ -46,7 +46,7 @@ cpu_set_t GiveUpACore() {
 
 }  // namespace
 
-OwnServer::~OwnServer() {
+ChildServer::~ChildServer() {
   if (pid_ > 0) {
     kill(pid_, SIGTERM);
     waitpid(pid_, nullptr, 0);
@@ -55,8 +55,8 @@ OwnServer::~OwnServer() {
   if (!folder_.empty()) std::filesystem::remove_all(folder_, ignored);
 }
 
-absl::Status OwnServer::Start(const std::vector<std::string>& flags, bool own_core,
-                              int64_t memory_cap_mib) {
+absl::Status ChildServer::Start(const std::vector<std::string>& flags, bool own_core,
+                                int64_t memory_cap_mib) {
   std::string folder = std::filesystem::temp_directory_path() / "gruve-bench-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return absl::UnavailableError("cannot make " + folder);
   folder_ = folder;
@@ -70,7 +70,7 @@ absl::Status OwnServer::Start(const std::vector<std::string>& flags, bool own_co
   words.insert(words.end(), flags.begin(), flags.end());
   std::vector<char*> arguments(words.size() + 1);
   for (size_t index = 0; index < words.size(); ++index) arguments[index] = words[index].data();
-  const cpu_set_t core = own_core ? GiveUpACore() : cpu_set_t{};
+  const cpu_set_t core = own_core ? ReserveCoreForServer() : cpu_set_t{};
   const auto cap = static_cast<rlim_t>(memory_cap_mib) << 20;
   const rlimit memory = {cap, cap};
 
@@ -84,7 +84,7 @@ absl::Status OwnServer::Start(const std::vector<std::string>& flags, bool own_co
   _exit(1);
 }
 
-absl::Status OwnServer::AwaitAddress() {
+absl::Status ChildServer::AwaitAddress() {
   constexpr std::string_view kReady = "listening on ";
   while (true) {
     const bool has_ended = waitpid(pid_, nullptr, WNOHANG) != 0;
@@ -102,7 +102,7 @@ absl::Status OwnServer::AwaitAddress() {
   }
 }
 
-double OwnServer::StatusMib(const std::string& field) const {
+double ChildServer::StatusMib(const std::string& field) const {
   std::ifstream status(absl::StrCat("/proc/", pid_, "/status"));
   for (std::string word; status >> word && word != field;) {
   }

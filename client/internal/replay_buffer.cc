@@ -1,4 +1,4 @@
-#include "gruve/client/internal/kept_steps.h"
+#include "gruve/client/internal/replay_buffer.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,19 +10,19 @@
 namespace gruve::internal {
 namespace {
 
-// A step's inputs may follow a mebibyte of others in a message, beside ids and names.
+// Leave room in the message for a mebibyte of other steps, and for their ids and names.
 constexpr int64_t kMaxStepBytes = kMaxMessageBytes - (2 << 20);
-constexpr int64_t kBytesOfKeeping = 64;
+constexpr int64_t kOverheadPerStep = 64;
 
-bool HasForm(const NamedTensor& given, const StepForm::Input& input) {
+bool MatchesInput(const NamedTensor& given, const StepSignature::Input& input) {
   const Tensor& tensor = given.tensor;
   return given.name == input.name && tensor.IsDefined() && tensor.type() == input.type &&
          tensor.shape() == input.sizes;
 }
 
-absl::StatusOr<std::shared_ptr<const StepForm>> FormOf(const std::string& model,
-                                                       const NamedTensors& inputs) {
-  StepForm form = {.kind = absl::StrCat(model.size(), ":", model)};
+absl::StatusOr<std::shared_ptr<const StepSignature>> SignatureOf(const std::string& model,
+                                                                 const NamedTensors& inputs) {
+  StepSignature signature = {.batch_key = absl::StrCat(model.size(), ":", model)};
   int64_t bytes = 0;
   for (const auto& [name, tensor] : inputs) {
     if (!tensor.IsDefined()) return Invalid("input ", Quoted(name), " is undefined");
@@ -35,20 +35,20 @@ absl::StatusOr<std::shared_ptr<const StepForm>> FormOf(const std::string& model,
       return TooLarge("the inputs take more than the limit of ", kMaxStepBytes,
                       " bytes for a step");
     }
-    form.inputs.push_back({name, tensor.type(), tensor.shape(), tensor.byte_count()});
-    absl::StrAppend(&form.kind, " ", name.size(), ":", name, TypeName(tensor.type()));
+    signature.inputs.push_back({name, tensor.type(), tensor.shape(), tensor.byte_count()});
+    absl::StrAppend(&signature.batch_key, " ", name.size(), ":", name, TypeName(tensor.type()));
     for (int axis = 0; axis < tensor.rank(); ++axis) {
-      absl::StrAppend(&form.kind, ",", tensor.size(axis));
+      absl::StrAppend(&signature.batch_key, ",", tensor.size(axis));
     }
   }
-  return std::make_shared<const StepForm>(std::move(form));
+  return std::make_shared<const StepSignature>(std::move(signature));
 }
 
 }  // namespace
 
 absl::Status PackedStep::Assign(const std::string& model, const NamedTensors& inputs) {
-  if (!form || !std::ranges::equal(inputs, form->inputs, HasForm)) {
-    GRUVE_ASSIGN_OR_RETURN(form, FormOf(model, inputs));
+  if (!signature || !std::ranges::equal(inputs, signature->inputs, MatchesInput)) {
+    GRUVE_ASSIGN_OR_RETURN(signature, SignatureOf(model, inputs));
   }
   bytes.clear();
   for (const auto& [name, tensor] : inputs) {
@@ -58,25 +58,25 @@ absl::Status PackedStep::Assign(const std::string& model, const NamedTensors& in
   return absl::OkStatus();
 }
 
-void KeptSteps::Add(PackedStep step) {
-  bytes_ += std::ssize(step.bytes) + kBytesOfKeeping;
+void ReplayBuffer::Add(PackedStep step) {
+  bytes_ += std::ssize(step.bytes) + kOverheadPerStep;
   steps_.push_back(std::move(step));
 }
 
-void KeptSteps::DropUpTo(uint64_t durable) {
+void ReplayBuffer::DropUpTo(uint64_t durable) {
   auto first = steps_.begin();
   for (; first != steps_.end() && first->end <= durable; ++first) {
-    bytes_ -= std::ssize(first->bytes) + kBytesOfKeeping;
+    bytes_ -= std::ssize(first->bytes) + kOverheadPerStep;
   }
   steps_.erase(steps_.begin(), first);
 }
 
-const PackedStep* KeptSteps::StartingAt(uint64_t position) const {
+const PackedStep* ReplayBuffer::StartingAt(uint64_t position) const {
   const auto found = std::ranges::lower_bound(steps_, position, {}, &PackedStep::start);
   return found != steps_.end() && found->start == position ? &*found : nullptr;
 }
 
-const PackedStep* KeptSteps::EndingAt(uint64_t position) const {
+const PackedStep* ReplayBuffer::EndingAt(uint64_t position) const {
   const auto found = std::ranges::lower_bound(steps_, position, {}, &PackedStep::end);
   return found != steps_.end() && found->end == position ? &*found : nullptr;
 }

@@ -1,4 +1,4 @@
-#include "crowd.h"
+#include "live_sessions.h"
 
 #include <algorithm>
 #include <chrono>
@@ -18,10 +18,10 @@ Tensor FramesOf(const std::vector<float>& values, int64_t width) {
 
 }  // namespace
 
-Tensor Crowd::History::Inputs() const { return FramesOf(x, SmallGru::kInput); }
-Tensor Crowd::History::Outputs() const { return FramesOf(y, SmallGru::kHidden); }
+Tensor LiveSessions::History::Inputs() const { return FramesOf(x, SmallGru::kInput); }
+Tensor LiveSessions::History::Outputs() const { return FramesOf(y, SmallGru::kHidden); }
 
-Crowd::Crowd(const Client& client, int sessions, uint32_t seed)
+LiveSessions::LiveSessions(const Client& client, int sessions, uint32_t seed)
     : sessions_(Must(client.OpenSessions("gru", std::vector<std::string>(sessions)))) {
   std::mt19937 seeds(seed);
   for (int i = 0; i < sessions; ++i) histories_.push_back({.random = std::minstd_rand(seeds())});
@@ -38,7 +38,7 @@ Crowd::Crowd(const Client& client, int sessions, uint32_t seed)
   });
 }
 
-void Crowd::AwaitEverySession() {
+void LiveSessions::AwaitEverySession() {
   std::unique_lock lock(mutex_);
   std::vector<int64_t> begun;
   begun.reserve(histories_.size());
@@ -49,13 +49,13 @@ void Crowd::AwaitEverySession() {
   });
 }
 
-void Crowd::AwaitTicks(int ticks) {
+void LiveSessions::AwaitTicks(int ticks) {
   std::unique_lock lock(mutex_);
   const int64_t until = ticks_ + ticks;
   ticked_.wait(lock, [&] { return ticks_ >= until; });
 }
 
-void Crowd::Stop() {
+void LiveSessions::Stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -63,12 +63,12 @@ void Crowd::Stop() {
   if (clock_.joinable()) clock_.join();
 }
 
-absl::Status Crowd::status() {
+absl::Status LiveSessions::status() {
   const std::lock_guard lock(mutex_);
   return status_;
 }
 
-void Crowd::Tick() {
+void LiveSessions::Tick() {
   for (size_t index = 0; index < sessions_.size(); ++index) {
     std::vector<float> frames;
     {
@@ -89,7 +89,7 @@ void Crowd::Tick() {
   }
 }
 
-void Crowd::Record(size_t index, const absl::StatusOr<NamedTensors>& outputs) {
+void LiveSessions::Record(size_t index, const absl::StatusOr<NamedTensors>& outputs) {
   const std::lock_guard lock(mutex_);
   History& history = histories_[index];
   ++history.answers;

@@ -1,5 +1,7 @@
-#ifndef GRUVE_BENCH_SERVE_OWN_SERVER_H_
-#define GRUVE_BENCH_SERVE_OWN_SERVER_H_
+// Runs a gruve-server as a child process of a benchmark.
+
+#ifndef GRUVE_BENCH_SERVE_CHILD_SERVER_H_
+#define GRUVE_BENCH_SERVE_CHILD_SERVER_H_
 
 #include <sys/types.h>
 
@@ -11,16 +13,16 @@
 
 namespace gruve {
 
-// The gruve-server beside this program, serving the benchmarks' model on a free loopback port. It
-// ends with this object, or with the thread that started it.
-class OwnServer {
+// It starts the gruve-server in this program's folder, serving the benchmarks' model on a free
+// loopback port. It ends with this object, or with the thread that started it.
+class ChildServer {
  public:
-  explicit OwnServer(int layers = 1) : layers_(layers) {}
-  OwnServer(const OwnServer&) = delete;
-  OwnServer& operator=(const OwnServer&) = delete;
-  ~OwnServer();
+  explicit ChildServer(int layers = 1) : layers_(layers) {}
+  ChildServer(const ChildServer&) = delete;
+  ChildServer& operator=(const ChildServer&) = delete;
+  ~ChildServer();
 
-  // With `own_core`, it gets this thread's last core, and this thread keeps the others for good.
+  // With `own_core`, it gets this thread's last core, and this thread keeps only the others.
   // Its heap and stacks cannot grow past `memory_cap_mib`, unless that is 0.
   absl::Status Start(const std::vector<std::string>& flags, bool own_core, int64_t memory_cap_mib);
 
@@ -40,4 +42,4 @@ class OwnServer {
 
 }  // namespace gruve
 
-#endif  // GRUVE_BENCH_SERVE_OWN_SERVER_H_
+#endif  // GRUVE_BENCH_SERVE_CHILD_SERVER_H_
