@@ -384,7 +384,7 @@ def test_a_step_stays_in_doubt_if_its_server_comes_back_full(
     lost = [gruve.Error("UNAVAILABLE", "the connection broke")]
 
     async def send(*_: Any) -> list[gruve.Error]:
-        return [lost.pop() if lost else gruve.Error("RESOURCE_EXHAUSTED", "full; try again")]
+        return [lost.pop() if lost else gruve.Error("RESOURCE_EXHAUSTED", "full", "OVERLOADED")]
 
     with gruve.Client(start_server().address, resume_timeout=0.5) as client:
         session = client.open_session("digits")

@@ -54,6 +54,9 @@ def test_a_step_waits_for_a_full_server_and_is_taken_once(
         next(holder)
         with refused("RESOURCE_EXHAUSTED", "try again$"):
             client.infer("digits", digits.inputs)
+        with pytest.raises(gruve.Error) as caught:
+            client.infer("digits", digits.inputs)
+        assert caught.value.reason == "OVERLOADED"
 
         pauses: list[float] = []
 

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import inspect
 import itertools
+import pickle
 import signal
 from collections.abc import Iterator
 
@@ -204,3 +205,29 @@ def test_both_clients_have_the_same_methods(name: str) -> None:
         return {key: inspect.signature(value).parameters for key, value in found if key[0] != "_"}
 
     assert methods(getattr(gruve, name)) == methods(getattr(gruve, f"Async{name}"))
+
+
+def test_errors_have_the_servers_reason(digits_server: Server) -> None:
+    frames = np.zeros((1, 1, 1, 8), np.float32)
+    with gruve.Client(digits_server.address) as client:
+        group = client.open_sessions("digits", 1)
+        group.close()
+        with pytest.raises(gruve.Error) as in_row:
+            group[0].step(frames[0])
+        with pytest.raises(gruve.GroupError) as in_group:
+            group.step(frames)
+        with pytest.raises(gruve.Error) as in_trailer:
+            group[0].reset()
+        with pytest.raises(gruve.Error) as without:
+            client.describe_model("absent")
+
+    async def attach() -> None:
+        async with gruve.AsyncClient(digits_server.address) as client:
+            await client.attach_session("digits", group[0].id)
+
+    with pytest.raises(gruve.Error) as in_asyncio:
+        asyncio.run(attach())
+    for caught in (in_row, in_group, in_trailer, in_asyncio):
+        assert caught.value.reason == "SESSION_CLOSED"
+        assert pickle.loads(pickle.dumps(caught.value)).reason == "SESSION_CLOSED"
+    assert without.value.reason == ""

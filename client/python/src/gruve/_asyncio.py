@@ -1,10 +1,10 @@
-"""The client for asyncio. Each method is described at its blocking twin."""
+"""The client for asyncio. _blocking.py documents each method."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gruve._handles import ClientBase, GroupBase, SessionBase, yielding_to
+from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
 from gruve._sessions import raise_all, raise_first
 from gruve._tensors import Arrays, Inputs, State
@@ -12,72 +12,72 @@ from gruve._transport import AsyncioTransport
 
 
 class AsyncSession(SessionBase):
-    """As Session, for asyncio."""
+    """The asyncio version of Session."""
 
     async def step(self, inputs: Inputs) -> Arrays:
-        return await self._sessions.step(self._cursor, inputs)
+        return await self._api.step(self._session, inputs)
 
     async def get_state(self) -> Arrays:
-        return await self._sessions.get_state(self._cursor)
+        return await self._api.get_state(self._session)
 
     async def set_state(self, state: State) -> None:
-        await self._sessions.set_state(self._cursor, state)
+        await self._api.set_state(self._session, state)
 
     async def reset(self) -> None:
-        await self._sessions.restart(self._cursor, "ResetSession", {})
+        await self._api.restart(self._session, "ResetSession", {})
 
     async def sync(self) -> None:
-        await self._sessions.sync(self._cursor)
+        await self._api.sync(self._session)
 
     async def fork(self, id: str = "", *, keep_open: bool = False) -> AsyncSession:
-        return AsyncSession(self._sessions, await self._sessions.fork(self._cursor, id, keep_open))
+        return AsyncSession(self._api, await self._api.fork(self._session, id, keep_open))
 
     async def checkpoint(self) -> None:
-        raise_first(await self._sessions.checkpoint([self._cursor]))
+        raise_first(await self._api.checkpoint([self._session]))
 
     async def export(self) -> bytes:
-        records, errors = await self._sessions.export([self._cursor])
+        records, errors = await self._api.export([self._session])
         raise_first(errors)
         return records[0]
 
     async def close(self) -> None:
-        raise_first(await self._sessions.close([self._cursor]))
+        raise_first(await self._api.close([self._session]))
 
     async def __aenter__(self) -> AsyncSession:
         return self
 
     async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
-            raise_first(await self._sessions.leave([self._cursor]))
+        with prefer_error(failure):
+            raise_first(await self._api.exit_block([self._session]))
 
 
 class AsyncSessionGroup(GroupBase[AsyncSession]):
-    """As SessionGroup, for asyncio."""
+    """The asyncio version of SessionGroup."""
 
     async def step(self, inputs: Inputs) -> Arrays:
-        return await self._sessions.step_rows(self._cursors, inputs)
+        return await self._api.step_rows(self._sessions, inputs)
 
     async def checkpoint(self) -> None:
-        raise_all(await self._sessions.checkpoint(self._cursors))
+        raise_all(await self._api.checkpoint(self._sessions))
 
     async def export(self) -> list[bytes]:
-        records, errors = await self._sessions.export(self._cursors)
+        records, errors = await self._api.export(self._sessions)
         raise_all(errors)
         return records
 
     async def close(self) -> None:
-        raise_all(await self._sessions.close(self._cursors))
+        raise_all(await self._api.close(self._sessions))
 
     async def __aenter__(self) -> AsyncSessionGroup:
         return self
 
     async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
-            raise_all(await self._sessions.leave(self._cursors))
+        with prefer_error(failure):
+            raise_all(await self._api.exit_block(self._sessions))
 
 
 class AsyncClient(ClientBase):
-    """As Client, for asyncio. It belongs to the event loop that first uses it."""
+    """The asyncio version of Client. It belongs to the event loop that first uses it."""
 
     _transport_type = AsyncioTransport
 
@@ -113,8 +113,8 @@ class AsyncClient(ClientBase):
         idle_timeout: float | None = None,
         keep_open: bool = False,
     ) -> AsyncSession:
-        cursors = await self._sessions.open(model, [id], state, idle_timeout, keep_open)
-        return AsyncSession(self._sessions, cursors[0])
+        sessions = await self._sessions.open(model, [id], state, idle_timeout, keep_open)
+        return AsyncSession(self._sessions, sessions[0])
 
     async def open_sessions(
         self,
@@ -125,8 +125,8 @@ class AsyncClient(ClientBase):
         idle_timeout: float | None = None,
         keep_open: bool = False,
     ) -> AsyncSessionGroup:
-        cursors = await self._sessions.open(model, ids, state, idle_timeout, keep_open)
-        return AsyncSessionGroup(AsyncSession(self._sessions, cursor) for cursor in cursors)
+        sessions = await self._sessions.open(model, ids, state, idle_timeout, keep_open)
+        return AsyncSessionGroup(AsyncSession(self._sessions, session) for session in sessions)
 
     async def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> AsyncSession:
         return AsyncSession(self._sessions, await self._sessions.attach(model, id, keep_open))
@@ -138,11 +138,11 @@ class AsyncClient(ClientBase):
         await self._sessions.import_records(records)
 
     async def close(self) -> None:
-        await self._sessions.leave_all()
+        await self._sessions.close_client()
 
     async def __aenter__(self) -> AsyncClient:
         return self
 
     async def __aexit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
+        with prefer_error(failure):
             await self.close()

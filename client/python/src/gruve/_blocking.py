@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gruve._handles import ClientBase, GroupBase, SessionBase, yielding_to
+from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
 from gruve._sessions import raise_all, raise_first
 from gruve._tensors import Arrays, Inputs, State
-from gruve._transport import BlockingTransport, finish
+from gruve._transport import BlockingTransport, run_blocking
 
 
 class Session(SessionBase):
@@ -18,74 +18,74 @@ class Session(SessionBase):
     """
 
     def step(self, inputs: Inputs) -> Arrays:
-        """Advances by any number of frames, and gives their outputs by name."""
-        return finish(self._sessions.step(self._cursor, inputs))
+        """Advances by any number of frames, and returns their outputs by name."""
+        return run_blocking(self._api.step(self._session, inputs))
 
     def get_state(self) -> Arrays:
-        return finish(self._sessions.get_state(self._cursor))
+        return run_blocking(self._api.get_state(self._session))
 
     def set_state(self, state: State) -> None:
-        """Starts again at position 0. A piece that is left out starts as the model starts it."""
-        finish(self._sessions.set_state(self._cursor, state))
+        """Starts again at position 0. A tensor that is left out has the model's initial value."""
+        run_blocking(self._api.set_state(self._session, state))
 
     def reset(self) -> None:
         """Starts again at position 0, from the model's initial state."""
-        finish(self._sessions.restart(self._cursor, "ResetSession", {}))
+        run_blocking(self._api.restart(self._session, "ResetSession", {}))
 
     def sync(self) -> None:
         """Takes the position from the server, after another client has changed the session."""
-        finish(self._sessions.sync(self._cursor))
+        run_blocking(self._api.sync(self._session))
 
     def fork(self, id: str = "", *, keep_open: bool = False) -> Session:
         """Opens another session with the same state and position."""
-        return Session(self._sessions, finish(self._sessions.fork(self._cursor, id, keep_open)))
+        return Session(self._api, run_blocking(self._api.fork(self._session, id, keep_open)))
 
     def checkpoint(self) -> None:
         """Waits until its steps are in the server's state store, if there is one."""
-        raise_first(finish(self._sessions.checkpoint([self._cursor])))
+        raise_first(run_blocking(self._api.checkpoint([self._session])))
 
     def export(self) -> bytes:
-        """A record for `import_sessions`. The session stays open."""
-        records, errors = finish(self._sessions.export([self._cursor]))
+        """Returns a record for `import_sessions`. The session stays open."""
+        records, errors = run_blocking(self._api.export([self._session]))
         raise_first(errors)
         return records[0]
 
     def close(self) -> None:
         """Ends it on the server, unless it has ended already."""
-        raise_first(finish(self._sessions.close([self._cursor])))
+        raise_first(run_blocking(self._api.close([self._session])))
 
     def __enter__(self) -> Session:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
-            raise_first(finish(self._sessions.leave([self._cursor])))
+        with prefer_error(failure):
+            raise_first(run_blocking(self._api.exit_block([self._session])))
 
 
 class SessionGroup(GroupBase[Session]):
-    """Sessions that act in one call. Those that fail are named by a GroupError."""
+    """Sessions that act in one call. A GroupError names those that fail."""
 
     def step(self, inputs: Inputs) -> Arrays:
         """Each input and output has an extra first axis, with a row for each session."""
-        return finish(self._sessions.step_rows(self._cursors, inputs))
+        return run_blocking(self._api.step_rows(self._sessions, inputs))
 
     def checkpoint(self) -> None:
-        raise_all(finish(self._sessions.checkpoint(self._cursors)))
+        raise_all(run_blocking(self._api.checkpoint(self._sessions)))
 
     def export(self) -> list[bytes]:
-        records, errors = finish(self._sessions.export(self._cursors))
+        records, errors = run_blocking(self._api.export(self._sessions))
         raise_all(errors)
         return records
 
     def close(self) -> None:
-        raise_all(finish(self._sessions.close(self._cursors)))
+        raise_all(run_blocking(self._api.close(self._sessions)))
 
     def __enter__(self) -> SessionGroup:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
-            raise_all(finish(self._sessions.leave(self._cursors)))
+        with prefer_error(failure):
+            raise_all(run_blocking(self._api.exit_block(self._sessions)))
 
 
 class Client(ClientBase):
@@ -95,28 +95,28 @@ class Client(ClientBase):
 
     def infer(self, model: str, inputs: Inputs) -> Arrays:
         """Runs whole sequences. `inputs` has arrays by name, or is the model's only input."""
-        return finish(self._models.infer(model, inputs, states=False))[0]
+        return run_blocking(self._models.infer(model, inputs, states=False))[0]
 
     def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
-        """Also gives each GRU's final state, [directions,batch,hidden]."""
-        return finish(self._models.infer(model, inputs, states=True))
+        """Like `infer`, but also returns each GRU's final state, [directions,batch,hidden]."""
+        return run_blocking(self._models.infer(model, inputs, states=True))
 
     def check_health(self) -> None:
         """Raises unless a server is serving. It needs no token."""
-        finish(self._models.check_health())
+        run_blocking(self._models.check_health())
 
     def list_models(self) -> list[ModelInfo]:
-        return finish(self._models.list_all())
+        return run_blocking(self._models.list_all())
 
     def describe_model(self, model: str) -> ModelInfo:
-        return finish(self._models.describe(model))
+        return run_blocking(self._models.describe(model))
 
     def load_model(self, model: str, weights: State, *, reset_before: bool = False) -> ModelInfo:
         """Serves a GRU on every replica, from weights such as a torch.nn.GRU's state_dict."""
-        return finish(self._models.load(model, weights, reset_before))
+        return run_blocking(self._models.load(model, weights, reset_before))
 
     def unload_model(self, model: str) -> None:
-        finish(self._models.unload(model))
+        run_blocking(self._models.unload(model))
 
     def open_session(
         self,
@@ -127,9 +127,9 @@ class Client(ClientBase):
         idle_timeout: float | None = None,
         keep_open: bool = False,
     ) -> Session:
-        """An empty id is replaced by a random one. `idle_timeout` is in seconds."""
-        cursors = finish(self._sessions.open(model, [id], state, idle_timeout, keep_open))
-        return Session(self._sessions, cursors[0])
+        """Opens a session. An empty id gets a random one. `idle_timeout` is in seconds."""
+        sessions = run_blocking(self._sessions.open(model, [id], state, idle_timeout, keep_open))
+        return Session(self._sessions, sessions[0])
 
     def open_sessions(
         self,
@@ -141,28 +141,28 @@ class Client(ClientBase):
         keep_open: bool = False,
     ) -> SessionGroup:
         """Opens that many sessions, or one for each id: all of them, or none."""
-        cursors = finish(self._sessions.open(model, ids, state, idle_timeout, keep_open))
-        return SessionGroup(Session(self._sessions, cursor) for cursor in cursors)
+        sessions = run_blocking(self._sessions.open(model, ids, state, idle_timeout, keep_open))
+        return SessionGroup(Session(self._sessions, session) for session in sessions)
 
     def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> Session:
         """Continues a session that is already open."""
-        return Session(self._sessions, finish(self._sessions.attach(model, id, keep_open)))
+        return Session(self._sessions, run_blocking(self._sessions.attach(model, id, keep_open)))
 
     def list_sessions(self, model: str = "") -> list[SessionInfo]:
-        """Those of every replica, in order of model and id."""
-        return finish(self._sessions.list_all(model))
+        """Lists the sessions of every replica, in order of model and id."""
+        return run_blocking(self._sessions.list_all(model))
 
     def import_sessions(self, records: Sequence[bytes]) -> None:
         """Opens exported sessions, for `attach_session`. A GroupError names refused records."""
-        finish(self._sessions.import_records(records))
+        run_blocking(self._sessions.import_records(records))
 
     def close(self) -> None:
         """Waits until the sessions that it leaves open are durable, and disconnects."""
-        finish(self._sessions.leave_all())
+        run_blocking(self._sessions.close_client())
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
-        with yielding_to(failure):
+        with prefer_error(failure):
             self.close()

@@ -13,36 +13,42 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u
 
 
 class Error(Exception):
-    """A failure, with the name of its gRPC code, such as "NOT_FOUND", and the server's message."""
+    """A failed call.
 
-    def __init__(self, code: str, message: str) -> None:
+    `code` is the name of its gRPC code, such as "NOT_FOUND", and `message` describes it for people.
+    `reason` is empty, or a word for programs to test, such as "OVERLOADED": see docs/api.md.
+    """
+
+    def __init__(self, code: str, message: str, reason: str = "") -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"{self.code}: {printable(self.message)}"
 
 
 class GroupError(Error):
-    """Some sessions of a group failed. The message is that of the first.
+    """Some sessions of a group failed. The message is that of the first failure.
 
     `errors` maps their indexes to their errors. After a step, the others have advanced, and
     `outputs` has their rows, with zeros in those that failed. The code is then "PARTIAL", since
-    repeating the step would advance them again. Otherwise it is that of the first.
+    repeating the step would advance them again. Otherwise the code and reason are the first's.
     """
 
     def __init__(self, errors: dict[int, Error], outputs: dict[str, NDArray[Any]]) -> None:
         first = errors[min(errors)]
         others = f" (and {len(errors) - 1} more failed)" if len(errors) > 1 else ""
-        super().__init__("PARTIAL" if outputs else first.code, first.message + others)
-        self.args = (errors, outputs)  # For pickle.
+        code, reason = ("PARTIAL", "") if outputs else (first.code, first.reason)
+        super().__init__(code, first.message + others, reason)
+        self.args = (errors, outputs)  # Unpickling passes these to the constructor.
         self.errors = errors
         self.outputs = outputs
 
 
 def from_row(row: Any) -> Error:
-    return Error(_CODE_NAMES.get(row.code, "UNKNOWN"), row.message)
+    return Error(_CODE_NAMES.get(row.code, "UNKNOWN"), row.message, row.reason)
 
 
 def invalid(message: str) -> Error:

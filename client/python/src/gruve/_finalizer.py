@@ -12,14 +12,14 @@ from gruve._errors import Error, printable
 from gruve._router import Router
 from gruve._settings import Settings
 from gruve._stepper import Stepper
-from gruve._transport import BlockingTransport, Call, finish
+from gruve._transport import BlockingTransport, Call, run_blocking
 
 # A resume_timeout of 0 must still leave time for one try.
 _MIN_SECONDS = 2.0
 
 
 class _FinalTransport(BlockingTransport):
-    """Has one deadline for all its calls, and starts no thread, which Python forbids at exit."""
+    """Has one deadline for all its calls. It starts no threads, since that is forbidden at exit."""
 
     def __init__(self, settings: Settings, seconds: float) -> None:
         super().__init__(settings)
@@ -37,9 +37,9 @@ class _FinalTransport(BlockingTransport):
 
 
 def _save(router: Router, stepper: Stepper, process: int) -> None:
-    cursors = [cursor.snapshot() for cursor in stepper.unsaved()]
+    sessions = [session.snapshot() for session in stepper.unsaved()]
     # The child of a fork has copies of its parent's sessions, which are not its own to save.
-    if not cursors or os.getpid() != process:
+    if not sessions or os.getpid() != process:
         return
     settings = router.settings
     # The client's own connections may belong to an event loop that has ended.
@@ -48,21 +48,24 @@ def _save(router: Router, stepper: Stepper, process: int) -> None:
     )
     transport.names = dict(router.transport.names)
     try:
-        failures = finish(Stepper(Router(settings, transport)).save_all(cursors))
+        failures = run_blocking(Stepper(Router(settings, transport)).save_all(sessions))
     except Error as error:
-        failures = {cursor: error for cursor in cursors if cursor.is_unsaved}
+        failures = {session: error for session in sessions if session.is_unsaved}
     finally:
-        finish(transport.close())
+        run_blocking(transport.close())
     if failures:
-        cursor, cause = next(iter(failures.items()))
+        session, cause = next(iter(failures.items()))
         others = f", and {len(failures) - 1} more are unsaved" if len(failures) > 1 else ""
         print(
-            f"gruve: {cursor} is at position {cursor.position}, but may be saved only up to "
-            f"{cursor.durable_position}{others}: {printable(cause.message)}",
+            f"gruve: {session} is at position {session.position}, but may be saved only up to "
+            f"{session.durable_position}{others}: {printable(cause.message)}",
             file=sys.stderr,
         )
 
 
 def save_when_dropped(owner: object, router: Router, stepper: Stepper) -> Callable[[], object]:
-    """Returns a function that cancels it. Neither `router` nor `stepper` may refer to `owner`."""
+    """Saves unsaved steps when `owner` is collected. Returns a function that cancels this.
+
+    Neither `router` nor `stepper` may refer to `owner`.
+    """
     return weakref.finalize(owner, _save, router, stepper, os.getpid()).detach

@@ -1,17 +1,16 @@
-"""The parts of the public classes that never wait, and so serve both kinds of client."""
+"""Base classes with the members that never wait, for both the blocking and the asyncio API."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, TypeVar, overload
 
-from gruve._cursor import Cursor
+from gruve._client_session import ClientSession
+from gruve._credentials import FilePath, Token, tls_credentials
 from gruve._errors import Error, invalid
-from gruve._files import FilePath
-from gruve._models import Models
+from gruve._models import ModelApi
 from gruve._router import Router
-from gruve._sessions import Sessions
-from gruve._settings import Settings, parse_servers, tls_credentials
-from gruve._token import Token
+from gruve._sessions import SessionApi
+from gruve._settings import Settings, parse_servers
 from gruve._transport import AsyncioTransport, BlockingTransport
 
 
@@ -59,35 +58,35 @@ class ClientBase:
             replay_bytes,
         )
         router = Router(settings, self._transport_type(settings))
-        self._models = Models(router)
-        self._sessions = Sessions(router, self._models)
+        self._models = ModelApi(router)
+        self._sessions = SessionApi(router, self._models)
 
 
 class SessionBase:
-    def __init__(self, sessions: Sessions, cursor: Cursor) -> None:
-        self._sessions = sessions
-        self._cursor = cursor
+    def __init__(self, api: SessionApi, session: ClientSession) -> None:
+        self._api = api
+        self._session = session
 
     @property
     def model(self) -> str:
-        return self._cursor.model
+        return self._session.model
 
     @property
     def id(self) -> str:
-        return self._cursor.id
+        return self._session.id
 
     @property
     def position(self) -> int:
-        """The frames that it has taken."""
-        return self._cursor.position
+        """The number of frames that the session has taken."""
+        return self._session.position
 
     @property
     def durable_position(self) -> int | None:
-        """The frames that are known to be in the state store, or None if it is not stored."""
-        return self._cursor.durable_position if self._cursor.stored else None
+        """How many frames are known to be in the state store, or None if it is not stored."""
+        return self._session.durable_position if self._session.stored else None
 
     def __repr__(self) -> str:
-        return f"<{self._cursor} at position {self.position}>"
+        return f"<{self._session} at position {self.position}>"
 
 
 S = TypeVar("S", bound=SessionBase)
@@ -100,14 +99,16 @@ class GroupBase(Sequence[S]):
         if not self._members:
             raise invalid("a group needs at least one session")
         first = self._members[0]
-        self._sessions = first._sessions
-        self._cursors = [member._cursor for member in self._members]
+        self._api = first._api
+        self._sessions = [member._session for member in self._members]
         ids: set[str] = set()
         for member in self._members:
-            if member._sessions is not self._sessions or member.model != first.model:
-                raise invalid(f"{member._cursor} has another client or model than {first._cursor}")
+            if member._api is not self._api or member.model != first.model:
+                raise invalid(
+                    f"{member._session} has another client or model than {first._session}"
+                )
             if member.id in ids:
-                raise invalid(f"{member._cursor} is in the group twice")
+                raise invalid(f"{member._session} is in the group twice")
             ids.add(member.id)
 
     def __len__(self) -> int:
@@ -124,8 +125,8 @@ class GroupBase(Sequence[S]):
 
 
 @contextlib.contextmanager
-def yielding_to(failure: BaseException | None) -> Iterator[None]:
-    """At the end of a `with` block: keeps a failure to clean up from hiding the block's own."""
+def prefer_error(failure: BaseException | None) -> Iterator[None]:
+    """Suppresses an error of cleaning up if it would hide `failure`, that of a `with` block."""
     try:
         yield
     except Error:

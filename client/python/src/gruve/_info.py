@@ -1,4 +1,4 @@
-"""What a server says about its models and sessions."""
+"""The public descriptions of models and sessions, and their conversion from messages."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ class TensorInfo:
     shape: tuple[int | None, ...] | None
     time_axis: int | None
     optional: bool
-    # Infer takes or gives it. In a session the server holds it, and steps do not carry it.
+    # Infer takes or returns state. In a session the server holds it, and steps do not carry it.
     is_state: bool
 
 
@@ -27,7 +27,7 @@ class ModelInfo:
     error: str
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
-    # What a session holds.
+    # The tensors of a session's state.
     state: dict[str, TensorInfo]
     streams: bool
     why_not_streaming: str

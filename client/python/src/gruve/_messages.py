@@ -14,12 +14,12 @@ _FILES = descriptor_pb2.FileDescriptorSet.FromString(
 )
 _CLASSES = message_factory.GetMessages(_FILES.file)
 
-# Each method's classes of request and response.
+# The request class and the response class of each method.
 METHODS: dict[str, tuple[Any, Any]] = {
     method.name: (_CLASSES[method.input_type[1:]], _CLASSES[method.output_type[1:]])
     for method in _FILES.file[0].service[0].method
 }
-# On the wire, these are the request of grpc.health.v1 for the whole server, and its response.
+# These two have the same wire format as the health check's request and response.
 METHODS["Check"] = (empty_pb2.Empty, wrappers_pb2.Int32Value)
 SERVING = 1
 

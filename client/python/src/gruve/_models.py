@@ -1,4 +1,4 @@
-"""The calls that name no session."""
+"""The operations on models, which the blocking and asyncio clients both wrap."""
 
 from typing import Any
 
@@ -8,7 +8,9 @@ from gruve._router import Router
 from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
 
 
-class Models:
+class ModelApi:
+    """Caches each model's description, since converting inputs needs their types."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
         self._known: dict[str, Any] = {}
@@ -45,7 +47,8 @@ class Models:
             current = await self.fetch(model)
             if current.inputs == known.inputs:
                 raise
-        return await self._infer(current, inputs, states)  # A new version has other inputs.
+        # The cached description was of an old version with other inputs, so try again.
+        return await self._infer(current, inputs, states)
 
     async def _infer(self, info: Any, inputs: Inputs, states: bool) -> tuple[Arrays, Arrays]:
         if info.error:

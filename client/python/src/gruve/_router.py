@@ -1,4 +1,4 @@
-"""Gets requests answered, by whichever server can."""
+"""Chooses a server for each request, and retries there or elsewhere if the request fails."""
 
 import random
 import time
@@ -6,7 +6,7 @@ import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gruve._cursor import Cursor
+from gruve._client_session import ClientSession
 from gruve._errors import Error, from_row
 from gruve._messages import SERVING, Fields, make_request
 from gruve._replicas import Replicas, score
@@ -14,27 +14,26 @@ from gruve._settings import Settings
 from gruve._transport import Call, Transport
 
 # gRPC reports a broken connection in all of these ways.
-_BROKEN = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
+_CONNECTION_CODES = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
 # These need no state store, so their failure says that the server itself is in trouble.
-_PROBES = ("Step", "Infer", "DescribeModel", "ListModels")
-_PERHAPS_OURS = "; an earlier attempt, whose answer was lost, may have opened it"
-_IN_NO_STORE = "the state store has no record of it"
-_MOST_ID_BYTES = 128
-MOST_ROWS = 4096
+_STORELESS_METHODS = ("Step", "Infer", "DescribeModel", "ListModels")
+_OPEN_IN_DOUBT = "; an earlier attempt, whose answer was lost, may have opened it"
+_MAX_ID_BYTES = 128
+MAX_ROWS = 4096
 
 
 class Answer(NamedTuple):
-    """What became of one session's row: an error, or else its place in a response."""
+    """The result for one session: an error, or else the response and the session's row in it."""
 
     response: Any = None
     row: int = 0
     error: Error | None = None
-    # With an error of the row alone, where the server says that the session is.
+    # The session's position on the server. It is set only if this row failed on its own.
     position: int | None = None
 
 
 class Backoff:
-    """Pauses that grow, until `patience` seconds after the first."""
+    """Exponential back-off with jitter, which gives up `patience` seconds after its first wait."""
 
     def __init__(self, transport: Transport, patience: float) -> None:
         self._transport = transport
@@ -43,7 +42,7 @@ class Backoff:
         self._pause = 0.02
 
     async def wait(self) -> bool:
-        """False, at once, when the time is up."""
+        """Sleeps and returns True, or returns False at once if the time is up."""
         if self._deadline is None:
             self._deadline = time.monotonic() + self._patience
         left = self._deadline - time.monotonic()
@@ -55,17 +54,10 @@ class Backoff:
 
 
 def routing_header(session_id: str) -> tuple[tuple[str, str], ...]:
-    """A proxy sends calls that have the same header to the same replica."""
-    # An id that is too long must reach the server, to be refused, and not break the connection.
-    short = session_id[:_MOST_ID_BYTES]
+    """Returns the header by which a proxy sends all calls of a session to the same replica."""
+    # Truncate the id: a huge header would break the connection before the server could refuse it.
+    short = session_id[:_MAX_ID_BYTES]
     return (("gruve-session", urllib.parse.quote(short, safe="!#$&'()*+/:=?@[]")),)
-
-
-def _is_busy(error: Error | None) -> bool:
-    """The server is overloaded, and did nothing. Its other limits do not pass with time."""
-    return bool(
-        error and error.code == "RESOURCE_EXHAUSTED" and error.message.endswith("try again")
-    )
 
 
 def _split(response: Any, rows: int) -> Iterator[Answer]:
@@ -78,13 +70,15 @@ def _split(response: Any, rows: int) -> Iterator[Answer]:
 
 
 class Router:
+    """Holds all of the client's logic for retries and failover. Safe from any thread."""
+
     def __init__(self, settings: Settings, transport: Transport) -> None:
         self.settings = settings
         self.transport = transport
         self.replicas = Replicas(settings, transport)
 
     async def send(self, calls: Sequence[Call]) -> list[Any]:
-        """One attempt at each call. Gives a response or an Error for each."""
+        """Makes one attempt at each call. Returns a response or an Error for each."""
         token = self.settings.token
         sent_with = token.metadata
         results = await self.transport.call(calls)
@@ -102,25 +96,25 @@ class Router:
         for call, result in zip(calls, results, strict=True):
             if not isinstance(result, Error):
                 self.replicas.note_answer(call.address)
-            elif result.code in _BROKEN and call.method in _PROBES:
+            elif result.code in _CONNECTION_CODES and call.method in _STORELESS_METHODS:
                 self.replicas.note_failure(call.address)
         return results
 
     async def ask_any(self, method: str, fields: Fields) -> Any:
         """Tries each server once, until one answers."""
         request = make_request(method, fields)
-        for address in self.replicas.in_turn(await self.replicas.addresses()):
+        for address in self.replicas.round_robin(await self.replicas.addresses()):
             (result,) = await self.send([Call(address, method, request)])
             if not isinstance(result, Error):
                 if method != "Check" or result.value == SERVING:
                     return result
                 result = Error("UNAVAILABLE", f"server {address} is not serving")
-            if result.code not in _BROKEN and not _is_busy(result):
+            if result.code not in _CONNECTION_CODES and result.reason != "OVERLOADED":
                 break
         raise result
 
     async def ask_all(self, method: str, fields: Fields) -> list[Any]:
-        """Every server's response. If one fails, so does this."""
+        """Returns every server's response. Raises if any of them fails."""
         request = make_request(method, fields)
         addresses = await self.replicas.addresses()
         results = await self.send([Call(address, method, request) for address in addresses])
@@ -129,27 +123,29 @@ class Router:
                 raise result
         return results
 
-    async def find(self, cursor: Cursor) -> Any:
-        """The SessionInfo of a session whose server is not known yet."""
-        fields = {"model": cursor.model, "id": cursor.id, "return_model": True}
+    async def find(self, session: ClientSession) -> Any:
+        """Returns the SessionInfo of a session whose server is not known yet."""
+        fields = {"model": session.model, "id": session.id, "return_model": True}
         request = make_request("GetSession", fields)
         errors: dict[str, Error] = {}
-        for address in self.replicas.rank(await self.replicas.addresses(), cursor.model, cursor.id):
-            call = Call(address, "GetSession", request, routing_header(cursor.id))
+        for address in self.replicas.rank(
+            await self.replicas.addresses(), session.model, session.id
+        ):
+            call = Call(address, "GetSession", request, routing_header(session.id))
             (result,) = await self.send([call])
             if not isinstance(result, Error):
-                cursor.address = address
+                session.address = address
                 return result
-            if result.code not in (*_BROKEN, "NOT_FOUND"):
+            if result.code not in (*_CONNECTION_CODES, "NOT_FOUND"):
                 raise result
             errors[address] = result
         # Only a shared store, or the replica where it belongs, can say that it does not exist.
-        home = max(errors, key=lambda address: score(address, cursor.model, cursor.id))
-        raise next((e for e in errors.values() if e.message.endswith(_IN_NO_STORE)), errors[home])
+        home = max(errors, key=lambda address: score(address, session.model, session.id))
+        raise next((e for e in errors.values() if e.reason == "UNKNOWN_TO_STORE"), errors[home])
 
-    async def ask(self, method: str, cursor: Cursor, fields: Fields) -> Any:
-        """`exchange` for a method that takes one session."""
-        (answer,) = await self.exchange(method, [cursor], lambda _: {"id": cursor.id, **fields})
+    async def ask(self, method: str, session: ClientSession, fields: Fields) -> Any:
+        """Does `exchange` for a method that takes one session."""
+        (answer,) = await self.exchange(method, [session], lambda _: {"id": session.id, **fields})
         if answer.error:
             raise answer.error
         return answer.response
@@ -157,27 +153,27 @@ class Router:
     async def exchange(
         self,
         method: str,
-        cursors: Sequence[Cursor],
+        sessions: Sequence[ClientSession],
         build: Callable[[list[int]], Fields] | None = None,
-        most_rows: int = MOST_ROWS,
+        max_rows: int = MAX_ROWS,
         store_patience: float | None = None,
     ) -> list[Answer]:
         """Gets an answer for each session of one model, in as few messages as it can.
 
-        `build` gives the request for some indexes into `cursors`; the default is their ids. What
-        fails for a passing reason is sent again, elsewhere if need be, for resume_timeout.
-        While a server says that its store is down, `store_patience` seconds replace that.
+        `build` returns the request for some indexes into `sessions`; the default is their ids.
+        After a transient failure a row is sent again, to another server if needed, for up to
+        resume_timeout. While a server says that its store is down, `store_patience` is the limit.
         """
-        build = build or (lambda rows: {"ids": [cursors[index].id for index in rows]})
+        build = build or (lambda rows: {"ids": [sessions[index].id for index in rows]})
         patience = self.settings.resume_timeout
         for_server = Backoff(self.transport, patience)
         for_store = Backoff(self.transport, patience if store_patience is None else store_patience)
-        answers = [Answer()] * len(cursors)
+        answers = [Answer()] * len(sessions)
         # For each unanswered session, the servers that were tried since the last pause.
-        tried: dict[int, tuple[str, ...]] = dict.fromkeys(range(len(cursors)), ())
+        tried: dict[int, tuple[str, ...]] = dict.fromkeys(range(len(sessions)), ())
         in_doubt: set[int] = set()
         while tried:
-            batches = await self._place(cursors, tried, most_rows)
+            batches = await self._place(sessions, tried, max_rows)
             if not batches:
                 backoff = for_server
                 if any(answers[index].position is not None for index in tried):
@@ -187,13 +183,13 @@ class Router:
                 tried = dict.fromkeys(tried, ())
                 continue
             # Records name their own models.
-            model = {} if method == "ImportSessions" else {"model": cursors[0].model}
+            model = {} if method == "ImportSessions" else {"model": sessions[0].model}
             calls = [
                 Call(
                     address,
                     method,
                     make_request(method, model | build(rows)),
-                    routing_header(cursors[rows[0]].id),
+                    routing_header(sessions[rows[0]].id),
                 )
                 for address, rows in batches
             ]
@@ -203,49 +199,51 @@ class Router:
                     [Answer(error=result)] * len(rows) if failed else _split(result, len(rows))
                 )
                 for index, answer in zip(rows, replies, strict=True):
-                    cursor = cursors[index]
+                    session = sessions[index]
                     code = answer.error.code if answer.error else "OK"
-                    if code == "NOT_FOUND" and cursor.address not in (None, address):
-                        # These servers share no store, so its own may yet come back.
+                    if code == "NOT_FOUND" and session.address not in (None, address):
+                        # These servers share no store, so wait for the session's own server.
                         tried[index] += (address,)
                         if answers[index].error:
                             continue
-                    elif failed and code in _BROKEN:
+                    elif failed and code in _CONNECTION_CODES:
                         in_doubt.add(index)
                         tried[index] += (address,)
-                    elif code == "UNAVAILABLE" or _is_busy(answer.error):
+                    elif code == "UNAVAILABLE" or (
+                        answer.error and answer.error.reason == "OVERLOADED"
+                    ):
                         # The server is alive, so the session waits for it.
                         tried[index] = (address, *await self.replicas.addresses())
                     else:
                         del tried[index]
                         if code in ("OK", "OUT_OF_RANGE"):
-                            cursor.address = address
+                            session.address = address
                         elif failed and code == "ALREADY_EXISTS" and answers[index].error:
-                            answer = Answer(error=Error(code, result.message + _PERHAPS_OURS))
+                            answer = Answer(error=Error(code, result.message + _OPEN_IN_DOUBT))
                     answers[index] = answer
         for index in in_doubt:
-            # This code would say that nothing has happened.
+            # RESOURCE_EXHAUSTED would promise that nothing has happened, which may be false.
             if (error := answers[index].error) and error.code == "RESOURCE_EXHAUSTED":
                 message = f"an answer was lost, and then: {error.message}"
                 answers[index] = Answer(error=Error("UNAVAILABLE", message))
         return answers
 
     async def _place(
-        self, cursors: Sequence[Cursor], tried: dict[int, tuple[str, ...]], most_rows: int
+        self, sessions: Sequence[ClientSession], tried: dict[int, tuple[str, ...]], max_rows: int
     ) -> list[tuple[str, list[int]]]:
-        """Sorts the sessions that have a server left to try into messages."""
+        """Chooses a server for each session that has one left to try, and forms the messages."""
         rows_at: dict[str, list[int]] = {}
         for index, spent in tried.items():
-            cursor = cursors[index]
-            address = cursor.address
-            if address is None or address in spent or self.replicas.is_resting(address):
+            session = sessions[index]
+            address = session.address
+            if address is None or address in spent or self.replicas.in_cooldown(address):
                 left = [a for a in await self.replicas.addresses() if a not in spent]
                 if not left:
                     continue
-                address = self.replicas.rank(left, cursor.model, cursor.id)[0]
+                address = self.replicas.rank(left, session.model, session.id)[0]
             rows_at.setdefault(address, []).append(index)
         return [
-            (address, rows[first : first + most_rows])
+            (address, rows[first : first + max_rows])
             for address, rows in rows_at.items()
-            for first in range(0, len(rows), most_rows)
+            for first in range(0, len(rows), max_rows)
         ]

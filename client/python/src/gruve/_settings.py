@@ -1,6 +1,5 @@
-"""A client's arguments, checked, and what they mean for gRPC."""
+"""Validates a client's arguments, and turns them into gRPC's channel options."""
 
-import codecs
 import ipaddress
 import os
 import re
@@ -8,14 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import grpc
-
+from gruve._credentials import Token
 from gruve._errors import invalid, quoted
-from gruve._files import FilePath, read_file
-from gruve._token import Token
 
 _DNS_PREFIX = "dns:///"
-_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+(%\w+)?\]|[A-Za-z0-9._-]+):(?P<port>[0-9]{1,5})")
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[A-Za-z0-9._-]+):([0-9]{1,5})")
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,8 @@ class Settings:
                 raise invalid(f"{name} is {getattr(self, name)}, expected at least 0")
 
     def channel_options(self, address: str, name: str | None) -> list[tuple[str, Any]]:
-        """For a connection to `address`, which DNS gave for `name` if that is not None."""
-        # A paused server answers no ping. Giving up on it soon pays only if there is another.
+        """Returns the options for `address`. `name` is the DNS name that it came from, if any."""
+        # A paused server answers no ping. Give up on it quickly only if there is another one.
         patience_ms = 2_000 if self.names or len(self.addresses) > 1 else 10_000
         options: dict[str, Any] = {
             "grpc.max_receive_message_length": 256 << 20,
@@ -55,15 +51,26 @@ class Settings:
             "grpc.http2.max_pings_without_data": 0,
         }
         if authority := self.tls_server_name or name:
-            # What the certificate is checked against.
+            # gRPC checks the server's certificate against this name.
             options["grpc.default_authority"] = authority
         if _is_loopback(address):
             options["grpc.enable_http_proxy"] = 0
         return list(options.items())
 
 
+def split_address(address: str) -> tuple[str, str]:
+    """Returns the host, without brackets, and the port. Raises unless it is HOST:PORT."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or not 1 <= int(match[2]) <= 65535:
+        raise invalid(
+            f"the server's address is {quoted(address)}, expected HOST:PORT, such as "
+            "127.0.0.1:8001, or dns:///NAME:PORT"
+        )
+    return match[1].strip("[]"), match[2]
+
+
 def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]").lower()
+    host = split_address(address)[0].lower()
     try:
         ip = ipaddress.ip_address(host)
     except ValueError:
@@ -72,44 +79,14 @@ def _is_loopback(address: str) -> bool:
 
 
 def parse_servers(server: str | Sequence[str] | None) -> tuple[list[str], list[str]]:
-    """Gives the plain addresses, and the names that were written as dns:///NAME:PORT."""
+    """Returns the plain addresses, and the names that were written as dns:///NAME:PORT."""
     if server is None:
         server = os.environ.get("GRUVE_SERVER") or "127.0.0.1:8001"
     addresses: list[str] = []
     names: list[str] = []
     for part in (server if isinstance(server, str) else ",".join(server)).split(","):
         text = part.strip()
-        match = _ADDRESS.fullmatch(text.removeprefix(_DNS_PREFIX))
-        if not match or not 1 <= int(match["port"]) <= 65535:
-            raise invalid(
-                f"the server's address is {quoted(text)}, expected HOST:PORT, such as "
-                "127.0.0.1:8001, or dns:///NAME:PORT"
-            )
-        (names if text.startswith(_DNS_PREFIX) else addresses).append(match[0])
+        address = text.removeprefix(_DNS_PREFIX)
+        split_address(address)
+        (addresses if address == text else names).append(address)
     return addresses, names
-
-
-def _read_pem(argument: str, path: FilePath | None, holds: str) -> bytes | None:
-    if path is None:
-        return None
-    what = f"{argument} {quoted(os.fspath(path))}"
-    pem = read_file(what, path).removeprefix(codecs.BOM_UTF8)
-    if f"{holds}-----".encode() not in pem:
-        raise invalid(f"{what} holds no {holds.lower()} in PEM form")
-    if b"ENCRYPTED PRIVATE KEY" in pem or b"4,ENCRYPTED" in pem:
-        raise invalid(f"{what} is encrypted, expected a key without a passphrase")
-    return pem
-
-
-def tls_credentials(
-    tls: bool, ca: FilePath | None, cert: FilePath | None, key: FilePath | None
-) -> Any:
-    if (cert is None) != (key is None):
-        raise invalid("tls_cert and tls_key go together, and only one was given")
-    if not tls and ca is None and cert is None:
-        return None
-    return grpc.ssl_channel_credentials(
-        root_certificates=_read_pem("tls_ca", ca, "CERTIFICATE"),
-        certificate_chain=_read_pem("tls_cert", cert, "CERTIFICATE"),
-        private_key=_read_pem("tls_key", key, "PRIVATE KEY"),
-    )

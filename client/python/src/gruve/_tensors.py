@@ -1,4 +1,4 @@
-"""Arrays to and from the protocol's tensors. A value is converted only if it keeps its meaning."""
+"""Converts arrays to and from the protocol's tensors, and refuses values that would not survive."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def _convert(what: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
         raise invalid(f"{what} has type {array.dtype}, expected numbers of type {dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-        # Rounding to a float is what its sender expects. Overflow, or a changed integer, is not.
+        # Allow rounding to a float, but not overflow or a changed integer.
         lost = np.isinf(converted) & ~np.isinf(array) if dtype.kind == "f" else converted != array
     if lost.any():
         raise invalid(f"{what} holds {np.extract(lost, array)[0]}, which does not fit {dtype}")
@@ -60,7 +60,7 @@ def _convert(what: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
 
 
 def convert(kind: str, values: Inputs, declared: Sequence[Any]) -> Arrays:
-    """Gives each value the type that its TensorInfo in `declared` has.
+    """Converts each value to the type that its TensorInfo in `declared` has.
 
     Names and shapes are left for the server to check.
     """

@@ -1,7 +1,7 @@
-"""All that differs between the blocking client and the one for asyncio.
+"""Makes gRPC calls. This is the only part that differs between the blocking and asyncio clients.
 
-The rest is written once, as coroutines that await only a Transport. BlockingTransport never
-suspends, so `finish` runs such a coroutine to its end without an event loop.
+Everything else is written once, as coroutines that await only a Transport. BlockingTransport never
+suspends, so `run_blocking` runs such a coroutine to its end without an event loop.
 """
 
 import abc
@@ -41,19 +41,20 @@ class _Connection:
         }
 
 
-def _read_failure(call: Call, failure: Any) -> Error:
+def _to_error(call: Call, failure: Any) -> Error:
     code, message = failure.code().name, failure.details() or ""
     if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
         message = f"server {call.address}: {message}"
     elif code == "UNIMPLEMENTED" and not message:
-        message = f"server {call.address} has no {call.method}: it is older, or is not gruve"
+        message = f"server {call.address} has no {call.method}: it may not be gruve"
     elif code == "RESOURCE_EXHAUSTED" and "RST_STREAM" in message:
         # gRPC ends the call before gruve can say why.
         message = (
             f"server {call.address} had no room to receive a request of "
             f"{call.request.ByteSize()} bytes: send less, or raise its --max-queued-mib"
         )
-    return Error(code, message)
+    trailers = dict(iter(failure.trailing_metadata() or ()))
+    return Error(code, message, trailers.get("gruve-reason", ""))
 
 
 class Transport(abc.ABC):
@@ -70,14 +71,14 @@ class Transport(abc.ABC):
 
     @abc.abstractmethod
     async def call(self, calls: Sequence[Call]) -> list[Any]:
-        """Makes the calls at the same time. Gives a response or an Error for each."""
+        """Makes the calls at the same time. Returns a response or an Error for each."""
 
     @abc.abstractmethod
     async def sleep(self, seconds: float) -> None: ...
 
     @abc.abstractmethod
     async def resolve(self, host: str, port: str) -> Sequence[Any]:
-        """As socket.getaddrinfo."""
+        """Does what socket.getaddrinfo does."""
 
     @abc.abstractmethod
     async def _close_channel(self, channel: Any) -> None: ...
@@ -126,14 +127,14 @@ class BlockingTransport(Transport):
         super().__init__(settings, grpc)
 
     async def call(self, calls: Sequence[Call]) -> list[Any]:
-        if len(calls) == 1:  # A future would cost a thread.
+        if len(calls) == 1:  # gRPC would start a thread for a future.
             try:
                 return [self._start(self._stub(calls[0]), calls[0])]
             except grpc.RpcError as failure:
-                return [_read_failure(calls[0], failure)]
+                return [_to_error(calls[0], failure)]
         futures = [self._start(self._stub(call).future, call) for call in calls]
         return [
-            future.result() if future.exception() is None else _read_failure(call, future)
+            future.result() if future.exception() is None else _to_error(call, future)
             for call, future in zip(calls, futures, strict=True)
         ]
 
@@ -160,7 +161,7 @@ class AsyncioTransport(Transport):
         try:
             return await self._start(self._stub(call), call)
         except grpc.RpcError as failure:
-            return _read_failure(call, failure)
+            return _to_error(call, failure)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -172,7 +173,8 @@ class AsyncioTransport(Transport):
         await channel.close()
 
 
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that awaits only a BlockingTransport, and returns its result."""
     try:
         coroutine.send(None)
     except StopIteration as stop:

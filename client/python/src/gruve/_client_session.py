@@ -1,4 +1,4 @@
-"""What the client knows of one session."""
+"""The client's record of one session, with its replay buffer."""
 
 import collections
 import copy
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from gruve._errors import quoted
 
-# Each input's name, type and shape, without the axis of rows. Steps that agree share a message.
+# Each input's name, type and shape, without the axis of rows. Equal layouts can share a message.
 Layout = tuple[tuple[str, int, tuple[int, ...]], ...]
 
-# About what Python spends on a kept step, beyond its inputs.
+# The approximate memory that a kept step takes besides its inputs.
 _OVERHEAD_BYTES = 256
 
 
@@ -24,8 +24,8 @@ class Step(NamedTuple):
         return _OVERHEAD_BYTES + sum(map(len, self.data))
 
 
-class Cursor:
-    """Changed only by the operation that has set `busy`."""
+class ClientSession:
+    """Only the operation that has set `busy` may change it."""
 
     def __init__(self, model: str, session_id: str, model_info: Any, keep_open: bool) -> None:
         self.model = model
@@ -55,15 +55,15 @@ class Cursor:
 
     @property
     def is_unsaved(self) -> bool:
-        """Also if the steps in question were another client's, and so are not kept."""
+        """Whether some steps are not yet durable, even if another client took them."""
         return self.stored and self.durable_position < self.position
 
-    def snapshot(self) -> "Cursor":
-        """A copy that can be checkpointed while an unfinished call still has this one."""
-        twin = copy.copy(self)
-        twin.kept = self.kept.copy()
-        twin.busy = False
-        return twin
+    def snapshot(self) -> "ClientSession":
+        """Returns a copy that can be checkpointed while an unfinished call uses this one."""
+        other = copy.copy(self)
+        other.kept = self.kept.copy()
+        other.busy = False
+        return other
 
     def keep(self, step: Step) -> None:
         self.last = step
@@ -76,10 +76,10 @@ class Cursor:
             self.kept_bytes -= self.kept.popleft().size()
 
     def kept_between(self, start: int, end: int) -> Sequence[Step] | None:
-        """The steps that lead from one position to the other, or None if they are gone.
+        """Returns the steps that lead from one position to the other, or None if they are gone.
 
-        The step before them comes first, if it is kept. To a server it is a repeat, unless another
-        client has brought the session to `start` by other inputs.
+        The step before them comes first, if it is kept. The server accepts it as a repeat, unless
+        another client has brought the session to `start` by other inputs.
         """
         steps = [step for step in self.kept if step.position < end]
         first = next((i for i, step in enumerate(steps) if step.position == start), None)
