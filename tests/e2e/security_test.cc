@@ -83,10 +83,11 @@ TEST_F(SecureCommand, ListsTheUsualCausesOfAFailedHandshake) {
   const std::string causes = "the usual causes are TLS on only one side";
   for (const Words& flags : {Words{}, Words{"--tls"}, Trusting("other-ca"),
                              Trusting("ca") + Words{"--tls-server-name", "elsewhere"},
-                             Trusting("ca"), Trusting("ca") + Identity("stranger")}) {
+                             Trusting("ca") + Identity("stranger")}) {
     EXPECT_TRUE(FailsWith(Models(secure, flags), causes)) << testing::PrintToString(flags);
   }
   EXPECT_TRUE(FailsWith(Models(SmallGruServer(), Trusting("ca")), causes));
+  EXPECT_TRUE(FailsWith(Models(secure, Trusting("ca")), "needs a client certificate"));
 }
 
 TEST_F(SecureCommand, NamesAFileThatIsWrong) {
