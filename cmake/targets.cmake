@@ -19,13 +19,16 @@ endfunction()
 # A dependency that points the wrong way therefore does not compile.
 function(gruve_expose_headers target name folder)
   set(root ${PROJECT_BINARY_DIR}/include/${name})
-  file(MAKE_DIRECTORY ${root}/gruve)
+  cmake_path(GET name PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${root}/gruve/${parent})
   file(CREATE_LINK ${folder} ${root}/gruve/${name} SYMBOLIC)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
 endfunction()
 
-# gruve_library(NAME [FOLDERS ...] [PUBLIC ...] [PRIVATE ...]) defines gruve::NAME.
-function(gruve_library name)
+# gruve_library(NAME [FOLDERS ...] [PUBLIC ...] [PRIVATE ...]) defines gruve::NAME. A name such as
+# api/native defines gruve::api_native, whose headers are "gruve/api/native/...".
+function(gruve_library path)
+  string(REPLACE / _ name ${path})
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
   if(NOT arg_FOLDERS)
     set(arg_FOLDERS .)
@@ -35,7 +38,7 @@ function(gruve_library name)
   set_target_properties(gruve_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(gruve_${name} PUBLIC cxx_std_20)
   gruve_add_sources(gruve_${name} ${arg_FOLDERS})
-  gruve_expose_headers(gruve_${name} ${name} ${CMAKE_CURRENT_SOURCE_DIR})
+  gruve_expose_headers(gruve_${name} ${path} ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(gruve_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 

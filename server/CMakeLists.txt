@@ -1,13 +1,6 @@
-add_subdirectory(log)
-add_subdirectory(store)
-add_subdirectory(session)
-add_subdirectory(access)
-add_subdirectory(rpc)
-add_subdirectory(repository)
-add_subdirectory(open_inference)
-add_subdirectory(monitor)
-add_subdirectory(service)
-add_subdirectory(main)
-
-# The handlers of the native API.
-gruve_library(server PUBLIC gruve::rpc gruve::repository PRIVATE gruve::describe gruve::log)
+# A folder may depend only on those before it. Up to and including serving, none uses gRPC or
+# protobuf, so that ThreadSanitizer can check them.
+foreach(folder log store access scheduler session persistence serving repository
+               api/common api/native api/open_inference transport/tcp transport/grpc monitor main)
+  add_subdirectory(${folder})
+endforeach()

@@ -11,8 +11,8 @@
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
 #include "gruve/graph/model.h"
-#include "gruve/graph/profile/exercise.h"
 #include "gruve/graph/profile/profile.h"
+#include "gruve/graph/profile/workload.h"
 #include "gruve/import/import.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
@@ -25,12 +25,12 @@ struct TimedCalls {
   double seconds = 0;
 };
 
-absl::StatusOr<TimedCalls> RepeatBriefly(Exercise& exercise, Workspace& workspace) {
+absl::StatusOr<TimedCalls> RepeatBriefly(ModelWorkload& workload, Workspace& workspace) {
   constexpr double kSeconds = 0.15;
   const auto start = std::chrono::steady_clock::now();
   TimedCalls timed;
   for (; timed.seconds < kSeconds; ++timed.calls) {
-    GRUVE_RETURN_IF_ERROR(exercise.Call(workspace));
+    GRUVE_RETURN_IF_ERROR(workload.Call(workspace));
     timed.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   return timed;
@@ -50,15 +50,15 @@ void PrintEntries(const std::vector<Profile::Entry>& entries, double calls, bool
   PrintColumns(rows, "  ");
 }
 
-absl::Status PrintProfile(const std::string& title, Exercise& exercise, int64_t rows) {
+absl::Status PrintProfile(const std::string& title, ModelWorkload& workload, int64_t rows) {
   Workspace workspace;
   // Do not time the first call, which builds the plan and grows the workspace.
-  GRUVE_RETURN_IF_ERROR(exercise.Call(workspace));
+  GRUVE_RETURN_IF_ERROR(workload.Call(workspace));
   // Timing each node slows a call, so the total comes from separate calls without a profile.
-  GRUVE_ASSIGN_OR_RETURN(const TimedCalls plain, RepeatBriefly(exercise, workspace));
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls plain, RepeatBriefly(workload, workspace));
   Profile profile;
   workspace.profile = &profile;
-  GRUVE_ASSIGN_OR_RETURN(const TimedCalls profiled, RepeatBriefly(exercise, workspace));
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls profiled, RepeatBriefly(workload, workspace));
 
   const double micros = 1e6 * plain.seconds / plain.calls;
   Print(absl::StrFormat("\nProfile of %s: %.2f us", title, micros));
@@ -98,12 +98,12 @@ absl::Status PrintProfiles(const Model& model, const v1::ModelInfo& info,
     return TooLarge("the inputs of all rows take ", bytes, " bytes, above the limit of ",
                     kMaxInputBytes);
   }
-  GRUVE_ASSIGN_OR_RETURN(auto exercise, Exercise::Whole(model, inputs, arguments.rows));
-  GRUVE_RETURN_IF_ERROR(PrintProfile(title, *exercise, arguments.rows));
+  GRUVE_ASSIGN_OR_RETURN(auto workload, ModelWorkload::Whole(model, inputs, arguments.rows));
+  GRUVE_RETURN_IF_ERROR(PrintProfile(title, *workload, arguments.rows));
   if (model.streamer() == nullptr) return absl::OkStatus();
-  exercise.reset();
-  GRUVE_ASSIGN_OR_RETURN(exercise, Exercise::Steps(model, inputs, arguments.rows));
-  return PrintProfile("a step of one frame", *exercise, arguments.rows);
+  workload.reset();
+  GRUVE_ASSIGN_OR_RETURN(workload, ModelWorkload::Steps(model, inputs, arguments.rows));
+  return PrintProfile("a step of one frame", *workload, arguments.rows);
 }
 
 void PrintSection(const std::string& title, const std::vector<Cells>& rows) {

@@ -10,7 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "gruve/io/text_lines.h"
+#include "gruve/io/text.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 

@@ -1,5 +1,6 @@
 gruve_program(gruve-server FOLDERS .
-  LINK gruve::service gruve::monitor gruve::store gruve::log absl::cleanup CLI11::CLI11)
+  LINK gruve::api_native gruve::api_open_inference gruve::transport_grpc gruve::monitor
+       gruve::log absl::cleanup CLI11::CLI11)
 gruve_expose_headers(gruve-server main ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimise, and runs once. At -O0 the whole program would link this file's slow

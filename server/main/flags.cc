@@ -1,34 +1,42 @@
 #include "gruve/main/flags.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <fstream>
 #include <set>
+#include <thread>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "gruve/main/cpu_quota.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
-
-// gRPC would take a missing port for 443, and a large one modulo 65536.
-std::string CheckListenAddress(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  const std::string port = colon == std::string::npos ? "" : address.substr(colon + 1);
-  const bool valid = colon != 0 && !port.empty() && port.size() <= 5 &&
-                     port.find_first_not_of("0123456789") == std::string::npos &&
-                     std::stoi(port) <= 65535 && !absl::StrContains(address, ',');
-  return valid ? "" : Quoted(address) + " is not HOST:PORT";
+// Returns the cores that the process may use, or its container's CPU quota rounded up if less.
+int UsableCores() {
+  cpu_set_t allowed;
+  double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                     ? CPU_COUNT(&allowed)
+                     : std::thread::hardware_concurrency();
+  // Without a quota, cgroup v2 says "max", which does not parse, and v1 says -1.
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota > 0 && period > 0) cores = std::min(cores, std::ceil(quota / period));
+  return std::max(1, static_cast<int>(cores));
 }
 
-// Adds flags under one heading of the help. Each also comes from its variable.
+// Adds flags under one heading of the help. Each can also be set by its GRUVE_ variable.
 class FlagGroup {
  public:
   FlagGroup(CLI::App& app, const char* title) : app_(app), title_(title) {}
@@ -37,6 +45,14 @@ class FlagGroup {
     // A shell variable that is not set must not turn off TLS, tokens or the store.
     const auto check = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
     return Finish(app_.add_option(name, value, help), form, value)->check(check);
+  }
+
+  void Address(const char* name, std::optional<HostPort>& value, const char* help) {
+    const auto parse = [&value](const std::string& text) -> std::string {
+      value = HostPort::Parse(text);
+      return value ? "" : text.empty() ? "it is empty" : Quoted(text) + " is not HOST:PORT";
+    };
+    Parsed(name, "HOST:PORT", value ? value->ToString() : "", parse, help);
   }
 
   CLI::Option* Switch(const char* name, bool& value, const char* help) {
@@ -70,7 +86,8 @@ class FlagGroup {
     const auto parse = [&value, may_be_zero](const std::string& text) {
       double seconds = 0;
       if (!absl::SimpleAtod(text, &seconds) ||
-          !((seconds >= 1e-3 && seconds <= 1e9) || (may_be_zero && seconds == 0))) {
+          !((seconds >= 1e-3 && seconds <= kMaxIdleTimeout.count()) ||
+            (may_be_zero && seconds == 0))) {
         return absl::StrCat("it is ", Quoted(text), ", expected ", may_be_zero ? "0, or " : "",
                             "0.001 to 1e9 seconds, without a unit");
       }
@@ -138,12 +155,10 @@ void AddModelFlags(FlagGroup add, Flags& flags) {
 }
 
 void AddServingFlags(FlagGroup add, Flags& flags) {
-  add.Text("--listen", "HOST:PORT", flags.rpc.address, "For gRPC; port 0 picks a free one")
-      ->check(CheckListenAddress);
-  add.Text("--http-listen", "HOST:PORT", flags.http_address,
-           "For /metrics, /livez and /readyz; off by default")
-      ->check(CheckListenAddress);
-  add.Number("--threads", flags.rpc.threads, 1, 1024, "Workers; by default, one a usable core");
+  add.Address("--listen", flags.listen, "For gRPC; port 0 picks a free one");
+  add.Address("--http-listen", flags.http_listen,
+              "For /metrics, /livez and /readyz; off by default");
+  add.Number("--threads", flags.threads, 1, 1024, "Workers; by default, one a usable core");
   add.Choice(
       "--log-format", {"plain", "json"},
       [&flags](const std::string& word) {
@@ -160,9 +175,9 @@ void AddStoreFlags(FlagGroup add, Flags& flags) {
                                 "redis://[[USER]:PASSWORD@]HOST:PORT[/DB]");
   add.Text("--state-password-file", "FILE", flags.store.password_file, "Holds Redis's password")
       ->needs(state);
-  add.Time("--checkpoint-interval", flags.keeper.checkpoint_interval, kAboveZero,
+  add.Time("--checkpoint-interval", flags.persister.checkpoint_interval, kAboveZero,
            "How often steps are written to the store");
-  add.Switch("--durable-steps", flags.keeper.durable_steps,
+  add.Switch("--durable-steps", flags.persister.durable_steps,
              "Store each native step before answering it");
   add.Time(
       "--park-after", flags.sessions.park_after, kOrZero,
@@ -181,23 +196,25 @@ void AddAccessFlags(FlagGroup add, AccessOptions& access) {
              "Allow loading and unloading by RPC off loopback");
 }
 
-void AddLimitFlags(FlagGroup add, Flags& flags, Seconds& max_queue) {
+void AddLimitFlags(FlagGroup add, Flags& flags) {
   add.Time("--idle-timeout", flags.sessions.idle_timeout, kAboveZero,
            "When an unused session expires");
   add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMaxCount, "Sessions in memory");
   add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMaxCount,
              "Their state; they take several times that", kMebibyte);
   add.Number(
-      "--max-queued-mib", flags.rpc.max_queued_bytes, 1, kMaxCount,
+      "--max-queued-mib", flags.serving.max_queued_bytes, 1, kMaxCount,
       "Requests and replies under way; by default a\nquarter of the memory limit, up to 2048",
       kMebibyte);
-  add.Time("--max-queue-seconds", max_queue, kAboveZero, "Refuse work that would wait longer");
-  add.Number("--max-connections", flags.rpc.max_connections, 1, kMaxCount, "Open connections");
-  add.Number("--max-streams", flags.rpc.max_streams, 1, kMaxCount, "Open streams and calls");
+  add.Time("--max-queue-seconds", flags.work.max_queue_time, kAboveZero,
+           "Refuse work that would wait longer");
+  add.Number("--max-connections", flags.max_connections, 1, kMaxCount, "Open connections");
+  add.Number("--max-streams", flags.serving.max_streams, 1, kMaxCount, "Open streams and calls");
 }
 
 std::vector<std::string> UnknownVariables(const CLI::App& app, bool has_tokens) {
-  // These two are the clients'. Without a token file, the second may be meant to guard the server.
+  // These two are for clients. But without a token file, GRUVE_TOKEN may be a mistaken attempt to
+  // protect the server, and so gets a warning.
   std::set<std::string> known = {"GRUVE_SERVER"};
   if (has_tokens) known.insert("GRUVE_TOKEN");
   for (const CLI::Option* option : app.get_options()) known.insert(option->get_envname());
@@ -212,7 +229,7 @@ std::vector<std::string> UnknownVariables(const CLI::App& app, bool has_tokens) 
   return unknown;
 }
 
-// One line, which names the variable where that is at fault, and repeats no password.
+// Returns a one-line error. It names the variable if that is at fault, and hides any password.
 absl::Status UsageError(std::string message, const CLI::App& app) {
   std::ranges::replace_if(
       message, [](unsigned char c) { return c < ' '; }, ' ');
@@ -234,8 +251,7 @@ absl::Status UsageError(std::string message, const CLI::App& app) {
 }  // namespace
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
-  Flags flags = {.rpc = {.address = "127.0.0.1:8001", .threads = 0}};
-  Seconds max_queue(flags.work.max_queue_seconds);
+  Flags flags;
   CLI::App app("Serves GRU networks over gRPC.", "gruve-server");
   app.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(33);
   app.set_version_flag("--version", "gruve-server " GRUVE_VERSION, "Print the version and exit");
@@ -245,8 +261,8 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   AddModelFlags({app, "Models"}, flags);
   AddServingFlags({app, "Serving"}, flags);
   AddStoreFlags({app, "State store"}, flags);
-  AddAccessFlags({app, "Access"}, flags.rpc.access);
-  AddLimitFlags({app, "Limits"}, flags, max_queue);
+  AddAccessFlags({app, "Access"}, flags.access);
+  AddLimitFlags({app, "Limits"}, flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -256,13 +272,12 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
     return UsageError(error.what(), app);
   }
   const bool parks = flags.sessions.park_after.count() > 0;
-  if (flags.store.address.empty() && (parks || flags.keeper.durable_steps)) {
+  if (flags.store.address.empty() && (parks || flags.persister.durable_steps)) {
     return UsageError(absl::StrCat(parks ? "--park-after" : "--durable-steps", " requires --state"),
                       app);
   }
-  if (flags.rpc.threads == 0) flags.rpc.threads = UsableCores();
-  flags.work.max_queue_seconds = max_queue.count();
-  flags.unknown_variables = UnknownVariables(app, !flags.rpc.access.token_file.empty());
+  if (flags.threads == 0) flags.threads = UsableCores();
+  flags.unknown_variables = UnknownVariables(app, !flags.access.token_file.empty());
   return flags;
 }
 

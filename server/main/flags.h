@@ -1,3 +1,6 @@
+// The server's flags and GRUVE_ variables, as the options of each part. The defaults are those of
+// the parts' own structs.
+
 #ifndef GRUVE_MAIN_FLAGS_H_
 #define GRUVE_MAIN_FLAGS_H_
 
@@ -7,38 +10,42 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/host_port.h"
 #include "gruve/gru/engine.h"
 #include "gruve/log/log.h"
-#include "gruve/rpc/rpc_server.h"
-#include "gruve/session/keeper.h"
+#include "gruve/persistence/session_persister.h"
+#include "gruve/serving/serving_core.h"
 #include "gruve/store/open_store.h"
 
 namespace gruve {
 
-// The command line and the GRUVE_ variables, as the options of each part.
 struct Flags {
   std::string models;
-  // 0 for never.
+  // 0 turns reloading off.
   std::chrono::nanoseconds reload_interval = std::chrono::seconds(1);
   EngineOptions engine;
 
-  RpcServer::Options rpc;
+  std::optional<HostPort> listen = HostPort{"127.0.0.1", 8001};
+  // 0 until it is parsed, and then one for each usable core by default.
+  int threads = 0;
+  int max_connections = 10'000;
+  AccessOptions access;
+  ServingLimits serving;
   WorkLimits work;
   SessionLimits sessions;
   // Without an address there is no store.
   StoreOptions store;
-  KeeperOptions keeper;
+  PersisterOptions persister;
 
-  // Empty for no HTTP.
-  std::string http_address;
+  std::optional<HostPort> http_listen;
   LogFormat log_format = LogFormat::kPlain;
   std::chrono::nanoseconds drain_delay{};
 
-  // The GRUVE_ variables that mean nothing to it, and so may be misspelt.
+  // The GRUVE_ variables that match no flag, and so may be misspelt.
   std::vector<std::string> unknown_variables;
 };
 
-// Empty after it has printed the help or the version.
+// Returns nothing after it has printed the help or the version.
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv);
 
 }  // namespace gruve

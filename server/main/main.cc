@@ -1,3 +1,5 @@
+// gruve-server: builds the parts from the flags, serves until a signal comes, and drains.
+
 #include <malloc.h>
 
 #include <chrono>
@@ -7,68 +9,73 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "gruve/api/native/methods.h"
+#include "gruve/api/open_inference/methods.h"
 #include "gruve/io/text.h"
 #include "gruve/log/log.h"
 #include "gruve/main/flags.h"
 #include "gruve/main/stop_signals.h"
 #include "gruve/monitor/monitor.h"
 #include "gruve/repository/watcher.h"
-#include "gruve/service/all_methods.h"
+#include "gruve/transport/grpc/grpc_server.h"
 
 namespace gruve {
 namespace {
 
-// By default, malloc gives the buffers of each large message back to the kernel, and then faults
-// them in again for the next. What loading left over is not needed again.
+// By default, malloc returns the buffers of each large message to the kernel, and then faults them
+// in again for the next. This keeps them, after first returning what loading has freed.
 void KeepFreedMemory() {
   malloc_trim(0);
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
-void LogAddress(const char* words, const std::string& asked, int port) {
-  const std::string address = absl::StrCat(asked.substr(0, asked.rfind(':')), ":", port);
+void LogAddress(const char* words, const HostPort& asked, int port) {
+  const std::string address = HostPort{asked.host, port}.ToString();
   LogInfo(words + address, {{"address", address}});
 }
 
-// Null without a store.
-absl::StatusOr<std::unique_ptr<Keeper>> StartKeeper(const Flags& flags, Repository& models,
-                                                    SessionTable& sessions) {
+// Returns null if there is no store.
+absl::StatusOr<std::unique_ptr<SessionPersister>> StartPersister(const Flags& flags,
+                                                                 Repository& models,
+                                                                 SessionTable& sessions) {
   if (flags.store.address.empty()) return nullptr;
   GRUVE_ASSIGN_OR_RETURN(auto store, OpenStore(flags.store));
-  KeeperOptions options = flags.keeper;
+  PersisterOptions options = flags.persister;
   options.find_model = [&models](const std::string& name, int64_t version,
                                  const std::string& fingerprint) {
     return models.FindStored(name, version, fingerprint);
   };
-  auto keeper = std::make_unique<Keeper>(std::move(options), std::move(store), sessions);
-  models.UseStore(*keeper);
-  return keeper;
+  auto persister =
+      std::make_unique<SessionPersister>(std::move(options), std::move(store), sessions);
+  models.UseStore(*persister);
+  return persister;
 }
 
 // Tries for a few seconds, or until the next signal.
-absl::Status WriteLastCheckpoint(Keeper& keeper) {
-  constexpr auto kPatience = std::chrono::seconds(5);
+absl::Status WriteLastCheckpoint(SessionPersister& persister) {
+  constexpr auto kRetryTime = std::chrono::seconds(5);
   constexpr auto kPause = std::chrono::milliseconds(250);
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  absl::Status status = keeper.Checkpoint();
+  const auto deadline = std::chrono::steady_clock::now() + kRetryTime;
+  absl::Status status = persister.Checkpoint();
   while (!status.ok() && std::chrono::steady_clock::now() < deadline &&
          !StopSignals::Wait(kPause)) {
-    status = keeper.Checkpoint();
+    status = persister.Checkpoint();
   }
   return Within("the last checkpoint failed, so sessions go back to their durable positions",
                 status);
 }
 
-absl::Status Drain(const Flags& flags, RpcServer& server, Keeper* keeper) {
-  // First, since a proxy moves sessions away as soon as it finds the server unready.
-  if (keeper != nullptr) keeper->BeginDrain();
-  server.BeginDrain();
+absl::Status Drain(const Flags& flags, ServingCore& core, GrpcServer& server,
+                   SessionPersister* persister) {
+  // This comes first, since a proxy moves sessions away as soon as it finds the server unready.
+  if (persister != nullptr) persister->BeginDrain();
+  core.BeginDrain();
   LogInfo("shutting down");
   // Load balancers take a while to hear that it is unready. A second signal cuts this short.
   StopSignals::Wait(flags.drain_delay);
   server.Stop();
-  return keeper != nullptr ? WriteLastCheckpoint(*keeper) : absl::OkStatus();
+  return persister != nullptr ? WriteLastCheckpoint(*persister) : absl::OkStatus();
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -77,37 +84,50 @@ absl::Status Serve(const Flags& flags) {
     LogWarning("the variable " + Quoted(name) + " matches no flag, and is ignored");
   }
   Monitor monitor;
-  if (!flags.http_address.empty()) {
-    GRUVE_ASSIGN_OR_RETURN(const int port, monitor.Listen(flags.http_address));
-    LogAddress("http on ", flags.http_address, port);
+  if (flags.http_listen) {
+    GRUVE_ASSIGN_OR_RETURN(const int port, monitor.Listen(*flags.http_listen));
+    LogAddress("http on ", *flags.http_listen, port);
   }
   Repository models(flags.engine);
   SessionTable sessions(flags.sessions);
-  BulkPool bulk(sessions, flags.rpc.threads, flags.work);
-  GRUVE_ASSIGN_OR_RETURN(const auto keeper, StartKeeper(flags, models, sessions));
+  Backend backend = {models, {&sessions}};
+  BulkPool bulk(flags.threads, flags.work);
+  GRUVE_ASSIGN_OR_RETURN(const auto persister, StartPersister(flags, models, sessions));
+  backend.sessions.persister = persister.get();
   GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
   KeepFreedMemory();
   const Watcher watcher(models, flags.reload_interval);
-  const std::jthread archiver([&keeper](const std::stop_token& stop) {
-    if (keeper == nullptr) return;
-    const absl::Status status = ArchiveModelsOfStoredSessions(*keeper, stop);
+  const std::jthread archiver([&persister](const std::stop_token& stop) {
+    if (persister == nullptr) return;
+    const absl::Status status = ArchiveModelsOfStoredSessions(*persister, stop);
     if (status.ok()) return;
     LogWarning(absl::StrCat("stored sessions may lack a copy of their model: ", status.message()));
   });
   signals.Hold();
+
+  GRUVE_ASSIGN_OR_RETURN(const TlsFiles tls, ReadTlsFiles(flags.access));
+  GRUVE_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn(*flags.listen));
+  ConnectionAcceptor acceptor(std::move(sockets), flags.max_connections);
+  GRUVE_ASSIGN_OR_RETURN(const auto authenticator,
+                         Authenticator::Open(flags.access, acceptor.is_loopback()));
+  ServingCore core(flags.serving, *authenticator, bulk);
+  std::vector<Method> methods;
+  AddNativeMethods(backend, methods);
+  AddOpenInferenceMethods(backend, methods);
   GRUVE_ASSIGN_OR_RETURN(const auto server,
-                         RpcServer::Start(flags.rpc, AllMethods(models), sessions, bulk));
-  monitor.SetSources({&models, &sessions, server.get(), keeper.get()});
+                         GrpcServer::Start(std::move(methods), flags.threads, tls, acceptor, core));
+  monitor.SetSources({&core, &acceptor, &models, backend.sessions});
   const absl::Cleanup stop_monitoring = [&monitor] { monitor.SetSources({}); };
-  for (const std::string& warning : server->Warnings()) LogWarning(warning);
-  LogAddress("listening on ", flags.rpc.address, server->port());
+  for (const std::string& warning : authenticator->Warnings()) LogWarning(warning);
+  for (const std::string& warning : tls.warnings) LogWarning(warning);
+  LogAddress("listening on ", *flags.listen, acceptor.port());
 
   while (!StopSignals::Wait(std::chrono::seconds(1))) {
     sessions.Sweep();
     models.FreeUnused();
-    server->RefreshTokens();
+    authenticator->RefreshTokens();
   }
-  return Drain(flags, *server, keeper.get());
+  return Drain(flags, core, *server, persister.get());
 }
 
 }  // namespace

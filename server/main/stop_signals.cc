@@ -11,7 +11,7 @@
 namespace gruve {
 namespace {
 
-// Ends the listener. It has no effect if it comes from outside later.
+// Hold ends the listener with this signal. It has no effect if it comes from outside later.
 constexpr int kEndOfLoading = SIGURG;
 
 bool HasDefaultAction(int signal) {
@@ -37,7 +37,7 @@ void IgnoreOtherSignals() {
   const auto ignore = [](int signal) {
     if (HasDefaultAction(signal)) std::signal(signal, SIG_IGN);
   };
-  // A closed connection, or a limit on the size of files, is an error of the call that meets it.
+  // A closed connection, or a limit on file size, then shows as an error of the system call.
   for (const int signal : {SIGPIPE, SIGXFSZ}) ignore(signal);
   for (const int signal : {SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGSTKFLT}) {
     ignore(signal);
@@ -66,10 +66,10 @@ void StopSignals::Hold() {
   listener_.join();
 }
 
-bool StopSignals::Wait(std::chrono::nanoseconds most) {
+bool StopSignals::Wait(std::chrono::nanoseconds timeout) {
   constexpr int64_t kSecond = 1'000'000'000;
   const sigset_t signals = StopSet();
-  const timespec limit = {most.count() / kSecond, most.count() % kSecond};
+  const timespec limit = {timeout.count() / kSecond, timeout.count() % kSecond};
   while (sigtimedwait(&signals, nullptr, &limit) < 0) {
     if (errno != EINTR) return false;
   }

@@ -1,3 +1,5 @@
+// Handles the signals that ask the server to stop.
+
 #ifndef GRUVE_MAIN_STOP_SIGNALS_H_
 #define GRUVE_MAIN_STOP_SIGNALS_H_
 
@@ -6,22 +8,21 @@
 
 namespace gruve {
 
-// Receives the signals that ask the server to stop: SIGTERM and SIGINT, and also SIGHUP, SIGQUIT,
-// SIGXCPU and SIGPWR unless the process was started with them ignored. It ignores the other signals
-// that would end the process, except those that report a crash. Make it before any thread starts,
-// so that all threads leave the signals to it.
+// Receives SIGTERM and SIGINT, and also SIGHUP, SIGQUIT, SIGXCPU and SIGPWR unless the process was
+// started with them ignored. It ignores the other signals that would end the process, except those
+// that report a crash. Create it before any thread starts, so that all threads block the signals.
 //
-// Until Hold, a signal ends the process at once, with 0: a load cannot be interrupted, and nothing
-// has been accepted that could be lost.
+// Until Hold is called, a signal ends the process at once, with status 0: a load cannot be
+// interrupted, and nothing has been accepted that could be lost.
 class StopSignals {
  public:
   StopSignals();
   ~StopSignals() { Hold(); }
 
-  // From here on, a signal waits to be asked for.
+  // From here on, a signal stays pending until Wait takes it.
   void Hold();
-  // After Hold. False if none came in that time.
-  static bool Wait(std::chrono::nanoseconds most);
+  // Returns whether a signal came within the time-out. Call it only after Hold.
+  static bool Wait(std::chrono::nanoseconds timeout);
 
  private:
   std::thread listener_;

@@ -32,7 +32,7 @@ absl::StatusOr<evconnlistener*> ListenAt(const std::string& host, const std::str
     return absl::UnavailableError(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> addresses(found, freeaddrinfo);
-  // Of a name's addresses, such as localhost's, clients are surest to try the IPv4 one.
+  // If a name such as localhost has several addresses, clients are surest to try the IPv4 one.
   const addrinfo* chosen = found;
   while (chosen->ai_family != AF_INET && chosen->ai_next != nullptr) chosen = chosen->ai_next;
   evconnlistener* listener = evconnlistener_new_bind(
@@ -52,8 +52,8 @@ int PortOf(evconnlistener& listener) {
                                            : reinterpret_cast<sockaddr_in*>(&bound)->sin_port);
 }
 
-// libevent has no limit of its own. To refuse new connections would let idle ones shut out the
-// probes, so this ends those that have been silent longest.
+// libevent has no limit on connections. Refusing new ones would let idle ones shut out the probes,
+// so this closes those that have been silent longest.
 void MakeRoomForAConnection(event_base& events) {
   // gRPC's limit on connections leaves enough file descriptors for these.
   constexpr int kMaxConnections = 64;
@@ -90,15 +90,15 @@ class LibeventServer final : public HttpServer {
     if (stop_ >= 0) close(stop_);
   }
 
-  absl::Status Listen(std::string host, const std::string& port) {
+  absl::Status Listen(const HostPort& address) {
     constexpr int kIdleSeconds = 10;
     constexpr int kMaxRequestBytes = 16 << 10;
     if (stop_ < 0 || http_ == nullptr) return TooLarge("there are too many open files");
-    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-    GRUVE_ASSIGN_OR_RETURN(evconnlistener* const listener, ListenAt(host, port, *events_));
+    GRUVE_ASSIGN_OR_RETURN(evconnlistener* const listener,
+                           ListenAt(address.host, std::to_string(address.port), *events_));
     port_ = PortOf(*listener);
     evhttp_bind_listener(http_, listener);
-    // Out of file descriptors, it would otherwise spin.
+    // Without this pause, it would spin when it runs out of file descriptors.
     evconnlistener_set_error_cb(listener, [](evconnlistener*, void*) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     });
@@ -151,15 +151,13 @@ class LibeventServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
                                                               Handler handler) {
-  // It would log what clients send.
+  // libevent would otherwise log what clients send.
   event_set_log_callback([](int, const char*) {});
   auto server = std::make_unique<LibeventServer>(std::move(handler));
-  const size_t colon = address.rfind(':');
   GRUVE_RETURN_IF_ERROR(
-      Within("cannot listen for HTTP on " + Quoted(address),
-             server->Listen(address.substr(0, colon), address.substr(colon + 1))));
+      Within("cannot listen for HTTP on " + Quoted(address.ToString()), server->Listen(address)));
   return server;
 }
 

@@ -1,3 +1,5 @@
+// A small HTTP server, for probes and metrics.
+
 #ifndef GRUVE_MONITOR_HTTP_SERVER_H_
 #define GRUVE_MONITOR_HTTP_SERVER_H_
 
@@ -7,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/host_port.h"
 
 namespace gruve {
 
@@ -16,13 +19,12 @@ struct HttpReply {
   const char* content_type = "text/plain; charset=utf-8";
 };
 
-// Answers GET and HEAD on one thread of its own, which waits for no client.
+// Answers GET and HEAD on one thread of its own, which never blocks on a client.
 class HttpServer {
  public:
   using Handler = std::function<HttpReply(std::string_view path)>;
 
-  // `address` is HOST:PORT, with brackets around an IPv6 address.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
                                                            Handler handler);
   virtual ~HttpServer() = default;
 

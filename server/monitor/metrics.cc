@@ -1,14 +1,14 @@
 #include "gruve/monitor/metrics.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <ctime>
+#include <fstream>
 #include <limits>
 #include <map>
 #include <vector>
 
-#include "gruve/monitor/process_usage.h"
-#include "gruve/repository/repository.h"
-#include "gruve/rpc/rpc_server.h"
-#include "gruve/session/keeper.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
 
@@ -26,7 +26,7 @@ class Samples {
   void Gauge(const char* name, const char* help, double value, const Labels& labels = {}) {
     Add(name, help, prometheus::MetricType::Gauge, labels).gauge.value = value;
   }
-  // `per_unit` of what `from` counts make one of the metric's unit.
+  // The values in `from` are divided by `per_unit`, to convert them to the metric's unit.
   template <typename Buckets>
   void Histogram(const char* name, const char* help, const Buckets& from, double per_unit,
                  const Labels& labels) {
@@ -52,33 +52,44 @@ class Samples {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-void AddProcessSamples(Samples& out) {
-  const ProcessUsage usage = ReadProcessUsage();
-  out.Gauge("gruve_build_info", "Always 1.", 1, {{"version", GRUVE_VERSION}});
-  out.Count("process_cpu_seconds_total", "CPU time used.", usage.cpu_seconds);
-  out.Gauge("process_resident_memory_bytes", "Resident memory.", usage.resident_bytes);
-  out.Gauge("process_virtual_memory_bytes", "Virtual memory.", usage.virtual_bytes);
-  out.Gauge("process_start_time_seconds", "When it started, since 1970.", usage.start_seconds);
+double SecondsOn(clockid_t clock) noexcept {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-void AddRpcSamples(const RpcCounts& counts, Samples& out) {
-  for (const auto& [service, method, answers] : counts.methods) {
-    for (int code = 0; code < kStatusCodeCount; ++code) {
-      if (code != 0 && answers[code] == 0) continue;
+const double kProcessStart = SecondsOn(CLOCK_REALTIME);
+
+void AddProcessSamples(Samples& out) {
+  // Without /proc, these stay 0.
+  int64_t virtual_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages;
+  out.Gauge("gruve_build_info", "Always 1.", 1, {{"version", GRUVE_VERSION}});
+  out.Count("process_cpu_seconds_total", "CPU time used.", SecondsOn(CLOCK_PROCESS_CPUTIME_ID));
+  out.Gauge("process_resident_memory_bytes", "Resident memory.", resident_pages * getpagesize());
+  out.Gauge("process_virtual_memory_bytes", "Virtual memory.", virtual_pages * getpagesize());
+  out.Gauge("process_start_time_seconds", "When it started, since 1970.", kProcessStart);
+}
+
+void AddServingSamples(ServingCore& core, ConnectionAcceptor& acceptor, Samples& out) {
+  core.ForEachMethod([&out](const ServingCore::MethodName& name, const AnswerCounters& answers) {
+    for (int code = 0; code < std::ssize(answers.by_code); ++code) {
+      const int64_t count = answers.by_code[code].value();
+      if (code != 0 && count == 0) continue;
       out.Count("gruve_rpc_requests_total", "Calls, and messages of streams, that were answered.",
-                answers[code],
-                {{"service", service},
-                 {"method", method},
+                count,
+                {{"service", name.first},
+                 {"method", name.second},
                  {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
     }
-  }
-  out.Gauge("gruve_connections", "Open connections.", counts.connections);
+  });
+  out.Gauge("gruve_connections", "Open connections.", acceptor.CountConnections());
   out.Count("gruve_refused_connections_total", "Connections refused at the limit.",
-            counts.refused_connections);
-  out.Gauge("gruve_streams", "Open streams and calls.", counts.streams);
-  out.Gauge("gruve_queued_bytes", "Requests and replies under way.", counts.queued_bytes);
-  out.Gauge("gruve_queued_limit_bytes", "The limit on gruve_queued_bytes.",
-            counts.max_queued_bytes);
+            acceptor.refused());
+  out.Gauge("gruve_streams", "Open streams and calls.", core.open_streams());
+  out.Gauge("gruve_queued_bytes", "Requests and replies under way.", core.budget().used());
+  out.Gauge("gruve_queued_limit_bytes", "The limit on gruve_queued_bytes.", core.budget().limit());
 }
 
 void AddRequestSamples(const ModelCounters& counters, const Labels& model, Samples& out) {
@@ -157,12 +168,12 @@ void AddStoreSamples(const StoreCounters& store, Samples& out) {
 std::string MetricsText(const MetricSources& sources) {
   Samples out;
   AddProcessSamples(out);
-  out.Gauge("gruve_ready", "1 once it listens, and until it drains.",
-            sources.rpc != nullptr && sources.rpc->ready());
-  if (sources.rpc != nullptr) AddRpcSamples(sources.rpc->Counts(), out);
-  if (sources.models != nullptr) AddModelSamples(*sources.models, out);
-  if (sources.sessions != nullptr) AddSessionSamples(*sources.sessions, out);
-  if (sources.keeper != nullptr) AddStoreSamples(sources.keeper->counters(), out);
+  out.Gauge("gruve_ready", "1 once it listens, and until it drains.", sources.is_ready());
+  if (sources.core == nullptr) return out.Text();
+  AddServingSamples(*sources.core, *sources.acceptor, out);
+  AddModelSamples(*sources.models, out);
+  AddSessionSamples(*sources.sessions.table, out);
+  if (sources.sessions.persister) AddStoreSamples(sources.sessions.persister->counters(), out);
   return out.Text();
 }
 

@@ -1,26 +1,28 @@
+// The server's metrics, in Prometheus's text format. Each part keeps its own counters, which are
+// only read here, so a request pays nothing for the Prometheus library.
+
 #ifndef GRUVE_MONITOR_METRICS_H_
 #define GRUVE_MONITOR_METRICS_H_
 
 #include <string>
 
+#include "gruve/repository/repository.h"
+#include "gruve/serving/serving_core.h"
+#include "gruve/serving/session_context.h"
+#include "gruve/transport/tcp/connection_acceptor.h"
+
 namespace gruve {
 
-class Keeper;
-class Repository;
-class RpcServer;
-class SessionTable;
-
-// What metrics are read from. All are null until the server has started.
+// The parts that metrics are read from. All are null until the server has started.
 struct MetricSources {
+  bool is_ready() const { return core != nullptr && core->is_ready(); }
+
+  ServingCore* core = nullptr;
+  ConnectionAcceptor* acceptor = nullptr;
   const Repository* models = nullptr;
-  const SessionTable* sessions = nullptr;
-  RpcServer* rpc = nullptr;
-  // Null without a state store.
-  const Keeper* keeper = nullptr;
+  SessionStorage sessions;
 };
 
-// In Prometheus's text format. The parts keep their own counters, which are only read here, so a
-// request pays nothing for the library.
 std::string MetricsText(const MetricSources& sources);
 
 }  // namespace gruve

@@ -1,26 +1,24 @@
 #include "gruve/monitor/monitor.h"
 
-#include "gruve/rpc/rpc_server.h"
-
 namespace gruve {
 
-absl::StatusOr<int> Monitor::Listen(const std::string& address) {
+absl::StatusOr<int> Monitor::Listen(const HostPort& address) {
   GRUVE_ASSIGN_OR_RETURN(
       http_, HttpServer::Start(address, [this](std::string_view path) { return Answer(path); }));
   return http_->port();
 }
 
 void Monitor::SetSources(const MetricSources& sources) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sources_ = sources;
   has_started_ = true;
 }
 
 HttpReply Monitor::Answer(std::string_view path) {
   if (path == "/livez") return {200, "live\n"};
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (path == "/readyz") {
-    if (sources_.rpc != nullptr && sources_.rpc->ready()) return {200, "ready\n"};
+    if (sources_.is_ready()) return {200, "ready\n"};
     return {503, has_started_ ? "draining\n" : "loading\n"};
   }
   if (path == "/metrics") {

@@ -1,32 +1,34 @@
+// The HTTP endpoints for operators: /livez, /readyz and /metrics.
+
 #ifndef GRUVE_MONITOR_MONITOR_H_
 #define GRUVE_MONITOR_MONITOR_H_
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "gruve/base/mutex.h"
 #include "gruve/monitor/http_server.h"
 #include "gruve/monitor/metrics.h"
 
 namespace gruve {
 
-// The HTTP side of the server: /livez, /readyz and /metrics. It is unready while it has no sources.
+// It reports the server as not ready while it has no sources.
 class Monitor {
  public:
   // Returns the port.
-  absl::StatusOr<int> Listen(const std::string& address);
-  // Waits for a scrape of the earlier sources to end. Set none before destroying them.
+  absl::StatusOr<int> Listen(const HostPort& address);
+  // Blocks while a scrape reads the earlier sources. Set empty ones before destroying those.
   void SetSources(const MetricSources& sources);
 
  private:
   HttpReply Answer(std::string_view path);
 
-  std::mutex mutex_;
-  MetricSources sources_;
-  bool has_started_ = false;
-  // Last, so that it stops first.
+  Mutex mutex_;
+  MetricSources sources_ ABSL_GUARDED_BY(mutex_);
+  bool has_started_ ABSL_GUARDED_BY(mutex_) = false;
+  // This comes last, so that its thread stops first.
   std::unique_ptr<HttpServer> http_;
 };
 

@@ -7,9 +7,9 @@
 #include "absl/strings/match.h"
 #include "gruve/import/model_config.h"
 #include "gruve/log/log.h"
+#include "gruve/persistence/model_archives.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/prepare.h"
-#include "gruve/session/model_archives.h"
 
 namespace gruve {
 namespace {
@@ -332,8 +332,8 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::s
 absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
                                                  const LoadedVersions& next,
                                                  const LoadedVersions& served) {
-  if (keeper_ == nullptr || next.empty()) return absl::OkStatus();
-  const auto unarchived = FindUnarchivedModels(*keeper_, name);
+  if (persister_ == nullptr || next.empty()) return absl::OkStatus();
+  const auto unarchived = FindUnarchivedModels(*persister_, name);
   if (!unarchived.ok()) {
     // The store is down. Allow the replacement, unless a served version is too large to archive.
     const bool has_large_version = std::ranges::any_of(served, [](const auto& one) {

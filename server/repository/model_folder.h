@@ -18,7 +18,7 @@
 
 namespace gruve {
 
-class Keeper;
+class SessionPersister;
 
 // Keeps a ModelTable up to date with the models on disk. Of each model it serves the highest
 // version that loads, or the versions that config.pbtxt selects. Thread-safe: one call runs at a
@@ -33,10 +33,10 @@ class ModelFolder {
   // repairs.
   static constexpr int kPollsToAwaitOtherParts = 120;
 
-  // `table` must outlive it. `keeper` is null without a store.
+  // `table` must outlive it. `persister` is null without a store.
   ModelFolder(std::filesystem::path path, const LoadOptions& options, ModelTable& table,
-              Keeper* keeper)
-      : path_(std::move(path)), options_(options), table_(table), keeper_(keeper) {}
+              SessionPersister* persister)
+      : path_(std::move(path)), options_(options), table_(table), persister_(persister) {}
 
   // See the methods of the same names in repository.h. LoadAll is its LoadFiles.
   absl::Status LoadAll();
@@ -121,7 +121,7 @@ class ModelFolder {
   const std::filesystem::path path_;
   const LoadOptions options_;
   ModelTable& table_;
-  Keeper* const keeper_;
+  SessionPersister* const persister_;
   std::atomic<int64_t> loads_ = 0;
   std::atomic<int64_t> failures_ = 0;
 

@@ -5,11 +5,11 @@
 #include "absl/strings/ascii.h"
 #include "gruve/import/state_dict.h"
 #include "gruve/log/log.h"
+#include "gruve/persistence/model_archives.h"
 #include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/prepare.h"
-#include "gruve/session/model_archives.h"
 
 namespace gruve {
 namespace {
@@ -51,13 +51,13 @@ Repository::Repository(const EngineOptions& options) : options_{.engine = option
 
 Repository::~Repository() = default;
 
-void Repository::UseStore(Keeper& keeper) {
-  keeper_ = &keeper;
+void Repository::UseStore(SessionPersister& persister) {
+  persister_ = &persister;
   options_.makes_archives = true;
 }
 
 absl::Status Repository::LoadFiles(const std::filesystem::path& path) {
-  folder_ = std::make_unique<ModelFolder>(path, options_, *this, keeper_);
+  folder_ = std::make_unique<ModelFolder>(path, options_, *this, persister_);
   return folder_->LoadAll();
 }
 
@@ -97,7 +97,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::FindStored(
           ? folder_->FindStored(name, version, fingerprint)
           : absl::FailedPreconditionError(absl::StrCat(
                 "no model ", Quoted(name), " has the fingerprint ", Quoted(fingerprint)));
-  if (on_disk.ok() || keeper_ == nullptr) return on_disk;
+  if (on_disk.ok() || persister_ == nullptr) return on_disk;
   auto archived = LoadFromStore(name, version, fingerprint);
   return archived.ok() && *archived == nullptr ? on_disk : archived;
 }
@@ -107,7 +107,7 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> Repository::LoadFromStore(
     const std::string& name, int64_t version, const std::string& fingerprint) {
   const MutexLock lock(archive_mutex_);
   if (auto served = WithFingerprint(name, version, fingerprint)) return served;
-  GRUVE_ASSIGN_OR_RETURN(const auto archive, ReadModelArchive(*keeper_, name, fingerprint));
+  GRUVE_ASSIGN_OR_RETURN(const auto archive, ReadModelArchive(*persister_, name, fingerprint));
   if (!archive) return nullptr;
   const absl::StatusOr<LoadedModel> model = ModelOfArchive(
       {.name = name, .version = version, .counters = CountersFor(name)}, *archive, options_);

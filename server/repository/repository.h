@@ -13,7 +13,7 @@
 
 namespace gruve {
 
-class Keeper;
+class SessionPersister;
 class ModelFolder;
 
 // Adds loading and unloading to the table of models. Thread-safe. The methods declared here can
@@ -30,7 +30,7 @@ class Repository : public ModelTable {
 
   // Enables archives of models in the state store. Call it before any model is loaded. Its argument
   // must outlive the last call that loads or finds a model.
-  void UseStore(Keeper& keeper);
+  void UseStore(SessionPersister& persister);
 
   // Loads the models at `path`, and logs the result for each. Call it at most once, before other
   // threads use the repository. Fails if `path` cannot be read, or is a single file that does not
@@ -62,7 +62,7 @@ class Repository : public ModelTable {
                                                                    const std::string& fingerprint);
 
   LoadOptions options_;
-  Keeper* keeper_ = nullptr;
+  SessionPersister* persister_ = nullptr;
   // Held while an archive is loaded, so that many sessions which need the same one load it once.
   Mutex archive_mutex_;
   std::unique_ptr<ModelFolder> folder_;

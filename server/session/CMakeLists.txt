@@ -1,2 +1,1 @@
-gruve_library(session PUBLIC gruve::graph gruve::store absl::flat_hash_set Threads::Threads
-  PRIVATE gruve::log PkgConfig::xxhash)
+gruve_library(session PUBLIC gruve::scheduler absl::flat_hash_set)

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "gruve/graph/model.h"
-#include "gruve/session/counters.h"
+#include "gruve/scheduler/counters.h"
 
 namespace gruve {
 
@@ -21,22 +21,22 @@ struct ServedModel {
   std::string name;
   std::shared_ptr<const Model> model;
   int64_t version = 1;
-  // Identifies the weights, in hexadecimal. Stored state opens only on a model with the same.
+  // A hash of the weights, in hexadecimal. Stored state opens only on a model with the same one.
   std::string fingerprint;
-  // Identifies the bytes of its model.json, config.pbtxt and files of initial state.
+  // A hash of its model.json, config.pbtxt and files of initial state.
   std::string settings_hash;
-  // What a store keeps of it while records refer to it. Null if there is no store, if it takes no
-  // sessions, or if it is too large.
+  // The copy of the model that the store keeps while records refer to it. Null if there is no
+  // store, or if the model takes no sessions or is too large.
   std::shared_ptr<const std::string> archive;
   // Null unless it has a config.pbtxt.
   std::shared_ptr<const TritonSettings> triton;
-  // How long its sessions may be idle unless they ask for another time. 0 takes --idle-timeout.
+  // The default idle time-out of its sessions. 0 means that of --idle-timeout.
   std::chrono::nanoseconds idle_timeout{};
-  // Versions of one name share them.
+  // All versions of a model share their counters.
   std::shared_ptr<ModelCounters> counters = std::make_shared<ModelCounters>();
 };
 
-// Gives the model that a record names, or says why it cannot. It may be slow.
+// Returns the model that a stored record names. It may block for a long time.
 using ModelFinder = std::function<absl::StatusOr<std::shared_ptr<const ServedModel>>(
     const std::string& name, int64_t version, const std::string& fingerprint)>;
 

@@ -8,7 +8,7 @@
 namespace gruve {
 
 SessionContents SessionContents::Copy() const {
-  SessionContents copy = {format, served, idle_timeout, tie, generation, position};
+  SessionContents copy = {format, served, idle_timeout, owning_stream_id, generation, position};
   if (state) copy.state = CopyOfBytes(state.get(), format->bytes());
   if (last_step.frames > 0) {
     copy.last_step = {last_step.input_hash, CopyOfBytes(last_step.kept.get(), last_step.kept_bytes),
@@ -17,7 +17,7 @@ SessionContents SessionContents::Copy() const {
   return copy;
 }
 
-SessionFacts FactsOf(const ServedSession& session, std::chrono::steady_clock::time_point now) {
+SessionSummary SummaryOf(const ServedSession& session, TimePoint now) {
   return {.model = session.served->name,
           .id = session.id,
           .generation = session.generation,
@@ -29,6 +29,25 @@ SessionFacts FactsOf(const ServedSession& session, std::chrono::steady_clock::ti
           .durable_position =
               session.epoch == 0 ? std::nullopt : std::optional(session.durable_position.load()),
           .owner = session.owner};
+}
+
+absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,
+                                                 std::span<const NamedTensor> pieces,
+                                                 bool allows_non_finite) {
+  const Streamer* streamer = served->model->streamer();
+  if (streamer == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "model ", Quoted(served->name), " does not stream: ", served->model->analysis().obstacle));
+  }
+  if (pieces.empty()) return SessionContents{streamer->default_format(), served};
+  absl::StatusOr<StreamState> state = streamer->BuildState(pieces);
+  if (state.ok() && !allows_non_finite && !state->format->IsFinite(state->bytes.data())) {
+    state = Invalid("the state holds NaN or infinity");
+  }
+  if (!state.ok()) return Within("model " + Quoted(served->name), state.status());
+  return SessionContents{.format = state->format,
+                         .served = served,
+                         .state = CopyOfBytes(state->bytes.data(), state->format->bytes())};
 }
 
 std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes) {
@@ -52,7 +71,7 @@ absl::Status SessionExpiredError(const SessionName& name) {
                                                   " has expired: it was idle for too long"));
 }
 
-absl::Status SessionOpenError(const SessionName& name) {
+absl::Status SessionAlreadyOpenError(const SessionName& name) {
   return absl::AlreadyExistsError(DescribeSession(name) + " is already open");
 }
 

@@ -1,10 +1,10 @@
+// A session: the state of one live stream, as the server holds it in memory.
+
 #ifndef GRUVE_SESSION_SESSION_H_
 #define GRUVE_SESSION_SESSION_H_
 
 #include <atomic>
 #include <chrono>
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
@@ -12,14 +12,17 @@
 #include <string>
 #include <string_view>
 
+#include "gruve/scheduler/scheduler.h"
 #include "gruve/session/served_model.h"
 
 namespace gruve {
 
 struct ServedSession;
-class Worker;
 
-// Whose a session is: 0 without tokens, and otherwise the same on every server.
+inline constexpr std::chrono::seconds kMaxIdleTimeout{1'000'000'000};
+
+// Identifies the user who owns a session, with the same value on every server. It is 0 on a server
+// that does not identify its callers.
 using Owner = uint64_t;
 
 struct SessionName {
@@ -28,10 +31,10 @@ struct SessionName {
   std::string_view id;
 };
 
-// What to do with a session once its turn comes. It must release the session.
+// Runs when a session that was held by another becomes free. It must release the session.
 using SessionWaiter = std::function<void(ServedSession&, Worker&)>;
 
-// What lets a session answer its last step a second time.
+// What a session keeps so that it can answer its last step again, if the client repeats it.
 struct LastStep {
   uint64_t input_hash = 0;
   // The step's outputs or, where those are the larger, the state before it.
@@ -42,17 +45,17 @@ struct LastStep {
   bool kept_outputs : 1 = false;
 };
 
-// All that a session is, apart from its name.
+// Everything that makes up a session, apart from its name.
 struct SessionContents {
-  // Null only in the contents of a vacant session.
+  // Null only in a placeholder.
   std::shared_ptr<const StateFormat> format;
   std::shared_ptr<const ServedModel> served;
   std::chrono::nanoseconds idle_timeout{};
-  // Identifies the connection that it closes with, or 0. A session with a tie is never stored.
-  uint64_t tie = 0;
+  // The stream with which it closes, or 0. A session that closes with a stream is never stored.
+  uint64_t owning_stream_id = 0;
   uint64_t generation = 0;
   uint64_t position = 0;
-  // Null while it is the format's initial state. Until it is set, the format can still change.
+  // Null while the state is the format's initial one. The format can change until this is set.
   std::unique_ptr<std::byte[]> state;
   LastStep last_step;
 
@@ -60,30 +63,30 @@ struct SessionContents {
   SessionContents Copy() const;
 };
 
-// The state of one live stream. There can be millions, so it is small.
+// One entry of the SessionTable. There can be millions, so it is kept small.
 //
-// Whoever holds it may read all of it but the last group, and changes it through the table.
+// Whoever holds it may read all members but the last group, and changes them through the table.
 struct ServedSession : SessionContents {
   std::string id;
   Owner owner = 0;
   uint64_t hash = 0;
-  // Under which this server owns its record, or 0 if it has none.
+  // The epoch under which this server owns its stored record, or 0 if it has no record.
   uint64_t epoch = 0;
   std::atomic<uint64_t> durable_position = 0;
-  std::chrono::steady_clock::time_point last_used;
-  // It is only a name, which keeps its waiters in order while they look for it in the store or
-  // open it. It leaves the table with the last of them.
-  bool vacant = true;
+  TimePoint last_used;
+  // A placeholder has a name but no contents. It keeps waiters in order while they open the session
+  // or fetch it from the store, and leaves the table with the last of them.
+  bool is_placeholder = true;
 
-  // These belong to the table.
+  // The rest is private to the table, and guarded by the mutex of the session's shard.
   bool held : 1 = false;
-  // It has been used since its last snapshot.
+  // It has been used since a checkpoint last copied it.
   bool changed : 1 = false;
   // Its holder has made a change that may yet be undone.
   bool provisional : 1 = false;
   // Another server has taken its record.
   bool fenced : 1 = false;
-  // Copied at each release, for listings.
+  // These copies are made at each release, so that a listing need not hold the session.
   int32_t listed_state_bytes = 0;
   uint64_t listed_generation = 0;
   uint64_t listed_position = 0;
@@ -92,8 +95,8 @@ struct ServedSession : SessionContents {
   SessionName name() const { return {owner, served->name, id}; }
 };
 
-// A session as it was at one moment.
-struct SessionFacts {
+// A description of a session at one moment.
+struct SessionSummary {
   std::string model;
   std::string id;
   uint64_t generation = 0;
@@ -109,18 +112,24 @@ struct SessionFacts {
   SessionName name() const { return {owner, model, id}; }
 };
 
-// For the holder of a session that is not vacant.
-SessionFacts FactsOf(const ServedSession& session, std::chrono::steady_clock::time_point now);
+// The caller must hold the session, which must not be a placeholder.
+SessionSummary SummaryOf(const ServedSession& session, TimePoint now);
 
-// A copy of `bytes` bytes, aligned as a state must be.
+// Returns the contents of a new session on `served`, without a generation. State tensors that are
+// not in `pieces` get the model's initial values. With no pieces, the first step fixes the format.
+absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,
+                                                 std::span<const NamedTensor> pieces,
+                                                 bool allows_non_finite = false);
+
+// Returns a copy of `bytes` bytes, aligned as a state must be.
 std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes);
 
-// Such as `session "mic-7" of model "vad"`.
+// Returns text such as `session "mic-7" of model "vad"`.
 std::string DescribeSession(const SessionName& name);
 
 absl::Status SessionClosedError(const SessionName& name);
 absl::Status SessionExpiredError(const SessionName& name);
-absl::Status SessionOpenError(const SessionName& name);
+absl::Status SessionAlreadyOpenError(const SessionName& name);
 
 }  // namespace gruve
 

@@ -1,15 +1,28 @@
 #include "gruve/session/session_table.h"
 
 #include <algorithm>
+#include <deque>
 #include <random>
 
-#include "gruve/session/session_shard.h"
+#include "gruve/base/error_reasons.h"
+#include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-// Below 2^52, so that a client whose numbers are doubles holds it exactly.
-uint64_t FirstGeneration() {
+constexpr int kShardBits = 8;
+
+struct SessionKey {
+  SessionName name;
+  uint64_t hash;
+
+  static SessionKey Of(const SessionName& name) {
+    return {name, absl::HashOf(name.owner, Piece(name.model), Piece(name.id))};
+  }
+};
+
+// Returns a number below 2^52, so that a client whose numbers are doubles can hold it exactly.
+uint64_t RandomFirstNumber() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>(0, uint64_t{1} << 52)(device);
 }
@@ -20,7 +33,7 @@ void CopyForListings(ServedSession& session) {
   session.listed_state_bytes = static_cast<int32_t>(session.format->bytes());
 }
 
-SessionFacts ListedFacts(const ServedSession& session, SessionTable::TimePoint now) {
+SessionSummary ListedSummary(const ServedSession& session, TimePoint now) {
   return {.model = session.served->name,
           .id = session.id,
           .generation = session.listed_generation,
@@ -32,7 +45,8 @@ SessionFacts ListedFacts(const ServedSession& session, SessionTable::TimePoint n
           .owner = session.owner};
 }
 
-// Whether a session of that name can ever have been opened. A model is named after a file.
+// Returns whether a session of this name could ever have been opened. Models are named after files,
+// whose names have at most 255 bytes.
 bool IsPossibleName(const SessionName& name) {
   return !name.id.empty() && name.id.size() <= SessionTable::kMaxIdBytes && !name.model.empty() &&
          name.model.size() <= 255;
@@ -40,15 +54,94 @@ bool IsPossibleName(const SessionName& name) {
 
 }  // namespace
 
-SessionTable::SessionTable(const SessionLimits& limits, Clock clock)
+// The sessions whose hashes have the same top bits, and how the most recent of them ended.
+class alignas(64) SessionTable::Shard {
+ public:
+  struct Hash {
+    using is_transparent = void;
+    size_t operator()(const SessionKey& key) const { return key.hash; }
+    size_t operator()(const ServedSession* session) const { return session->hash; }
+  };
+  struct Equal {
+    using is_transparent = void;
+    bool operator()(const ServedSession* a, const ServedSession* b) const { return a == b; }
+    bool operator()(const ServedSession* session, const SessionKey& key) const {
+      return session->id == key.name.id && session->served->name == key.name.model &&
+             session->owner == key.name.owner;
+    }
+  };
+
+  static bool HasExpired(const ServedSession& session, TimePoint now) {
+    return !session.held && now - session.last_used > session.idle_timeout;
+  }
+
+  void NoteEnding(uint64_t hash, EndReason reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    // Over all shards, this remembers about a million sessions.
+    constexpr size_t kEndingsKept = 4096;
+    endings_[hash] = {reason, ++ending_count_};
+    ending_order_.push_back(hash);
+    if (ending_order_.size() <= kEndingsKept) return;
+    // The id may have ended again since.
+    const auto oldest = endings_.find(ending_order_.front());
+    if (oldest != endings_.end() && ending_count_ - oldest->second.serial >= kEndingsKept) {
+      endings_.erase(oldest);
+    }
+    ending_order_.pop_front();
+  }
+
+  // Returns an error that says why there is no such session. `store` may be null.
+  absl::Status MissingError(const SessionKey& key, const BackingStore* store) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    const auto found = endings_.find(key.hash);
+    if (found == endings_.end()) {
+      const bool is_shared = store != nullptr && store->is_shared();
+      const char* why = store == nullptr ? "it was not opened on this server"
+                        : is_shared      ? "the state store has no record of it"
+                                         : "this server's state folder has no record of it";
+      return WithReason(is_shared ? kReasonUnknownToStore : "",
+                        absl::NotFoundError(DescribeSession(key.name) + " is unknown: " + why));
+    }
+    return found->second.reason == EndReason::kClosed ? SessionClosedError(key.name)
+                                                      : SessionExpiredError(key.name);
+  }
+
+  void NoteChanged(ServedSession& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    if (session.changed || session.epoch == 0) return;
+    session.changed = true;
+    unsaved.insert(&session);
+  }
+  bool CanPark(ServedSession& session) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    return !session.held && session.epoch != 0 && !session.changed && !unsaved.contains(&session);
+  }
+
+  Mutex mutex;
+  // The shard owns these.
+  absl::flat_hash_set<ServedSession*, Hash, Equal> sessions ABSL_GUARDED_BY(mutex);
+  // The sessions that are newer than their records. One that is not `changed` is being written.
+  absl::flat_hash_set<ServedSession*> unsaved ABSL_GUARDED_BY(mutex);
+  // No session expires or is parked before this.
+  TimePoint next_expiry ABSL_GUARDED_BY(mutex) = TimePoint::max();
+
+ private:
+  struct Ending {
+    EndReason reason;
+    uint32_t serial;
+  };
+
+  absl::flat_hash_map<uint64_t, Ending> endings_ ABSL_GUARDED_BY(mutex);
+  std::deque<uint64_t> ending_order_ ABSL_GUARDED_BY(mutex);
+  uint32_t ending_count_ ABSL_GUARDED_BY(mutex) = 0;
+};
+
+SessionTable::SessionTable(const SessionLimits& limits, ClockFunction clock)
     : limits_(limits),
       clock_(std::move(clock)),
-      shards_(std::make_unique<Shard[]>(1 << kShardBits)),
-      last_generation_(FirstGeneration()) {}
+      shards_(1 << kShardBits),
+      last_number_(RandomFirstNumber()) {}
 
 SessionTable::~SessionTable() {
-  for (int index = 0; index < 1 << kShardBits; ++index) {
-    for (const ServedSession* session : shards_[index].sessions) delete session;
+  for (const Shard& shard : shards_) {
+    for (const ServedSession* session : shard.sessions) delete session;
   }
 }
 
@@ -56,12 +149,65 @@ SessionTable::Shard& SessionTable::ShardOf(uint64_t hash) const {
   return shards_[hash >> (64 - kShardBits)];
 }
 
+// The caller must update the counts of sessions and bytes.
+void SessionTable::SwapContents(ServedSession& session, SessionContents& contents) {
+  if (session.owning_stream_id == 0 && contents.owning_stream_id == 0) {
+    std::swap<SessionContents>(session, contents);
+  } else {
+    const MutexLock lock(streams_mutex_);
+    if (const auto owned = by_stream_.find(session.owning_stream_id); owned != by_stream_.end()) {
+      owned->second.erase(&session);
+      if (owned->second.empty()) by_stream_.erase(owned);
+    }
+    std::swap<SessionContents>(session, contents);
+    if (session.owning_stream_id != 0) by_stream_[session.owning_stream_id].insert(&session);
+  }
+  session.is_placeholder = session.format == nullptr;
+  if (!session.is_placeholder) CopyForListings(session);
+}
+
+void SessionTable::Clear(Shard& shard, ServedSession& session)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
+  if (!session.is_placeholder) {
+    --session_count_;
+    state_bytes_ -= session.format->bytes();
+    SessionContents nothing = {.served = session.served};
+    SwapContents(session, nothing);
+  }
+  shard.unsaved.erase(&session);
+  session.epoch = session.durable_position = 0;
+  session.changed = session.provisional = session.fenced = false;
+}
+
+void SessionTable::Remove(Shard& shard, ServedSession& session)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
+  Clear(shard, session);
+  shard.sessions.erase(&session);
+  delete &session;
+}
+
+void SessionTable::Expire(Shard& shard, ServedSession& session)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
+  if (store() != nullptr && session.epoch != 0) store()->WriteTombstone(session);
+  shard.NoteEnding(session.hash, EndReason::kExpired);
+  Remove(shard, session);
+}
+
+void SessionTable::Park(Shard& shard, ServedSession& session)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
+  pins_.Pin(session.served, session.last_used + session.idle_timeout);
+  // If the store later turns out not to have the session, it will have expired there.
+  shard.NoteEnding(session.hash, EndReason::kExpired);
+  ++parked_count_;
+  Remove(shard, session);
+}
+
 absl::StatusOr<ServedSession*> SessionTable::Acquire(
     const SessionName& name, TimePoint now, absl::FunctionRef<SessionWaiter()> make_waiter,
     const std::shared_ptr<const ServedModel>& opening) {
   const SessionKey key = SessionKey::Of(name);
   Shard& shard = ShardOf(key.hash);
-  const std::lock_guard lock(shard.mutex);
+  const MutexLock lock(shard.mutex);
   if (const auto found = shard.sessions.find(key); found != shard.sessions.end()) {
     ServedSession& session = **found;
     if (session.held) {
@@ -81,31 +227,37 @@ absl::StatusOr<ServedSession*> SessionTable::Acquire(
     return Invalid("a session id has ", name.id.size(), " bytes, expected at ",
                    name.id.empty() ? "least 1" : absl::StrCat("most ", kMaxIdBytes));
   }
-  if (!opening && !(keeper() && IsPossibleName(name))) return shard.MissingError(key, keeper());
-  auto vacancy = std::make_unique<ServedSession>();
-  vacancy->served = opening ? opening
-                            : std::make_shared<const ServedModel>(ServedModel{
-                                  .name = std::string(name.model), .counters = nullptr});
-  vacancy->id = name.id;
-  vacancy->owner = name.owner;
-  vacancy->hash = key.hash;
-  vacancy->last_used = now;
-  vacancy->held = true;
-  return *shard.sessions.insert(vacancy.release()).first;
+  if (!opening && !(store() && IsPossibleName(name))) return shard.MissingError(key, store());
+  auto placeholder = std::make_unique<ServedSession>();
+  placeholder->served = opening ? opening
+                                : std::make_shared<const ServedModel>(ServedModel{
+                                      .name = std::string(name.model), .counters = nullptr});
+  placeholder->id = name.id;
+  placeholder->owner = name.owner;
+  placeholder->hash = key.hash;
+  placeholder->last_used = now;
+  placeholder->held = true;
+  return *shard.sessions.insert(placeholder.release()).first;
 }
 
 absl::Status SessionTable::MissingError(const SessionName& name) const {
   const SessionKey key = SessionKey::Of(name);
   Shard& shard = ShardOf(key.hash);
-  const std::lock_guard lock(shard.mutex);
-  return shard.MissingError(key, keeper());
+  const MutexLock lock(shard.mutex);
+  return shard.MissingError(key, store());
 }
 
-SessionWaiter SessionTable::Release(ServedSession& session, TimePoint now, bool used) {
+void SessionTable::Release(ServedSession& session, TimePoint now, bool used, Worker& worker) {
+  if (SessionWaiter next = ReleaseToWaiter(session, now, used)) {
+    worker.ScheduleGrouped([next = std::move(next), &session](Worker& own) { next(session, own); });
+  }
+}
+
+SessionWaiter SessionTable::ReleaseToWaiter(ServedSession& session, TimePoint now, bool used) {
   Shard& shard = ShardOf(session.hash);
-  const std::lock_guard lock(shard.mutex);
-  if (session.fenced) Empty(shard, session);
-  if (!session.vacant) {
+  const MutexLock lock(shard.mutex);
+  if (session.fenced) Clear(shard, session);
+  if (!session.is_placeholder) {
     CopyForListings(session);
     if (used) {
       session.last_used = now;
@@ -118,86 +270,54 @@ SessionWaiter SessionTable::Release(ServedSession& session, TimePoint now, bool 
     if (session.waiters->empty()) session.waiters.reset();
     return next;
   }
-  if (session.vacant) {
+  if (session.is_placeholder) {
     Remove(shard, session);
   } else {
     session.held = false;
-    shard.next_expiry = std::min(shard.next_expiry, session.last_used + StayOf(session));
+    shard.next_expiry = std::min(shard.next_expiry, session.last_used + MaxTimeInMemory(session));
   }
   return nullptr;
 }
 
-// Leaves the old contents in `contents`. The counts are the caller's to keep.
-void SessionTable::Replace(ServedSession& session, SessionContents& contents) {
-  std::unique_lock ties_lock(ties_mutex_, std::defer_lock);
-  if (session.tie != 0 || contents.tie != 0) ties_lock.lock();
-  if (session.tie != 0) {
-    const auto tied = ties_.find(session.tie);
-    tied->second.erase(&session);
-    if (tied->second.empty()) ties_.erase(tied);
-  }
-  std::swap<SessionContents>(session, contents);
-  if (session.tie != 0) ties_[session.tie].insert(&session);
-  session.vacant = session.format == nullptr;
-  if (!session.vacant) CopyForListings(session);
-}
-
-void SessionTable::Empty(Shard& shard, ServedSession& session) {
-  if (!session.vacant) {
-    --session_count_;
-    state_bytes_ -= session.format->bytes();
-    SessionContents nothing = {.served = session.served};
-    Replace(session, nothing);
-  }
-  shard.unsaved.erase(&session);
-  session.epoch = session.durable_position = 0;
-  session.changed = session.provisional = session.fenced = false;
-}
-
-void SessionTable::Remove(Shard& shard, ServedSession& session) {
-  Empty(shard, session);
-  shard.sessions.erase(&session);
-  delete &session;
-}
-
 absl::Status SessionTable::Fill(ServedSession& session, SessionContents contents) {
   GRUVE_RETURN_IF_ERROR(
-      Reserve(session.vacant ? 1 : 0,
-              contents.format->bytes() - (session.vacant ? 0 : session.format->bytes()),
-              keeper() && contents.tie == 0));
-  const std::lock_guard lock(ShardOf(session.hash).mutex);
-  Replace(session, contents);
+      Reserve(session.is_placeholder ? 1 : 0,
+              contents.format->bytes() - (session.is_placeholder ? 0 : session.format->bytes()),
+              store() && contents.owning_stream_id == 0));
+  const MutexLock lock(ShardOf(session.hash).mutex);
+  SwapContents(session, contents);
   return absl::OkStatus();
 }
 
-void SessionTable::Vacate(ServedSession& session, std::optional<Ending> ending) {
+void SessionTable::ResetToPlaceholder(ServedSession& session, std::optional<EndReason> reason) {
   Shard& shard = ShardOf(session.hash);
-  const std::lock_guard lock(shard.mutex);
-  Empty(shard, session);
-  if (ending) shard.NoteEnding(session.hash, *ending);
+  const MutexLock lock(shard.mutex);
+  Clear(shard, session);
+  if (reason) shard.NoteEnding(session.hash, *reason);
 }
 
 absl::Status SessionTable::ChangeFormat(ServedSession& session,
                                         const std::shared_ptr<const StateFormat>& format) {
   GRUVE_RETURN_IF_ERROR(Reserve(0, format->bytes() - session.format->bytes(), session.epoch != 0));
-  const auto lock = LockContents(session);
-  session.format = format;
+  UpdateContents(session, [&] { session.format = format; });
   return absl::OkStatus();
 }
 
-std::unique_lock<std::mutex> SessionTable::LockContents(const ServedSession& session) const {
-  if (session.epoch == 0) return {};
-  return std::unique_lock(ShardOf(session.hash).mutex);
+void SessionTable::UpdateContents(const ServedSession& session,
+                                  absl::FunctionRef<void()> update) const {
+  if (session.epoch == 0) return update();
+  const MutexLock lock(ShardOf(session.hash).mutex);
+  update();
 }
 
 void SessionTable::BeginChange(ServedSession& session) {
-  const std::lock_guard lock(ShardOf(session.hash).mutex);
+  const MutexLock lock(ShardOf(session.hash).mutex);
   session.provisional = true;
 }
 
 void SessionTable::EndChange(ServedSession& session, uint64_t epoch, TimePoint last_used) {
   Shard& shard = ShardOf(session.hash);
-  const std::lock_guard lock(shard.mutex);
+  const MutexLock lock(shard.mutex);
   shard.unsaved.erase(&session);
   session.changed = session.provisional = session.fenced = false;
   session.epoch = epoch;
@@ -207,47 +327,95 @@ void SessionTable::EndChange(ServedSession& session, uint64_t epoch, TimePoint l
 
 void SessionTable::UndoChange(ServedSession& session, std::optional<SessionContents> before) {
   Shard& shard = ShardOf(session.hash);
-  const std::lock_guard lock(shard.mutex);
-  if ((before && before->format == nullptr) || session.vacant) return Empty(shard, session);
+  const MutexLock lock(shard.mutex);
+  if ((before && before->format == nullptr) || session.is_placeholder) return Clear(shard, session);
   if (before) {
     state_bytes_ += before->format->bytes() - session.format->bytes();
-    Replace(session, *before);
+    SwapContents(session, *before);
   }
   session.provisional = false;
-  // The change may have reached the store.
+  // The undone change may have reached the store, so the record must be written again.
   shard.NoteChanged(session);
 }
 
 void SessionTable::NoteUnsaved(ServedSession& session) {
   Shard& shard = ShardOf(session.hash);
-  const std::lock_guard lock(shard.mutex);
+  const MutexLock lock(shard.mutex);
   shard.NoteChanged(session);
 }
 
-std::vector<SessionFacts> SessionTable::TiedTo(uint64_t tie) const {
-  std::vector<SessionFacts> names;
-  const std::lock_guard lock(ties_mutex_);
-  if (const auto tied = ties_.find(tie); tied != ties_.end()) {
-    for (const ServedSession* session : tied->second) {
+std::vector<SessionTable::Unsaved> SessionTable::ListUnsaved() const {
+  std::vector<Unsaved> list;
+  for (Shard& shard : shards_) {
+    const MutexLock lock(shard.mutex);
+    for (ServedSession* each : shard.unsaved) list.push_back({each->epoch, each->hash, each});
+  }
+  return list;
+}
+
+int64_t SessionTable::CountUnsaved() const {
+  int64_t count = 0;
+  for (Shard& shard : shards_) {
+    const MutexLock lock(shard.mutex);
+    count += std::ssize(shard.unsaved);
+  }
+  return count;
+}
+
+bool SessionTable::BeginSave(Unsaved& unsaved, absl::FunctionRef<void(const ServedSession&)> copy) {
+  Shard& shard = ShardOf(unsaved.hash);
+  const MutexLock lock(shard.mutex);
+  if (!shard.unsaved.contains(unsaved.session)) return false;
+  ServedSession& session = *unsaved.session;
+  if (session.provisional || session.fenced) return false;
+  session.changed = false;
+  unsaved.epoch = session.epoch;
+  unsaved.position = session.position;
+  copy(session);
+  return true;
+}
+
+void SessionTable::EndSave(const Unsaved& unsaved, SaveResult result) {
+  Shard& shard = ShardOf(unsaved.hash);
+  const MutexLock lock(shard.mutex);
+  const auto found = shard.unsaved.find(unsaved.session);
+  if (found == shard.unsaved.end() || unsaved.session->epoch != unsaved.epoch) return;
+  ServedSession& session = *unsaved.session;
+  if (result == SaveResult::kFailed) {
+    session.changed = true;
+  } else if (result == SaveResult::kSaved) {
+    session.durable_position = unsaved.position;
+    if (!session.changed) shard.unsaved.erase(found);
+  } else {
+    session.fenced = true;
+    if (!session.held) Remove(shard, session);
+  }
+}
+
+std::vector<SessionSummary> SessionTable::SessionsOfStream(uint64_t stream_id) const {
+  std::vector<SessionSummary> names;
+  const MutexLock lock(streams_mutex_);
+  if (const auto owned = by_stream_.find(stream_id); owned != by_stream_.end()) {
+    for (const ServedSession* session : owned->second) {
       names.push_back({.model = session->served->name, .id = session->id, .owner = session->owner});
     }
   }
   return names;
 }
 
-// Pages follow the order of the hashes, which no opening or closing disturbs.
+// Pages are in order of hash, which opening and closing other sessions does not disturb.
 SessionTable::Page SessionTable::List(Owner owner, std::string_view model, uint64_t cursor,
                                       size_t page_size) const {
   const TimePoint now = Now();
-  const bool only_tied = keeper() != nullptr;
+  const bool has_store = store() != nullptr;
   Page page;
   for (uint64_t index = cursor >> (64 - kShardBits); index < 1 << kShardBits; ++index) {
     Shard& shard = shards_[index];
-    const std::lock_guard lock(shard.mutex);
+    const MutexLock lock(shard.mutex);
     std::vector<const ServedSession*> chosen;
     for (const ServedSession* session : shard.sessions) {
-      if (session->hash >= cursor && session->owner == owner && !session->vacant &&
-          (!only_tied || session->tie != 0) && !Shard::HasExpired(*session, now) &&
+      if (session->hash >= cursor && session->owner == owner && !session->is_placeholder &&
+          (!has_store || session->owning_stream_id != 0) && !Shard::HasExpired(*session, now) &&
           (model.empty() || session->served->name == model)) {
         chosen.push_back(session);
       }
@@ -258,20 +426,109 @@ SessionTable::Page SessionTable::List(Owner owner, std::string_view model, uint6
         page.next_cursor = session->hash;
         return page;
       }
-      page.sessions.push_back(ListedFacts(*session, now));
+      page.sessions.push_back(ListedSummary(*session, now));
     }
   }
   return page;
 }
 
-void SessionTable::Freshen(SessionFacts& facts, uint64_t epoch) const {
-  const SessionKey key = SessionKey::Of(facts.name());
+void SessionTable::UpdateSummary(SessionSummary& summary, uint64_t epoch) const {
+  const SessionKey key = SessionKey::Of(summary.name());
   Shard& shard = ShardOf(key.hash);
-  const std::lock_guard lock(shard.mutex);
+  const MutexLock lock(shard.mutex);
   const auto found = shard.sessions.find(key);
-  if (found == shard.sessions.end() || (*found)->vacant || (*found)->epoch != epoch) return;
-  facts = ListedFacts(**found, Now());
-  facts.durable_position = (*found)->durable_position;
+  if (found == shard.sessions.end() || (*found)->is_placeholder || (*found)->epoch != epoch) return;
+  summary = ListedSummary(**found, Now());
+  summary.durable_position = (*found)->durable_position;
+}
+
+bool SessionTable::IsOverLimits() const {
+  return session_count_ > limits_.max_sessions || state_bytes_ > limits_.max_state_bytes;
+}
+
+absl::Status SessionTable::Reserve(int64_t sessions, int64_t bytes, bool is_stored) {
+  // A session can be parked only once it is saved. Until then, stored sessions may exceed the
+  // limits by an eighth, or by these amounts if that is more.
+  constexpr int64_t kMinSpareSessions = 4096;
+  constexpr int64_t kMinSpareBytes = StateFormat::kMaxBytes;
+  session_count_ += sessions;
+  state_bytes_ += bytes;
+  if ((sessions <= 0 && bytes <= 0) || !IsOverLimits()) return absl::OkStatus();
+  if (store() != nullptr) {
+    ParkSomeExcess();
+    if (IsOverLimits()) store()->RequestCheckpoint();
+  }
+  const auto is_over = [&](int64_t amount, int64_t limit, int64_t min_spare) {
+    return amount > limit + (is_stored ? std::max(limit / 8, min_spare) : 0);
+  };
+  const bool too_many =
+      sessions > 0 && is_over(session_count_, limits_.max_sessions, kMinSpareSessions);
+  const bool too_large =
+      bytes > 0 && is_over(state_bytes_, limits_.max_state_bytes, kMinSpareBytes);
+  if (!too_many && !too_large) return absl::OkStatus();
+  session_count_ -= sessions;
+  state_bytes_ -= bytes;
+  if (too_many) {
+    return TooLarge("the server is at its limit of ", limits_.max_sessions, " sessions");
+  }
+  return TooLarge("the server is at its limit of ", limits_.max_state_bytes, " bytes of state");
+}
+
+// Parks the idlest sixteenth of each shard in turn, which amortises the scan of the shard.
+void SessionTable::ParkSomeExcess() {
+  // This can run on a worker, so the time that it takes is bounded.
+  constexpr size_t kMaxScanned = 1 << 14;
+  size_t scanned = 0;
+  for (int turn = 0; turn < 1 << kShardBits && scanned < kMaxScanned && IsOverLimits(); ++turn) {
+    Shard& shard = shards_[next_to_park_++ % (1 << kShardBits)];
+    const MutexLock lock(shard.mutex);
+    scanned += shard.sessions.size();
+    if (shard.unsaved.size() == shard.sessions.size()) continue;
+    std::vector<ServedSession*> idle;
+    for (ServedSession* session : shard.sessions) {
+      if (shard.CanPark(*session)) idle.push_back(session);
+    }
+    const size_t count = std::min(idle.size(), shard.sessions.size() / 16 + 1);
+    std::ranges::nth_element(idle, idle.begin() + count, {}, &ServedSession::last_used);
+    for (ServedSession* session : std::span(idle).first(count)) Park(shard, *session);
+  }
+}
+
+void SessionTable::ParkDownToLimits() {
+  for (int64_t before = -1; IsOverLimits() && before != parked_count_;) {
+    before = parked_count_;
+    ParkSomeExcess();
+  }
+}
+
+std::chrono::nanoseconds SessionTable::MaxTimeInMemory(const ServedSession& session) const {
+  if (session.epoch == 0) return session.idle_timeout;
+  // A copy in memory must not outlive the tombstone that would show it to be stale.
+  const auto longest =
+      std::min<std::chrono::nanoseconds>(session.idle_timeout, kMaxTombstoneLifetime);
+  return limits_.park_after.count() > 0 ? std::min(longest, limits_.park_after) : longest;
+}
+
+void SessionTable::Sweep() {
+  const TimePoint now = Now();
+  for (Shard& shard : shards_) {
+    const MutexLock lock(shard.mutex);
+    if (now <= shard.next_expiry) continue;
+    shard.next_expiry = TimePoint::max();
+    for (auto next = shard.sessions.begin(); next != shard.sessions.end();) {
+      ServedSession& session = **next++;
+      if (session.held) continue;
+      const TimePoint leaves_at = session.last_used + MaxTimeInMemory(session);
+      if (Shard::HasExpired(session, now)) {
+        Expire(shard, session);
+      } else if (now > leaves_at && shard.CanPark(session)) {
+        Park(shard, session);
+      } else {
+        shard.next_expiry = std::min(shard.next_expiry, leaves_at);
+      }
+    }
+  }
+  pins_.DropExpired(now);
 }
 
 }  // namespace gruve

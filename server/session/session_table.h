@@ -1,148 +1,186 @@
+// The table of the sessions that are in memory, with their locking, expiry and limits.
+
 #ifndef GRUVE_SESSION_SESSION_TABLE_H_
 #define GRUVE_SESSION_SESSION_TABLE_H_
 
 #include <atomic>
-#include <chrono>
-#include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "gruve/base/mutex.h"
 #include "gruve/session/model_pins.h"
 #include "gruve/session/session.h"
 
 namespace gruve {
 
-class Keeper;
+// A tombstone is the entry that tells other servers that a stored session has ended.
+inline constexpr std::chrono::hours kMaxTombstoneLifetime{1};
 
 struct SessionLimits {
-  // With a store, these two limit what is in memory, and the rest is parked.
+  // With a store, these two limit only what is in memory. The other sessions are parked: they are
+  // dropped from memory, and fetched from the store when they are next used.
   int64_t max_sessions = 2'000'000;
   int64_t max_state_bytes = int64_t{4} << 30;
   std::chrono::nanoseconds idle_timeout = std::chrono::minutes(10);
-  // A stored session that is idle for this long leaves memory. 0 leaves that to the limits.
+  // A stored session is parked when it has been idle for this long. 0 means kMaxTombstoneLifetime.
   std::chrono::nanoseconds park_after{};
 };
 
-// Owns the sessions that are in memory, and lends each to one holder at a time, in order of asking.
-// A session that is held never expires, and is never parked. Thread-safe.
+// What a table needs of the store that backs it. The calls come from any thread, possibly with a
+// shard of the table locked, and must not block.
+class BackingStore {
+ public:
+  // Returns whether other servers use the same store.
+  virtual bool is_shared() const = 0;
+  // Replaces the record of a session that has expired with a tombstone, if the store is up.
+  virtual void WriteTombstone(const ServedSession& session) = 0;
+  // Asks for an early checkpoint, so that more sessions can be parked.
+  virtual void RequestCheckpoint() = 0;
+
+ protected:
+  ~BackingStore() = default;
+};
+
+// Owns the sessions, and lends each to one holder at a time, in order of asking. A session that is
+// held never expires, and is never parked. Thread-safe.
 //
-// Nobody may keep one session while waiting for another, which is why there is no deadlock.
+// To rule out deadlock, nobody may hold one session while waiting for another.
 class SessionTable {
  public:
-  using TimePoint = std::chrono::steady_clock::time_point;
-  using Clock = std::function<TimePoint()>;
   static constexpr size_t kMaxIdBytes = 128;
-  enum class Ending : uint8_t { kClosed, kExpired };
+  enum class EndReason : uint8_t { kClosed, kExpired };
 
   explicit SessionTable(const SessionLimits& limits = {},
-                        Clock clock = std::chrono::steady_clock::now);
+                        ClockFunction clock = std::chrono::steady_clock::now);
   ~SessionTable();
 
-  // Read once for many calls, since it costs as much as one of them.
+  // Reading the clock costs as much as an Acquire, so callers read it once for many calls.
   TimePoint Now() const { return clock_(); }
   const SessionLimits& limits() const { return limits_; }
-  // The idle time-out of a session on `served` that asks for none.
+  // Returns the idle time-out of a session on `served` that asks for none.
   std::chrono::nanoseconds IdleTimeoutOf(const ServedModel& served) const {
     return served.idle_timeout.count() > 0 ? served.idle_timeout : limits_.idle_timeout;
   }
   int64_t session_count() const { return session_count_; }
   int64_t state_bytes() const { return state_bytes_; }
-  // Never 0, and unlike any other of this table or, in all likelihood, of any other.
-  uint64_t NewGeneration() { return ++last_generation_; }
-  // Null without a store.
-  Keeper* keeper() const { return keeper_; }
+  // Returns how often a session has been parked.
+  int64_t parked_count() const { return parked_count_; }
+  // Returns a number for a generation, an epoch or an id. It is never 0, this table never repeats
+  // it, and no other table is likely to.
+  uint64_t NewUniqueNumber() { return ++last_number_; }
   ModelPins& pins() { return pins_; }
+  // `store` is not owned, and may be null.
+  void set_backing_store(BackingStore* store) { store_ = store; }
 
-  // Takes hold of a session, or else returns null and queues what `make_waiter` gives, if anything.
-  // A name that is not in memory gives a vacant session if it may be in the store, or is to be
-  // opened on `opening`. Otherwise it gives MissingError.
+  // Takes hold of a session. If another holds it, this returns null, and queues the waiter that
+  // `make_waiter` returns, if any. A name that is not in memory gets a placeholder if it may be in
+  // the store, or is to be opened on the model `opening`. Otherwise the result is MissingError.
   absl::StatusOr<ServedSession*> Acquire(
       const SessionName& name, TimePoint now, absl::FunctionRef<SessionWaiter()> make_waiter,
       const std::shared_ptr<const ServedModel>& opening = nullptr);
-  // Tells apart a session that is unknown, has expired or was closed.
+  // Returns an error that says whether the session is unknown, has expired or was closed.
   absl::Status MissingError(const SessionName& name) const;
 
-  // These are for the holder.
+  // Only the holder of a session may call the functions of this group.
 
-  // If a waiter is returned, it now holds the session, and the caller must see that it runs.
-  // Looking at a session is not a use, and does not put off its expiry.
-  [[nodiscard]] SessionWaiter Release(ServedSession& session, TimePoint now, bool used = true);
-  // Replaces its contents, unless they do not fit the limits.
+  // Passes the session to its next waiter, if any, which is scheduled on `worker`. Only a release
+  // with `used` postpones the session's expiry.
+  void Release(ServedSession& session, TimePoint now, bool used, Worker& worker);
+  // Replaces the session's contents, unless they would exceed the limits.
   absl::Status Fill(ServedSession& session, SessionContents contents);
-  // Drops its contents from memory.
-  void Vacate(ServedSession& session, std::optional<Ending> ending = std::nullopt);
-  // An error if a larger state does not fit the limit. The state itself is left to the caller.
+  // Drops the session's contents from memory. MissingError will report `reason`.
+  void ResetToPlaceholder(ServedSession& session, std::optional<EndReason> reason = std::nullopt);
+  // Fails if a larger state would exceed the limit. The caller allocates the state itself.
   absl::Status ChangeFormat(ServedSession& session,
                             const std::shared_ptr<const StateFormat>& format);
-  // To be held while a step is committed, so that a checkpoint sees all of it or none.
-  [[nodiscard]] std::unique_lock<std::mutex> LockContents(const ServedSession& session) const;
-
-  // Checkpoints pass over a session from here until its change is ended or undone.
+  // Calls `update`, so that a checkpoint sees all of its changes to the session or none.
+  void UpdateContents(const ServedSession& session, absl::FunctionRef<void()> update) const;
+  // Makes checkpoints skip the session until EndChange or UndoChange.
   void BeginChange(ServedSession& session);
-  // Its contents are those of its record under `epoch`, or it has no record and that is 0.
+  // Notes that the contents now equal the record under `epoch`. That is 0 if there is no record.
   void EndChange(ServedSession& session, uint64_t epoch, TimePoint last_used);
   void UndoChange(ServedSession& session, std::optional<SessionContents> before);
-  // Its record may be missing or wrong, so the next checkpoint writes it.
+  // Makes the next checkpoint write the session, whose record may be missing or wrong.
   void NoteUnsaved(ServedSession& session);
 
-  // The names of the sessions that were opened with `tie`.
-  std::vector<SessionFacts> TiedTo(uint64_t tie) const;
+  // This group is for checkpoints. They never hold a session, so they delay a step only for as long
+  // as it takes to copy a state.
+
+  // A session that is newer than its record. It can be freed at any time, so only the table may
+  // follow the pointer.
+  struct Unsaved {
+    uint64_t epoch;
+    uint64_t hash;
+    ServedSession* session;
+    uint64_t position = 0;
+  };
+  // kFenced means that another server has taken the record.
+  enum class SaveResult : uint8_t { kSaved, kFailed, kFenced };
+
+  std::vector<Unsaved> ListUnsaved() const;
+  int64_t CountUnsaved() const;
+  // Calls `copy` on the session, with its shard locked. Returns false, and does nothing, if it has
+  // gone or cannot be saved now. Otherwise EndSave must follow before any other write to the store.
+  bool BeginSave(Unsaved& unsaved, absl::FunctionRef<void(const ServedSession&)> copy);
+  void EndSave(const Unsaved& unsaved, SaveResult result);
+  // Parks saved sessions until the table is within its limits, or no more can be parked.
+  void ParkDownToLimits();
+
+  // Returns the names of the sessions that close with a stream.
+  std::vector<SessionSummary> SessionsOfStream(uint64_t stream_id) const;
 
   struct Page {
-    std::vector<SessionFacts> sessions;
+    std::vector<SessionSummary> sessions;
     // 0 after the last page.
     uint64_t next_cursor = 0;
   };
-  // Those without a record, of one model, or of all if `model` is empty. The first cursor is 0.
+  // Lists the sessions that are not stored, of all models if `model` is empty. Start at cursor 0.
   Page List(Owner owner, std::string_view model, uint64_t cursor, size_t page_size) const;
-  // Brings the facts of a record up to date, if this server has the session under `epoch`.
-  void Freshen(SessionFacts& facts, uint64_t epoch) const;
+  // Updates the summary of a stored record, if this server has the session under `epoch`.
+  void UpdateSummary(SessionSummary& summary, uint64_t epoch) const;
 
-  // Frees the sessions that have expired, and parks the idle. Without it, one that has expired is
-  // freed only when it is next named.
+  // Frees the sessions that have expired, and parks the idle ones. Call it periodically.
   void Sweep();
 
  private:
-  friend class CheckpointPass;
-  friend class Keeper;
   class Shard;
-  static constexpr int kShardBits = 8;
 
+  BackingStore* store() const { return store_; }
   Shard& ShardOf(uint64_t hash) const;
   bool IsOverLimits() const;
   absl::Status Reserve(int64_t sessions, int64_t bytes, bool is_stored);
-  void ParkExcess();
-  // How long it may be idle before it leaves memory, one way or the other.
-  std::chrono::nanoseconds StayOf(const ServedSession& session) const;
+  void ParkSomeExcess();
+  // Returns how long the session may be idle before it expires or is parked.
+  std::chrono::nanoseconds MaxTimeInMemory(const ServedSession& session) const;
+  SessionWaiter ReleaseToWaiter(ServedSession& session, TimePoint now, bool used);
 
-  // With its shard locked.
-  void Replace(ServedSession& session, SessionContents& contents);
-  void Empty(Shard& shard, ServedSession& session);
+  // The session's shard must be locked for these.
+  void SwapContents(ServedSession& session, SessionContents& contents);
+  void Clear(Shard& shard, ServedSession& session);
   void Remove(Shard& shard, ServedSession& session);
   void Expire(Shard& shard, ServedSession& session);
   void Park(Shard& shard, ServedSession& session);
 
   const SessionLimits limits_;
-  const Clock clock_;
-  const std::unique_ptr<Shard[]> shards_;
-  std::atomic<Keeper*> keeper_ = nullptr;
+  const ClockFunction clock_;
+  mutable std::vector<Shard> shards_;
+  std::atomic<BackingStore*> store_ = nullptr;
   std::atomic<int64_t> session_count_ = 0;
   std::atomic<int64_t> state_bytes_ = 0;
-  std::atomic<uint64_t> last_generation_;
+  std::atomic<uint64_t> last_number_;
   std::atomic<uint64_t> next_to_park_ = 0;
   std::atomic<int64_t> parked_count_ = 0;
   ModelPins pins_;
 
-  // Locked after a shard, if at all.
-  mutable std::mutex ties_mutex_;
-  absl::flat_hash_map<uint64_t, absl::flat_hash_set<const ServedSession*>> ties_;
+  // When both are needed, a shard is locked first.
+  mutable Mutex streams_mutex_;
+  absl::flat_hash_map<uint64_t, absl::flat_hash_set<const ServedSession*>> by_stream_
+      ABSL_GUARDED_BY(streams_mutex_);
 };
 
 }  // namespace gruve

@@ -46,10 +46,10 @@ class RedisStore final : public StateStore {
   absl::Status Open() {
     // Redis may be starting at the same time as this server.
     const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(3);
-    absl::Status status = Tidy().status();
+    absl::Status status = RemoveExpired().status();
     while (absl::IsUnavailable(status) && std::chrono::steady_clock::now() < give_up) {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      status = Tidy().status();
+      status = RemoveExpired().status();
     }
     // A wrong setting, such as cluster mode, explains a failure better than the failed script does.
     if (!absl::IsUnavailable(status)) GRUVE_RETURN_IF_ERROR(CheckSettings());
@@ -100,7 +100,7 @@ class RedisStore final : public StateStore {
   // Redis removes the entries by itself, which leaves their keys in the index. Each call looks at a
   // fixed share of the index, so it keeps up with any rate of new keys, and at more while it finds
   // many to drop.
-  absl::StatusOr<int64_t> Tidy() override {
+  absl::StatusOr<int64_t> RemoveExpired() override {
     constexpr int64_t kWindow = 1000;
     constexpr int64_t kCallsAPass = 16;
     constexpr int64_t kMaxExtraWindows = 32;

@@ -164,7 +164,7 @@ class SqliteStore final : public StateStore {
   // Goes through the table in passes, a window at a time. Each call covers a fixed share of a pass,
   // so it keeps up with any rate of new rows. It goes further while it finds many to remove, and to
   // the end if a write has found no room.
-  absl::StatusOr<int64_t> Tidy() override {
+  absl::StatusOr<int64_t> RemoveExpired() override {
     constexpr int64_t kMaxWindow = 4096;
     constexpr int64_t kCallsAPass = 16;
     constexpr int64_t kMaxExtraRows = 16 * kMaxWindow;
@@ -289,7 +289,8 @@ class SqliteStore final : public StateStore {
     if (operation.reads_record()) return Read(operation, entry, now);
 
     const bool is_own = entry && entry->epoch == operation.epoch;
-    const bool passes_tombstones = operation.kind == Kind::kCreate || operation.kind == Kind::kLook;
+    const bool passes_tombstones =
+        operation.kind == Kind::kCreate || operation.kind == Kind::kCheckAbsent;
     const bool is_allowed = !entry || is_own || (passes_tombstones && entry->ending != kNone);
     operation.outcome = is_allowed ? Outcome::kDone : Outcome::kRefused;
     if (operation.kind == Kind::kErase && is_own && entry->ending == kNone) {

@@ -39,8 +39,8 @@ struct StoreOperation {
     // Makes `epoch` the owner of the entry and reads it, unless the entry has `held_epoch`. A
     // tombstone changes owner too, so that its writer can no longer undo a close that another
     // server has reported.
-    kTake,
-    // Like kTake, but a record stays with its owner.
+    kTakeOver,
+    // Like kTakeOver, but a record stays with its owner.
     kRead,
     // Is refused if the key has a record, and changes nothing.
     kLook,
@@ -48,8 +48,8 @@ struct StoreOperation {
   enum class Outcome : uint8_t {
     kDone,
     kRefused,
-    // These four are results of kTake and kRead. kHeld means that the entry has `held_epoch`, so
-    // the caller's copy is current.
+    // These four are results of kTakeOver and kRead. kHeld means that the entry has `held_epoch`,
+    // so the caller's copy is current.
     kHeld,
     kMissing,
     kClosed,
@@ -71,7 +71,7 @@ struct StoreOperation {
 
   bool writes() const { return kind <= Kind::kCreate; }
   bool writes_record() const { return kind == Kind::kPut || kind == Kind::kCreate; }
-  bool reads_record() const { return kind == Kind::kTake || kind == Kind::kRead; }
+  bool reads_record() const { return kind == Kind::kTakeOver || kind == Kind::kRead; }
 
   Kind kind = Kind::kPut;
   std::string key;
@@ -120,7 +120,7 @@ class StateStore {
   virtual absl::StatusOr<Page> List(const std::string& prefix, const std::string& after,
                                     int count) = 0;
   // Removes some of the expired entries, and returns roughly how many records are left.
-  virtual absl::StatusOr<int64_t> Tidy() = 0;
+  virtual absl::StatusOr<int64_t> RemoveExpired() = 0;
 
   // Makes an archive last for at least `lifetime`. Returns false if the store does not have it.
   virtual absl::StatusOr<bool> RenewArchive(const std::string& key,

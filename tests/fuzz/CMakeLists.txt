@@ -2,8 +2,8 @@ if(NOT GRUVE_BUILD_SERVICE)
   return()
 endif()
 
-set(libraries gruve::import gruve::service gruve::open_inference gruve::testing
-    nlohmann_json::nlohmann_json onnx_proto)
+set(libraries gruve::import gruve::api_native gruve::api_open_inference gruve::transport_grpc
+    gruve::testing nlohmann_json::nlohmann_json onnx_proto)
 if(GRUVE_SANITIZE MATCHES fuzzer-no-link)
   gruve_program(gruve-fuzz FOLDERS . service LINK ${libraries})
   target_link_options(gruve-fuzz PRIVATE -fsanitize=fuzzer)

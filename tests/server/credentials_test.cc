@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
-#include "gruve/access/guard.h"
+#include "gruve/access/authenticator.h"
 #include "gruve/access/tls_files.h"
 #include "test_certificates.h"
 
@@ -11,11 +11,11 @@ namespace {
 
 class TokenFiles : public ::testing::Test {
  protected:
-  absl::StatusOr<std::unique_ptr<Guard>> Open(const std::string& users,
-                                              const std::string& admins = "") {
+  absl::StatusOr<std::unique_ptr<Authenticator>> Open(const std::string& users,
+                                                      const std::string& admins = "") {
     AccessOptions options = {.token_file = folder_.Write("users", users)};
     if (!admins.empty()) options.admin_token_file = folder_.Write("admins", admins);
-    return Guard::Open(options, /*is_loopback=*/true);
+    return Authenticator::Open(options, /*is_loopback=*/true);
   }
   uint64_t OwnerIn(const std::string& file, const std::string& token) {
     return Must(Must(Open(file))->Identify("Bearer " + token, "")).owner;
@@ -76,55 +76,55 @@ TEST_F(TokenFiles, NameWhatIsWrongWithoutShowingAToken) {
   }
   EXPECT_ERROR(Open("ana first-secret-0001", "ana first-secret-0001"), kInvalidArgument,
                "both a user's and the admin's");
-  EXPECT_ERROR(Guard::Open({.token_file = folder_.path() / "absent"}, true), kNotFound,
+  EXPECT_ERROR(Authenticator::Open({.token_file = folder_.path() / "absent"}, true), kNotFound,
                "--token-file");
 }
 
 TEST_F(TokenFiles, AdmitOnlyAWholeTokenOfTheBearerScheme) {
-  const auto guard = Must(Open("ana first-secret-0001"));
-  EXPECT_OK(guard->Identify("bearer  first-secret-0001", ""));
+  const auto authenticator = Must(Open("ana first-secret-0001"));
+  EXPECT_OK(authenticator->Identify("bearer  first-secret-0001", ""));
   for (const char* header :
        {"", "Bearer ", "first-secret-0001", "Basic first-secret-0001", "Bearer first-secret-000",
         "Bearer first-secret-00011", "Bearer FIRST-SECRET-0001", "Bearer ana"}) {
-    EXPECT_ERROR(guard->Identify(header, ""), kUnauthenticated, "token");
+    EXPECT_ERROR(authenticator->Identify(header, ""), kUnauthenticated, "token");
   }
 }
 
 TEST_F(TokenFiles, ANamedTokenIsRotatedWithoutChangingItsOwner) {
-  const auto guard = Must(Open("ana first-secret-0001"));
-  const Identity before = Must(guard->Identify("Bearer first-secret-0001", ""));
+  const auto authenticator = Must(Open("ana first-secret-0001"));
+  const Identity before = Must(authenticator->Identify("Bearer first-secret-0001", ""));
   folder_.Write("users", "ana secret-t");
-  guard->RefreshTokens();
-  EXPECT_FALSE(guard->Identify("Bearer secret-t", "").ok());
+  authenticator->RefreshTokens();
+  EXPECT_FALSE(authenticator->Identify("Bearer secret-t", "").ok());
   folder_.Write("users", "ana second-secret-002");
-  guard->RefreshTokens();
-  guard->RefreshTokens();
-  EXPECT_FALSE(guard->Identify("Bearer first-secret-0001", "").ok());
-  EXPECT_TRUE(Must(guard->Identify("Bearer second-secret-002", "")) == before);
+  authenticator->RefreshTokens();
+  authenticator->RefreshTokens();
+  EXPECT_FALSE(authenticator->Identify("Bearer first-secret-0001", "").ok());
+  EXPECT_TRUE(Must(authenticator->Identify("Bearer second-secret-002", "")) == before);
 }
 
 TEST_F(TokenFiles, AFileThatIsEmptyForAMomentCutsNobodyOff) {
-  const auto guard = Must(Open("ana first-secret-0001"));
+  const auto authenticator = Must(Open("ana first-secret-0001"));
   for (const char* text : {"", "", "ana fir", "ana first-secret-0001", "ana first-secret-0001"}) {
     folder_.Write("users", text);
-    guard->RefreshTokens();
-    EXPECT_OK(guard->Identify("Bearer first-secret-0001", ""));
+    authenticator->RefreshTokens();
+    EXPECT_OK(authenticator->Identify("Bearer first-secret-0001", ""));
   }
 }
 
 TEST_F(TokenFiles, ATokenThatGainsASecondNameHasNeither) {
-  const auto guard = Must(Open("ana first-secret-0001"));
+  const auto authenticator = Must(Open("ana first-secret-0001"));
   folder_.Write("users", "ben first-secret-0001\nana first-secret-0001\nben first-secret-0001");
-  for (int reading = 0; reading < 3; ++reading) guard->RefreshTokens();
-  EXPECT_ERROR(guard->Identify("Bearer first-secret-0001", ""), kUnauthenticated, "token");
+  for (int reading = 0; reading < 3; ++reading) authenticator->RefreshTokens();
+  EXPECT_ERROR(authenticator->Identify("Bearer first-secret-0001", ""), kUnauthenticated, "token");
 }
 
 TEST_F(TokenFiles, DecideWhoMayLoadModels) {
   const std::string users = folder_.Write("users", "ana user-secret-00001");
   const std::string admins = folder_.Write("admins", "root admin-secret-0001");
   const auto load = [](const AccessOptions& options, bool is_loopback, const std::string& token) {
-    const auto guard = Must(Guard::Open(options, is_loopback));
-    return guard->CheckAdmin(Must(guard->Identify("Bearer " + token, "")));
+    const auto authenticator = Must(Authenticator::Open(options, is_loopback));
+    return authenticator->CheckAdmin(Must(authenticator->Identify("Bearer " + token, "")));
   };
   EXPECT_OK(load({}, true, ""));
   EXPECT_OK(load({.allow_remote_load = true}, false, ""));
@@ -137,10 +137,11 @@ TEST_F(TokenFiles, DecideWhoMayLoadModels) {
   EXPECT_ERROR(load({.token_file = users}, true, "user-secret-00001"), kPermissionDenied,
                "no --admin-token-file");
 
-  EXPECT_THAT(Must(Guard::Open({}, false))->Warnings(),
+  EXPECT_THAT(Must(Authenticator::Open({}, false))->Warnings(),
               ::testing::ElementsAre(::testing::HasSubstr("without --token-file")));
-  EXPECT_THAT(Must(Guard::Open({.token_file = users}, true))->Warnings(), ::testing::IsEmpty());
-  EXPECT_THAT(Must(Guard::Open({.token_file = users}, false))->Warnings(),
+  EXPECT_THAT(Must(Authenticator::Open({.token_file = users}, true))->Warnings(),
+              ::testing::IsEmpty());
+  EXPECT_THAT(Must(Authenticator::Open({.token_file = users}, false))->Warnings(),
               ::testing::ElementsAre(::testing::HasSubstr("in the clear")));
 }
 
@@ -148,8 +149,10 @@ TEST(ClientCertificates, TheOwnerOfANameNeverChanges) {
   // Stored sessions depend on it. The lines after the subject are DNS:localhost and IP:127.0.0.1:
   // printf 'gruve certificate CN=client\n82096c6f63616c686f7374\n87047f000001' | sha256sum
   constexpr uint64_t kClient = 0x22c6ac7106f75ca8;
-  const auto guard = Must(Guard::Open({.tls_client_ca = "ca.pem"}, /*is_loopback=*/true));
-  EXPECT_EQ(Must(guard->Identify("", TestCertificates().Text("client.pem"))).owner, kClient);
+  const auto authenticator =
+      Must(Authenticator::Open({.tls_client_ca = "ca.pem"}, /*is_loopback=*/true));
+  EXPECT_EQ(Must(authenticator->Identify("", TestCertificates().Text("client.pem"))).owner,
+            kClient);
 }
 
 TEST(TlsFiles, NameWhatIsWrong) {

@@ -18,6 +18,8 @@ using ::testing::HasSubstr;
 
 class Protocol : public ::testing::Test, public SmallGruServer {
  protected:
+  explicit Protocol(const std::vector<std::string>& flags = {}) : SmallGruServer(flags) {}
+
   template <typename Request>
   absl::StatusOr<std::string> Call(const std::string& method, const std::string& text) {
     return Call(method, FromText<Request>(text));
@@ -95,6 +97,51 @@ TEST_F(Protocol, RefusesBadSessionRequests) {
   v1::CloseSessionsRequest close;
   for (int index = 0; index <= 1 << 16; ++index) close.add_ids();
   EXPECT_ERROR(Call("CloseSessions", close), kResourceExhausted, "limit of 65536");
+}
+
+TEST_F(Protocol, AFailedCallAndAFailedRowCarryTheirReason) {
+  const v1::StepRequest step = FirstStep(SmallGru::Sequence(1, 1));
+  const auto close = [&] {
+    return FromWire<v1::CloseSessionsResponse>(
+        Must(Call<v1::CloseSessionsRequest>("CloseSessions", "model: 'gru' ids: 'a'")));
+  };
+  ASSERT_EQ(close().errors_size(), 0);
+  EXPECT_EQ(close().errors().at(0).reason(), "SESSION_CLOSED");
+  EXPECT_EQ(FromWire<v1::StepResponse>(Must(Call("Step", step))).errors().at(0).reason(),
+            "SESSION_CLOSED");
+
+  for (const auto& [id, reason] : {std::pair("a", "SESSION_CLOSED"), {"never", ""}}) {
+    auto request = FromText<v1::GetSessionRequest>("model: 'gru'");
+    request.set_id(id);
+    RawCall call(server.address(), "/gruve.v1.Gruve/GetSession");
+    ASSERT_TRUE(call.Write(request.SerializeAsString()));
+    EXPECT_FALSE(call.Finish().ok());
+    EXPECT_EQ(call.Trailer("gruve-reason"), reason);
+  }
+}
+
+class SmallBudget : public Protocol {
+ protected:
+  SmallBudget() : Protocol({"--max-queued-mib", "4"}) {}
+};
+
+TEST_F(SmallBudget, AnErrorOnAStreamCarriesItsReason) {
+  // The reply to this step is never read, so it keeps half of the budget.
+  v1::StreamRequest request;
+  *request.mutable_step() = FirstStep(SmallGru::Sequence(100'000, 1));
+  RawCall deaf(server.address(), "/gruve.v1.Gruve/Stream");
+  ASSERT_TRUE(deaf.Write(request.SerializeAsString()));
+  const auto position = [&] {
+    return FromWire<v1::SessionInfo>(
+               Must(Call<v1::GetSessionRequest>("GetSession", "model: 'gru' id: 'a'")))
+        .position();
+  };
+  for (int attempt = 0; position() == 0; ++attempt) ASSERT_LT(attempt, 10'000);
+
+  request.mutable_step()->mutable_inputs(0)->mutable_data()->resize(3 << 20);
+  RawCall stream(server.address(), "/gruve.v1.Gruve/Stream");
+  ASSERT_TRUE(stream.Write(request.SerializeAsString()));
+  EXPECT_EQ(FromWire<v1::StreamResponse>(stream.Read()).error().reason(), "OVERLOADED");
 }
 
 TEST_F(Protocol, AUnaryStepIsRepeatedExactlyOnAnotherConnection) {

@@ -98,6 +98,12 @@ absl::Status RawCall::Finish() {
           parts_->status.error_message()};
 }
 
+std::string RawCall::Trailer(const std::string& name) const {
+  const auto& trailers = parts_->context.GetServerTrailingMetadata();
+  const auto found = trailers.find(name);
+  return found == trailers.end() ? "" : std::string(found->second.begin(), found->second.end());
+}
+
 absl::StatusOr<std::string> RawUnary(const std::string& address, const std::string& method,
                                      const std::string& request, const RawOptions& options) {
   RawCall call(address, method, options);

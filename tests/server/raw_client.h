@@ -35,6 +35,8 @@ class RawCall {
   std::optional<std::string> Read();
   void Cancel();
   absl::Status Finish();
+  // After Finish. Empty if the server sent no such trailer.
+  std::string Trailer(const std::string& name) const;
 
  private:
   struct Parts;

@@ -7,10 +7,10 @@
 
 #include "gmock/gmock.h"
 #include "grpc/health/v1/health.pb.h"
-#include "gruve/rpc/rpc_server.h"
-#include "gruve/server/handlers.h"
+#include "gruve/api/native/methods.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/paths.h"
+#include "gruve/transport/grpc/grpc_server.h"
 #include "messages.h"
 #include "raw_client.h"
 
@@ -23,7 +23,7 @@ constexpr char kProbePath[] = "/grpc.health.v1.Health/Check";
 
 class Transport : public ::testing::Test {
  protected:
-  class Handing final : public Conversation {
+  class Handing final : public StreamHandler {
    public:
     explicit Handing(Transport& test) : test_(test) {}
     void Handle(Call& call, Worker& worker) override { test_.Hand(call, worker); }
@@ -41,17 +41,32 @@ class Transport : public ::testing::Test {
     Transport& test_;
   };
 
-  void Start(RpcServer::Options options = {}) {
-    if (options.address.empty()) options.address = "127.0.0.1:0";
+  struct Options {
+    std::string address = "127.0.0.1:0";
+    int64_t max_queued_bytes = 0;
+    int max_connections = 100;
+    int max_streams = 100;
+    AccessOptions access;
+  };
+
+  void Start() { Start(Options()); }
+  void Start(const Options& options) {
     std::vector<Method> methods = {
         {GruveMethod("Infer"), [this](Call& call, Worker& worker) { Hand(call, worker); }},
         {.descriptor = GruveMethod("Stream"),
-         .converse = [this] { return std::make_unique<Handing>(*this); }},
-        OpenTo(Audience::kAdmin,
-               {GruveMethod("LoadModel"), [](Call& call, Worker&) { call.Reply(Tagged(0)); }})};
+         .new_stream_handler = [this] { return std::make_unique<Handing>(*this); }},
+        WithRole(RequiredRole::kAdmin,
+                 {GruveMethod("LoadModel"), [](Call& call, Worker&) { call.Reply(Tagged(0)); }})};
     AddHealthMethods(methods);
-    server_ = Must(RpcServer::Start(options, methods, sessions_, bulk_));
-    address_ = absl::StrCat("127.0.0.1:", server_->port());
+    server_.reset();
+    acceptor_.emplace(Must(ListenOn(HostPort::Parse(options.address).value())),
+                      options.max_connections);
+    authenticator_ = Must(Authenticator::Open(options.access, acceptor_->is_loopback()));
+    core_.emplace(ServingLimits{options.max_queued_bytes, options.max_streams}, *authenticator_,
+                  bulk_);
+    server_ = Must(GrpcServer::Start(methods, /*threads=*/1, Must(ReadTlsFiles(options.access)),
+                                     *acceptor_, *core_));
+    address_ = absl::StrCat("127.0.0.1:", acceptor_->port());
   }
 
   void Hand(Call& call, Worker& worker) {
@@ -95,14 +110,16 @@ class Transport : public ::testing::Test {
     return stream;
   }
 
-  SessionTable sessions_;
-  BulkPool bulk_{sessions_, 1};
+  BulkPool bulk_{1};
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Call*> calls_;
   std::shared_ptr<Mailbox> mailbox_;
   std::thread::id worker_thread_;
-  std::unique_ptr<RpcServer> server_;
+  std::optional<ConnectionAcceptor> acceptor_;
+  std::unique_ptr<Authenticator> authenticator_;
+  std::optional<ServingCore> core_;
+  std::unique_ptr<GrpcServer> server_;
   std::string address_;
 };
 
@@ -126,11 +143,12 @@ TEST_F(Transport, SendsRepliesInOrderUpToTheFirstFailure) {
   EXPECT_EQ(stream.Read(), std::nullopt);
   EXPECT_ERROR(stream.Finish(), kAborted, "sooner");
 
-  const RpcCounts::OfMethod counts = server_->Counts().methods[1];
-  EXPECT_EQ(counts.method, "Stream");
-  EXPECT_THAT(counts.answers,
-              ::testing::ElementsAre(2, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 0, 0, 0));
-  EXPECT_EQ(server_->Counts().queued_bytes, 0);
+  std::vector<int64_t> answers;
+  for (const Counter& counter : core_->AnswersOf({"gruve.v1.Gruve", "Stream"}).by_code) {
+    answers.push_back(counter.value());
+  }
+  EXPECT_THAT(answers, ::testing::ElementsAre(2, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 0, 0, 0));
+  EXPECT_EQ(core_->budget().used(), 0);
 }
 
 TEST_F(Transport, KnowsWhenNobodyWantsAnAnswer) {
@@ -149,7 +167,7 @@ TEST_F(Transport, KnowsWhenNobodyWantsAnAnswer) {
   Call& call = NextCall();
   EXPECT_TRUE(Eventually([&] { return absl::IsDeadlineExceeded(call.CheckWanted()); }));
   call.Reply(Tagged(1));
-  EXPECT_TRUE(Eventually([&] { return server_->Counts().streams == 0; }));
+  EXPECT_TRUE(Eventually([&] { return core_->open_streams() == 0; }));
 }
 
 TEST_F(Transport, HandsWorkFromAnotherThreadToItsWorker) {
@@ -171,7 +189,7 @@ TEST_F(Transport, GoesUnreadyAndThenAnswersWhatItAccepted) {
   RawCall watch(address_, "/grpc.health.v1.Health/Watch");
   ASSERT_TRUE(watch.Write(""));
   EXPECT_EQ(FromWire<HealthCheckResponse>(watch.Read()).status(), HealthCheckResponse::SERVING);
-  server_->BeginDrain();
+  core_->BeginDrain();
   EXPECT_EQ(FromWire<HealthCheckResponse>(watch.Read()).status(), HealthCheckResponse::NOT_SERVING);
   EXPECT_EQ(FromWire<HealthCheckResponse>(Must(RawUnary(address_, kProbePath, ""))).status(),
             HealthCheckResponse::NOT_SERVING);
@@ -195,7 +213,7 @@ TEST_F(Transport, RefusesPastTheLimitOnStreamsButAnswersProbes) {
   }
   EXPECT_OK(RawUnary(address_, kProbePath, ""));
   stream.reset();
-  ASSERT_TRUE(Eventually([&] { return server_->Counts().streams == 0; }));
+  ASSERT_TRUE(Eventually([&] { return core_->open_streams() == 0; }));
   OpenStream();
 }
 
@@ -204,9 +222,9 @@ TEST_F(Transport, RefusesPastTheLimitOnConnectionsButAnswersProbes) {
   auto stream = OpenStream();
   EXPECT_ERROR(RawUnary(address_, kUnaryPath, ""), kResourceExhausted, "limit of 1 connections");
   EXPECT_OK(RawUnary(address_, kProbePath, ""));
-  EXPECT_EQ(server_->Counts().refused_connections, 2);
+  EXPECT_EQ(acceptor_->refused(), 2);
   stream.reset();
-  ASSERT_TRUE(Eventually([&] { return server_->Counts().connections == 0; }));
+  ASSERT_TRUE(Eventually([&] { return acceptor_->CountConnections() == 0; }));
   OpenStream();
 }
 
@@ -263,7 +281,7 @@ TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
   const auto kept = OpenStream({.headers = {{"authorization", "Bearer first-secret-0001"}}});
   const auto lost = OpenStream({.headers = {{"authorization", "Bearer second-secret-002"}}});
   folder.Write("tokens", "ana first-secret-0001");
-  for (int reading = 0; reading < 2; ++reading) server_->RefreshTokens();
+  for (int reading = 0; reading < 2; ++reading) authenticator_->RefreshTokens();
   lost->Write("");
   EXPECT_ERROR(lost->Finish(), kUnauthenticated, "not one that the server knows");
   ASSERT_TRUE(kept->Write(""));

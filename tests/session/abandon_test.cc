@@ -1,6 +1,6 @@
 // Work whose requester goes away after it has started.
 
-#include "gruve/session/infer_work.h"
+#include "gruve/serving/infer_job.h"
 #include "harness.h"
 
 namespace gruve {
@@ -27,7 +27,7 @@ TEST(AbandonedWork, ALongStepStopsAndLeavesItsSessionAsItWas) {
   const LeavingRequester requester(3);
   const auto left = std::make_shared<TestSteps>(std::vector{sessions[0]}, x);
   left->set_requester(&requester);
-  StepJob::Start(left, harness.worker);
+  StepJob::Start(left, harness.storage, harness.worker);
   const auto stayed = harness.Send({sessions[1]}, x);
   harness.worker.RunNext();
 

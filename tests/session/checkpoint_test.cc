@@ -14,11 +14,11 @@ TEST_F(Checkpoints, ASuccessorGoesOnFromTheDurablePositionAndRepeatsItsLastStep)
   // One frame's outputs are the state, two are kept as they are, and nine are computed again.
   for (const int64_t frames : {1, 2, 9}) {
     Replica first(store_);
-    const SessionFacts session = first.Open("");
+    const SessionSummary session = first.Open("");
     ASSERT_TRUE(first.Continues(session, 0, 3));
     ASSERT_TRUE(first.Continues(session, 3, frames));
     EXPECT_EQ(Must(first.Look(session.id)).durable_position, 0);
-    ASSERT_OK(first.keeper.Checkpoint());
+    ASSERT_OK(first.persister.Checkpoint());
     const int64_t durable = 3 + frames;
     EXPECT_EQ(first.Step(session, durable, first.Part(durable, 2))->row().durable_position,
               durable);
@@ -48,13 +48,14 @@ TEST_F(Checkpoints, LargeRecordsAreLoadedAFewAtATimeAndSmallOnesTogether) {
     }
     int loaded = 0;
     {
-      Errands errands(replica.worker);
+      SessionContext context(replica.storage, replica.worker);
       for (int index = 0; index < count; ++index) {
-        errands.Add({.kind = StoreOperation::Kind::kTake, .key = key(index), .epoch = 2},
-                    [&](const absl::Status&, StoreOperation& taken, Worker&) {
-                      EXPECT_EQ(taken.record.size(), bytes);
-                      ++loaded;
-                    });
+        context.AddStoreRequest(
+            {.kind = StoreOperation::Kind::kTakeOver, .key = key(index), .epoch = 2},
+            [&](const absl::Status&, StoreOperation& taken, SessionContext&) {
+              EXPECT_EQ(taken.record.size(), bytes);
+              ++loaded;
+            });
       }
     }
     replica.RunUntil([&] { return loaded == count; });
@@ -86,12 +87,12 @@ TEST_F(Checkpoints, ManyLargeSessionsAreWrittenAFewAtATime) {
 
 TEST_F(Checkpoints, AllButStepsAreDurableBeforeTheirAnswers) {
   Replica first(store_);
-  const SessionFacts source = first.Open("source");
-  const SessionFacts batch = first.Open("batch", {.state = {{"gru_0", Must(Zeros({1, 3, 6}))}}});
+  const SessionSummary source = first.Open("source");
+  const SessionSummary batch = first.Open("batch", {.state = {{"gru_0", Must(Zeros({1, 3, 6}))}}});
   ASSERT_OK(first.TryOpen({"reset", "closed"}));
   ASSERT_TRUE(first.Continues(source, 0, 4));
-  const SessionFacts fork = Must(first.Fork("source", "fork"));
-  const SessionFacts reset = Must(first.Reset("reset"));
+  const SessionSummary fork = Must(first.Fork("source", "fork"));
+  const SessionSummary reset = Must(first.Reset("reset"));
   ASSERT_OK(first.Close("closed"));
   EXPECT_EQ(Must(first.Save("source")).durable_position, 4);
 
@@ -107,10 +108,10 @@ TEST_F(Checkpoints, AllButStepsAreDurableBeforeTheirAnswers) {
 
 TEST_F(Checkpoints, WithTheStoreDownStepsGoOnAndNothingBecomesDurable) {
   Replica replica(store_);
-  const SessionFacts session = replica.Open("a");
+  const SessionSummary session = replica.Open("a");
   replica.fault = Fault::kDown;
   ASSERT_TRUE(replica.Continues(session, 0, 4));
-  EXPECT_ERROR(replica.keeper.Checkpoint(), kUnavailable, "1 sessions are not saved");
+  EXPECT_ERROR(replica.persister.Checkpoint(), kUnavailable, "1 sessions are not saved");
   EXPECT_ERROR(replica.Save("a"), kUnavailable, "it is down");
   EXPECT_ERROR(replica.Reset("a"), kUnavailable, "");
   EXPECT_ERROR(replica.Close("a"), kUnavailable, "");
@@ -121,14 +122,14 @@ TEST_F(Checkpoints, WithTheStoreDownStepsGoOnAndNothingBecomesDurable) {
   replica.seconds = 30;
   EXPECT_TRUE(replica.Continues(session, 4, 4));
   EXPECT_EQ(Must(replica.Look("a")).durable_position, 0);
-  StoreCounters counters = replica.keeper.counters();
+  StoreCounters counters = replica.persister.counters();
   EXPECT_FALSE(counters.up);
   EXPECT_GT(counters.failures, 0);
   EXPECT_EQ(counters.unsaved_sessions, 1);
   EXPECT_EQ(counters.durable_lag_seconds, 30);
 
   replica.Heal();
-  counters = replica.keeper.counters();
+  counters = replica.persister.counters();
   EXPECT_TRUE(counters.up);
   EXPECT_EQ(counters.durable_lag_seconds, 0);
   EXPECT_EQ(counters.checkpoint_lag_seconds, 31);
@@ -138,13 +139,13 @@ TEST_F(Checkpoints, WithTheStoreDownStepsGoOnAndNothingBecomesDurable) {
 
 TEST_F(Checkpoints, AStoreThatHangsKeepsOnlySoManyRowsWaiting) {
   Replica replica(store_, /*durable_steps=*/true);
-  std::vector<SessionFacts> sessions(3 * Replica::kMaxWaiting);
-  for (SessionFacts& session : sessions) session = replica.Open("");
+  std::vector<SessionSummary> sessions(3 * Replica::kMaxWaiting);
+  for (SessionSummary& session : sessions) session = replica.Open("");
   std::unique_lock hang(store_.mutex);
   std::vector<std::shared_ptr<TestSteps>> jobs;
-  for (const SessionFacts& session : sessions) {
+  for (const SessionSummary& session : sessions) {
     jobs.push_back(std::make_shared<TestSteps>(std::vector{session}, replica.Part(0, 1)));
-    StepJob::Start(jobs.back(), replica.worker);
+    StepJob::Start(jobs.back(), replica.storage, replica.worker);
     replica.worker.RunAll();
   }
   replica.RunUntil([&] { return std::ranges::any_of(jobs, &TestSteps::is_finished); });
@@ -159,9 +160,9 @@ TEST_F(Checkpoints, AStoreThatHangsKeepsOnlySoManyRowsWaiting) {
 TEST_F(Checkpoints, ADurableStepThatFailsLeavesTheStateAsItWas) {
   for (const Fault fault : {Fault::kDown, Fault::kLosesAnswers}) {
     Replica replica(store_, /*durable_steps=*/true);
-    const SessionFacts session = replica.Open("");
+    const SessionSummary session = replica.Open("");
     EXPECT_EQ(replica.Step(session, 0, replica.Part(0, 2))->row().durable_position, 2);
-    EXPECT_EQ(replica.keeper.counters().unsaved_sessions, 0);
+    EXPECT_EQ(replica.persister.counters().unsaved_sessions, 0);
     replica.fault = fault;
     const auto failed = replica.Step(session, 2, Replica::Frames(3, 9));
     EXPECT_ERROR(failed->row().status, kUnavailable, "state store");
@@ -180,7 +181,7 @@ TEST_F(Checkpoints, AChangeWhoseAnswerIsLostIsTakenBack) {
                                Change([](Replica& on) { return on.Close("a").status(); }),
                                Change([](Replica& on) { return on.TryOpen({"b"}).status(); })}) {
     Replica replica(store_);
-    const SessionFacts session = replica.Open("a");
+    const SessionSummary session = replica.Open("a");
     ASSERT_TRUE(replica.Continues(session, 0, 4));
     replica.fault = Fault::kLosesAnswers;
     EXPECT_ERROR(change(replica), kUnavailable, "");
@@ -204,10 +205,10 @@ TEST_F(Checkpoints, ACloseThatAnotherServerHasSeenIsNotTakenBack) {
 
 TEST_F(Checkpoints, StepsAreDurableOnceTheDrainHasBegun) {
   Replica replica(store_);
-  const SessionFacts idle = replica.Open("idle");
-  const SessionFacts busy = replica.Open("busy");
+  const SessionSummary idle = replica.Open("idle");
+  const SessionSummary busy = replica.Open("busy");
   ASSERT_TRUE(replica.Continues(idle, 0, 4));
-  replica.keeper.BeginDrain();
+  replica.persister.BeginDrain();
   ASSERT_TRUE(replica.Continues(busy, 0, 4));
   Replica next(store_);
   EXPECT_TRUE(next.Continues(idle, 4, 1));
@@ -215,9 +216,9 @@ TEST_F(Checkpoints, StepsAreDurableOnceTheDrainHasBegun) {
 }
 
 TEST_F(Checkpoints, ADamagedRecordIsRefusedByNameAndCanBeClosed) {
-  const SessionFacts sound = Replica(store_).Open("sound");
+  const SessionSummary sound = Replica(store_).Open("sound");
   Replica(store_).Open("damaged");
-  StoreOperation record = store_.Apply({StoreOperation::Kind::kTake, "0:gru:damaged", 1});
+  StoreOperation record = store_.Apply({StoreOperation::Kind::kTakeOver, "0:gru:damaged", 1});
   record.record[20] ^= 1;
   store_.Apply({.key = record.key,
                 .epoch = 1,
@@ -232,7 +233,7 @@ TEST_F(Checkpoints, ADamagedRecordIsRefusedByNameAndCanBeClosed) {
   Replica replica(store_);
   EXPECT_ERROR(replica.Look("damaged"), kDataLoss,
                R"(session "damaged" of model "gru": its record)");
-  EXPECT_EQ(replica.keeper.counters().refused_records, 1);
+  EXPECT_EQ(replica.persister.counters().refused_records, 1);
   EXPECT_TRUE(replica.Continues(sound, 0, 2));
   EXPECT_OK(replica.Close("damaged"));
   EXPECT_OK(replica.TryOpen({"damaged"}));
@@ -240,23 +241,24 @@ TEST_F(Checkpoints, ADamagedRecordIsRefusedByNameAndCanBeClosed) {
 
 TEST_F(Checkpoints, ARecordThatTheStoreHasLostIsWrittenAgain) {
   Replica replica(store_);
-  const SessionFacts session = replica.Open("a");
+  const SessionSummary session = replica.Open("a");
   store_.seconds = 1'000'000;
   ASSERT_EQ(store_.Count(), 0);
   ASSERT_TRUE(replica.Continues(session, 0, 4));
-  ASSERT_OK(replica.keeper.Checkpoint());
+  ASSERT_OK(replica.persister.Checkpoint());
   EXPECT_TRUE(Replica(store_).Continues(session, 4, 1));
 }
 
 TEST_F(Checkpoints, SessionsTiedToAStreamAreNotStoredAndHideNoneThatIs) {
   Replica(store_).Open("stored");
   Replica replica(store_);
-  EXPECT_ERROR(replica.TryOpen({"new", "stored"}, {.tie = 7}), kAlreadyExists, "\"stored\"");
-  EXPECT_FALSE(replica.Open("tied", {.tie = 7}).durable_position);
+  EXPECT_ERROR(replica.TryOpen({"new", "stored"}, {.owning_stream_id = 7}), kAlreadyExists,
+               "\"stored\"");
+  EXPECT_FALSE(replica.Open("tied", {.owning_stream_id = 7}).durable_position);
   EXPECT_ERROR(replica.Save("tied"), kFailedPrecondition, "closes with its stream");
   EXPECT_EQ(store_.Count(), 1);
   EXPECT_EQ(Must(replica.List()).sessions.size(), 2);
-  CloseTiedSessions(7, replica.worker);
+  replica.CloseStream(7);
   EXPECT_ERROR(replica.Look("tied"), kFailedPrecondition, "was closed");
 }
 

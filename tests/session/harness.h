@@ -8,9 +8,8 @@
 #include <thread>
 
 #include "gruve/model_testing/models.h"
-#include "gruve/session/session_control.h"
-#include "gruve/session/session_listing.h"
-#include "gruve/session/step_job.h"
+#include "gruve/serving/session_control.h"
+#include "gruve/serving/step_job.h"
 #include "gruve/tensor/make.h"
 
 namespace gruve {
@@ -18,11 +17,11 @@ namespace gruve {
 class TestSteps final : public StepJob {
  public:
   // `x` is [rows,time,batch,input].
-  TestSteps(const std::vector<SessionFacts>& sessions, const Tensor& x) : sessions_(sessions) {
+  TestSteps(const std::vector<SessionSummary>& sessions, const Tensor& x) : sessions_(sessions) {
     model_name_ = sessions_[0].model;
     owner_ = sessions_[0].owner;
     inputs_ = {{"x", x}};
-    for (const SessionFacts& session : sessions_) {
+    for (const SessionSummary& session : sessions_) {
       rows_.push_back({session.id, session.generation, session.position});
     }
   }
@@ -59,7 +58,7 @@ class TestSteps final : public StepJob {
   }
   void Finish(const absl::Status& status) override { finished_.set_value(status); }
 
-  const std::vector<SessionFacts> sessions_;
+  const std::vector<SessionSummary> sessions_;
   Tensor y_;
   std::promise<absl::Status> finished_;
   const std::shared_future<absl::Status> status_ = finished_.get_future();
@@ -70,8 +69,7 @@ struct SessionHarness {
   static constexpr int64_t kHidden = 6;
   static constexpr int64_t kStateBytes = kHidden * sizeof(float);
 
-  explicit SessionHarness(const SessionLimits& limits = {})
-      : table(limits, [this] { return SessionTable::TimePoint(std::chrono::seconds(seconds)); }) {
+  explicit SessionHarness(const SessionLimits& limits = {}) : table(limits, clock) {
     worker.mailbox()->Listen([] {});
   }
 
@@ -100,50 +98,55 @@ struct SessionHarness {
       worker.mailbox()->Deliver(worker);
     }
   }
-  // Calls `start(errands, done)`, and returns what `done` is given.
-  template <typename Result = SessionFacts, typename Start>
+  // Calls `start(context, done)`, and returns what `done` is given.
+  template <typename Result = SessionSummary, typename Start>
   absl::StatusOr<Result> Await(const Start& start) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Result>>>();
     auto result = promise->get_future();
     {
-      Errands errands(worker);
-      start(errands, [promise](const absl::StatusOr<Result>& given) { promise->set_value(given); });
+      SessionContext context(storage, worker);
+      start(context, [promise](const absl::StatusOr<Result>& given) { promise->set_value(given); });
     }
     RunUntil([&] { return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     return result.get();
   }
+  void CloseStream(uint64_t stream_id) {
+    SessionContext context(storage, worker);
+    CloseSessionsOfStream(stream_id, context);
+  }
   SessionName NameOf(std::string_view id) const { return {owner, served->name, id}; }
 
-  absl::StatusOr<std::vector<SessionFacts>> TryOpen(const std::vector<std::string_view>& ids,
-                                                    OpenOptions options = {}) {
+  absl::StatusOr<std::vector<SessionSummary>> TryOpen(const std::vector<std::string_view>& ids,
+                                                      OpenOptions options = {}) {
     options.owner = owner;
-    return Await<std::vector<SessionFacts>>(
-        [&](Errands& errands, auto done) { OpenSessions(served, ids, options, errands, done); });
+    return Await<std::vector<SessionSummary>>([&](SessionContext& context, auto done) {
+      OpenSessions(served, ids, options, context, done);
+    });
   }
-  SessionFacts Open(std::string_view id, const OpenOptions& options = {}) {
+  SessionSummary Open(std::string_view id, const OpenOptions& options = {}) {
     return Must(TryOpen({id}, options))[0];
   }
 
   // Queues the steps without running them.
-  std::shared_ptr<TestSteps> Send(const std::vector<SessionFacts>& sessions, const Tensor& x) {
+  std::shared_ptr<TestSteps> Send(const std::vector<SessionSummary>& sessions, const Tensor& x) {
     auto job = std::make_shared<TestSteps>(sessions, x);
-    StepJob::Start(job, worker);
+    StepJob::Start(job, storage, worker);
     return job;
   }
-  std::shared_ptr<TestSteps> Step(SessionFacts session, uint64_t position, const Tensor& x) {
+  std::shared_ptr<TestSteps> Step(SessionSummary session, uint64_t position, const Tensor& x) {
     session.position = position;
     auto job = Send({session}, x);
     worker.RunAll();
-    if (table.keeper()) RunUntil([&] { return job->is_finished(); });
+    if (storage.persister) RunUntil([&] { return job->is_finished(); });
     return job;
   }
   enum Mark { kNext = 0, kStart = 1, kEnd = 2 };
   // Queues a step that names no position.
   std::shared_ptr<TestSteps> SendNext(const std::string& id, int marks, const Tensor& x) {
     auto job = std::make_shared<TestSteps>(
-        std::vector<SessionFacts>{{.model = served->name, .id = id, .owner = owner}}, x);
+        std::vector<SessionSummary>{{.model = served->name, .id = id, .owner = owner}}, x);
     job->Unposition((marks & kStart) != 0 ? served : nullptr, (marks & kEnd) != 0);
-    StepJob::Start(job, worker);
+    StepJob::Start(job, storage, worker);
     return job;
   }
   std::shared_ptr<TestSteps> StepNext(const std::string& id, int marks, const Tensor& x) {
@@ -152,42 +155,49 @@ struct SessionHarness {
     return job;
   }
 
-  absl::StatusOr<SessionFacts> Look(std::string_view id) {
-    return Await([&](Errands& errands, auto done) {
-      WithSession(NameOf(id), Access::kLook, errands,
-                  [this, done](const absl::StatusOr<const ServedSession*>& session, Worker&) {
-                    if (!session.ok()) return done(session.status());
-                    done(FactsOf(**session, table.Now()));
-                  });
+  absl::StatusOr<SessionSummary> Look(std::string_view id) {
+    return Await([&](SessionContext& context, auto done) {
+      WithSession(
+          NameOf(id), Access::kInspect, context,
+          [this, done](const absl::StatusOr<const ServedSession*>& session, SessionContext&) {
+            if (!session.ok()) return done(session.status());
+            done(SummaryOf(**session, table.Now()));
+          });
     });
   }
-  absl::StatusOr<SessionFacts> Reset(std::string_view id) {
-    return Await(
-        [&](Errands& errands, auto done) { SetSessionState(NameOf(id), {}, errands, done); });
+  absl::StatusOr<SessionSummary> Reset(std::string_view id) {
+    return Await([&](SessionContext& context, auto done) {
+      SetSessionState(NameOf(id), {}, context, done);
+    });
   }
-  absl::StatusOr<SessionFacts> Fork(std::string_view id, std::string_view new_id) {
-    return Await(
-        [&](Errands& errands, auto done) { ForkSession(NameOf(id), new_id, errands, done); });
+  absl::StatusOr<SessionSummary> Fork(std::string_view id, std::string_view new_id) {
+    return Await([&](SessionContext& context, auto done) {
+      ForkSession(NameOf(id), new_id, context, done);
+    });
   }
-  absl::StatusOr<SessionFacts> Save(std::string_view id) {
+  absl::StatusOr<SessionSummary> Save(std::string_view id) {
     return Await(
-        [&](Errands& errands, auto done) { CheckpointSession(NameOf(id), errands, done); });
+        [&](SessionContext& context, auto done) { CheckpointSession(NameOf(id), context, done); });
   }
-  absl::StatusOr<SessionFacts> Close(std::string_view id) {
-    return Await([&](Errands& errands, auto done) { CloseSession(NameOf(id), errands, done); });
+  absl::StatusOr<SessionSummary> Close(std::string_view id) {
+    return Await(
+        [&](SessionContext& context, auto done) { CloseSession(NameOf(id), context, done); });
   }
   absl::StatusOr<SessionListing> List(const std::string& model = "", const std::string& token = "",
                                       size_t page_size = 1000) {
-    return Await<SessionListing>(
-        [&](Errands&, auto done) { ListSessions(owner, model, token, page_size, worker, done); });
+    return Await<SessionListing>([&](SessionContext& context, auto done) {
+      ListSessions(owner, model, token, page_size, context, done);
+    });
   }
 
   Owner owner = 0;
   std::atomic<int64_t> seconds = 0;
   std::shared_ptr<const ServedModel> served = MakeModel("gru");
+  const ClockFunction clock = [this] { return TimePoint(std::chrono::seconds(seconds)); };
   SessionTable table;
-  BulkPool bulk{table, 2};
-  Worker worker{table, bulk};
+  SessionStorage storage{&table};
+  BulkPool bulk{2, {}, clock};
+  Worker worker{bulk};
 };
 
 }  // namespace gruve

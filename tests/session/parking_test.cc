@@ -1,6 +1,5 @@
 #include <set>
 
-#include "gruve/session/session_change.h"
 #include "replica.h"
 
 namespace gruve {
@@ -9,16 +8,16 @@ namespace {
 TEST(Parking, AnIdleSessionLeavesMemoryOnceSavedAndOutlivesItsModelsReplacement) {
   CommonStore store;
   Replica replica(store, false, {.park_after = std::chrono::seconds(10)});
-  const SessionFacts session = replica.Open("a");
+  const SessionSummary session = replica.Open("a");
   ASSERT_TRUE(replica.Continues(session, 0, 4));
   replica.seconds = 11;
   replica.table.Sweep();
   EXPECT_EQ(replica.table.session_count(), 1);
-  ASSERT_OK(replica.keeper.Checkpoint());
+  ASSERT_OK(replica.persister.Checkpoint());
   replica.table.Sweep();
   EXPECT_EQ(replica.table.session_count(), 0);
   EXPECT_EQ(replica.table.state_bytes(), 0);
-  EXPECT_EQ(replica.keeper.counters().parked, 1);
+  EXPECT_EQ(replica.persister.counters().parked, 1);
   replica.served = Replica::MakeModel("gru", /*variant=*/1);
   EXPECT_TRUE(replica.Continues(session, 4, 4));
 }
@@ -40,15 +39,16 @@ TEST(Parking, MoreSessionsThanEitherLimitTakeTurnsInMemory) {
        {SessionLimits{.max_sessions = 3}, {.max_state_bytes = 3 * Replica::kStateBytes}}) {
     CommonStore store;
     Replica replica(store, false, limits);
-    std::vector<SessionFacts> sessions;
+    std::vector<SessionSummary> sessions;
     while (sessions.size() < 10) sessions.push_back(replica.Open(""));
     EXPECT_LE(replica.table.session_count(), 3);
     for (int frame = 0; frame < 3; ++frame) {
-      for (const SessionFacts& each : sessions) EXPECT_TRUE(replica.Continues(each, frame, 1));
+      for (const SessionSummary& each : sessions) EXPECT_TRUE(replica.Continues(each, frame, 1));
     }
-    ASSERT_OK(replica.keeper.Checkpoint());
+    ASSERT_OK(replica.persister.Checkpoint());
     EXPECT_LE(replica.table.session_count(), 3);
-    EXPECT_ERROR(replica.TryOpen({"", "", "", ""}, {.tie = 1}), kResourceExhausted, "at its limit");
+    EXPECT_ERROR(replica.TryOpen({"", "", "", ""}, {.owning_stream_id = 1}), kResourceExhausted,
+                 "at its limit");
   }
 }
 
@@ -58,7 +58,7 @@ TEST(Parking, AListingHasEachOfItsOwnersSessionsOnceWhereverItIs) {
   replica.served = Replica::MakeModel("a:b%3A");
   std::multiset<std::string> opened;
   for (int index = 0; index < 12; ++index) {
-    opened.insert(replica.Open(absl::StrCat("id:", index), {.tie = index < 3}).id);
+    opened.insert(replica.Open(absl::StrCat("id:", index), {.owning_stream_id = index < 3}).id);
   }
   ASSERT_TRUE(replica.Continues(Must(replica.Look("id:5")), 0, 4));
   replica.owner = 7;
@@ -71,7 +71,7 @@ TEST(Parking, AListingHasEachOfItsOwnersSessionsOnceWhereverItIs) {
     do {
       page = Must(replica.List("a:b%3A", page.next_token, page_size));
       EXPECT_EQ(page.sessions.size(), page_size);
-      for (const SessionFacts& session : page.sessions) {
+      for (const SessionSummary& session : page.sessions) {
         EXPECT_EQ(session.model, "a:b%3A");
         EXPECT_EQ(session.position, session.id == "id:5" ? 4 : 0);
         listed.insert(session.id);
@@ -85,7 +85,7 @@ TEST(Parking, AListingHasEachOfItsOwnersSessionsOnceWhereverItIs) {
 
 TEST(FullMemory, AStoredSessionIsToldToTryAgain) {
   CommonStore store;
-  const SessionFacts stored = Replica(store).Open("stored");
+  const SessionSummary stored = Replica(store).Open("stored");
   Replica replica(store, false, {.max_sessions = 1});
   SessionTable& table = replica.table;
   // Those that are held cannot be parked.
@@ -98,7 +98,7 @@ TEST(FullMemory, AStoredSessionIsToldToTryAgain) {
   }
   EXPECT_ERROR(replica.Step(stored, 0, replica.Part(0, 1))->row().status, kResourceExhausted,
                "1 sessions in memory; try again");
-  table.Vacate(*held);
+  table.ResetToPlaceholder(*held);
   EXPECT_TRUE(replica.Continues(stored, 0, 2));
 }
 

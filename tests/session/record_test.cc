@@ -1,6 +1,5 @@
-#include "gruve/session/record.h"
+#include "gruve/persistence/record.h"
 
-#include "gruve/session/session_change.h"
 #include "harness.h"
 
 namespace gruve {

@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "gruve/session/keeper.h"
+#include "gruve/persistence/session_persister.h"
 #include "gruve/store/sqlite_store.h"
 #include "gruve/testing/paths.h"
 #include "harness.h"
@@ -21,7 +21,7 @@ struct CommonStore {
   }
   int64_t Count() {
     const std::lock_guard lock(mutex);
-    return Must(store->Tidy());
+    return Must(store->RemoveExpired());
   }
 
   const TempDir folder;
@@ -56,7 +56,7 @@ class FaultyStore final : public StateStore {
     return common_.store->List(prefix, after, count);
   }
   // It never fails, so that a test's own call is the first to meet a fault.
-  absl::StatusOr<int64_t> Tidy() override { return common_.Count(); }
+  absl::StatusOr<int64_t> RemoveExpired() override { return common_.Count(); }
 
   absl::StatusOr<bool> RenewArchive(const std::string& key,
                                     std::chrono::milliseconds lifetime) override {
@@ -86,20 +86,23 @@ struct Replica : SessionHarness {
   explicit Replica(CommonStore& common, bool durable_steps = false,
                    const SessionLimits& limits = {})
       : SessionHarness(limits),
-        keeper({kInterval, durable_steps,
-                [this](const std::string&, int64_t, const std::string&) { return served; },
-                kMaxWaiting},
-               std::make_unique<FaultyStore>(common, fault), table) {}
+        persister({kInterval, durable_steps,
+                   [this](const std::string&, int64_t, const std::string&) { return served; },
+                   kMaxWaiting},
+                  std::make_unique<FaultyStore>(common, fault), table) {
+    storage.persister = &persister;
+  }
 
   void Heal() {
     fault = Fault::kNone;
     ++seconds;
-    EXPECT_OK(keeper.Checkpoint());
+    EXPECT_OK(persister.Checkpoint());
   }
 
   // Frames of one stream, and its outputs.
   Tensor Part(int64_t start, int64_t count) const { return x.Slice(1, start, count); }
-  ::testing::AssertionResult Continues(const SessionFacts& session, int64_t start, int64_t count) {
+  ::testing::AssertionResult Continues(const SessionSummary& session, int64_t start,
+                                       int64_t count) {
     const auto job = Step(session, start, Part(start, count));
     if (!job->row().status.ok()) return IsOk(job->row().status);
     return IsClose(job->y(), y.Slice(0, start, count));
@@ -108,7 +111,7 @@ struct Replica : SessionHarness {
   const Tensor x = Frames(40, 1);
   const Tensor y = Whole(x);
   std::atomic<Fault> fault = Fault::kNone;
-  Keeper keeper;
+  SessionPersister persister;
 };
 
 }  // namespace gruve

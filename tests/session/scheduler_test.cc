@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "gmock/gmock.h"
-#include "gruve/session/infer_work.h"
+#include "gruve/serving/infer_job.h"
 #include "gruve/tensor/copy.h"
 #include "harness.h"
 
@@ -53,15 +53,15 @@ struct FickleRequester final : Requester {
 // It takes a second of the harness's clock for each billion multiply-adds.
 class TimedWork final : public Work {
  public:
-  TimedWork(const Demand& demand, SessionHarness& harness, std::vector<absl::Status>& outcomes)
-      : Work(nullptr, 1, demand),
-        seconds_(static_cast<int64_t>(demand.multiply_adds / 1e9)),
+  TimedWork(const WorkInfo& info, SessionHarness& harness, std::vector<absl::Status>& outcomes)
+      : Work(nullptr, 1, info),
+        seconds_(static_cast<int64_t>(info.multiply_adds / 1e9)),
         harness_(harness),
         outcomes_(outcomes) {}
 
   void RunBatch(const Batch& batch, Worker& worker) override {
     harness_.seconds += seconds_;
-    worker.CountBatch(batch, worker.sessions().Now());
+    worker.CountBatch(batch, worker.Now());
     outcomes_.emplace_back();
   }
   void Refuse(const absl::Status& why, Worker& /*worker*/) override { outcomes_.push_back(why); }
@@ -74,9 +74,9 @@ class TimedWork final : public Work {
 
 class Admission : public ::testing::Test, public SessionHarness {
  protected:
-  void Offer(Demand demand = {.multiply_adds = 1e9}) {
-    demand.requester = &requester_;
-    worker.Schedule(std::make_unique<TimedWork>(demand, *this, outcomes_), false);
+  void Offer(WorkInfo info = {.multiply_adds = 1e9}) {
+    info.requester = &requester_;
+    worker.Schedule(std::make_unique<TimedWork>(info, *this, outcomes_), false);
   }
 
   FickleRequester requester_;
@@ -84,7 +84,7 @@ class Admission : public ::testing::Test, public SessionHarness {
 };
 
 TEST_F(Admission, RefusesTooManyFramesAndTooMuchWork) {
-  Offer({.frames = (1 << 24) + 1});
+  Offer({.frames_per_row = (1 << 24) + 1});
   Offer({.multiply_adds = 2e13});
   EXPECT_FALSE(worker.has_work());
   ASSERT_EQ(outcomes_.size(), 2);
@@ -101,7 +101,7 @@ TEST_F(Admission, DropsWorkThatNobodyWants) {
   EXPECT_EQ(seconds, 0);
 }
 
-TEST_F(Admission, TakesNoPaceFromWorkThatWasAbandoned) {
+TEST_F(Admission, TakesNoThroughputFromWorkThatWasAbandoned) {
   Offer();
   worker.RunAll();
   // It would have taken a thousand seconds, but its requester leaves at once.
@@ -111,7 +111,7 @@ TEST_F(Admission, TakesNoPaceFromWorkThatWasAbandoned) {
           requester(requester) {}
     void RunBatch(const Batch& batch, Worker& worker) override {
       requester.wanted = absl::CancelledError("gone");
-      worker.CountBatch(batch, worker.sessions().Now());
+      worker.CountBatch(batch, worker.Now());
     }
     FickleRequester& requester;
   };
@@ -121,7 +121,7 @@ TEST_F(Admission, TakesNoPaceFromWorkThatWasAbandoned) {
 
   for (int offer = 0; offer < 10; ++offer) Offer();
   seconds += 2;
-  EXPECT_ERROR(worker.CheckRoom(), kResourceExhausted, "queued work");
+  EXPECT_ERROR(worker.CheckNotOverloaded(), kResourceExhausted, "queued work");
 }
 
 TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
@@ -138,7 +138,7 @@ TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
   EXPECT_EQ(counters.batch_rows.count(2), 100);
   worker.RunAll();
   EXPECT_LE(seconds, 106);
-  EXPECT_OK(worker.CheckRoom());
+  EXPECT_OK(worker.CheckNotOverloaded());
 }
 
 TEST(Scheduler, StepsThatWaitedForTheirSessionsShareBatches) {
@@ -167,7 +167,7 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
   SessionHarness harness;
   const Tensor x =
       Must(Random({kSessions, kRounds * kFrames, 1, SessionHarness::kInput}, 3, -1, 1));
-  std::vector<SessionFacts> sessions;
+  std::vector<SessionSummary> sessions;
   std::vector<Tensor> expected;
   for (int index = 0; index < kSessions; ++index) {
     sessions.push_back(harness.Open(""));
@@ -177,19 +177,19 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
   std::atomic<int> answered = 0;
   const auto race = [&](int seed) {
     std::mt19937 random(seed);
-    Worker worker(harness.table, harness.bulk);
+    Worker worker(harness.bulk);
     std::vector<int> order(kSessions);
     std::iota(order.begin(), order.end(), 0);
     for (int64_t position = 0; position < kRounds * kFrames; position += kFrames) {
       std::ranges::shuffle(order, random);
-      std::vector<SessionFacts> rows;
+      std::vector<SessionSummary> rows;
       const Tensor chunk = Must(Zeros({kSessions, kFrames, 1, SessionHarness::kInput}));
       for (const int index : order) {
         EXPECT_OK(Copy(x.At(index).Slice(0, position, kFrames), chunk.At(std::ssize(rows))));
         rows.emplace_back(sessions[index]).position = position;
       }
       const auto job = std::make_shared<TestSteps>(rows, chunk);
-      StepJob::Start(job, worker);
+      StepJob::Start(job, harness.storage, worker);
       worker.RunAll();
       for (int row = 0; row < kSessions; ++row) {
         if (job->row(row).status.ok()) {
@@ -203,14 +203,14 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
     }
   };
   const auto meddle = [&] {
-    Worker worker(harness.table, harness.bulk);
+    Worker worker(harness.bulk);
     for (int round = 0; round < 200; ++round) {
       const auto expect_ok = [](const auto& result) { EXPECT_OK(result); };
-      Errands errands(worker);
-      ForkSession(sessions[round % kSessions].name(), "", errands, expect_ok);
-      OpenSessions(harness.served, std::array<std::string_view, 2>(), {.tie = 1}, errands,
-                   expect_ok);
-      CloseTiedSessions(1, worker);
+      SessionContext context(harness.storage, worker);
+      ForkSession(sessions[round % kSessions].name(), "", context, expect_ok);
+      OpenSessions(harness.served, std::array<std::string_view, 2>(), {.owning_stream_id = 1},
+                   context, expect_ok);
+      CloseSessionsOfStream(1, context);
       worker.RunAll();
       EXPECT_GE(harness.table.List(0, "", 0, 1000).sessions.size(), kSessions);
       harness.table.Sweep();
@@ -224,8 +224,8 @@ TEST(Scheduler, ThreadsThatRaceForTheSameSessionsAdvanceEachExactlyOnce) {
 
   EXPECT_GE(answered, kSessions * kRounds);
   EXPECT_EQ(harness.table.session_count(), kSessions + 200);
-  for (const SessionFacts& session : harness.table.List(0, "", 0, 1000).sessions) {
-    if (std::ranges::count(sessions, session.id, &SessionFacts::id) == 0) continue;
+  for (const SessionSummary& session : harness.table.List(0, "", 0, 1000).sessions) {
+    if (std::ranges::count(sessions, session.id, &SessionSummary::id) == 0) continue;
     EXPECT_EQ(session.position, kRounds * kFrames);
   }
 }

@@ -9,7 +9,8 @@ namespace {
 class Steps : public ::testing::Test, public SessionHarness {
  protected:
   Tensor Part(int64_t start, int64_t count) const { return x_.Slice(1, start, count); }
-  ::testing::AssertionResult Continues(const SessionFacts& session, int64_t start, int64_t count) {
+  ::testing::AssertionResult Continues(const SessionSummary& session, int64_t start,
+                                       int64_t count) {
     const auto job = Step(session, start, Part(start, count));
     if (!job->row().status.ok()) return IsOk(job->row().status);
     return IsClose(job->y(), y_.Slice(0, start, count));
@@ -17,7 +18,7 @@ class Steps : public ::testing::Test, public SessionHarness {
 
   const Tensor x_ = Frames(20, 1);
   const Tensor y_ = Whole(x_);
-  const SessionFacts a_ = Open("a");
+  const SessionSummary a_ = Open("a");
 };
 
 TEST_F(Steps, ARepeatGetsTheSameReplyAndDoesNotAdvance) {
@@ -61,7 +62,7 @@ TEST_F(Steps, AnEmptyStepChangesNothing) {
 }
 
 TEST_F(Steps, ARowThatIsNotFiniteFailsAloneAndChangesNothing) {
-  const SessionFacts b = Open("b");
+  const SessionSummary b = Open("b");
   for (const float bad :
        {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
     const Tensor both = Must(Zeros({2, 3, 1, kInput}));
@@ -81,7 +82,7 @@ TEST_F(Steps, AStepThatWouldSpoilTheStateIsRefused) {
   const ValueId logarithm = builder.Op("Log", {builder.Input("x", {-1, 1, kInput})});
   builder.Output("y", builder.Gru(logarithm, kInput, kHidden).y);
   served = std::make_shared<const ServedModel>(ServedModel{"log", builder.Compile()});
-  const SessionFacts session = Open("s");
+  const SessionSummary session = Open("s");
   const Tensor negative = Must(Random({1, 2, 1, kInput}, 1, -2, -1));
   EXPECT_ERROR(Step(session, 0, negative)->row().status, kInvalidArgument, "into its state");
   const Tensor positive = Must(Random({1, 2, 1, kInput}, 1, 1, 2));
@@ -105,7 +106,7 @@ TEST_F(Steps, TheFirstStepFixesTheBatchSize) {
 
 TEST_F(Steps, StepsOfOneSessionThatOverlapRunInOrder) {
   std::vector<std::shared_ptr<TestSteps>> jobs;
-  SessionFacts session = a_;
+  SessionSummary session = a_;
   for (session.position = 0; session.position < 20; ++session.position) {
     jobs.push_back(Send({session}, Part(session.position, 1)));
   }
@@ -115,7 +116,7 @@ TEST_F(Steps, StepsOfOneSessionThatOverlapRunInOrder) {
 }
 
 TEST_F(Steps, ASessionMayBeInOneMessageTwice) {
-  SessionFacts later = a_;
+  SessionSummary later = a_;
   later.position = 10;
   const auto job = Send({a_, later}, x_.View(Must(Dims::Packed({2, 10, 1, kInput}))));
   worker.RunAll();
@@ -148,9 +149,9 @@ TEST_F(Steps, SessionsKeepTheVersionThatTheyOpenedOn) {
   EXPECT_FALSE(IsClose(job->y(1), y_));
 }
 
-TEST_F(Steps, AResetStartsANewGenerationAndRefusesTheOld) {
+TEST_F(Steps, AResetStartsANewUniqueNumberAndRefusesTheOld) {
   ASSERT_TRUE(Continues(a_, 0, 4));
-  const SessionFacts reset = Must(Reset("a"));
+  const SessionSummary reset = Must(Reset("a"));
   const auto stale = Step(a_, 0, Part(0, 4));
   EXPECT_ERROR(stale->row().status, kAborted, "generation");
   EXPECT_EQ(stale->row().generation, reset.generation);
@@ -159,26 +160,26 @@ TEST_F(Steps, AResetStartsANewGenerationAndRefusesTheOld) {
 
 TEST_F(Steps, AForkAndAGivenStateContinueTheStream) {
   ASSERT_TRUE(Continues(a_, 0, 4));
-  const SessionFacts fork = Must(Fork("a", ""));
+  const SessionSummary fork = Must(Fork("a", ""));
   ASSERT_OK(Step(a_, 4, Frames(3, 9))->row().status);
   EXPECT_TRUE(Continues(fork, 4, 5));
 
-  const SessionFacts given = Open("given", {.state = {{"gru_0", y_.Slice(0, 3, 1)}}});
+  const SessionSummary given = Open("given", {.state = {{"gru_0", y_.Slice(0, 3, 1)}}});
   EXPECT_TRUE(IsClose(Step(given, 0, Part(4, 5))->y(), y_.Slice(0, 4, 5)));
 }
 
 TEST_F(Steps, AnIdThatIsOpenedAgainStartsAfresh) {
   ASSERT_TRUE(Continues(a_, 0, 4));
   ASSERT_OK(Close("a"));
-  const SessionFacts again = Open("a");
+  const SessionSummary again = Open("a");
   EXPECT_ERROR(Step(a_, 0, Part(0, 4))->row().status, kAborted, "generation");
   EXPECT_TRUE(Continues(again, 0, 2));
 }
 
 TEST_F(Steps, ACloseWaitsForTheStepBeforeItAndFailsTheOneAfter) {
   const auto before = Send({a_}, Part(0, 1));
-  Errands errands(worker);
-  CloseSession(a_.name(), errands, [](const auto& closed) { EXPECT_OK(closed); });
+  SessionContext context(storage, worker);
+  CloseSession(a_.name(), context, [](const auto& closed) { EXPECT_OK(closed); });
   const auto after = Send({a_}, Part(0, 1));
   worker.RunAll();
   EXPECT_OK(before->row().status);

@@ -19,7 +19,7 @@ TEST(SessionTable, TellsUnknownExpiredAndClosedApart) {
 
 TEST(SessionTable, AStepPutsOffExpiryAndALookDoesNot) {
   SessionHarness harness;
-  const SessionFacts stepped = harness.Open("stepped");
+  const SessionSummary stepped = harness.Open("stepped");
   harness.Open("watched");
   harness.Open("patient", {.idle_timeout = std::chrono::hours(1)});
   harness.seconds = 400;
@@ -69,7 +69,7 @@ TEST(SessionTable, RefusesNewSessionsAtEitherCapAndEvictsNone) {
 
 TEST(SessionTable, RefusesAFirstStepWhoseBatchOutgrowsTheCap) {
   SessionHarness harness({.max_state_bytes = 2 * SessionHarness::kStateBytes});
-  const SessionFacts session = harness.Open("a");
+  const SessionSummary session = harness.Open("a");
   const Tensor three = Must(Zeros({1, 1, 3, SessionHarness::kInput}));
   EXPECT_ERROR(harness.Step(session, 0, three)->row().status, kResourceExhausted, "bytes of state");
   EXPECT_OK(harness.Step(session, 0, SessionHarness::Frames(1, 1))->row().status);
@@ -100,12 +100,12 @@ TEST(SessionTable, KeepsOneIdOfTwoModelsApart) {
 
 TEST(SessionTable, KeepsOneIdOfTwoOwnersApart) {
   SessionHarness harness;
-  SessionFacts first = harness.Open("a");
+  SessionSummary first = harness.Open("a");
   first.owner = harness.owner = 7;
   EXPECT_ERROR(harness.Step(first, 0, SessionHarness::Frames(1, 1))->row().status, kNotFound, "");
   EXPECT_ERROR(harness.Close("a"), kNotFound, "unknown");
   EXPECT_TRUE(Must(harness.List()).sessions.empty());
-  const SessionFacts second = harness.Open("a");
+  const SessionSummary second = harness.Open("a");
   EXPECT_EQ(Must(harness.List()).sessions.at(0).generation, second.generation);
 }
 
@@ -117,7 +117,7 @@ TEST(SessionTable, ListsEachLastingSessionOnceWhileOthersComeAndGo) {
   uint64_t cursor = 0;
   do {
     const SessionTable::Page page = harness.table.List(0, "", cursor, 7);
-    for (const SessionFacts& session : page.sessions) {
+    for (const SessionSummary& session : page.sessions) {
       if (lasting.contains(session.id)) listed.insert(session.id);
     }
     cursor = page.next_cursor;
@@ -128,11 +128,11 @@ TEST(SessionTable, ListsEachLastingSessionOnceWhileOthersComeAndGo) {
 
 TEST(SessionTable, ClosesOnlyTheSessionsThatAreStillTied) {
   SessionHarness harness;
-  ASSERT_OK(harness.TryOpen({"tied", "reopened"}, {.tie = 7}));
-  harness.Open("other", {.tie = 8});
+  ASSERT_OK(harness.TryOpen({"tied", "reopened"}, {.owning_stream_id = 7}));
+  harness.Open("other", {.owning_stream_id = 8});
   ASSERT_OK(harness.Close("reopened"));
   harness.Open("reopened");
-  CloseTiedSessions(7, harness.worker);
+  harness.CloseStream(7);
   EXPECT_ERROR(harness.Look("tied"), kFailedPrecondition, "was closed");
   EXPECT_OK(harness.Look("reopened"));
   EXPECT_OK(harness.Look("other"));

@@ -12,20 +12,20 @@ class Takeovers : public ::testing::Test {
   // Leaves `old_` with a stale copy at position 4, and the record at 8.
   Takeovers() {
     EXPECT_TRUE(old_.Continues(session_, 0, 4));
-    EXPECT_OK(old_.keeper.Checkpoint());
+    EXPECT_OK(old_.persister.Checkpoint());
     EXPECT_TRUE(new_.Continues(session_, 4, 4));
-    EXPECT_OK(new_.keeper.Checkpoint());
+    EXPECT_OK(new_.persister.Checkpoint());
   }
 
   CommonStore store_;
   Replica old_{store_};
   Replica new_{store_};
-  const SessionFacts session_ = old_.Open("a");
+  const SessionSummary session_ = old_.Open("a");
 };
 
 TEST_F(Takeovers, AStaleCopyLooksInTheStoreBeforeItRefuses) {
   EXPECT_TRUE(old_.Continues(session_, 8, 2));
-  const SessionFacts reset = Must(new_.Reset("a"));
+  const SessionSummary reset = Must(new_.Reset("a"));
   EXPECT_TRUE(old_.Continues(reset, 0, 2));
 }
 
@@ -45,8 +45,8 @@ TEST_F(Takeovers, AStaleCopyAnswersNoCallThatNamesNoPosition) {
 TEST_F(Takeovers, AnOwnerThatWakesWritesNothingAndDropsItsCopy) {
   const auto late = old_.Step(session_, 4, Replica::Frames(1, 9));
   EXPECT_EQ(late->row().durable_position, 4);
-  old_.keeper.BeginDrain();
-  EXPECT_EQ(old_.keeper.counters().fenced_writes, 1);
+  old_.persister.BeginDrain();
+  EXPECT_EQ(old_.persister.counters().fenced_writes, 1);
   EXPECT_EQ(old_.table.session_count(), 0);
   EXPECT_TRUE(Replica(store_).Continues(session_, 8, 2));
 }
@@ -101,7 +101,7 @@ TEST(Replay, EveryFrameGetsItsOutputWhereverItIsSent) {
   constexpr int kClients = 3;
   CommonStore store;
   std::array<Replica, 2> replicas = {Replica(store, false, {.max_sessions = 2}), Replica(store)};
-  std::vector<SessionFacts> sessions;
+  std::vector<SessionSummary> sessions;
   while (sessions.size() < kClients) {
     sessions.push_back(replicas[0].Open("", {.idle_timeout = std::chrono::years(10)}));
   }
@@ -109,14 +109,14 @@ TEST(Replay, EveryFrameGetsItsOutputWhereverItIsSent) {
 
   const auto stream = [&](int client) {
     std::mt19937 random(client);
-    SessionFacts session = sessions[client];
+    SessionSummary session = sessions[client];
     uint64_t durable = 0;
     for (int turn = 0; session.position < 40; turn += random() % 8 == 0) {
       Replica& replica = replicas[turn % 2];
-      Worker worker(replica.table, replica.bulk);
+      Worker worker(replica.bulk);
       const auto frame = static_cast<int64_t>(session.position);
       const auto job = std::make_shared<TestSteps>(std::vector{session}, replica.Part(frame, 1));
-      StepJob::Start(job, worker);
+      StepJob::Start(job, replica.storage, worker);
       worker.RunAll();
       const StepJob::Row& row = job->row();
       if (absl::IsUnavailable(row.status)) continue;
@@ -134,7 +134,7 @@ TEST(Replay, EveryFrameGetsItsOutputWhereverItIsSent) {
   for (int round = 0; streaming > 0; ++round) {
     Replica& replica = replicas[random() % 2];
     replica.fault = round < 200 ? static_cast<Fault>(random() % 3) : Fault::kNone;
-    replica.keeper.Checkpoint().IgnoreError();
+    replica.persister.Checkpoint().IgnoreError();
     replica.Heal();
     replica.table.Sweep();
   }

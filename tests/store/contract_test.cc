@@ -37,7 +37,7 @@ class Stores : public ::testing::TestWithParam<std::string> {
     return Apply({kind, key, epoch, 0, ++serial_, kLifetime, record}).outcome;
   }
   StoreOperation Take(const std::string& key, uint64_t epoch, uint64_t held_epoch = 0) {
-    return Apply({Kind::kTake, key, epoch, held_epoch});
+    return Apply({Kind::kTakeOver, key, epoch, held_epoch});
   }
 
   // A page of two at a time.
@@ -71,7 +71,7 @@ TEST_P(Stores, TakingARecordShutsOutItsOldOwner) {
   EXPECT_EQ(Take("0:m:a", 1).outcome, Outcome::kMissing);
   ASSERT_EQ(Write(Kind::kCreate, "0:m:a", 1, "first"), Outcome::kDone);
   EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 2, "second"), Outcome::kRefused);
-  EXPECT_EQ(Write(Kind::kLook, "0:m:a", 0), Outcome::kRefused);
+  EXPECT_EQ(Write(Kind::kCheckAbsent, "0:m:a", 0), Outcome::kRefused);
   EXPECT_EQ(Take("0:m:a", 3, /*held_epoch=*/1).outcome, Outcome::kHeld);
 
   const StoreOperation taken = Take("0:m:a", 4);
@@ -98,10 +98,10 @@ TEST_P(Stores, KeepsAnArchiveUntilItsLifetimeIsOver) {
   EXPECT_TRUE(Must(store_->PutArchive("k", bytes, std::chrono::milliseconds(1))));
   EXPECT_TRUE(Must(store_->RenewArchive("k", {})));
   now_ += kLifetime / 2;
-  ASSERT_OK(store_->Tidy());
+  ASSERT_OK(store_->RemoveExpired());
   EXPECT_EQ(Must(store_->ReadArchive("k")), bytes);
   OutliveAll();
-  ASSERT_OK(store_->Tidy());
+  ASSERT_OK(store_->RemoveExpired());
   EXPECT_EQ(Must(store_->ReadArchive("k")), std::nullopt);
 }
 
@@ -117,14 +117,14 @@ TEST_P(Stores, ATombstoneStopsAllButANewSession) {
   Write(Kind::kCreate, "0:m:a", 1, "first");
   Write(Kind::kClose, "0:m:a", 1);
   Write(Kind::kExpire, "0:m:b", 1);
-  EXPECT_EQ(Must(store_->Tidy()), 0);
+  EXPECT_EQ(Must(store_->RemoveExpired()), 0);
   EXPECT_EQ(Take("0:m:a", 2).outcome, Outcome::kClosed);
   EXPECT_EQ(Take("0:m:b", 2).outcome, Outcome::kExpired);
   EXPECT_EQ(Write(Kind::kPut, "0:m:a", 1, "revived"), Outcome::kRefused);
-  EXPECT_EQ(Write(Kind::kLook, "0:m:a", 0), Outcome::kDone);
+  EXPECT_EQ(Write(Kind::kCheckAbsent, "0:m:a", 0), Outcome::kDone);
   EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 3, "second"), Outcome::kDone);
   EXPECT_EQ(Take("0:m:a", 4).record, "second");
-  EXPECT_EQ(Must(store_->Tidy()), 1);
+  EXPECT_EQ(Must(store_->RemoveExpired()), 1);
 }
 
 TEST_P(Stores, ListsTheRecordsUnderAPrefixWhateverTheirBytes) {
@@ -150,12 +150,12 @@ TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
   }
   ASSERT_OK(store_->Apply(many));
   Write(Kind::kClose, "0:m:closed", 1);
-  EXPECT_EQ(Must(store_->Tidy()), 5000);
+  EXPECT_EQ(Must(store_->RemoveExpired()), 5000);
   OutliveAll();
   EXPECT_TRUE(Must(store_->List("0:", "", 100)).records.empty());
   EXPECT_EQ(Take("0:m:closed", 2).outcome, Outcome::kMissing);
-  ASSERT_OK(store_->Tidy());
-  EXPECT_EQ(Must(store_->Tidy()), 0);
+  ASSERT_OK(store_->RemoveExpired());
+  EXPECT_EQ(Must(store_->RemoveExpired()), 0);
   EXPECT_TRUE(!redis_ || redis_->Command({"KEYS", "*"}) == "gruve:era");
 }
 

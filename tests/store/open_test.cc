@@ -82,7 +82,7 @@ TEST(RedisStore, TakesACloseWhileItIsFull) {
   redis.Command({"CONFIG", "SET", "maxmemory", "1"});
   StoreOperation close = {StoreOperation::Kind::kClose, "0:m:a", 1, 0, 2, std::chrono::hours(1)};
   EXPECT_OK(store->Apply({&close, 1}));
-  EXPECT_EQ(Must(store->Tidy()), 0);
+  EXPECT_EQ(Must(store->RemoveExpired()), 0);
 }
 
 TEST(SqliteStore, RefusesAFolderThatIsInUseOrHoldsSomethingElse) {

@@ -2,7 +2,7 @@
 
 #include "../targets.h"
 #include "google/protobuf/text_format.h"
-#include "gruve/open_inference/tensors.h"
+#include "gruve/api/open_inference/tensors.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/checks.h"

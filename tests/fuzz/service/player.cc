@@ -4,10 +4,10 @@
 
 #include "../targets.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
-#include "gruve/open_inference/tensors.h"
+#include "gruve/api/open_inference/tensors.h"
 #include "gruve/proto/convert.h"
-#include "gruve/rpc/message_census.h"
 #include "gruve/tensor/status.h"
+#include "gruve/transport/grpc/field_limits.h"
 
 namespace gruve {
 namespace {
@@ -114,7 +114,7 @@ Player::~Player() {
   while (!streams_.empty()) EndStream(*streams_.begin()->first);
   bulk_.reset();
   const auto changed_models = [](const Outcome& outcome) {
-    return outcome.method->audience == Audience::kAdmin && outcome.reply;
+    return outcome.method->role == RequiredRole::kAdmin && outcome.reply;
   };
   if (std::ranges::any_of(outcomes_, changed_models)) service_.Reload();
   service_.RenewMethods();
@@ -155,8 +155,8 @@ const Player::Outcome& Player::Start(const ScriptedRequest& request, Worker& wor
     method.handle(call, worker);
     return outcome;
   }
-  std::unique_ptr<Conversation>& stream = streams_[&method];
-  if (stream == nullptr) stream = method.converse();
+  std::unique_ptr<StreamHandler>& stream = streams_[&method];
+  if (stream == nullptr) stream = method.new_stream_handler();
   if (request.Has(Flag::kServerIsBusy)) {
     stream->Refuse(call, TooLarge("the server is busy"), worker);
   } else {
@@ -192,7 +192,7 @@ void Player::FillIn(ScriptedRequest& request) {
 
 void Player::CountFromSessions(v1::StepRequest& step, uint8_t flags) {
   // On a worker of its own, so that the steps which are queued stay so.
-  Worker lister(sessions_, *bulk_);
+  Worker lister(*bulk_);
   const Outcome& listing = Start(
       {service_.IndexOf("ListSessions"), static_cast<uint8_t>(flags & Flag::kOtherOwner)}, lister);
   lister.RunAll();

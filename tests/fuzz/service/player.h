@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-#include "gruve/session/scheduler.h"
+#include "gruve/scheduler/scheduler.h"
 #include "service.h"
 
 namespace gruve {
@@ -19,7 +19,7 @@ namespace gruve {
 // table and a pool of its own, and the caller's thread is its worker.
 class Player {
  public:
-  Player() = default;
+  Player() { service_.UseSessions(sessions_); }
   // Waits for every answer, and ends the streams.
   ~Player();
 
@@ -43,7 +43,7 @@ class Player {
   void EndStream(const Method& method);
 
   FuzzedService& service_ = FuzzedService::Get();
-  std::map<const Method*, std::unique_ptr<Conversation>> streams_;
+  std::map<const Method*, std::unique_ptr<StreamHandler>> streams_;
   // Time passes only when the script says so.
   std::atomic<int64_t> seconds_ = 0;
 
@@ -52,12 +52,11 @@ class Player {
   std::deque<Outcome> outcomes_;
   int unanswered_ = 0;
 
-  SessionTable sessions_{{.max_sessions = 12, .max_state_bytes = 1 << 20}, [this] {
-                           return SessionTable::TimePoint(std::chrono::seconds(1 + seconds_));
-                         }};
+  const ClockFunction clock_ = [this] { return TimePoint(std::chrono::seconds(1 + seconds_)); };
+  SessionTable sessions_{{.max_sessions = 12, .max_state_bytes = 1 << 20}, clock_};
   // A valid request may be slow, and that is no finding.
-  std::optional<BulkPool> bulk_{std::in_place, sessions_, 1, WorkLimits{.max_multiply_adds = 1e8}};
-  Worker worker_{sessions_, *bulk_};
+  std::optional<BulkPool> bulk_{std::in_place, 1, WorkLimits{.max_multiply_adds = 1e8}, clock_};
+  Worker worker_{*bulk_};
 };
 
 }  // namespace gruve

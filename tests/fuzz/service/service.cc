@@ -5,7 +5,8 @@
 #include <cstdio>
 
 #include "../targets.h"
-#include "gruve/service/all_methods.h"
+#include "gruve/api/native/methods.h"
+#include "gruve/api/open_inference/methods.h"
 
 namespace gruve {
 
@@ -43,12 +44,16 @@ FuzzedService::~FuzzedService() {
 
 void FuzzedService::Reload() {
   methods_.clear();
-  models_.emplace(EngineOptions());
+  backend_.emplace(Backend{models_.emplace(EngineOptions())});
   Require(models_->LoadFiles(folder_.path()).ok(), "the models load");
   RenewMethods();
 }
 
-void FuzzedService::RenewMethods() { methods_ = AllMethods(*models_); }
+void FuzzedService::RenewMethods() {
+  methods_.clear();
+  AddNativeMethods(*backend_, methods_);
+  AddOpenInferenceMethods(*backend_, methods_);
+}
 
 uint8_t FuzzedService::IndexOf(std::string_view method) const {
   const auto found = std::ranges::find_if(

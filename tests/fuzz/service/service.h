@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "gruve/api/common/handlers.h"
 #include "gruve/repository/repository.h"
-#include "gruve/rpc/call.h"
 #include "gruve/testing/paths.h"
 #include "script.h"
 
@@ -29,6 +29,8 @@ class FuzzedService {
   void Reload();
   // Drops what the methods remember of a script's sequences.
   void RenewMethods();
+  // Makes the methods use this table, until it is given another.
+  void UseSessions(SessionTable& table) { backend_->sessions.table = &table; }
 
   const Repository& models() const { return *models_; }
   uint8_t IndexOf(std::string_view method) const;
@@ -42,6 +44,7 @@ class FuzzedService {
 
   TempDir folder_;
   std::optional<Repository> models_;
+  std::optional<Backend> backend_;
   std::vector<Method> methods_;
   std::vector<int64_t> successes_;
 };

@@ -1,0 +1,74 @@
+#ifndef GRUVE_ACCESS_AUTHENTICATOR_H_
+#define GRUVE_ACCESS_AUTHENTICATOR_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gruve/access/certificate_owners.h"
+#include "gruve/access/options.h"
+#include "gruve/access/tokens.h"
+
+namespace gruve {
+
+// Decides who a caller is, and what that caller may do. Its const members are thread-safe.
+class Authenticator {
+ public:
+  // `is_loopback` says that only this machine can connect.
+  static absl::StatusOr<std::unique_ptr<Authenticator>> Open(const AccessOptions& options,
+                                                             bool is_loopback);
+  Authenticator(AccessOptions options, bool is_loopback)
+      : options_(std::move(options)), is_loopback_(is_loopback) {}
+
+  bool needs_certificate() const { return !options_.tls_client_ca.empty(); }
+  // `authorization` is that header, and `certificate` the PEM of the client's certificate, which
+  // TLS has verified, or empty.
+  absl::StatusOr<Identity> Identify(std::string_view authorization,
+                                    std::string_view certificate) const;
+  // Whether the caller may load and unload models.
+  absl::Status CheckAdmin(const Identity& caller) const;
+  // It changes with the tokens, after which a caller must be identified again.
+  uint64_t edition() const { return edition_; }
+  std::vector<std::string> Warnings() const;
+
+  // Reads the token files again, and logs what has changed. From then on only the tokens of their
+  // valid lines are accepted, and a file that cannot be read has none. Since a file may be half
+  // written, a change takes effect once two calls in a row have read the same, or three if a file
+  // has errors. For one thread.
+  void RefreshTokens();
+
+ private:
+  // What the token files held at one time.
+  struct Reading {
+    TokenSet tokens;
+    // The first error of each file that has any.
+    std::vector<absl::Status> errors;
+
+    bool operator==(const Reading&) const = default;
+  };
+
+  Reading ReadTokenFiles();
+  void Adopt(const Reading& reading);
+
+  const AccessOptions options_;
+  const bool is_loopback_;
+  mutable CertificateOwners certificate_owners_;
+  std::string users_text_;
+  std::string admins_text_;
+  Reading last_reading_;
+  // How many more equal readings it takes to adopt the last one. 0 once it is adopted.
+  int readings_to_wait_ = 0;
+  std::atomic<uint64_t> edition_ = 0;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<const TokenSet> tokens_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_ACCESS_AUTHENTICATOR_H_

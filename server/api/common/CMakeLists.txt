@@ -1,0 +1,1 @@
+gruve_library(api/common PUBLIC gruve::repository gruve::serving)

@@ -1,0 +1,125 @@
+// The interface between transports and handlers. A transport implements Call, and a handler is a
+// Method. Nothing here needs gRPC's headers.
+
+#ifndef GRUVE_API_COMMON_CALL_H_
+#define GRUVE_API_COMMON_CALL_H_
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/message.h"
+#include "gruve/serving/serving_core.h"
+
+namespace gruve {
+
+// A step of Triton's protocol has no position, so only the order of the calls on its connection
+// places it. This says what is known of that order, when the step's turn comes.
+enum class StepOrder : uint8_t {
+  kKnown,
+  // An earlier call ended before its request was read, and may have been a step of the sequence.
+  kAfterLostCall,
+  // It came with another step of its sequence while the connection was opening. gRPC's clients
+  // reorder the calls that have waited for a connection.
+  kShuffled,
+  // This build of gRPC does not let calls be numbered.
+  kUnnumbered,
+};
+
+// What to run when a step's turn comes, among the calls of its connection.
+struct Turn {
+  // A hash that identifies the step's sequence, and whether the step starts that afresh.
+  uint64_t sequence = 0;
+  bool starts = false;
+  std::function<void(StepOrder, Worker&)> run;
+};
+
+// One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
+// it among threads, and must end it with exactly one Reply or Fail, after which it is gone.
+class Call : public Requester {
+ public:
+  // Returns the Owner whose sessions the caller may use.
+  virtual uint64_t owner() const { return 0; }
+  // Returns a header of the call or its stream, or an empty string. `name` is in lower case.
+  virtual std::string_view Header(std::string_view /*name*/) const { return {}; }
+  // Returns false once the server has begun to drain.
+  virtual bool server_is_ready() const { return true; }
+
+  virtual int64_t request_bytes() const = 0;
+  // May be called only once, unless it fails with RESOURCE_EXHAUSTED.
+  virtual absl::Status Parse(google::protobuf::Message& request) = 0;
+  // Makes a request that is to be refused cheap to parse, by leaving out its fields of over 1 KiB.
+  virtual void DropLongFields() {}
+  // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
+  virtual absl::Status Reserve(int64_t bytes) = 0;
+
+  // Returns when the call's headers arrived or, on a stream, the message.
+  virtual TimePoint began_at() const { return std::chrono::steady_clock::now(); }
+  // Runs `turn` once each earlier call of the connection has had its turn or given it up: at once
+  // if it can, and otherwise later on the same worker. Only a method with `refuse_in_order` may
+  // call it. A stream's messages are in order already.
+  virtual void TakeTurn(Turn&& turn, Worker& worker) { turn.run(StepOrder::kKnown, worker); }
+  // Says that the request's order does not matter. A call that is answered before TakeTurn or
+  // GiveUpTurn is assumed to have been a step of an unknown sequence.
+  virtual void GiveUpTurn() {}
+  // Runs `task` after `delay`, or returns false if this kind of call has no timers.
+  virtual bool RunLater(std::chrono::nanoseconds /*delay*/, const std::function<void()>& /*task*/) {
+    return false;
+  }
+
+  // Call this before a Reply that carries an error, so that the metrics count it as one.
+  virtual void CountAs(absl::StatusCode /*code*/) {}
+  virtual void Reply(const google::protobuf::Message& response) = 0;
+  // On a stream, this ends the stream.
+  virtual void Fail(const absl::Status& status) = 0;
+
+ protected:
+  ~Call() = default;
+};
+
+// The server's side of one stream. Its members are called one at a time.
+class StreamHandler {
+ public:
+  virtual ~StreamHandler() = default;
+
+  // Called for each message, in order.
+  virtual void Handle(Call& call, Worker& worker) = 0;
+  // Called in place of Handle when the server is too busy. The request does not count against
+  // the limit on bytes, so it must not be kept, and its answer must be short.
+  virtual void Refuse(Call& call, const absl::Status& why, Worker& /*worker*/) { call.Fail(why); }
+  // If this is true, replies are sent in the order of the requests. A Fail then follows the earlier
+  // replies, and the later ones are dropped.
+  virtual bool AnswersInOrder() const { return false; }
+  // If this is true, the stream stays open after the client's last message.
+  virtual bool OutlastsRequests() const { return false; }
+  // Returns a message to send when the server begins to drain, or null.
+  virtual const google::protobuf::Message* DrainMessage() { return nullptr; }
+  // Called after the last answer.
+  virtual void End(Worker& /*worker*/) {}
+};
+
+// One RPC. It has `handle` if it is unary, and `new_stream_handler` if it is a stream. The
+// functions are called on many threads at once.
+struct Method {
+  const google::protobuf::MethodDescriptor* descriptor = nullptr;
+  std::function<void(Call&, Worker&)> handle;
+  std::function<std::unique_ptr<StreamHandler>()> new_stream_handler;
+  RequiredRole role = RequiredRole::kUser;
+  // Setting this makes a unary method keep the order of its calls: see Call::TakeTurn. It is called
+  // like StreamHandler::Refuse, since a refused request has its place in the order too.
+  std::function<void(Call&, const absl::Status&, Worker&)> refuse_in_order;
+  // How many calls of the method each worker listens for, at about 4 KiB a call. gRPC gives a
+  // connection's calls to one worker, where they can share a batch, while that is listening.
+  int listening_calls = 1;
+};
+
+inline Method WithRole(RequiredRole role, Method method) {
+  method.role = role;
+  return method;
+}
+
+}  // namespace gruve
+
+#endif  // GRUVE_API_COMMON_CALL_H_

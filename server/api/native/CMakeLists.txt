@@ -1,0 +1,1 @@
+gruve_library(api/native PUBLIC gruve::api_common PRIVATE gruve::describe)

@@ -1,0 +1,104 @@
+// One ModelInfer request and its response: parsing, checks, and the building of the answer.
+
+#ifndef GRUVE_API_OPEN_INFERENCE_INFER_CALL_H_
+#define GRUVE_API_OPEN_INFERENCE_INFER_CALL_H_
+
+#include <array>
+#include <functional>
+#include <string>
+
+#include "google/protobuf/arena.h"
+#include "gruve/api/common/call.h"
+#include "gruve/api/open_inference/parameters.h"
+#include "gruve/session/session.h"
+#include "inference/inference.pb.h"
+
+namespace gruve::open_inference {
+
+struct ErrorReply;
+
+// Only one thread may use it at a time.
+class InferCall {
+ public:
+  // How the answer is sent. An error on a stream is a message, unless the client has asked that
+  // errors end the stream.
+  enum class Route : uint8_t { kUnary, kStream, kStreamThatErrorsEnd };
+
+  InferCall(Call& call, Route route) : call_(call), route_(route) {}
+
+  // Parses the request, and checks what needs no model. Even after an error, `name()` and
+  // `sequence()` say which sequence it is a step of, if that can be told.
+  absl::Status Read();
+
+  bool is_parsed() const { return is_parsed_; }
+  // Returns a hash of the request's id, sequence flags and inputs, to recognise it if it is resent.
+  uint64_t Fingerprint() const;
+
+  Call& call() const { return call_; }
+  const ModelName& name() const { return name_; }
+  const SequenceParameters& sequence() const { return sequence_; }
+  // The tensors point into the request.
+  NamedTensors& inputs() { return inputs_; }
+
+  // Returns an error if the request asks for an output that `model` lacks.
+  absl::Status CheckOutputs(const Model& model) const;
+  bool wants_all_outputs() const { return request_.outputs().empty(); }
+  bool NamesOutput(const std::string& output) const { return PlaceOf(output) >= 0; }
+  // Adds a wanted output to the response, within the limits on a reply. Returns its zeroed memory.
+  absl::StatusOr<Tensor> AddOutput(const std::string& output, DataType type, const Shape& shape);
+  // Counts an output against those limits, for CopyOutput to add once its step has run.
+  absl::StatusOr<Dims> Reserve(const std::string& output, DataType type, const Shape& shape);
+  void CopyOutput(const std::string& output, const Tensor& tensor);
+  // Returns memory, within the same limits, for an output that must be computed but is not wanted.
+  absl::StatusOr<Tensor> DropOutput(const std::string& output, DataType type, const Shape& shape);
+
+  // Each of these ends the call.
+  void Succeed(int64_t version);
+  void Fail(const absl::Status& status);
+  // Makes Succeed and Fail call `on_end` first. After a failure, `on_end` must end the call itself.
+  void OnEnd(std::function<void(const InferCall&, const absl::Status&)> on_end) {
+    on_end_ = std::move(on_end);
+  }
+  ErrorReply error_reply() const;
+
+ private:
+  absl::Status CheckRequest();
+  void IdentifySequence();
+  absl::Status PlaceRequestedOutputs();
+  // Returns the output's index among those that the request names, or -1.
+  int PlaceOf(const std::string& output) const;
+  std::string& DescribeOutput(const std::string& output, DataType type, const Shape& shape);
+
+  Call& call_;
+  const Route route_;
+
+  // Holds both messages of a small step, which then allocate little but their tensors' bytes.
+  alignas(8) std::array<char, 3072> block_;
+  google::protobuf::Arena arena_{block_.data(), block_.size()};
+  inference::ModelInferRequest& request_ =
+      *google::protobuf::Arena::CreateMessage<inference::ModelInferRequest>(&arena_);
+  inference::ModelStreamInferResponse& envelope_ =
+      *google::protobuf::Arena::CreateMessage<inference::ModelStreamInferResponse>(&arena_);
+  inference::ModelInferResponse& response_ = *envelope_.mutable_infer_response();
+
+  ModelName name_;
+  SequenceParameters sequence_;
+  NamedTensors inputs_;
+  int64_t reply_bytes_ = 0;
+  bool is_parsed_ = false;
+  std::function<void(const InferCall&, const absl::Status&)> on_end_;
+};
+
+// All that is needed to answer a request with an error, once the request itself has been freed.
+struct ErrorReply {
+  // Ends the call.
+  void Send(const absl::Status& status) const;
+
+  Call& call;
+  InferCall::Route route;
+  std::string request_id;
+};
+
+}  // namespace gruve::open_inference
+
+#endif  // GRUVE_API_OPEN_INFERENCE_INFER_CALL_H_

@@ -1,0 +1,1 @@
+gruve_library(scheduler PUBLIC gruve::graph)

@@ -1,0 +1,143 @@
+// Runs work in batches, and refuses it under overload. Short work runs on the thread that received
+// it, through that thread's Worker. Long work goes to the BulkPool.
+
+#ifndef GRUVE_SCHEDULER_SCHEDULER_H_
+#define GRUVE_SCHEDULER_SCHEDULER_H_
+
+#include <functional>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "gruve/base/mutex.h"
+#include "gruve/graph/value.h"
+#include "gruve/scheduler/work_queue.h"
+
+namespace gruve {
+
+class BulkPool;
+class ThreadTeam;
+
+// Tests replace the clock.
+using ClockFunction = std::function<TimePoint()>;
+
+// Work of more multiply-adds than this, about half a millisecond, counts as long.
+inline constexpr double kMaxShortWork = 2e7;
+
+struct WorkLimits {
+  // A queue that holds more work than it can do in this time refuses new requests.
+  Seconds max_queue_time{5};
+  // The limits on one request. The second is a few minutes of one core.
+  int64_t max_frames = 1 << 24;
+  double max_multiply_adds = 1e13;
+};
+
+// Lets other threads send tasks to a Worker. Thread-safe. It may outlive the worker, but Post must
+// not be called after the pool is destroyed.
+class Mailbox {
+ public:
+  explicit Mailbox(BulkPool& bulk) : bulk_(bulk) {}
+
+  // Runs `task` on the worker if that is listening, and otherwise in the pool.
+  void Post(std::function<void(Worker&)> task);
+
+  // Starts listening. `wake` must cause the worker's thread to call Deliver. It is called with the
+  // mailbox locked, and only once before each Deliver.
+  void Listen(std::function<void()> wake);
+  // Runs the posted tasks. Only the worker's thread may call it.
+  void Deliver(Worker& worker);
+  // Tasks that were posted earlier must still be delivered.
+  void StopListening() { Listen(nullptr); }
+
+ private:
+  BulkPool& bulk_;
+  Mutex mutex_;
+  std::function<void()> wake_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::function<void(Worker&)>> tasks_ ABSL_GUARDED_BY(mutex_);
+};
+
+// One thread's queue of work and its scratch memory. Only that thread may use it.
+class Worker {
+ public:
+  explicit Worker(BulkPool& bulk) : bulk_(bulk), mailbox_(std::make_shared<Mailbox>(bulk)) {}
+
+  TimePoint Now() const;
+  Workspace& workspace() { return workspace_; }
+  // Holds the states that steps have computed, until they are committed.
+  Scratch& next_states() { return next_states_; }
+  const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
+
+  // Long work goes to the pool, where it delays no stream. The rest stays on this thread.
+  void Schedule(std::unique_ptr<Work> work, bool is_long);
+  void Schedule(std::function<void(Worker&)> task, bool is_long);
+  // Schedules a short task. All such tasks that are waiting run together, so the work that they
+  // schedule can share a batch.
+  void ScheduleGrouped(std::function<void(Worker&)> task);
+  // Returns RESOURCE_EXHAUSTED while this worker's queue is too long to take a request.
+  absl::Status CheckNotOverloaded() const;
+
+  bool has_work() const { return !queue_.empty(); }
+  // Runs one batch from this worker's queue.
+  void RunNext();
+  void RunAll() {
+    while (has_work()) RunNext();
+  }
+  // Updates the model's metrics. Work::RunBatch calls it after computing and before answering.
+  void CountBatch(const Batch& batch, TimePoint now);
+  // Returns how much work has ever been added to this worker's queue.
+  int64_t scheduled_count() const { return scheduled_count_; }
+
+ private:
+  friend class BulkPool;
+  struct Throughput {
+    double cost = 0;
+    Seconds taken{};
+  };
+
+  Throughput Run(Batch batch);
+
+  BulkPool& bulk_;
+  const std::shared_ptr<Mailbox> mailbox_;
+  WorkQueue queue_;
+  Workspace workspace_;
+  Scratch next_states_;
+  TimePoint batch_started_;
+  // A batch whose requester left may have stopped early, so its time is no measure of throughput.
+  bool batch_was_abandoned_ = false;
+  int64_t scheduled_count_ = 0;
+};
+
+// Low-priority threads that run long work. Thread-safe.
+class BulkPool {
+ public:
+  // Every Worker of this pool has the same limits and clock.
+  explicit BulkPool(int thread_count, const WorkLimits& limits = {},
+                    ClockFunction clock = std::chrono::steady_clock::now);
+  // Finishes the work that is queued.
+  ~BulkPool();
+
+  TimePoint Now() const { return clock_(); }
+  const WorkLimits& limits() const { return limits_; }
+  void Add(std::unique_ptr<Work> work);
+  void Add(std::function<void(Worker&)> task);
+  bool IsOverloaded(TimePoint now);
+
+ private:
+  void RunThread();
+
+  const WorkLimits limits_;
+  const ClockFunction clock_;
+  const int thread_count_;
+  // Helper threads, for a batch that would otherwise leave cores idle.
+  const std::unique_ptr<ThreadTeam> team_;
+  Mutex mutex_;
+  CondVar changed_;
+  WorkQueue queue_ ABSL_GUARDED_BY(mutex_);
+  int running_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_SCHEDULER_SCHEDULER_H_

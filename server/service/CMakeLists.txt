@@ -1,1 +1,0 @@
-gruve_library(service PUBLIC gruve::server PRIVATE gruve::open_inference)

@@ -1,0 +1,1 @@
+gruve_library(serving PUBLIC gruve::access gruve::persistence)

@@ -1,0 +1,110 @@
+#include "gruve/serving/serving_core.h"
+
+#include "gruve/base/error_reasons.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+
+ServingCore::ServingCore(const ServingLimits& limits, const Authenticator& authenticator,
+                         BulkPool& bulk)
+    : max_streams_(limits.max_streams),
+      authenticator_(authenticator),
+      bulk_(bulk),
+      budget_(limits.max_queued_bytes, [this] { CancelStalledCalls(); }) {}
+
+WorkerThread& ServingCore::StartWorker(EventSource& source) {
+  const MutexLock lock(mutex_);
+  return workers_.emplace_back(source, bulk_);
+}
+
+void ServingCore::BeginDrain() {
+  is_ready_ = false;
+  PostToWorkers(&EventSource::NoteDrain);
+}
+
+void ServingCore::BeginShutdown() {
+  // In this order, so that no stream ends without its drain message.
+  is_ready_ = false;
+  is_shutting_down_ = true;
+  PostToWorkers(&EventSource::NoteDrain);
+}
+
+AnswerCounters& ServingCore::AnswersOf(const MethodName& method) {
+  const MutexLock lock(mutex_);
+  return answers_[method];
+}
+
+void ServingCore::ForEachMethod(
+    const std::function<void(const MethodName&, const AnswerCounters&)>& visit) {
+  const MutexLock lock(mutex_);
+  for (const auto& [method, answers] : answers_) visit(method, answers);
+}
+
+void ServingCore::PostToWorkers(const std::function<void(EventSource&)>& task) {
+  const MutexLock lock(mutex_);
+  for (WorkerThread& worker : workers_) worker.Post(task);
+}
+
+// Replies that nobody reads must not use up the budget. This checks at most once a second.
+void ServingCore::CancelStalledCalls() {
+  const TimePoint now = std::chrono::steady_clock::now();
+  TimePoint due = next_stall_check_;
+  if (now >= due && next_stall_check_.compare_exchange_strong(due, now + std::chrono::seconds(1))) {
+    PostToWorkers([now](EventSource& source) { source.CancelStalledCalls(now); });
+  }
+}
+
+absl::Status CallAdmission::Authenticate(const CallerCredentials& credentials, RequiredRole role) {
+  const absl::StatusOr<Identity> caller = Identify(credentials);
+  is_anonymous_ = !caller.ok() && role == RequiredRole::kAnyone;
+  if (!caller.ok()) return is_anonymous_ ? absl::OkStatus() : caller.status();
+  owner_ = caller->owner;
+  return role == RequiredRole::kAdmin ? core_.authenticator_.CheckAdmin(*caller) : absl::OkStatus();
+}
+
+absl::Status CallAdmission::Reauthenticate(const CallerCredentials& credentials) {
+  GRUVE_ASSIGN_OR_RETURN(const Identity caller, Identify(credentials));
+  if (caller.owner == owner_) return absl::OkStatus();
+  return absl::UnauthenticatedError("the token has been given another name; open a new stream");
+}
+
+absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& credentials) {
+  token_edition_ = core_.authenticator_.edition();
+  return core_.authenticator_.Identify(credentials.authorization, credentials.certificate);
+}
+
+absl::Status CallAdmission::CountStream() {
+  // Each anonymous stream can make the transport buffer a window of bytes that nobody reads.
+  constexpr int kMaxAnonymousStreams = 32;
+  const int limit = is_anonymous_ ? kMaxAnonymousStreams : core_.max_streams_;
+  if (CountIn(is_anonymous_ ? core_.anonymous_streams_ : core_.user_streams_, limit)) {
+    return absl::OkStatus();
+  }
+  return WithReason(kReasonOverloaded,
+                    TooLarge("the server is at its limit of ", limit, " open streams and calls",
+                             is_anonymous_ ? " without credentials" : "", "; try again"));
+}
+
+bool CallAdmission::CountRefusedStream() {
+  constexpr int kMaxRefusedStreams = 4096;
+  return CountIn(core_.refused_streams_, kMaxRefusedStreams);
+}
+
+bool CallAdmission::CountIn(std::atomic<int>& count, int limit) {
+  if (++count > limit) {
+    --count;
+    return false;
+  }
+  counted_in_ = &count;
+  return true;
+}
+
+absl::Status CallAdmission::AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker) {
+  // The scheduler would refuse a large request too, but only after the cost of parsing it. A small
+  // one is cheap to parse, and may need no place in the queue.
+  constexpr int64_t kCostlyBytes = 16 << 10;
+  if (bytes >= kCostlyBytes) GRUVE_RETURN_IF_ERROR(worker.CheckNotOverloaded());
+  return reservation.Admit(bytes);
+}
+
+}  // namespace gruve

@@ -1,0 +1,193 @@
+#include "gruve/serving/session_step.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "gruve/persistence/record.h"
+#include "gruve/tensor/elementwise.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+namespace {
+
+// Calls `visit(index, bytes)` on one row of each tensor that is defined.
+template <typename Visit>
+void ForEachRowOf(const std::vector<Tensor>& tensors, int64_t row, const Visit& visit) {
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const Tensor& tensor = tensors[index];
+    if (!tensor.IsDefined()) continue;
+    const int64_t bytes =
+        tensor.dims().CountBetween(1, tensor.rank()) * ElementBytes(tensor.type());
+    visit(index, std::span(tensor.data() + row * bytes, bytes));
+  }
+}
+
+int64_t OutputBytes(const StepRow& row) {
+  int64_t total = 0;
+  ForEachRowOf(row.tensors->outputs, row.row, [&](size_t, auto bytes) { total += bytes.size(); });
+  return total;
+}
+
+template <typename... Parts>
+absl::Status StepError(absl::StatusCode code, const ServedSession& session, const Parts&... parts) {
+  return {code, absl::StrCat(DescribeSession(session.name()), parts...)};
+}
+
+// Hashes the inputs, and checks that they are finite. Records hold the hash, so it must not change.
+absl::Status ReadStepInputs(SessionStep& step) {
+  const StepTensors& tensors = *step.row.tensors;
+  absl::Status status;
+  ForEachRowOf(tensors.inputs, step.row.row, [&](size_t index, std::span<std::byte> bytes) {
+    const auto* floats = reinterpret_cast<const float*>(bytes.data());
+    if (!step.allows_non_finite && tensors.inputs[index].type() == DataType::kFloat32 &&
+        !AllFinite({floats, bytes.size() / sizeof(float)})) {
+      status.Update(StepError(absl::StatusCode::kInvalidArgument, *step.session, ": input ",
+                              Quoted(step.session->served->model->inputs()[index].name),
+                              " holds NaN or infinity"));
+    }
+    if (!step.names_position) return;
+    step.input_hash = std::rotl(step.input_hash, 17) * 5 +
+                      StableHash({reinterpret_cast<const char*>(floats), bytes.size()});
+  });
+  return status;
+}
+
+absl::Status CheckStep(const StepRunner& runner, SessionStep& step) {
+  const ServedSession& session = *step.session;
+  if (!step.names_generation) step.generation = session.generation;
+  if (!step.names_position) step.position = session.position;
+  if (step.generation != session.generation) {
+    return StepError(absl::StatusCode::kAborted, session, " is in generation ", session.generation,
+                     ", not ", step.generation, ": it was reset, given a state or opened again");
+  }
+  const LastStep& last = session.last_step;
+  step.is_repeat = last.frames > 0 && step.position == session.position - last.frames;
+  if (step.position != session.position && !step.is_repeat) {
+    return StepError(absl::StatusCode::kOutOfRange, session, " is at position ", session.position,
+                     ", not ", step.position);
+  }
+  if (session.state && step.row.tensors->frames > 0 &&
+      !session.format->HasShapesOf(*runner.state_format())) {
+    return StepError(absl::StatusCode::kInvalidArgument, session, " has state ",
+                     session.format->Describe(), ", but these inputs need ",
+                     runner.state_format()->Describe());
+  }
+  GRUVE_RETURN_IF_ERROR(ReadStepInputs(step));
+  if (step.is_repeat &&
+      (step.row.tensors->frames != last.frames || step.input_hash != last.input_hash ||
+       (last.kept_outputs && last.kept_bytes != OutputBytes(step.row)))) {
+    return StepError(absl::StatusCode::kOutOfRange, session, " is at position ", session.position,
+                     ", and took other input at position ", step.position);
+  }
+  return absl::OkStatus();
+}
+
+// Returns whether the step has to be computed, and if so sets the state to start from.
+bool BeginStep(const StepRunner& runner, SessionStep& step) {
+  step.row.status = CheckStep(runner, step);
+  if (!step.row.status.ok() || step.row.tensors->frames == 0) return false;
+  const ServedSession& session = *step.session;
+  if (!step.is_repeat) {
+    step.row.state = session.state ? session.state.get() : runner.state_format()->initial();
+    return true;
+  }
+  const std::byte* kept = session.last_step.kept.get();
+  if (!session.last_step.kept_outputs) {
+    step.row.state = kept;
+    return true;
+  }
+  ForEachRowOf(step.row.tensors->outputs, step.row.row, [&](size_t, std::span<std::byte> bytes) {
+    std::copy_n(kept, bytes.size(), bytes.data());
+    kept += bytes.size();
+  });
+  return false;
+}
+
+// Keeps what is needed to answer a repeat of the step: its outputs, or the previous state if the
+// outputs would take more than twice as much.
+void RememberStep(const SessionStep& step, int64_t state_bytes) {
+  LastStep& last = step.session->last_step;
+  if (!step.names_position) {
+    last = {};
+    return;
+  }
+  const int64_t output_bytes = OutputBytes(step.row);
+  last.input_hash = step.input_hash;
+  last.frames = static_cast<int32_t>(step.row.tensors->frames);
+  last.kept_outputs = output_bytes <= 2 * state_bytes;
+  const auto bytes = static_cast<int32_t>(last.kept_outputs ? output_bytes : state_bytes);
+  if (!last.kept || last.kept_bytes != bytes) {
+    last.kept = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    last.kept_bytes = bytes;
+  }
+  std::byte* kept = last.kept.get();
+  if (!last.kept_outputs) {
+    std::copy_n(step.row.state, bytes, kept);
+    return;
+  }
+  ForEachRowOf(step.row.tensors->outputs, step.row.row, [&](size_t, std::span<std::byte> output) {
+    kept = std::ranges::copy(output, kept).out;
+  });
+}
+
+absl::Status CommitStep(const StepRunner& runner, const SessionStep& step, SessionTable& table) {
+  ServedSession& session = *step.session;
+  if (!step.row.status.ok()) {
+    return Within(DescribeSession(session.name()), step.row.status);
+  }
+  if (step.is_repeat) return absl::OkStatus();
+  const StateFormat& format = *runner.state_format();
+  if (!step.allows_non_finite && !format.IsFinite(step.row.next_state)) {
+    return StepError(absl::StatusCode::kInvalidArgument, session,
+                     ": the step would put NaN or infinity into its state");
+  }
+  if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, runner.state_format()));
+  table.UpdateContents(session, [&] {
+    if (!session.state) session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
+    RememberStep(step, format.bytes());
+    std::copy_n(step.row.next_state, format.bytes(), session.state.get());
+    session.position += step.row.tensors->frames;
+  });
+  return absl::OkStatus();
+}
+
+void RunStepGroup(const StepRunner& runner, std::span<SessionStep> steps, int64_t state_stride,
+                  SessionTable& table, Worker& worker) {
+  const auto next_states = worker.next_states().Reserve(std::ssize(steps) * state_stride);
+  std::vector<StepRow*> computed;
+  computed.reserve(steps.size());
+  for (SessionStep& step : steps) {
+    step.row.status.Update(next_states.status());
+    if (!step.row.status.ok() || !BeginStep(runner, step)) continue;
+    step.row.next_state = next_states->data() + std::ssize(computed) * state_stride;
+    computed.push_back(&step.row);
+  }
+  runner.Advance(computed, worker.workspace());
+
+  for (SessionStep& step : steps) {
+    if (step.row.next_state == nullptr) continue;
+    step.row.status = CommitStep(runner, step, table);
+    if (!step.row.status.ok()) ClearStepOutputs(step.row);
+  }
+}
+
+}  // namespace
+
+void ClearStepOutputs(const StepRow& row) {
+  ForEachRowOf(row.tensors->outputs, row.row,
+               [](size_t, std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); });
+}
+
+void RunSessionSteps(const StepRunner& runner, std::span<SessionStep> steps, SessionTable& table,
+                     Worker& worker) {
+  constexpr int64_t kMaxStateBytes = 16 << 20;
+  const int64_t state_stride = (runner.state_format()->bytes() + 63) / 64 * 64;
+  const size_t at_once = std::clamp<int64_t>(kMaxStateBytes / std::max<int64_t>(state_stride, 1), 1,
+                                             WorkQueue::kFullBatchRows);
+  for (size_t first = 0; first < steps.size(); first += at_once) {
+    RunStepGroup(runner, steps.subspan(first, std::min(at_once, steps.size() - first)),
+                 state_stride, table, worker);
+  }
+}
+
+}  // namespace gruve

@@ -1,0 +1,124 @@
+// Step, for every protocol: advances several sessions of one model by one message's frames.
+
+#ifndef GRUVE_SERVING_STEP_JOB_H_
+#define GRUVE_SERVING_STEP_JOB_H_
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "gruve/base/mutex.h"
+#include "gruve/serving/session_context.h"
+
+namespace gruve {
+
+// One message of steps, with a row for each session. A protocol's handler derives from it, fills in
+// the protected members, and calls Start.
+//
+// Rows are independent. Each runs once it holds its session, in a batch with the rows of other
+// jobs, and either commits completely or leaves its session unchanged.
+class StepJob {
+ public:
+  struct Row {
+    std::string_view id;
+    // These start as the request names them. They end as the session has them, or as 0 if there is
+    // no session.
+    uint64_t generation = 0;
+    uint64_t position = 0;
+    absl::Status status;
+
+    // The row names no generation or position, and is its session's next step in order of arrival.
+    // Its client cannot replay it, so it is stored before it is answered.
+    bool takes_next = false;
+    // With `takes_next`, the session must still be at `position`, which makes a retry safe.
+    bool checks_position = false;
+    // Before the step, its session is opened on `start_model_`, or starts again if it is open.
+    bool starts = false;
+    // After the step, its session is closed.
+    bool ends = false;
+
+    // Results: the session's position in the store, and the version of its model.
+    uint64_t durable_position = 0;
+    int64_t version = 0;
+
+    bool names_position() const { return checks_position || (!takes_next && !starts); }
+  };
+
+  virtual ~StepJob() = default;
+
+  // Queues for each session before it returns, so jobs run in the order in which they start.
+  static void Start(const std::shared_ptr<StepJob>& job, SessionStorage storage, Worker& worker);
+
+ protected:
+  // Returns zeroed memory for one output of all rows.
+  virtual absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
+                                                const Shape& shape) = 0;
+  // Called once, on any thread. After an error no row has run. Otherwise each has its status.
+  virtual void Finish(const absl::Status& status) = 0;
+  // Called before the first row runs on each version of the model. An error fails those rows.
+  virtual absl::Status Accept(const std::shared_ptr<const ServedModel>& /*served*/) {
+    return absl::OkStatus();
+  }
+  // Called likewise, with the format of the state that the first row will leave.
+  virtual absl::Status ExpectState(const StateFormat& /*format*/) { return absl::OkStatus(); }
+  // Called after a row's step, with its session held. The row may still fail, or run again.
+  virtual void Stepped(const ServedSession& /*session*/) {}
+
+  // Whatever these point to must stay valid for as long as the job.
+  std::string_view model_name_;
+  std::vector<Row> rows_;
+  NamedTensors inputs_;
+  Owner owner_ = 0;
+  // If this is set, rows are dropped when it goes away, and are subject to the limits on work.
+  const Requester* requester_ = nullptr;
+  // Lets NaN and infinity through, even into the session's state.
+  bool allows_non_finite_ = false;
+  // The model and the initial state of the rows that have `starts`.
+  std::shared_ptr<const ServedModel> start_model_;
+  NamedTensors start_state_;
+
+ private:
+  friend class StepWork;
+
+  // The request, prepared for one version of the model. There is nearly always just one.
+  struct Binding {
+    std::shared_ptr<const ServedModel> served;
+    absl::StatusOr<PreparedSteps> steps;
+  };
+  struct HeldRow {
+    Row* row;
+    ServedSession* session;
+    // How often another server has been found to have the session.
+    int takeovers = 0;
+  };
+
+  // Returns whether the row can run on the session as it is, without consulting the store.
+  static bool IsReady(const HeldRow& held, SessionStorage storage, TimePoint now);
+  static void FetchAndSchedule(const std::shared_ptr<StepJob>& job, const HeldRow& held,
+                               SessionContext& context);
+  static void ScheduleOne(const std::shared_ptr<StepJob>& job, const HeldRow& held,
+                          SessionContext& context);
+  // Gives the row its result, and releases its session.
+  static void EndRow(const HeldRow& held, absl::Status status, TimePoint now,
+                     SessionContext& context, bool used = true);
+
+  Binding& BindingFor(const HeldRow& held) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status BindOutputs(const Model& model, PreparedSteps& steps)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  static void Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,
+                       std::vector<HeldRow> rows, SessionContext& context);
+  // Whoever ends the last row is alone with the job, and so reads it without the mutex.
+  void CountEndedRows(int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS;
+
+  Mutex mutex_;
+  std::deque<Binding> bindings_ ABSL_GUARDED_BY(mutex_);
+  NamedTensors outputs_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<int64_t> rows_left_ = 0;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_SERVING_STEP_JOB_H_

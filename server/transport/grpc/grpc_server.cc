@@ -1,0 +1,206 @@
+#include "gruve/transport/grpc/grpc_server.h"
+
+#include <chrono>
+#include <deque>
+#include <future>
+#include <map>
+
+#include "absl/synchronization/mutex.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/resource_quota.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "gruve/proto/convert.h"
+#include "gruve/transport/grpc/grpc_calls.h"
+#include "gruve/transport/grpc/reflection.h"
+
+namespace gruve {
+namespace {
+
+void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
+  constexpr int kKeepaliveMs = 30'000;
+  constexpr int kHandshakeMs = 20'000;
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // gRPC inflates a message before it checks its size, and floats hardly compress.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
+  // This bounds the messages that are still arriving, whose size gRPC checks only at their end.
+  // Near it gRPC narrows its windows, and past it ends calls with RESOURCE_EXHAUSTED.
+  constexpr int64_t kBytesForConnections = 64 << 20;
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(max_queued_bytes + kBytesForConnections));
+  // Keep-alive pings detect a peer that vanishes, and clients may ping as often as they like.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+}
+
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsFiles& tls) {
+  if (tls.key.empty()) return grpc::InsecureServerCredentials();
+  // The handshake only asks for a certificate. Each call requires it, so that probes need none.
+  grpc::SslServerCredentialsOptions options(tls.client_authorities.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.client_authorities;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate_chain});
+  return grpc::SslServerCredentials(options);
+}
+
+// A completion queue and its calls, as the source of one worker thread's events.
+class CallQueue final : public EventSource {
+ public:
+  explicit CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue)
+      : queue_(std::move(queue)) {}
+
+  void Start(std::vector<Endpoint> endpoints, ServingCore& core) {
+    for (Endpoint& endpoint : endpoints) {
+      endpoint.queue = queue_.get();
+      endpoint.calls = &calls_;
+      for (int call = 0; call < endpoint.method->listening_calls; ++call)
+        GrpcCall::Listen(endpoint);
+    }
+    listening_calls_ = std::ssize(calls_);
+    thread_ = &core.StartWorker(*this);
+  }
+  void Stop() { thread_->Stop(); }
+  void EndStalledUploads(TimePoint now) {
+    thread_->Post([this, now](EventSource& /*self*/) {
+      for (GrpcCall* call : calls_) call->EndIfUploadStalled(now);
+    });
+  }
+
+ private:
+  bool HandleEvent(bool wait, Worker& worker) override {
+    const gpr_timespec deadline = (wait ? gpr_inf_future : gpr_inf_past)(GPR_CLOCK_MONOTONIC);
+    void* tag = nullptr;
+    bool ok = false;
+    if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
+    static_cast<Completion*>(tag)->Complete(ok, worker);
+    return true;
+  }
+  void Wake() override {
+    alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), woken_.tag());
+  }
+  void OnWoken(bool /*ok*/, Worker& worker) { worker.mailbox()->Deliver(worker); }
+
+  int64_t open_calls() const override { return std::ssize(calls_) - listening_calls_; }
+  void NoteDrain() override {
+    for (GrpcCall* call : calls_) call->NoteDrain();
+  }
+  void CancelStalledCalls(TimePoint now) override {
+    for (GrpcCall* call : calls_) call->CancelIfStalled(now);
+  }
+  // No operation may start on a queue that has shut down, so the last call must end first.
+  bool CanClose() const override { return calls_.empty(); }
+  void Close() override { queue_->Shutdown(); }
+
+  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  grpc::Alarm alarm_;
+  MemberCompletion<CallQueue> woken_{this, &CallQueue::OnWoken};
+  std::list<GrpcCall*> calls_;
+  int64_t listening_calls_ = 0;
+  WorkerThread* thread_ = nullptr;
+};
+
+class GrpcServerImpl final : public GrpcServer {
+ public:
+  GrpcServerImpl(std::vector<Method> methods, ConnectionAcceptor& acceptor, ServingCore& core)
+      : methods_(std::move(methods)), acceptor_(acceptor), core_(core) {}
+  ~GrpcServerImpl() override { Stop(); }
+
+  absl::Status Start(int threads, const TlsFiles& tls) {
+    grpc::ServerBuilder builder;
+    Configure(builder, core_.budget().limit());
+    connections_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        CredentialsFor(tls));
+    std::vector<Endpoint> endpoints;
+    for (const Method& method : methods_) {
+      const auto* descriptor = method.descriptor->service();
+      RawService& service = services_[descriptor];
+      AnswerCounters& answers =
+          core_.AnswersOf({descriptor->full_name(), method.descriptor->name()});
+      endpoints.push_back({&method, &service, service.Add(method), &answers, &core_, &acceptor_});
+    }
+    for (auto& [descriptor, service] : services_) builder.RegisterService(&service);
+    for (int index = 0; index < threads; ++index)
+      queues_.emplace_back(builder.AddCompletionQueue());
+    server_ = builder.BuildAndStart();
+    // Even if the server did not start, each queue needs a thread to shut it down.
+    if (server_ == nullptr) endpoints.clear();
+    for (CallQueue& queue : queues_) queue.Start(endpoints, core_);
+    if (server_ == nullptr) return absl::InternalError("gRPC did not start");
+    acceptor_.Open([this](int socket) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+      connection.fd = socket;
+      connections_->HandleNewConnection(&connection);
+    });
+    upload_watcher_ = std::thread([this, stopped = stopped_.get_future()] {
+      while (stopped.wait_for(std::chrono::seconds(1)) == std::future_status::timeout) {
+        for (CallQueue& queue : queues_) queue.EndStalledUploads(std::chrono::steady_clock::now());
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  // gRPC requires this order: shut down the server, then the queues, and then drain the queues.
+  void Stop() override {
+    if (std::exchange(has_stopped_, true)) return;
+    acceptor_.Close();
+    core_.BeginShutdown();
+    if (server_ != nullptr) ShutDownServer();
+    stopped_.set_value();
+    if (upload_watcher_.joinable()) upload_watcher_.join();
+    for (CallQueue& queue : queues_) queue.Stop();
+  }
+
+ private:
+  void ShutDownServer() {
+    // This is below the 10 seconds after which Docker kills a container.
+    constexpr auto kGrace = std::chrono::seconds(8);
+    constexpr auto kLinger = std::chrono::milliseconds(200);
+    const std::future<void> stopped = std::async(
+        std::launch::async, [&] { server_->Shutdown(std::chrono::system_clock::now() + kGrace); });
+    // gRPC also waits for idle clients to acknowledge the shutdown, which they do only when they
+    // next poll. So once no call is open, the connections are cut.
+    for (bool was_idle = false; stopped.wait_for(kLinger) == std::future_status::timeout;) {
+      const bool is_idle = core_.open_user_streams() == 0;
+      if (is_idle && was_idle) grpc_server_cancel_all_calls(server_->c_server());
+      was_idle = is_idle;
+    }
+  }
+
+  const std::vector<Method> methods_;
+  ConnectionAcceptor& acceptor_;
+  ServingCore& core_;
+  bool has_stopped_ = false;
+  std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
+  std::deque<CallQueue> queues_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> connections_;
+  std::unique_ptr<grpc::Server> server_;
+  std::promise<void> stopped_;
+  std::thread upload_watcher_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(std::vector<Method> methods,
+                                                              int threads, const TlsFiles& tls,
+                                                              ConnectionAcceptor& acceptor,
+                                                              ServingCore& core) {
+  // Debian's Abseil is built with deadlock detection, which slows each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // The libraries would log what clients send. Whatever matters comes back as a status.
+  google::protobuf::SetLogHandler(nullptr);
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+  AddReflection(methods);
+  auto server = std::make_unique<GrpcServerImpl>(std::move(methods), acceptor, core);
+  GRUVE_RETURN_IF_ERROR(server->Start(threads, tls));
+  return server;
+}
+
+}  // namespace gruve

@@ -1,0 +1,34 @@
+// The gRPC transport. It turns calls into requests for the methods' handlers, on the worker threads
+// of the serving core.
+
+#ifndef GRUVE_TRANSPORT_GRPC_GRPC_SERVER_H_
+#define GRUVE_TRANSPORT_GRPC_GRPC_SERVER_H_
+
+#include <memory>
+#include <vector>
+
+#include "gruve/access/tls_files.h"
+#include "gruve/api/common/call.h"
+#include "gruve/transport/tcp/connection_acceptor.h"
+
+namespace gruve {
+
+class GrpcServer {
+ public:
+  // Serves `methods`, and reflection, on the connections of `acceptor`. It starts `threads` workers
+  // in `core`. Both must outlive the server.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(std::vector<Method> methods, int threads,
+                                                           const TlsFiles& tls,
+                                                           ConnectionAcceptor& acceptor,
+                                                           ServingCore& core);
+  // Calls Stop, if need be.
+  virtual ~GrpcServer() = default;
+
+  // Accepts no more, ends the streams, and blocks until every accepted call has been answered. So
+  // whatever answers them must still be running. Not thread-safe.
+  virtual void Stop() = 0;
+};
+
+}  // namespace gruve
+
+#endif  // GRUVE_TRANSPORT_GRPC_GRPC_SERVER_H_

@@ -1,0 +1,1 @@
+gruve_library(transport/tcp PUBLIC gruve::tensor)
