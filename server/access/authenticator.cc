@@ -39,12 +39,7 @@ absl::StatusOr<Identity> Authenticator::Identify(std::string_view authorization,
   const bool reads_token = needs_token || !options_.admin_token_file.empty();
   const std::string_view token = reads_token ? BearerToken(authorization) : "";
   std::optional<Identity> caller;
-  if (!token.empty()) {
-    std::unique_lock lock(mutex_);
-    const std::shared_ptr<const TokenSet> tokens = tokens_;
-    lock.unlock();
-    caller = tokens->Find(token);
-  }
+  if (!token.empty()) caller = CurrentTokens()->Find(token);
   if (needs_token) {
     if (caller) return *caller;
     return absl::UnauthenticatedError(
@@ -106,7 +101,7 @@ void Authenticator::RefreshTokens() {
   for (const absl::Status& error : reading.errors) {
     LogError(absl::StrCat(error.message(), "; only the tokens of valid lines are accepted"));
   }
-  if (reading.tokens == *tokens_) return;
+  if (reading.tokens == *CurrentTokens()) return;
   Adopt(reading);
   LogInfo("the tokens have changed");
 }
@@ -131,9 +126,14 @@ Authenticator::Reading Authenticator::ReadTokenFiles() {
   return reading;
 }
 
+std::shared_ptr<const TokenSet> Authenticator::CurrentTokens() const {
+  const MutexLock lock(mutex_);
+  return tokens_;
+}
+
 void Authenticator::Adopt(const Reading& reading) {
   auto tokens = std::make_shared<const TokenSet>(reading.tokens);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   tokens_ = std::move(tokens);
   ++edition_;
 }

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "gruve/access/certificate_owners.h"
 #include "gruve/access/options.h"
 #include "gruve/access/tokens.h"
+#include "gruve/base/mutex.h"
 
 namespace gruve {
 
@@ -54,6 +54,7 @@ class Authenticator {
 
   Reading ReadTokenFiles();
   void Adopt(const Reading& reading);
+  std::shared_ptr<const TokenSet> CurrentTokens() const;
 
   const AccessOptions options_;
   const bool is_loopback_;
@@ -65,8 +66,8 @@ class Authenticator {
   int readings_to_wait_ = 0;
   std::atomic<uint64_t> edition_ = 0;
 
-  mutable std::mutex mutex_;
-  std::shared_ptr<const TokenSet> tokens_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const TokenSet> tokens_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gruve

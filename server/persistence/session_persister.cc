@@ -337,14 +337,14 @@ absl::Status SessionPersister::SaveBatch(std::span<SessionTable::Unsaved>& rest,
 }
 
 void SessionPersister::MaintainStore() {
-  // Tidying comes first, since it may be what makes room for a write.
-  const absl::Status tidied = Try([&]() -> absl::Status {
+  // Remove expired entries first, since that may make room for a write.
+  const absl::Status removed = Try([&]() -> absl::Status {
     GRUVE_ASSIGN_OR_RETURN(const int64_t stored, store_->RemoveExpired());
     const MutexLock lock(mutex_);
     counters_.stored_sessions = stored;
     return absl::OkStatus();
   });
-  if (!tidied.ok() || !RunErasures().ok()) return;
+  if (!removed.ok() || !RunErasures().ok()) return;
   if (writes_work_ && refused_record_bytes_ == 0) return;
   // Writes a test record and erases it, to find out whether the store takes writes again.
   const uint64_t epoch = table_.NewUniqueNumber();

@@ -127,7 +127,7 @@ return results
 
 // Drops expired keys from a window of the set, given by a lower bound and a count. It gives the
 // size of the set, how many it dropped, and the window's last key, or nothing at the set's end.
-inline constexpr char kRedisTidyScript[] = R"lua(
+inline constexpr char kRedisPruneIndexScript[] = R"lua(
 local keys = call('ZRANGEBYLEX', KEYS[1], ARGV[1], '+', 'LIMIT', '0', ARGV[2])
 local dropped = 0
 if #keys > 0 and call('EXISTS', unpack(keys)) < #keys then

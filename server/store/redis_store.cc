@@ -106,15 +106,15 @@ class RedisStore final : public StateStore {
     constexpr int64_t kMaxExtraWindows = 32;
     GRUVE_RETURN_IF_ERROR(ReadSyncSetting());
     for (int64_t windows = 1;; ++windows) {
-      GRUVE_ASSIGN_OR_RETURN(
-          const auto reply,
-          connection_.Send(ScriptCommand(
-              kRedisTidyScript, {kRedisIndexKey, "(" + tidied_, std::to_string(kWindow)})));
+      GRUVE_ASSIGN_OR_RETURN(const auto reply,
+                             connection_.Send(ScriptCommand(
+                                 kRedisPruneIndexScript,
+                                 {kRedisIndexKey, "(" + last_checked_, std::to_string(kWindow)})));
       if (!IsRedisArray(*reply, 3)) return StrangeReply();
       const int64_t size = reply->element[0]->integer;
       const bool found_many = reply->element[1]->integer >= kWindow / 4;
-      tidied_ = TextOf(*reply->element[2]);
-      if (tidied_.empty() ||
+      last_checked_ = TextOf(*reply->element[2]);
+      if (last_checked_.empty() ||
           windows > size / kCallsAPass / kWindow + (found_many ? kMaxExtraWindows : 0)) {
         return size;
       }
@@ -241,8 +241,8 @@ class RedisStore final : public StateStore {
 
   const std::string name_;
   RedisConnection connection_;
-  // The last key that Tidy has looked at.
-  std::string tidied_;
+  // The last key that RemoveExpired has looked at.
+  std::string last_checked_;
   bool syncs_each_write_ = false;
   std::chrono::steady_clock::time_point reads_setting_at_;
 };

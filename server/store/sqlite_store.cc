@@ -173,15 +173,15 @@ class SqliteStore final : public StateStore {
     GRUVE_RETURN_IF_ERROR(
         database_.Run("DELETE FROM archive_lifetimes WHERE expires <= ?", {Now()}));
     const bool was_full = std::exchange(was_full_, false);
-    if (was_full || tidied_ >= pass_end_) {
-      tidied_ = 0;
+    if (was_full || last_checked_ >= pass_end_) {
+      last_checked_ = 0;
       GRUVE_ASSIGN_OR_RETURN(pass_end_, database_.Number("SELECT max(rowid) FROM sessions"));
       GRUVE_ASSIGN_OR_RETURN(pass_rows_, database_.Number("SELECT count(*) FROM sessions"));
     }
     const int64_t window = std::clamp<int64_t>(space.free / SpaceForRow(0), 1, kMaxWindow);
     const int64_t share = was_full ? pass_rows_ : std::max(pass_rows_ / kCallsAPass, kMaxWindow);
-    for (int64_t rows = window; tidied_ < pass_end_; rows += window) {
-      GRUVE_ASSIGN_OR_RETURN(const int64_t removed, TidyWindow(window));
+    for (int64_t rows = window; last_checked_ < pass_end_; rows += window) {
+      GRUVE_ASSIGN_OR_RETURN(const int64_t removed, RemoveExpiredInWindow(window));
       if (rows >= share + (4 * removed >= window ? kMaxExtraRows : 0)) break;
     }
     return database_.Number("SELECT records FROM totals");
@@ -254,18 +254,18 @@ class SqliteStore final : public StateStore {
   }
 
   // Removes the expired rows among the next `rows` of the pass, and returns their number.
-  absl::StatusOr<int64_t> TidyWindow(int64_t rows) {
+  absl::StatusOr<int64_t> RemoveExpiredInWindow(int64_t rows) {
     GRUVE_ASSIGN_OR_RETURN(
         int64_t last,
         database_.Number(
             "SELECT rowid FROM sessions WHERE rowid > ? ORDER BY rowid LIMIT 1 OFFSET ?",
-            {tidied_, rows - 1}));
+            {last_checked_, rows - 1}));
     if (last == 0) last = pass_end_;
     GRUVE_RETURN_IF_ERROR(PrepareSqliteSpace(database_, file_, rows * SpaceForRow(0)).status());
     GRUVE_RETURN_IF_ERROR(
         database_.Run("DELETE FROM sessions WHERE rowid > ? AND rowid <= ? AND expires <= ?",
-                      {tidied_, last, Now()}));
-    tidied_ = last;
+                      {last_checked_, last, Now()}));
+    last_checked_ = last;
     return database_.Number("SELECT changes()");
   }
 
@@ -369,10 +369,11 @@ class SqliteStore final : public StateStore {
   FolderLock lock_;
   SqliteDatabase database_;
   std::filesystem::path file_;
-  // A write has found no room since Tidy last ran.
+  // A write has found no room since RemoveExpired last ran.
   bool was_full_ = false;
-  // Tidy's pass: the last row that it has looked at, its last row, and how many rows it began with.
-  int64_t tidied_ = 0;
+  // RemoveExpired's pass: the last row that it has looked at, its last row, and how many rows it
+  // began with.
+  int64_t last_checked_ = 0;
   int64_t pass_end_ = 0;
   int64_t pass_rows_ = 0;
 };

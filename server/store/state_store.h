@@ -43,7 +43,7 @@ struct StoreOperation {
     // Like kTakeOver, but a record stays with its owner.
     kRead,
     // Is refused if the key has a record, and changes nothing.
-    kLook,
+    kCheckAbsent,
   };
   enum class Outcome : uint8_t {
     kDone,
