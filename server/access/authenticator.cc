@@ -24,9 +24,9 @@ std::string_view BearerToken(std::string_view authorization) {
 absl::StatusOr<std::unique_ptr<Authenticator>> Authenticator::Open(const AccessOptions& options,
                                                                    bool is_loopback) {
   auto authenticator = std::make_unique<Authenticator>(options, is_loopback);
-  authenticator->last_reading_ = authenticator->ReadTokenFiles();
-  if (!authenticator->last_reading_.errors.empty()) return authenticator->last_reading_.errors[0];
-  authenticator->Adopt(authenticator->last_reading_);
+  authenticator->last_snapshot_ = authenticator->ReadTokenFiles();
+  if (!authenticator->last_snapshot_.errors.empty()) return authenticator->last_snapshot_.errors[0];
+  authenticator->Adopt(authenticator->last_snapshot_);
   return authenticator;
 }
 
@@ -90,24 +90,24 @@ std::vector<std::string> Authenticator::Warnings() const {
 }
 
 void Authenticator::RefreshTokens() {
-  Reading reading = ReadTokenFiles();
-  if (reading != last_reading_) {
-    last_reading_ = std::move(reading);
+  TokenSnapshot snapshot = ReadTokenFiles();
+  if (snapshot != last_snapshot_) {
+    last_snapshot_ = std::move(snapshot);
     // A file that is being written is often empty or cut short, so one with errors gets more time.
-    readings_to_wait_ = last_reading_.errors.empty() ? 1 : 2;
+    reads_to_wait_ = last_snapshot_.errors.empty() ? 1 : 2;
     return;
   }
-  if (readings_to_wait_ == 0 || --readings_to_wait_ > 0) return;
-  for (const absl::Status& error : reading.errors) {
+  if (reads_to_wait_ == 0 || --reads_to_wait_ > 0) return;
+  for (const absl::Status& error : snapshot.errors) {
     LogError(absl::StrCat(error.message(), "; only the tokens of valid lines are accepted"));
   }
-  if (reading.tokens == *CurrentTokens()) return;
-  Adopt(reading);
+  if (snapshot.tokens == *CurrentTokens()) return;
+  Adopt(snapshot);
   LogInfo("the tokens have changed");
 }
 
-Authenticator::Reading Authenticator::ReadTokenFiles() {
-  Reading reading;
+Authenticator::TokenSnapshot Authenticator::ReadTokenFiles() {
+  TokenSnapshot snapshot;
   const auto read = [&](std::string_view flag, const std::string& path, bool is_admin,
                         std::string& text) {
     if (path.empty()) return absl::OkStatus();
@@ -116,14 +116,14 @@ Authenticator::Reading Authenticator::ReadTokenFiles() {
       text.clear();
       GRUVE_ASSIGN_OR_RETURN(text, ReadFlagFile(flag, path));
     }
-    return Within(DescribeFlagFile(flag, path), reading.tokens.Add(text, is_admin));
+    return Within(DescribeFlagFile(flag, path), snapshot.tokens.Add(text, is_admin));
   };
   for (const absl::Status& status :
        {read("--token-file", options_.token_file, /*is_admin=*/false, users_text_),
         read("--admin-token-file", options_.admin_token_file, /*is_admin=*/true, admins_text_)}) {
-    if (!status.ok()) reading.errors.push_back(status);
+    if (!status.ok()) snapshot.errors.push_back(status);
   }
-  return reading;
+  return snapshot;
 }
 
 std::shared_ptr<const TokenSet> Authenticator::CurrentTokens() const {
@@ -131,11 +131,11 @@ std::shared_ptr<const TokenSet> Authenticator::CurrentTokens() const {
   return tokens_;
 }
 
-void Authenticator::Adopt(const Reading& reading) {
-  auto tokens = std::make_shared<const TokenSet>(reading.tokens);
+void Authenticator::Adopt(const TokenSnapshot& snapshot) {
+  auto tokens = std::make_shared<const TokenSet>(snapshot.tokens);
   const MutexLock lock(mutex_);
   tokens_ = std::move(tokens);
-  ++edition_;
+  ++token_version_;
 }
 
 }  // namespace gruve

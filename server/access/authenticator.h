@@ -33,7 +33,7 @@ class Authenticator {
   // Whether the caller may load and unload models.
   absl::Status CheckAdmin(const Identity& caller) const;
   // It changes with the tokens, after which a caller must be identified again.
-  uint64_t edition() const { return edition_; }
+  uint64_t token_version() const { return token_version_; }
   std::vector<std::string> Warnings() const;
 
   // Reads the token files again, and logs what has changed. From then on only the tokens of their
@@ -44,16 +44,16 @@ class Authenticator {
 
  private:
   // What the token files held at one time.
-  struct Reading {
+  struct TokenSnapshot {
     TokenSet tokens;
     // The first error of each file that has any.
     std::vector<absl::Status> errors;
 
-    bool operator==(const Reading&) const = default;
+    bool operator==(const TokenSnapshot&) const = default;
   };
 
-  Reading ReadTokenFiles();
-  void Adopt(const Reading& reading);
+  TokenSnapshot ReadTokenFiles();
+  void Adopt(const TokenSnapshot& snapshot);
   std::shared_ptr<const TokenSet> CurrentTokens() const;
 
   const AccessOptions options_;
@@ -61,10 +61,10 @@ class Authenticator {
   mutable CertificateOwners certificate_owners_;
   std::string users_text_;
   std::string admins_text_;
-  Reading last_reading_;
+  TokenSnapshot last_snapshot_;
   // How many more equal readings it takes to adopt the last one. 0 once it is adopted.
-  int readings_to_wait_ = 0;
-  std::atomic<uint64_t> edition_ = 0;
+  int reads_to_wait_ = 0;
+  std::atomic<uint64_t> token_version_ = 0;
 
   mutable Mutex mutex_;
   std::shared_ptr<const TokenSet> tokens_ ABSL_GUARDED_BY(mutex_);

@@ -81,13 +81,14 @@ void ArchiveWriter::Need(const std::shared_ptr<const ServedModel>& served,
 absl::Status ArchiveWriter::Flush(StateStore& store, TimePoint now) {
   absl::erase_if(renewals_, [now](const auto& one) { return one.second.covers_until < now; });
   for (const auto& [served, lifetime] : std::exchange(needed_, {})) {
-    GRUVE_RETURN_IF_ERROR(Keep(*served, lifetime, store, now));
+    GRUVE_RETURN_IF_ERROR(AddOrRenew(*served, lifetime, store, now));
   }
   return absl::OkStatus();
 }
 
-absl::Status ArchiveWriter::Keep(const ServedModel& served, std::chrono::milliseconds lifetime,
-                                 StateStore& store, TimePoint now) {
+absl::Status ArchiveWriter::AddOrRenew(const ServedModel& served,
+                                       std::chrono::milliseconds lifetime, StateStore& store,
+                                       TimePoint now) {
   // An archive in use is renewed this often, which also puts it back if the store has lost it.
   constexpr std::chrono::seconds kRenewalInterval(5);
   // A record's lifetime starts when the store gets to it, which can be this much later.

@@ -35,8 +35,8 @@ class ArchiveWriter {
     TimePoint covers_until = TimePoint::min();
   };
 
-  absl::Status Keep(const ServedModel& served, std::chrono::milliseconds lifetime,
-                    StateStore& store, TimePoint now);
+  absl::Status AddOrRenew(const ServedModel& served, std::chrono::milliseconds lifetime,
+                          StateStore& store, TimePoint now);
 
   absl::flat_hash_map<std::shared_ptr<const ServedModel>, std::chrono::milliseconds> needed_;
   // By archive key and settings hash.

@@ -111,8 +111,8 @@ absl::Status SessionPersister::CallStore(std::function<absl::Status(StateStore&)
   return result.get();
 }
 
-StoreOperation SessionPersister::WriteOf(const ServedSession& session,
-                                         std::chrono::nanoseconds idle) const {
+StoreOperation SessionPersister::MakeWrite(const ServedSession& session,
+                                           std::chrono::nanoseconds idle) const {
   const auto left = std::max(session.idle_timeout - idle, {});
   return {.kind = StoreOperation::Kind::kPut,
           .key = StoreKeyOf(session.name()),
@@ -291,7 +291,7 @@ absl::Status SessionPersister::RunCheckpoint() {
     status = SaveBatch(rest, found_no_room);
   }
   if (found_no_room) status.Update(StoreFullError());
-  checkpoints_work_ = status.ok();
+  last_checkpoint_ok_ = status.ok();
   UpdateHealth();
   table_.ParkDownToLimits();
   if (!status.ok()) return status;
@@ -316,7 +316,7 @@ absl::Status SessionPersister::SaveBatch(std::span<SessionTable::Unsaved>& rest,
   std::vector<StoreOperation> writes;
   size_t bytes = 0;
   const auto add_write = [&](const ServedSession& session) {
-    writes.push_back(WriteOf(session, std::max(now - session.last_used, {})));
+    writes.push_back(MakeWrite(session, std::max(now - session.last_used, {})));
     writes.back().record = EncodeRecord(session.id, session);
     archives_.Need(session.served, writes.back().lifetime);
     bytes += writes.back().record.size();
@@ -345,7 +345,7 @@ void SessionPersister::MaintainStore() {
     return absl::OkStatus();
   });
   if (!removed.ok() || !RunErasures().ok()) return;
-  if (writes_work_ && refused_record_bytes_ == 0) return;
+  if (last_write_ok_ && refused_record_bytes_ == 0) return;
   // Writes a test record and erases it, to find out whether the store takes writes again.
   const uint64_t epoch = table_.NewUniqueNumber();
   const StoreOperation blank = {
@@ -386,7 +386,7 @@ void SessionPersister::NoteOutcomes(std::span<const StoreOperation> operations) 
     if (operation.kind == Kind::kTakeOver && is_done) ++counters_.loads;
     if (!operation.writes()) continue;
     if (is_done) {
-      writes_work_ = true;
+      last_write_ok_ = true;
       ++counters_.writes;
       counters_.written_bytes += std::ssize(operation.record);
     } else if (FoundNoRoom(operation)) {
@@ -407,7 +407,7 @@ absl::Status SessionPersister::Try(absl::FunctionRef<absl::Status()> call) {
   last_failure_ =
       absl::UnavailableError(absl::StrCat("the state store failed: ", status.message()));
   retry_at_ = table_.Now() + kRetryDelay;
-  writes_work_ = false;
+  last_write_ok_ = false;
   UpdateHealth();
   const MutexLock lock(mutex_);
   ++counters_.failures;
@@ -415,7 +415,7 @@ absl::Status SessionPersister::Try(absl::FunctionRef<absl::Status()> call) {
 }
 
 void SessionPersister::UpdateHealth() {
-  const bool is_up = writes_work_ && checkpoints_work_ && refused_record_bytes_ == 0;
+  const bool is_up = last_write_ok_ && last_checkpoint_ok_ && refused_record_bytes_ == 0;
   if (is_up_.exchange(is_up) == is_up) return;
   if (is_up) {
     LogInfo("the state store works again");

@@ -102,7 +102,7 @@ class SessionPersister final : public BackingStore {
   bool durable_steps() const { return durable_steps_; }
   bool is_up() const { return is_up_; }
   // Returns the write, still without its record, of a session that has been idle for `idle`.
-  StoreOperation WriteOf(const ServedSession& session, std::chrono::nanoseconds idle) const;
+  StoreOperation MakeWrite(const ServedSession& session, std::chrono::nanoseconds idle) const;
   // Returns how long a session has been idle, if its record has `lifetime` left. That is measured
   // by the store's clock, so the servers' clocks need not agree.
   std::chrono::nanoseconds IdleTimeOf(std::chrono::nanoseconds idle_timeout,
@@ -151,8 +151,8 @@ class SessionPersister final : public BackingStore {
   size_t recent_record_bytes_ = 0;
   absl::Status last_failure_;
   TimePoint retry_at_ = TimePoint::min();
-  bool writes_work_ = true;
-  bool checkpoints_work_ = true;
+  bool last_write_ok_ = true;
+  bool last_checkpoint_ok_ = true;
   // The size of the last record that the store had no room for, or 0 once it has room for that.
   size_t refused_record_bytes_ = 0;
   ArchiveWriter archives_;

@@ -219,7 +219,7 @@ void ModelFolder::Poll(const std::string& name, WatchedModel& model) {
   if (model.awaits_parts && model.quiet_polls == kPollsToAwaitOtherParts) model.settled = false;
   // Those sessions may have ended. The wait keeps a large model from being read at every poll.
   if (constexpr int kPollsBetweenChecks = 10;
-      !model.strands_sessions.ok() && model.quiet_polls % kPollsBetweenChecks == 0) {
+      !model.reload_blocker.ok() && model.quiet_polls % kPollsBetweenChecks == 0) {
     model.settled = false;
   }
   if (model.settled) return;
@@ -277,8 +277,8 @@ std::optional<absl::Status> ModelFolder::ServeBest(const std::string& name, Watc
       !files.triton_config.empty() && StampOf({files.triton_config}) != files.triton_config_stamp) {
     return std::nullopt;
   }
-  const absl::Status strands = CheckStrandsNoSessions(name, next, served);
-  if (std::exchange(model.strands_sessions, strands) != strands && !strands.ok()) {
+  const absl::Status strands = CheckStoredSessions(name, next, served);
+  if (std::exchange(model.reload_blocker, strands) != strands && !strands.ok()) {
     ReportFailure(name, problem_version, strands);
   }
   problem.Update(strands);
@@ -329,9 +329,8 @@ std::optional<absl::StatusOr<LoadedModel>> ModelFolder::LoadVersion(const std::s
   return read;
 }
 
-absl::Status ModelFolder::CheckStrandsNoSessions(const std::string& name,
-                                                 const LoadedVersions& next,
-                                                 const LoadedVersions& served) {
+absl::Status ModelFolder::CheckStoredSessions(const std::string& name, const LoadedVersions& next,
+                                              const LoadedVersions& served) {
   if (persister_ == nullptr || next.empty()) return absl::OkStatus();
   const auto unarchived = FindUnarchivedModels(*persister_, name);
   if (!unarchived.ok()) {

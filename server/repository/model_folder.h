@@ -67,7 +67,7 @@ class ModelFolder {
     // Whether some version is held back until its other parts are replaced.
     bool awaits_parts = false;
     // Why its files are held back for the sake of stored sessions, if they are.
-    absl::Status strands_sessions;
+    absl::Status reload_blocker;
     // The stamp of the model's files at the last poll, since when and for how many polls it has
     // been the same, and whether those files have been acted on.
     std::string stamp;
@@ -103,8 +103,8 @@ class ModelFolder {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns an error if stored sessions need weights that are not in `next`, in an archive or on
   // disk.
-  absl::Status CheckStrandsNoSessions(const std::string& name, const LoadedVersions& next,
-                                      const LoadedVersions& served)
+  absl::Status CheckStoredSessions(const std::string& name, const LoadedVersions& next,
+                                   const LoadedVersions& served)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Publish(const LoadedVersions& next, const LoadedVersions& served,
                        WatchedModel& model);

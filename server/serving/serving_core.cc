@@ -69,7 +69,7 @@ absl::Status CallAdmission::Reauthenticate(const CallerCredentials& credentials)
 }
 
 absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& credentials) {
-  token_edition_ = core_.authenticator_.edition();
+  token_version_ = core_.authenticator_.token_version();
   return core_.authenticator_.Identify(credentials.authorization, credentials.certificate);
 }
 

@@ -126,7 +126,7 @@ class CallAdmission {
 
   // Returns whether the tokens have changed, so that a stream must call Reauthenticate.
   bool needs_reauthentication() const {
-    return !is_anonymous_ && token_edition_ != core_.authenticator_.edition();
+    return !is_anonymous_ && token_version_ != core_.authenticator_.token_version();
   }
   absl::Status Reauthenticate(const CallerCredentials& credentials);
 
@@ -137,7 +137,7 @@ class CallAdmission {
   ServingCore& core_;
   uint64_t owner_ = 0;
   bool is_anonymous_ = false;
-  uint64_t token_edition_ = 0;
+  uint64_t token_version_ = 0;
   std::atomic<int>* counted_in_ = nullptr;
 };
 

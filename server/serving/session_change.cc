@@ -39,7 +39,7 @@ void SessionChange::Commit(std::shared_ptr<SessionChange> change, Then then,
   }
   StoreOperation write = then == Then::kCloses
                              ? TombstoneOf(session, SessionTable::EndReason::kClosed)
-                             : persister->WriteOf(session, /*idle=*/{});
+                             : persister->MakeWrite(session, /*idle=*/{});
   if (session.epoch == 0) {
     write.kind = StoreOperation::Kind::kCreate;
     write.epoch = change->table_.NewUniqueNumber();

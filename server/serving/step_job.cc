@@ -155,7 +155,8 @@ StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
     if (binding.served == served) return binding;
   }
   const Model& model = *served->model;
-  absl::Status refusal = model.streamer() ? Accept(served) : StartingContents(served, {}).status();
+  absl::Status refusal =
+      model.streamer() ? AcceptModel(served) : StartingContents(served, {}).status();
   if (!refusal.ok()) return bindings_.emplace_back(Binding{served, std::move(refusal)});
   absl::StatusOr<PreparedSteps> steps = model.streamer()->Prepare(inputs_, std::ssize(rows_));
   absl::Status status = steps.ok() ? BindOutputs(model, *steps) : steps.status();
@@ -293,7 +294,7 @@ void StepWork::FinishSteps(std::span<SessionStep> steps, TimePoint now, SessionC
   for (size_t index = 0; index < rows_.size(); ++index) {
     const StepJob::HeldRow& held = rows_[index];
     StepRow& step = steps[index].row;
-    if (step.status.ok()) job_->Stepped(*held.session);
+    if (step.status.ok()) job_->OnStepped(*held.session);
     if (!changes_.empty() && changes_[index]) {
       if (step.status.ok()) {
         Commit(held, step, std::move(changes_[index]), context);

@@ -59,13 +59,13 @@ class StepJob {
   // Called once, on any thread. After an error no row has run. Otherwise each has its status.
   virtual void Finish(const absl::Status& status) = 0;
   // Called before the first row runs on each version of the model. An error fails those rows.
-  virtual absl::Status Accept(const std::shared_ptr<const ServedModel>& /*served*/) {
+  virtual absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& /*served*/) {
     return absl::OkStatus();
   }
   // Called likewise, with the format of the state that the first row will leave.
   virtual absl::Status ExpectState(const StateFormat& /*format*/) { return absl::OkStatus(); }
   // Called after a row's step, with its session held. The row may still fail, or run again.
-  virtual void Stepped(const ServedSession& /*session*/) {}
+  virtual void OnStepped(const ServedSession& /*session*/) {}
 
   // Whatever these point to must stay valid for as long as the job.
   std::string_view model_name_;

@@ -84,14 +84,15 @@ absl::Status InferCall::CheckRequest() {
 absl::Status InferCall::PlaceRequestedOutputs() {
   for (int place = 0; place < request_.outputs_size(); ++place) {
     const std::string& output = request_.outputs(place).name();
-    if (PlaceOf(output) != place) return Invalid("output ", Quoted(output), " is asked for twice");
+    if (OutputIndexOf(output) != place)
+      return Invalid("output ", Quoted(output), " is asked for twice");
     response_.add_outputs();
     response_.add_raw_output_contents();
   }
   return absl::OkStatus();
 }
 
-int InferCall::PlaceOf(const std::string& output) const {
+int InferCall::OutputIndexOf(const std::string& output) const {
   for (int place = 0; place < request_.outputs_size(); ++place) {
     if (request_.outputs(place).name() == output) return place;
   }
@@ -112,7 +113,7 @@ absl::Status InferCall::CheckOutputs(const Model& model) const {
 
 std::string& InferCall::DescribeOutput(const std::string& output, DataType type,
                                        const Shape& shape) {
-  const int place = PlaceOf(output);
+  const int place = OutputIndexOf(output);
   auto& entry = place < 0 ? *response_.add_outputs() : *response_.mutable_outputs(place);
   entry.set_name(output);
   entry.set_datatype(DatatypeName(type));

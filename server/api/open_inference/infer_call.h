@@ -22,7 +22,7 @@ class InferCall {
  public:
   // How the answer is sent. An error on a stream is a message, unless the client has asked that
   // errors end the stream.
-  enum class Route : uint8_t { kUnary, kStream, kStreamThatErrorsEnd };
+  enum class Route : uint8_t { kUnary, kStream, kStreamEndsOnError };
 
   InferCall(Call& call, Route route) : call_(call), route_(route) {}
 
@@ -43,7 +43,7 @@ class InferCall {
   // Returns an error if the request asks for an output that `model` lacks.
   absl::Status CheckOutputs(const Model& model) const;
   bool wants_all_outputs() const { return request_.outputs().empty(); }
-  bool NamesOutput(const std::string& output) const { return PlaceOf(output) >= 0; }
+  bool NamesOutput(const std::string& output) const { return OutputIndexOf(output) >= 0; }
   // Adds a wanted output to the response, within the limits on a reply. Returns its zeroed memory.
   absl::StatusOr<Tensor> AddOutput(const std::string& output, DataType type, const Shape& shape);
   // Counts an output against those limits, for CopyOutput to add once its step has run.
@@ -66,7 +66,7 @@ class InferCall {
   void IdentifySequence();
   absl::Status PlaceRequestedOutputs();
   // Returns the output's index among those that the request names, or -1.
-  int PlaceOf(const std::string& output) const;
+  int OutputIndexOf(const std::string& output) const;
   std::string& DescribeOutput(const std::string& output, DataType type, const Shape& shape);
 
   Call& call_;

@@ -87,7 +87,7 @@ class InferStream final : public StreamHandler {
  private:
   InferCall::Route RouteOf(const Call& call) {
     if (!route_) {
-      route_ = call.Header("triton_grpc_error") == "true" ? InferCall::Route::kStreamThatErrorsEnd
+      route_ = call.Header("triton_grpc_error") == "true" ? InferCall::Route::kStreamEndsOnError
                                                           : InferCall::Route::kStream;
     }
     return *route_;

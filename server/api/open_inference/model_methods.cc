@@ -19,7 +19,7 @@ absl::StatusOr<NamedModel> FindNamed(const Repository& models, const std::string
                                      const std::string& version) {
   GRUVE_ASSIGN_OR_RETURN(const ModelName parsed, ModelName::Parse(name, version));
   GRUVE_ASSIGN_OR_RETURN(auto served, models.Find(std::string(parsed.model), parsed.version));
-  if (parsed.as_sequence) GRUVE_RETURN_IF_ERROR(CheckStreams(*served));
+  if (parsed.as_sequence) GRUVE_RETURN_IF_ERROR(CheckStreamable(*served));
   const bool is_configured = served->triton != nullptr && served->triton->has_sequence_batching &&
                              served->model->streamer() != nullptr;
   return NamedModel{std::move(served), parsed.as_sequence || is_configured};

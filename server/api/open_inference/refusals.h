@@ -51,7 +51,7 @@ struct Refusal {
   uint64_t serial = 0;
   // The generation and position of the session, once they have been seen in a shared store. If they
   // change, the client has gone on with the sequence on another replica.
-  std::optional<std::pair<uint64_t, uint64_t>> seen_at;
+  std::optional<std::pair<uint64_t, uint64_t>> seen_position;
 };
 
 // The refusals, by sequence. Its memory is bounded, yet it never forgets a refusal by itself: past

@@ -294,7 +294,8 @@ void SequenceQueues::RecheckRefusal(const SequenceKey& key, uint64_t serial, Wor
       // While the store is down, this replica's copy of the session may be stale.
       if (session.ok() && HasSharedStore(own.storage()) && own.persister()->is_up()) {
         const std::pair place((*session)->generation, (*session)->position);
-        const bool has_moved = std::exchange(refusal->seen_at, place).value_or(place) != place;
+        const bool has_moved =
+            std::exchange(refusal->seen_position, place).value_or(place) != place;
         has_moved ? refusals_.Clear(*kept) : refusals_.Put(*kept, *refusal);
       }
     }

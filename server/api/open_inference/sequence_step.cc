@@ -62,7 +62,7 @@ class SequenceStep final : public StepJob {
     GRUVE_ASSIGN_OR_RETURN(start_model_,
                            models_.Find(std::string(model_name_), infer_->name().version));
     const Model& model = *start_model_->model;
-    GRUVE_RETURN_IF_ERROR(CheckStreams(*start_model_));
+    GRUVE_RETURN_IF_ERROR(CheckStreamable(*start_model_));
     GRUVE_RETURN_IF_ERROR(CheckSendsNoControl(*start_model_, inputs_));
     for (NamedTensor& input : std::exchange(inputs_, {})) {
       (IsStateOf(model, input.name) ? start_state_ : inputs_).push_back(std::move(input));
@@ -70,7 +70,7 @@ class SequenceStep final : public StepJob {
     return absl::OkStatus();
   }
 
-  absl::Status Accept(const std::shared_ptr<const ServedModel>& served) override {
+  absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& served) override {
     const Model& model = *served->model;
     const std::optional<int64_t> version = infer_->name().version;
     if (version && *version != served->version) {
@@ -126,7 +126,7 @@ class SequenceStep final : public StepJob {
     return absl::OkStatus();
   }
 
-  void Stepped(const ServedSession& session) override {
+  void OnStepped(const ServedSession& session) override {
     for (const auto& [name, tensor] :
          WantedState(*session.served, *session.format, session.current_state())) {
       infer_->CopyOutput(name, tensor);
@@ -148,7 +148,7 @@ class SequenceStep final : public StepJob {
 
 }  // namespace
 
-absl::Status CheckStreams(const ServedModel& served) {
+absl::Status CheckStreamable(const ServedModel& served) {
   if (served.model->streamer() != nullptr) return absl::OkStatus();
   return Invalid("model ", Quoted(served.name), " has no sequences, since it does not stream: ",
                  served.model->analysis().obstacle);

@@ -14,7 +14,7 @@ namespace gruve::open_inference {
 void StepSequence(const Backend& backend, std::shared_ptr<InferCall> infer, Worker& worker);
 
 // Returns an error unless the model can have sequences.
-absl::Status CheckStreams(const ServedModel& served);
+absl::Status CheckStreamable(const ServedModel& served);
 
 }  // namespace gruve::open_inference
 

@@ -108,7 +108,7 @@ void GrpcCall::Listen(const Endpoint& endpoint) {
 GrpcCall::GrpcCall(const Endpoint& endpoint)
     : endpoint_(endpoint),
       core_(*endpoint.core),
-      place_(endpoint.calls->insert(endpoint.calls->end(), this)) {}
+      list_entry_(endpoint.calls->insert(endpoint.calls->end(), this)) {}
 
 void GrpcCall::OnStarted(bool ok, Worker& worker) {
   if (!ok) {

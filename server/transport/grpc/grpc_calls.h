@@ -76,7 +76,7 @@ class GrpcCall {
  public:
   // Listens for one call. When that comes, another GrpcCall listens for the next.
   static void Listen(const Endpoint& endpoint);
-  virtual ~GrpcCall() { endpoint_.calls->erase(place_); }
+  virtual ~GrpcCall() { endpoint_.calls->erase(list_entry_); }
 
   // Only the queue's thread may call these.
 
@@ -119,7 +119,7 @@ class GrpcCall {
 
   MemberCompletion<GrpcCall> started_{this, &GrpcCall::OnStarted};
   MemberCompletion<GrpcCall> done_{this, &GrpcCall::OnDone};
-  const std::list<GrpcCall*>::iterator place_;
+  const std::list<GrpcCall*>::iterator list_entry_;
   bool has_begun_ = false;
   std::chrono::system_clock::time_point deadline_;
   std::atomic<bool> is_done_ = false;
