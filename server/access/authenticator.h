@@ -32,18 +32,16 @@ class Authenticator {
                                     std::string_view certificate) const;
   // Whether the caller may load and unload models.
   absl::Status CheckAdmin(const Identity& caller) const;
-  // It changes with the tokens, after which a caller must be identified again.
+  // Increases when the tokens change. Callers must then be identified again.
   uint64_t token_version() const { return token_version_; }
   std::vector<std::string> Warnings() const;
 
-  // Reads the token files again, and logs what has changed. From then on only the tokens of their
-  // valid lines are accepted, and a file that cannot be read has none. Since a file may be half
-  // written, a change takes effect once two calls in a row have read the same, or three if a file
-  // has errors. For one thread.
+  // Reloads the token files, and logs any change. Invalid lines and unreadable files give no
+  // tokens. A file may be half written, so a change takes effect after two equal reads in a row, or
+  // three if a file has errors. Only one thread may call it.
   void RefreshTokens();
 
  private:
-  // What the token files held at one time.
   struct TokenSnapshot {
     TokenSet tokens;
     // The first error of each file that has any.
@@ -62,7 +60,7 @@ class Authenticator {
   std::string users_text_;
   std::string admins_text_;
   TokenSnapshot last_snapshot_;
-  // How many more equal readings it takes to adopt the last one. 0 once it is adopted.
+  // The number of equal reads still needed before `last_snapshot_` is adopted.
   int reads_to_wait_ = 0;
   std::atomic<uint64_t> token_version_ = 0;
 

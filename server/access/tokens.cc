@@ -13,7 +13,7 @@ namespace {
 
 absl::Status CheckToken(std::string_view token) {
   constexpr size_t kMinLength = 8;
-  // It travels in a header, and gRPC takes 8 KiB of those.
+  // A token is sent in a header, and gRPC limits headers to 8 KiB.
   constexpr size_t kMaxLength = 4096;
   if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
     return Invalid("the token has a character that is not printable ASCII");
@@ -42,7 +42,7 @@ bool IsHexOrUuid(std::string_view word) {
          (pattern.size() >= kMinHexDigits && pattern.find_first_not_of('0') == std::string::npos);
 }
 
-// This and CheckedName accept no word in common, so a line that has lost its token lets nobody in.
+// No word passes both this and CheckedName, so a name alone on a line never becomes a token.
 absl::Status CheckLoneToken(std::string_view word, bool file_has_names) {
   constexpr size_t kMinLength = 16;
   const bool cannot_be_name = IsHexOrUuid(word) || (word.size() >= kMinLength &&

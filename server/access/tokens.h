@@ -18,8 +18,7 @@ class TokenSet {
   // Adds the tokens of a file: one a line, as TOKEN or NAME TOKEN, with blank lines and # comments.
   // It takes every valid line, even if it returns the error of one that is not.
   absl::Status Add(std::string_view text, bool is_admin);
-  // Only SHA-256 digests are compared, so the time that this takes says nothing of how near a wrong
-  // token is to a right one.
+  // Compares only SHA-256 digests, to prevent timing attacks.
   std::optional<Identity> Find(std::string_view token) const;
 
   bool operator==(const TokenSet&) const = default;
@@ -27,7 +26,7 @@ class TokenSet {
  private:
   absl::Status AddToken(std::string_view token, const Identity& identity);
 
-  // The identity is empty for a token that was listed under two, and that token is refused.
+  // A token that is listed under two identities maps to nullopt, and is refused.
   std::map<Sha256Digest, std::optional<Identity>> by_digest_;
 };
 

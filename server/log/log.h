@@ -18,8 +18,8 @@ enum class LogFormat : uint8_t { kPlain, kJson };
 // The format is plain until this is called.
 void SetLogFormat(LogFormat format);
 
-// A fact that JSON lines carry under a key of its own. Plain lines have only the message, so that
-// must be whole without it. The value may be any bytes, and is borrowed.
+// A key and value for JSON lines. Plain lines omit fields, so the message must make sense alone.
+// The value may be any bytes, and is borrowed.
 struct LogField {
   LogField(const char* key, std::string_view text) : key(key), value(text) {}
   LogField(const char* key, double number) : key(key), value(number) {}

@@ -19,7 +19,7 @@ class StopSignals {
   StopSignals();
   ~StopSignals() { Hold(); }
 
-  // From here on, a signal stays pending until Wait takes it.
+  // After this call, a signal stays pending until Wait takes it.
   void Hold();
   // Returns whether a signal came within the time-out. Call it only after Hold.
   static bool Wait(std::chrono::nanoseconds timeout);

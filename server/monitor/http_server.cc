@@ -32,7 +32,7 @@ absl::StatusOr<evconnlistener*> ListenAt(const std::string& host, const std::str
     return absl::UnavailableError(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> addresses(found, freeaddrinfo);
-  // If a name such as localhost has several addresses, clients are surest to try the IPv4 one.
+  // If a name such as localhost has several addresses, prefer IPv4, which most clients try.
   const addrinfo* chosen = found;
   while (chosen->ai_family != AF_INET && chosen->ai_next != nullptr) chosen = chosen->ai_next;
   evconnlistener* listener = evconnlistener_new_bind(

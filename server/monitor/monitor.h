@@ -19,7 +19,7 @@ class Monitor {
  public:
   // Returns the port.
   absl::StatusOr<int> Listen(const HostPort& address);
-  // Blocks while a scrape reads the earlier sources. Set empty ones before destroying those.
+  // Waits for any scrape to end. Set empty sources before destroying the current ones.
   void SetSources(const MetricSources& sources);
 
  private:

@@ -22,7 +22,7 @@ class SessionPersister;
 // Keeps each archive in the store for longer than the records that refer to it. Not thread-safe.
 class ArchiveWriter {
  public:
-  // Notes that a record of `served` is about to be written with this lifetime.
+  // Call this before writing a record of `served` with this lifetime.
   void Need(const std::shared_ptr<const ServedModel>& served, std::chrono::milliseconds lifetime);
   // Adds or renews the archives that have been noted. It must succeed before those records are
   // written. A model that is too large, or finds no room, is marked in the store as not archived.
@@ -39,7 +39,7 @@ class ArchiveWriter {
                           StateStore& store, TimePoint now);
 
   absl::flat_hash_map<std::shared_ptr<const ServedModel>, std::chrono::milliseconds> needed_;
-  // By archive key and settings hash.
+  // The key is the archive's key and the settings hash.
   absl::flat_hash_map<std::string, Renewal> renewals_;
 };
 

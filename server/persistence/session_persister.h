@@ -39,7 +39,7 @@ struct StoreCounters {
   int64_t loads = 0;
   // Writes that were refused, since another server had taken the session.
   int64_t fenced_writes = 0;
-  // Records that are damaged, or of other weights.
+  // Records that are corrupt, or were made with other weights.
   int64_t refused_records = 0;
   // How often a session has left memory for the store.
   int64_t parked = 0;
@@ -71,11 +71,11 @@ struct StoreRequest {
   std::shared_ptr<std::promise<absl::Status>> result;
 };
 
-// Owns the store, and the only thread that waits for it. That thread writes checkpoints in batches,
-// and between them applies all the requests that have queued up, as one write. Thread-safe.
+// Owns the store, and the only thread that calls it. That thread writes checkpoints in batches, and
+// applies the queued requests between them. Thread-safe.
 //
-// Create it before the table is used. Destroy it after the last request is answered, and before
-// the bulk pool.
+// Create it before the table is used. Destroy it after the last request is answered, and before the
+// bulk pool.
 class SessionPersister final : public BackingStore {
  public:
   SessionPersister(PersisterOptions options, std::unique_ptr<StateStore> store,
@@ -101,7 +101,7 @@ class SessionPersister final : public BackingStore {
   const ModelFinder& find_model() const { return options_.find_model; }
   bool durable_steps() const { return durable_steps_; }
   bool is_up() const { return is_up_; }
-  // Returns the write, still without its record, of a session that has been idle for `idle`.
+  // Returns a write for a session that has been idle for `idle`. The caller adds the record.
   StoreOperation MakeWrite(const ServedSession& session, std::chrono::nanoseconds idle) const;
   // Returns how long a session has been idle, if its record has `lifetime` left. That is measured
   // by the store's clock, so the servers' clocks need not agree.
@@ -114,7 +114,7 @@ class SessionPersister final : public BackingStore {
  private:
   static constexpr size_t kMaxRequestBatchBytes = 16 << 20;
 
-  // A record is written late, so it lives this much longer than its session may be idle.
+  // The extra time to live of a record, which covers the delay until the next checkpoint.
   std::chrono::nanoseconds grace() const {
     return options_.checkpoint_interval + std::chrono::seconds(1);
   }

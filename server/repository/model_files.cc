@@ -128,7 +128,7 @@ std::string StampOf(const Paths& files) {
     absl::StrAppend(&stamp, file.native(), "\n");
     struct stat facts {};
     if (stat(file.c_str(), &facts) != 0) continue;
-    // Unlike the time of modification, the time of change cannot be set, as `cp -p` does.
+    // Use ctime, since tools such as `cp -p` can set mtime.
     absl::StrAppend(&stamp, facts.st_dev, " ", facts.st_ino, " ", facts.st_size, " ",
                     facts.st_ctim.tv_sec, " ", facts.st_ctim.tv_nsec, " ", facts.st_mtim.tv_sec,
                     " ", facts.st_mtim.tv_nsec, "\n");

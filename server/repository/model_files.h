@@ -59,7 +59,7 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::file
 // symlink to it is repointed.
 std::string StampOf(const Paths& files);
 
-// Uses the file system's times of change. A missing file counts as unchanged.
+// Compares each file's ctime. A missing file counts as unchanged.
 bool AnyChangedSince(const Paths& files, std::chrono::system_clock::time_point time);
 
 }  // namespace gruve

@@ -14,7 +14,7 @@
 namespace gruve {
 namespace {
 
-// How often to read files that change while they are read, when there is no later poll to wait for.
+// The number of attempts to read files that keep changing, when no later poll will retry.
 constexpr int kMaxReadsAtOnce = 3;
 
 absl::Status StillChanging() { return absl::UnavailableError("its files are still being written"); }
@@ -102,7 +102,7 @@ absl::Status ModelFolder::Load(const std::string& name) {
   }
   WatchedModel& model = found->second;
   model.unloaded = false;
-  // Whoever asks for a load says that the files are complete.
+  // An explicit load implies that the files are complete.
   std::map<int64_t, ServedParts> parts_before = std::exchange(model.served_parts, {});
   for (auto& [version, reader] : model.readers) reader.ForgetFailure(/*only_transient=*/false);
   const absl::Status status = ServeNow(name, model);

@@ -28,9 +28,8 @@ class ModelFolder {
   // Files that are being replaced can be missing for a while. So the removal of a model, a served
   // version, its model.json or its config.pbtxt takes effect only after this many polls.
   static constexpr int kPollsToConfirmRemoval = 5;
-  // If only some of an ONNX file and its data files are replaced, the others may still be on their
-  // way. The wait has an end, because the served model may itself be a mixture that this change
-  // repairs.
+  // If only some of an ONNX file and its data files are replaced, the rest may still be being
+  // copied. The wait is bounded, since the change may instead repair a mismatched set of files.
   static constexpr int kPollsToAwaitOtherParts = 120;
 
   // `table` must outlive it. `persister` is null without a store.
@@ -38,7 +37,7 @@ class ModelFolder {
               SessionPersister* persister)
       : path_(std::move(path)), options_(options), table_(table), persister_(persister) {}
 
-  // See the methods of the same names in repository.h. LoadAll is its LoadFiles.
+  // These implement the methods in repository.h. LoadAll implements LoadFiles.
   absl::Status LoadAll();
   void Poll();
   absl::Status Load(const std::string& name);
@@ -66,7 +65,7 @@ class ModelFolder {
     absl::Status unmet_policy;
     // Whether some version is held back until its other parts are replaced.
     bool awaits_parts = false;
-    // Why its files are held back for the sake of stored sessions, if they are.
+    // The reason that stored sessions block a reload, or OK.
     absl::Status reload_blocker;
     // The stamp of the model's files at the last poll, since when and for how many polls it has
     // been the same, and whether those files have been acted on.
@@ -127,7 +126,7 @@ class ModelFolder {
 
   Mutex mutex_;
   std::map<std::string, WatchedModel> models_ ABSL_GUARDED_BY(mutex_);
-  // Why the path could not be read, when it last could not.
+  // The error from the last read of `path_`, or OK.
   absl::Status unreadable_ ABSL_GUARDED_BY(mutex_);
   // False while a server's single model file is first loaded, since the caller reports that
   // failure.

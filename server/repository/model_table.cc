@@ -100,7 +100,7 @@ std::shared_ptr<const ServedModel> ModelTable::WithFingerprint(
   std::shared_ptr<const ServedModel> best;
   const auto offer = [&](const std::shared_ptr<const ServedModel>& served) {
     if (served->name != name || served->fingerprint != fingerprint) return;
-    // A model with doubtful state takes no sessions, so stored ones need it loaded another way.
+    // A model with ambiguous state takes no sessions. See LoadPurpose::kStoredSessions.
     if (served->model->analysis().has_doubtful_state) return;
     if (best == nullptr || (best->version != version && served->version == version)) best = served;
   };

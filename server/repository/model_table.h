@@ -55,8 +55,8 @@ class ModelTable {
   // Returns every version in memory, served or not.
   std::vector<std::shared_ptr<const ServedModel>> InMemory() const;
 
-  // Frees the models that are no longer served, and have been unused at several calls in a row. The
-  // table holds the last reference until then, so that no worker spends time freeing a model.
+  // Frees the retired models that several calls in a row have found unused. The table holds the
+  // last reference until then, so that no worker spends time freeing a model.
   void FreeUnused();
 
  private:

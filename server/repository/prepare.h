@@ -9,7 +9,7 @@
 
 namespace gruve {
 
-// Describes a model, and runs it once so that no request is the first to touch its weights.
+// Builds the model's ModelInfo, and runs the model once as a warm-up.
 absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format);
 
 // Logs a load, with the error of a reduced precision and any warnings.

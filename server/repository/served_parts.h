@@ -13,7 +13,7 @@
 
 namespace gruve {
 
-// Remembers the files of one version. One that has recorded nothing accepts any files.
+// Remembers the files of one version. It accepts any files until Record is called.
 class ServedParts {
  public:
   // Replaces the record. It reads the files, if there are several and they have changed.

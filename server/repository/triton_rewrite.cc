@@ -234,8 +234,8 @@ class ConfigRewriter {
     };
     switch (kind) {
       case triton::Control::CONTROL_SEQUENCE_START:
-        // As state that is true at first and false ever after, it is right in every protocol, and
-        // is reset, forked and stored with the rest of a session.
+        // The start flag becomes state that is true only at first. It then works in every protocol,
+        // and is reset, forked and stored with its session.
         note(ControlKind::kStart);
         hints_.initial_state[port.name] = false_true.At(1);
         (*hints_.state)[port.name] =

@@ -27,7 +27,7 @@ inline constexpr double kMaxShortWork = 2e7;
 struct WorkLimits {
   // A queue that holds more work than it can do in this time refuses new requests.
   Seconds max_queue_time{5};
-  // The limits on one request. The second is a few minutes of one core.
+  // The limits on one request. 1e13 multiply-adds take one core a few minutes.
   int64_t max_frames = 1 << 24;
   double max_multiply_adds = 1e13;
 };
@@ -102,7 +102,7 @@ class Worker {
   Workspace workspace_;
   Scratch next_states_;
   TimePoint batch_started_;
-  // A batch whose requester left may have stopped early, so its time is no measure of throughput.
+  // A cancelled batch may have stopped early, so it is left out of the throughput.
   bool batch_was_abandoned_ = false;
   int64_t scheduled_count_ = 0;
 };

@@ -73,7 +73,6 @@ class WorkQueue {
 
   // Returns the cost in multiply-adds, with an allowance for each row's overhead.
   static double CostOf(const Work& work);
-  // Records that work of this cost took this long.
   void RecordThroughput(double cost, Seconds taken);
   // Returns whether the queued work would take longer than `limit` at the recent throughput.
   bool IsOverloaded(Seconds limit, TimePoint now) const;

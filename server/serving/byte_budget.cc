@@ -26,8 +26,8 @@ ByteBudget::ByteBudget(int64_t limit, std::function<void()> on_full)
     : limit_(limit > 0 ? limit : DefaultQueuedBytes()), on_full_(std::move(on_full)) {}
 
 absl::Status Reservation::Admit(int64_t request_bytes) {
-  // Large requests may not use the last eighth of the budget. That leaves room for the replies of
-  // those already admitted, and for small requests such as a close.
+  // Keep the last eighth of the budget for replies, and for small requests such as a close. A
+  // request that is itself over an eighth may use the whole budget.
   constexpr int64_t kSmallBytes = 4 << 10;
   const int64_t bytes = request_bytes + kBytesPerCall;
   const int64_t limit = budget_.limit_;

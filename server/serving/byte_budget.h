@@ -43,7 +43,7 @@ class Reservation {
   // Reserves the request itself. Call it first.
   absl::Status Admit(int64_t request_bytes);
   absl::Status Add(int64_t bytes) { return AddWithin(bytes, budget_.limit_); }
-  // Replaces all that is reserved by the reply, once the request has been freed. It cannot fail.
+  // Resizes the reservation to the reply, once the request has been freed. It cannot fail.
   void ReplaceWithReply(int64_t reply_bytes);
   int64_t bytes() const { return bytes_; }
 

@@ -74,7 +74,7 @@ absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& creden
 }
 
 absl::Status CallAdmission::CountStream() {
-  // Each anonymous stream can make the transport buffer a window of bytes that nobody reads.
+  // The transport may buffer a flow-control window of unread bytes for each anonymous stream.
   constexpr int kMaxAnonymousStreams = 32;
   const int limit = is_anonymous_ ? kMaxAnonymousStreams : core_.max_streams_;
   if (CountIn(is_anonymous_ ? core_.anonymous_streams_ : core_.user_streams_, limit)) {

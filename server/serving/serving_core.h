@@ -92,7 +92,7 @@ class ServingCore {
   std::map<MethodName, AnswerCounters> answers_ ABSL_GUARDED_BY(mutex_);
 };
 
-// What a caller has presented. Either may be empty.
+// Either member may be empty.
 struct CallerCredentials {
   // The value of the Authorization header.
   std::string_view authorization;

@@ -6,8 +6,7 @@
 namespace gruve {
 namespace {
 
-// Calls `use` once the session is free. That gets the session, which may be a placeholder, and must
-// release it.
+// Calls `use` once the session is free. `use` must release the session, which may be a placeholder.
 void WhenAcquired(const SessionName& name, SessionContext& context,
                   const std::function<void(absl::StatusOr<ServedSession*>, SessionContext&)>& use) {
   SessionTable& table = context.table();

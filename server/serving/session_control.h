@@ -42,14 +42,14 @@ enum class Access : uint8_t { kInspect, kUse };
 void WithSession(const SessionName& name, Access access, SessionContext& context,
                  SessionAction action);
 
-// Starts a new generation at position 0. With no pieces, it is a reset.
+// Starts a new generation at position 0. An empty `state` resets the session.
 void SetSessionState(const SessionName& name, NamedTensors state, SessionContext& context,
                      SummaryDone done);
 void ForkSession(const SessionName& name, std::string_view new_id, SessionContext& context,
                  SummaryDone done);
 // Writes the session to the store. Fails with FAILED_PRECONDITION if it is not a stored one.
 void CheckpointSession(const SessionName& name, SessionContext& context, SummaryDone done);
-// This also removes a record that cannot be used. The summary is empty.
+// Closes a session, even if its record cannot be restored. The summary is empty.
 void CloseSession(const SessionName& name, SessionContext& context, SummaryDone done);
 
 // Closes the sessions that were opened with this `owning_stream_id`. It does not call back.

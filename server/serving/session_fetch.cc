@@ -8,7 +8,7 @@
 namespace gruve {
 namespace {
 
-// Gets the contents of a record, or the reason that they cannot be used.
+// Receives the contents of a record, or an error.
 using RecordCallback = std::function<void(const StoreOperation& read,
                                           absl::StatusOr<SessionContents>, SessionContext&)>;
 

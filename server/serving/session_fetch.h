@@ -21,7 +21,7 @@ bool MayBeStale(const ServedSession& session, SessionStorage storage);
 // error says why it is missing.
 void FetchSession(ServedSession& session, SessionContext& context, SessionDone done);
 
-// Gets a session, which it must not change or keep, or the reason that there is none.
+// Receives a session or an error. It must not change or keep the session.
 using SessionAction = std::function<void(absl::StatusOr<const ServedSession*>, SessionContext&)>;
 
 // Works like FetchSession, but leaves the record with the server that owns it. If that is another

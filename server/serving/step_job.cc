@@ -95,8 +95,8 @@ void StepJob::Start(const std::shared_ptr<StepJob>& job, SessionStorage storage,
 }
 
 bool StepJob::IsReady(const HeldRow& held, SessionStorage storage, TimePoint now) {
-  // If the client had moved to another server and back, or this server had been paused, the session
-  // would have been idle for longer than this.
+  // A session used this recently is assumed to be current: a failover and back, or a pause of this
+  // server, would take longer.
   constexpr std::chrono::seconds kMaxTrustedIdleTime(2);
   const ServedSession& session = *held.session;
   if (session.is_placeholder) return held.row->starts && storage.persister == nullptr;

@@ -24,7 +24,7 @@ class StepJob {
  public:
   struct Row {
     std::string_view id;
-    // These start as the request names them. They end as the session has them, or as 0 if there is
+    // On input, these are the request's values. On output they are the session's, or 0 if there is
     // no session.
     uint64_t generation = 0;
     uint64_t position = 0;
@@ -62,7 +62,7 @@ class StepJob {
   virtual absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& /*served*/) {
     return absl::OkStatus();
   }
-  // Called likewise, with the format of the state that the first row will leave.
+  // Called after AcceptModel, with the format of the state after the first row's step.
   virtual absl::Status ExpectState(const StateFormat& /*format*/) { return absl::OkStatus(); }
   // Called after a row's step, with its session held. The row may still fail, or run again.
   virtual void OnStepped(const ServedSession& /*session*/) {}
@@ -72,7 +72,7 @@ class StepJob {
   std::vector<Row> rows_;
   NamedTensors inputs_;
   Owner owner_ = 0;
-  // If this is set, rows are dropped when it goes away, and are subject to the limits on work.
+  // If this is set, rows are dropped when it cancels, and are subject to the WorkLimits.
   const Requester* requester_ = nullptr;
   // Lets NaN and infinity through, even into the session's state.
   bool allows_non_finite_ = false;
@@ -91,7 +91,7 @@ class StepJob {
   struct HeldRow {
     Row* row;
     ServedSession* session;
-    // How often another server has been found to have the session.
+    // How many times a commit has found that another server owns the session.
     int takeovers = 0;
   };
 
@@ -110,7 +110,7 @@ class StepJob {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,
                        std::vector<HeldRow> rows, SessionContext& context);
-  // Whoever ends the last row is alone with the job, and so reads it without the mutex.
+  // The thread that ends the last row has sole access to the job, and needs no lock.
   void CountEndedRows(int64_t count) ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
   Mutex mutex_;

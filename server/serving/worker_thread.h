@@ -16,7 +16,7 @@ namespace gruve {
 // calls these functions, apart from Wake.
 class EventSource {
  public:
-  // Handles one event. Returns false if none is ready and not `wait`, or after Close.
+  // Handles one event, blocking for it if `wait`. Returns false if there is none, or after Close.
   virtual bool HandleEvent(bool wait, Worker& worker) = 0;
   // Causes an event that calls Deliver on the worker's mailbox. It is called from any thread.
   virtual void Wake() = 0;
@@ -24,7 +24,7 @@ class EventSource {
   virtual int64_t open_calls() const = 0;
   // Tells the calls that the server has begun to drain, or to shut down.
   virtual void NoteDrain() = 0;
-  // Cancels the calls whose clients have left a reply unread for long.
+  // Cancels the calls whose clients have stopped reading replies.
   virtual void CancelStalledCalls(TimePoint now) = 0;
   // Returns whether nothing is under way any more, so that Close may be called.
   virtual bool CanClose() const = 0;

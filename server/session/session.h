@@ -37,7 +37,7 @@ using SessionWaiter = std::function<void(ServedSession&, Worker&)>;
 // What a session keeps so that it can answer its last step again, if the client repeats it.
 struct LastStep {
   uint64_t input_hash = 0;
-  // The step's outputs or, where those are the larger, the state before it.
+  // The step's outputs or, if they are over twice the size of the state, the state before it.
   std::unique_ptr<std::byte[]> kept;
   // 0 if there is no step to repeat.
   int32_t frames = 0;
@@ -45,13 +45,12 @@ struct LastStep {
   bool kept_outputs : 1 = false;
 };
 
-// Everything that makes up a session, apart from its name.
 struct SessionContents {
   // Null only in a placeholder.
   std::shared_ptr<const StateFormat> format;
   std::shared_ptr<const ServedModel> served;
   std::chrono::nanoseconds idle_timeout{};
-  // The stream with which it closes, or 0. A session that closes with a stream is never stored.
+  // The RPC stream whose end closes this session, or 0. Such a session is never stored.
   uint64_t owning_stream_id = 0;
   uint64_t generation = 0;
   uint64_t position = 0;
@@ -95,7 +94,6 @@ struct ServedSession : SessionContents {
   SessionName name() const { return {owner, served->name, id}; }
 };
 
-// A description of a session at one moment.
 struct SessionSummary {
   std::string model;
   std::string id;

@@ -68,7 +68,7 @@ class SessionTable {
   }
   int64_t session_count() const { return session_count_; }
   int64_t state_bytes() const { return state_bytes_; }
-  // Returns how often a session has been parked.
+  // Returns the total number of times that sessions have been parked.
   int64_t parked_count() const { return parked_count_; }
   // Returns a number for a generation, an epoch or an id. It is never 0, this table never repeats
   // it, and no other table is likely to.
@@ -112,7 +112,7 @@ class SessionTable {
   // as it takes to copy a state.
 
   // A session that is newer than its record. It can be freed at any time, so only the table may
-  // follow the pointer.
+  // dereference the pointer.
   struct Unsaved {
     uint64_t epoch;
     uint64_t hash;

@@ -48,7 +48,7 @@ class RedisConnection {
 
   const RedisAddress address_;
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_{nullptr, redisFree};
-  // The last failure was that the other end had closed the connection.
+  // Whether the last failure was that Redis closed the connection.
   bool was_dropped_ = false;
 };
 

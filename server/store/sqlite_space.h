@@ -1,5 +1,5 @@
-// Keeps a SQLite database from filling its volume. SQLite writes every change to its log first, so
-// on a full volume it cannot even delete, and the database would never get room again.
+// Keeps a SQLite database from filling its volume. Every change goes to the write-ahead log first,
+// so on a full volume even a delete fails.
 
 #ifndef GRUVE_STORE_SQLITE_SPACE_H_
 #define GRUVE_STORE_SQLITE_SPACE_H_

@@ -19,7 +19,7 @@ namespace {
 // These are the bytes of "GRVS".
 constexpr int64_t kSqliteApplicationId = 0x47525653;
 
-// A log of 32 MiB takes several checkpoints of a session before its page is copied to the file.
+// A 32 MiB write-ahead log absorbs several writes of a page before it is copied to the file.
 constexpr char kSqliteSettings[] = R"(
   PRAGMA page_size = 8192;
   PRAGMA journal_mode = WAL;

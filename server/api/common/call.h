@@ -15,22 +15,22 @@
 
 namespace gruve {
 
-// A step of Triton's protocol has no position, so only the order of the calls on its connection
-// places it. This says what is known of that order, when the step's turn comes.
+// A Triton step has no position, so it is ordered only by the order of the calls on its connection.
+// This says whether that order is known for one step.
 enum class StepOrder : uint8_t {
   kKnown,
   // An earlier call ended before its request was read, and may have been a step of the sequence.
   kAfterLostCall,
-  // It came with another step of its sequence while the connection was opening. gRPC's clients
-  // reorder the calls that have waited for a connection.
+  // It arrived with another step of its sequence while the connection was opening. gRPC clients
+  // reorder the calls that wait for a connection.
   kShuffled,
-  // This build of gRPC does not let calls be numbered.
+  // This build of gRPC does not reveal the order of calls.
   kUnnumbered,
 };
 
-// What to run when a step's turn comes, among the calls of its connection.
+// A callback that runs when a step is first in its connection's order of calls.
 struct Turn {
-  // A hash that identifies the step's sequence, and whether the step starts that afresh.
+  // The hash of the step's sequence, and whether the step has sequence_start.
   uint64_t sequence = 0;
   bool starts = false;
   std::function<void(StepOrder, Worker&)> run;
@@ -107,11 +107,11 @@ struct Method {
   std::function<void(Call&, Worker&)> handle;
   std::function<std::unique_ptr<StreamHandler>()> new_stream_handler;
   RequiredRole role = RequiredRole::kUser;
-  // Setting this makes a unary method keep the order of its calls: see Call::TakeTurn. It is called
-  // like StreamHandler::Refuse, since a refused request has its place in the order too.
+  // If this is set, the unary method keeps its calls in order (see Call::TakeTurn). It is called in
+  // place of `handle` for a refused request, which also needs its turn.
   std::function<void(Call&, const absl::Status&, Worker&)> refuse_in_order;
-  // How many calls of the method each worker listens for, at about 4 KiB a call. gRPC gives a
-  // connection's calls to one worker, where they can share a batch, while that is listening.
+  // The number of calls that each worker requests from gRPC in advance, at about 4 KiB each. While
+  // some are left, gRPC keeps a connection's calls on that worker, where they share batches.
   int listening_calls = 1;
 };
 

@@ -16,7 +16,7 @@
 
 namespace gruve {
 
-// What handlers serve from. It must outlive the methods and their calls.
+// The models and sessions that handlers use. It must outlive the methods and their calls.
 struct Backend {
   Repository& models;
   SessionStorage sessions;
@@ -52,7 +52,6 @@ void Answer(Call& call, const absl::StatusOr<Response>& response) {
   }
 }
 
-// Where a request is parsed and handled.
 enum class RunOn : uint8_t { kWorker, kBulkPool, kBulkPoolIfLarge };
 
 // Returns a method that parses its request into a shared_ptr, and calls `handle(request, call,

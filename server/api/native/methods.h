@@ -19,7 +19,6 @@ void AddSessionMethods(const Backend& backend, std::vector<Method>& methods);
 void AddStepMethods(const Backend& backend, std::vector<Method>& methods);
 void AddHealthMethods(std::vector<Method>& methods);
 
-// Returns the descriptor of a method of gruve.v1.Gruve.
 const google::protobuf::MethodDescriptor* GruveMethod(const std::string& name);
 
 inline constexpr int kMaxSessionsInMessage = 1 << 16;

@@ -173,7 +173,7 @@ void ErrorReply::Send(const absl::Status& status) const {
   if (route != InferCall::Route::kStream) return call.Fail(status);
   inference::ModelStreamInferResponse envelope;
   envelope.mutable_infer_response()->set_id(request_id);
-  // Clients take an empty message for success.
+  // Clients treat an empty error message as success.
   envelope.set_error_message(status.message().empty() ? absl::StatusCodeToString(status.code())
                                                       : std::string(status.message()));
   call.CountAs(status.code());

@@ -31,7 +31,7 @@ class InferCall {
   absl::Status Read();
 
   bool is_parsed() const { return is_parsed_; }
-  // Returns a hash of the request's id, sequence flags and inputs, to recognise it if it is resent.
+  // Hashes the request's id, sequence flags and inputs, so that a retry can be recognised.
   uint64_t Fingerprint() const;
 
   Call& call() const { return call_; }

@@ -11,7 +11,7 @@ namespace {
 
 using inference::InferParameter;
 
-// Hints to a scheduler, and what clients that also speak HTTP leave in their gRPC requests.
+// These are ignored: scheduling hints, and HTTP parameters that some clients also send by gRPC.
 constexpr std::array<std::string_view, 6> kIgnoredParameters = {
     "priority",    "timeout",          "triton_enable_empty_final_response",
     "binary_data", "binary_data_size", "binary_data_output"};

@@ -29,7 +29,7 @@ struct SequenceKey {
 
 // The first step of a sequence that failed or was refused.
 struct Refusal {
-  // Which step lets the sequence continue. A new start always does.
+  // Which step may follow the refusal. A step with sequence_start always may.
   enum class Recovery : uint8_t {
     // Any step that was sent after the client got the error. This is for an invalid request.
     kAnyStep,
@@ -68,7 +68,7 @@ class Refusals {
 
   // Drops the refusal of a sequence that no longer exists.
   void Forget(const SequenceKey& key);
-  // Returns the keys round-robin, so that each sequence can be checked for that in turn.
+  // Returns the keys round-robin, so that the caller can look for sequences that have ended.
   std::optional<SequenceKey> NextKey();
 
  private:

@@ -86,7 +86,7 @@ struct SequenceQueues::Step {
   bool IsEarly(const Refusal& refusal) const { return began_at <= refusal.reported_at; }
 
   bool MayFollow(const Refusal& refusal) const {
-    // A start that has been overtaken by its own steps must not let the rest run without them.
+    // Refuse a start that arrived after its own steps, or later steps would run without those.
     if (starts) return !(IsEarly(refusal) && refusal.may_be_shuffled && is_unary());
     if (IsEarly(refusal) || refusal.recovery == Recovery::kOnlyStart) return false;
     return refusal.recovery == Recovery::kAnyStep ||
@@ -101,11 +101,11 @@ struct SequenceQueues::Step {
   const ErrorReply error_reply;
   // The mailbox of the worker that received the step, which is also the one to run it.
   const std::shared_ptr<Mailbox> mailbox;
-  // Null once it has failed, or is running.
+  // The request. It is null once the step has failed or started to run.
   std::shared_ptr<InferCall> infer;
 
   absl::Status status;
-  // Set once it has failed.
+  // The request's fingerprint, set when the step fails.
   uint64_t fingerprint = 0;
   StepOrder order = StepOrder::kKnown;
   bool has_rechecked_refusal = false;

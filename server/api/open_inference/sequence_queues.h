@@ -26,8 +26,8 @@ class SequenceQueues : public std::enable_shared_from_this<SequenceQueues> {
  public:
   explicit SequenceQueues(const Backend& backend) : backend_(backend) {}
 
-  // Takes a request that names a sequence, and sees that it is answered. Unless `admitted` is OK,
-  // the request is refused with it, in its turn.
+  // Queues a step of a sequence, and always answers it. If `admitted` is an error, the step fails
+  // with that error in its turn.
   void Add(std::shared_ptr<InferCall> infer, const absl::Status& admitted, Worker& worker);
 
  private:

@@ -13,7 +13,6 @@ namespace gruve::open_inference {
 // Queues for the session before it returns, and ends the call when the step has run.
 void StepSequence(const Backend& backend, std::shared_ptr<InferCall> infer, Worker& worker);
 
-// Returns an error unless the model can have sequences.
 absl::Status CheckStreamable(const ServedModel& served);
 
 }  // namespace gruve::open_inference

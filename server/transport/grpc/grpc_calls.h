@@ -82,9 +82,9 @@ class GrpcCall {
 
   // Called when the server begins to drain, and again when it stops.
   virtual void NoteDrain() {}
-  // Cancels the call if its client has left a reply unread for long.
+  // Cancels the call if its client has stopped reading replies.
   void CancelIfStalled(TimePoint now);
-  // Ends the call if its request has been arriving for long, while steps wait behind it.
+  // Ends the call if its slow upload has blocked later steps for too long.
   virtual void EndIfUploadStalled(TimePoint /*now*/) {}
 
  protected:
@@ -109,7 +109,8 @@ class GrpcCall {
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_{&context_};
   CallAdmission admission_{core_};
-  // Only a user's call of a method that keeps order has one, until it takes or gives up its turn.
+  // It is set for an authenticated call of an ordered method, until that takes or gives up its
+  // turn.
   std::optional<CallTicket> ticket_;
 
  private:

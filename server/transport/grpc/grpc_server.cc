@@ -22,7 +22,7 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   constexpr int kKeepaliveMs = 30'000;
   constexpr int kHandshakeMs = 20'000;
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // gRPC inflates a message before it checks its size, and floats hardly compress.
+  // gRPC decompresses a message before it checks its size, and floats hardly compress.
   for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
     builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }

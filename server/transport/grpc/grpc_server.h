@@ -21,11 +21,11 @@ class GrpcServer {
                                                            const TlsFiles& tls,
                                                            ConnectionAcceptor& acceptor,
                                                            ServingCore& core);
-  // Calls Stop, if need be.
+  // Calls Stop.
   virtual ~GrpcServer() = default;
 
-  // Accepts no more, ends the streams, and blocks until every accepted call has been answered. So
-  // whatever answers them must still be running. Not thread-safe.
+  // Stops accepting calls, ends the streams, and blocks until every call is answered. The bulk pool
+  // and the persister must still be running. Not thread-safe.
   virtual void Stop() = 0;
 };
 

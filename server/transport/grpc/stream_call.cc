@@ -237,7 +237,7 @@ class StreamCall final : public GrpcCall {
     ++unwritten_;
   }
 
-  // Deletes the stream if that was its last operation.
+  // Calls Advance, and deletes the stream if it has finished and no operation is pending.
   void AdvanceAndUnlock(Worker& worker) ABSL_UNLOCK_FUNCTION(mutex_) {
     Advance();
     const bool is_over = finished_ && is_done() && !reading_;

@@ -26,7 +26,7 @@ class ConnectionAcceptor {
   ConnectionAcceptor(ListeningSockets sockets, int max_connections);
   ~ConnectionAcceptor() { Close(); }
 
-  // `serve` takes ownership of each socket. One thread must make both of these calls.
+  // `serve` takes ownership of each socket. Call Open and Close from the same thread.
   void Open(std::function<void(int socket)> serve);
   void Close();
 
