@@ -400,13 +400,14 @@ void StepRetrier::ReplayFrom(const SessionPtr& session, uint64_t position) {
 }
 
 void StepRetrier::Finish(const SessionPtr& session, absl::StatusOr<NamedTensors> result) {
-  PendingOperation pending = std::move(session->pending);
+  StepCallback done = std::exchange(session->pending.done, nullptr);
+  const bool is_callback = session->pending.done_is_callback;
   session->unreachable = !result.ok() && !absl::IsInvalidArgument(result.status()) &&
                          !absl::IsResourceExhausted(result.status());
   session->Release();
-  if (!pending.done_is_callback) return pending.done(std::move(result));
+  if (!is_callback) return done(std::move(result));
   // Destroy the callback inside RunCallback too, since it may own the last Session.
-  RunCallback([&] { std::exchange(pending.done, nullptr)(std::move(result)); });
+  RunCallback([&] { std::exchange(done, nullptr)(std::move(result)); });
 }
 
 }  // namespace gruve::internal

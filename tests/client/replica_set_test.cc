@@ -22,7 +22,7 @@ TEST(ReplicaSet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
     return std::vector<Endpoint>{{stays.address()}, {(lookup == 1 ? leaves : joins).address()}};
   };
   ReplicaSet replicas("dns:///replicas:1", {}, resolve);
-  const Replicas before = Must(replicas.Members());
+  Replicas before = Must(replicas.Members());
   // One that is down hastens the next lookup.
   before[1]->connection.NoteFailure(/*certain=*/true);
   EXPECT_EQ(BestReplica(before, "gru", "a"), before[0]);
@@ -33,6 +33,14 @@ TEST(ReplicaSet, FollowsDnsAndKeepsItsLastAnswerWhileThereIsNone) {
     return now.at(1)->connection.address() == joins.address();
   }));
   EXPECT_GE(lookups, 3);
+
+  // The replica that left is freed once nobody uses it.
+  const std::weak_ptr<Replica> left = before[1];
+  before.clear();
+  EXPECT_TRUE(Eventually([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return left.expired();
+  }));
 }
 
 }  // namespace
