@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <memory>
@@ -21,6 +22,9 @@
 
 namespace gruve {
 namespace {
+
+// How often the main thread reads the token files, and frees what has expired.
+constexpr std::chrono::nanoseconds kUpkeepInterval = std::chrono::seconds(1);
 
 // By default, malloc returns the buffers of each large message to the kernel, and then faults them
 // in again for the next. This keeps them, after first returning what loading has freed.
@@ -67,13 +71,18 @@ absl::Status WriteLastCheckpoint(SessionPersister& persister) {
 }
 
 absl::Status Drain(const Flags& flags, ServingCore& core, GrpcServer& server,
-                   SessionPersister* persister) {
+                   Authenticator& authenticator, SessionPersister* persister) {
   // This comes first, since a proxy moves sessions away as soon as it finds the server unready.
   if (persister != nullptr) persister->BeginDrain();
   core.BeginDrain();
   LogInfo("shutting down");
   // Load balancers take a while to hear that it is unready. A second signal cuts this short.
-  StopSignals::Wait(flags.drain_delay);
+  const TimePoint end = std::chrono::steady_clock::now() + flags.drain_delay;
+  for (auto left = flags.drain_delay; left.count() > 0;
+       left = end - std::chrono::steady_clock::now()) {
+    if (StopSignals::Wait(std::min(left, kUpkeepInterval))) break;
+    authenticator.RefreshTokens();
+  }
   server.Stop();
   return persister != nullptr ? WriteLastCheckpoint(*persister) : absl::OkStatus();
 }
@@ -91,9 +100,12 @@ absl::Status Serve(const Flags& flags) {
   Repository models(flags.engine);
   SessionTable sessions(flags.sessions);
   Backend backend = {models, {&sessions}};
-  BulkPool bulk(flags.threads, flags.work);
   GRUVE_ASSIGN_OR_RETURN(const auto persister, StartPersister(flags, models, sessions));
   backend.sessions.persister = persister.get();
+  BulkPool bulk(flags.threads, flags.work);
+  const absl::Cleanup stop_persister = [&persister] {
+    if (persister != nullptr) persister->Stop();
+  };
   GRUVE_RETURN_IF_ERROR(models.LoadFiles(flags.models));
   KeepFreedMemory();
   const Watcher watcher(models, flags.reload_interval);
@@ -122,12 +134,12 @@ absl::Status Serve(const Flags& flags) {
   for (const std::string& warning : tls.warnings) LogWarning(warning);
   LogAddress("listening on ", *flags.listen, acceptor.port());
 
-  while (!StopSignals::Wait(std::chrono::seconds(1))) {
+  while (!StopSignals::Wait(kUpkeepInterval)) {
     sessions.Sweep();
     models.FreeUnused();
     authenticator->RefreshTokens();
   }
-  return Drain(flags, core, *server, persister.get());
+  return Drain(flags, core, *server, *authenticator, persister.get());
 }
 
 }  // namespace

@@ -68,12 +68,16 @@ SessionPersister::SessionPersister(PersisterOptions options, std::unique_ptr<Sta
 }
 
 SessionPersister::~SessionPersister() {
+  Stop();
+  table_.set_backing_store(nullptr);
+}
+
+void SessionPersister::Stop() {
   MutexLock lock(mutex_);
   is_stopping_ = true;
   changed_.NotifyOne();
   lock.Unlock();
-  thread_.join();
-  table_.set_backing_store(nullptr);
+  if (thread_.joinable()) thread_.join();
 }
 
 absl::Status SessionPersister::Checkpoint() {
@@ -157,8 +161,13 @@ void SessionPersister::CountRefusedRecord() {
 void SessionPersister::Submit(std::span<StoreRequest> requests) {
   // Tombstones are optional, so they get only half the queue. A mass expiry then leaves room for
   // clients' requests.
-  const size_t room = options_.max_waiting_requests / (requests.front().done ? 1 : 2);
+  const bool is_optional = !requests.front().done && !requests.front().result;
+  const size_t room = options_.max_waiting_requests / (is_optional ? 2 : 1);
   MutexLock lock(mutex_);
+  if (is_stopping_) {
+    lock.Unlock();
+    return PostResults(requests, absl::UnavailableError("the server is shutting down"));
+  }
   if (requests_.size() >= room) {
     lock.Unlock();
     return PostResults(requests, absl::UnavailableError(absl::StrCat(

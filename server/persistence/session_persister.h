@@ -74,14 +74,16 @@ struct StoreRequest {
 // Owns the store, and the only thread that calls it. That thread writes checkpoints in batches, and
 // applies the queued requests between them. Thread-safe.
 //
-// Create it before the table is used. Destroy it after the last request is answered, and before the
-// bulk pool.
+// Create it before the table is used. Its results may go to the bulk pool, whose tasks may use it
+// in turn. So call Stop before the pool is destroyed, and destroy the persister after that.
 class SessionPersister final : public BackingStore {
  public:
   SessionPersister(PersisterOptions options, std::unique_ptr<StateStore> store,
                    SessionTable& table);
-  // Does not write a last checkpoint.
   ~SessionPersister();
+
+  // Runs the requests that are waiting, and fails any later ones. Does not write a last checkpoint.
+  void Stop();
 
   // Blocks until every step that has been answered is in the store, or writing has failed.
   absl::Status Checkpoint();

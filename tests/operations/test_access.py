@@ -1,6 +1,7 @@
 """Whose sessions are whose, and which tokens are accepted, as files and certificates change."""
 
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -84,6 +85,17 @@ def test_what_is_no_longer_validly_in_the_file_is_revoked(
 
     (tmp_path / "deleted").write_text(f"ben {SECOND}\n")
     wait_until(lambda: accepts(servers["deleted"], SECOND), "the file to be read again")
+
+
+def test_a_token_is_revoked_during_a_drain(start_server: StartServer, tmp_path: Path) -> None:
+    file = tmp_path / "tokens"
+    file.write_text(f"ana {FIRST}\nben {SECOND}\n")
+    server = start_server("--token-file", file, "--drain-delay", "1000")
+    server.signal(signal.SIGTERM)
+    server.wait_for_log("shutting down")
+    file.write_text(f"ben {SECOND}\n")
+    server.wait_for_log("the tokens have changed")
+    assert [accepts(server, token) for token in (FIRST, SECOND)] == [False, True]
 
 
 @pytest.mark.parametrize("with_admin", [False, True])
