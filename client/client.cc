@@ -74,7 +74,7 @@ absl::Status AppendSessions(const std::shared_ptr<Replica>& replica, const std::
   request.set_page_size(std::numeric_limits<int32_t>::max());
   do {
     v1::ListSessionsResponse page;
-    RetryingCall call({/*replicas=*/nullptr, replica, /*patience=*/{}}, model, "");
+    RetryingCall call({/*replicas=*/nullptr, replica, /*retry_window=*/{}}, model, "");
     GRUVE_RETURN_IF_ERROR(call.Call("ListSessions", request, page));
     for (v1::SessionInfo& info : *page.mutable_sessions()) sessions.push_back(std::move(info));
     request.set_page_token(page.next_page_token());
@@ -108,7 +108,7 @@ std::string RandomSessionId() {
   return id;
 }
 
-// Undoes an open that succeeded at some replicas, and then failed at another.
+// Rolls back an open that failed at only some replicas.
 void CloseOpened(const std::vector<internal::SessionPtr>& sessions) {
   std::map<std::shared_ptr<Replica>, v1::CloseSessionsRequest> requests;
   for (const auto& session : sessions) {
@@ -123,7 +123,7 @@ void CloseOpened(const std::vector<internal::SessionPtr>& sessions) {
   }
 }
 
-// A call about many sessions. Each is a row that goes to its own replica, and fails on its own.
+// A call for many sessions, each a row that is routed, and can fail, separately.
 class PerRowCall {
  public:
   // Makes one attempt at some rows, and fills in the row errors of the response.
@@ -275,8 +275,8 @@ absl::StatusOr<std::vector<Session>> Client::OpenSessions(const std::string& mod
   request.set_idle_timeout_seconds(std::chrono::duration<double>(options.idle_timeout).count());
   request.set_close_with_stream(options.close_with_connection);
 
-  // Placing a session needs its id, so among several replicas the client chooses the empty ids.
-  // Each attempt has new ones, so that it cannot collide with an attempt whose answer was lost.
+  // Placement needs an id, so with several replicas the client generates any that are empty. Each
+  // attempt gets new ones, to avoid colliding with an attempt whose answer was lost.
   std::vector<std::string> chosen = ids;
   const auto place = [&](const Replicas& replicas, size_t row) {
     if (ids[row].empty() && core_->replicas.may_have_several()) chosen[row] = RandomSessionId();

@@ -72,7 +72,7 @@ class Client {
                                           const LoadModelOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model) const;
 
-  // Runs a model on whole sequences. If it has one required input, that needs no name.
+  // Runs a model on whole sequences. A model's only required input needs no name.
   absl::StatusOr<InferResult> Infer(const std::string& model, const NamedTensors& inputs,
                                     const InferOptions& options = {}) const;
 

@@ -1,4 +1,4 @@
-// The options of a Client and of its Sessions.
+// The options of a Client and its Sessions.
 
 #ifndef GRUVE_CLIENT_OPTIONS_H_
 #define GRUVE_CLIENT_OPTIONS_H_
@@ -37,8 +37,8 @@ struct ClientOptions {
   // not even a health check.
   std::chrono::milliseconds failover_timeout = std::chrono::seconds(3);
 
-  // How much a session keeps of steps that are not yet in the server's state store. A step counts
-  // as its inputs and 64 bytes. Once that is reached, the next step waits until they are stored.
+  // The size of each session's replay buffer, which holds steps that are not yet durable. A step
+  // counts as its inputs plus 64 bytes. When it is full, the next step waits for a checkpoint.
   int64_t replay_bytes = 1 << 20;
 };
 
@@ -49,8 +49,8 @@ struct ClientExtras {
   std::string token{};
   std::string token_file{};
 
-  // Called when a session has kept ClientOptions::replay_bytes of steps and the store cannot take
-  // them, at most once for each step. The rules for a callback of StepAsync apply to it.
+  // Called at most once a step, when a session's replay buffer is full and the state store is
+  // unavailable. The rules for a callback of StepAsync apply to it.
   std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
       on_replay_buffer_full{};
 };

@@ -22,12 +22,12 @@ Request RequestFor(const ClientSession& session) {
   return request;
 }
 
-// A call about a stored session may move to another replica, and waits for one as long as a step
-// would. A call about any other session goes only to its home, and does not wait.
-RetryingCall CallAbout(ClientCore& core, const ClientSession& session) {
+// A call for a stored session may fail over, and retries for up to resume_timeout. Any other goes
+// only to the session's home, without a back-off.
+RetryingCall SessionCall(ClientCore& core, const ClientSession& session) {
   if (!session.stored) return {{nullptr, session.home(), {}}, session.model, session.id};
-  const auto patience = core.replicas.options().resume_timeout;
-  return {{&core.replicas, session.home(), patience}, session.model, session.id};
+  const auto retry_window = core.replicas.options().resume_timeout;
+  return {{&core.replicas, session.home(), retry_window}, session.model, session.id};
 }
 
 // Replacing the state twice gives the same result, so the call is safe to repeat.
@@ -35,7 +35,7 @@ absl::Status ReplaceState(ClientCore& core, ClientSession& session, const std::s
                           const google::protobuf::MessageLite& request) {
   GRUVE_RETURN_IF_ERROR(session.Claim());
   const absl::Cleanup release = [&] { session.Release(); };
-  RetryingCall call = CallAbout(core, session);
+  RetryingCall call = SessionCall(core, session);
   v1::SessionInfo info;
   absl::Status status = call.Call(method, request, info);
   if (status.ok()) {
@@ -94,7 +94,7 @@ absl::Status Session::Sync() {
   ClientSession& session = *session_;
   GRUVE_RETURN_IF_ERROR(session.Claim());
   const absl::Cleanup release = [&] { session.Release(); };
-  RetryingCall call = CallAbout(*core_, session);
+  RetryingCall call = SessionCall(*core_, session);
   v1::SessionInfo info;
   GRUVE_RETURN_IF_ERROR(call.Call("GetSession", RequestFor<v1::GetSessionRequest>(session), info));
   core_->steps.SetHome(session, call.policy().replica());
@@ -110,7 +110,7 @@ absl::StatusOr<v1::ModelInfo> Session::DescribeModel() const {
   auto request = RequestFor<v1::GetSessionRequest>(*session_);
   request.set_return_model(true);
   v1::SessionInfo info;
-  GRUVE_RETURN_IF_ERROR(CallAbout(*core_, *session_).Call("GetSession", request, info));
+  GRUVE_RETURN_IF_ERROR(SessionCall(*core_, *session_).Call("GetSession", request, info));
   return std::move(*info.mutable_model_info());
 }
 
@@ -120,7 +120,7 @@ absl::StatusOr<NamedTensors> Session::GetState() const {
   for (bool replayed = false;; replayed = true) {
     const uint64_t answered = position();
     v1::SessionInfo info;
-    GRUVE_RETURN_IF_ERROR(CallAbout(*core_, *session_).Call("GetSession", request, info));
+    GRUVE_RETURN_IF_ERROR(SessionCall(*core_, *session_).Call("GetSession", request, info));
     if (info.generation() != session_->generation || info.position() >= answered) {
       return TensorsFromProto(info.state());
     }
@@ -152,7 +152,7 @@ absl::StatusOr<Session> Session::Fork(const std::string& new_id) const {
   const bool may_be_behind = session_->stored && session_->durable < answered;
   auto request = RequestFor<v1::ForkSessionRequest>(*session_);
   request.set_new_id(new_id);
-  RetryingCall call = CallAbout(*core_, *session_);
+  RetryingCall call = SessionCall(*core_, *session_);
   v1::SessionInfo info;
   const absl::Status status = call.Call("ForkSession", request, info);
   if (!status.ok()) return internal::ExplainOpenInDoubt(status, call.policy().in_doubt());
@@ -168,7 +168,7 @@ absl::Status Session::Close() {
   v1::CloseSessionsRequest request;
   request.set_model(model());
   request.add_ids(id());
-  RetryingCall call = CallAbout(*core_, *session_);
+  RetryingCall call = SessionCall(*core_, *session_);
   const absl::Status status = call.Run([&](internal::Connection& connection) {
     v1::CloseSessionsResponse response;
     internal::Attempt attempt = connection.Call("CloseSessions", request, response);

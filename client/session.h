@@ -51,8 +51,8 @@ class Session {
   // Advances by the frames in `inputs`, which are the model's inputs other than state, and returns
   // its outputs other than state.
   //
-  // After UNAVAILABLE or DEADLINE_EXCEEDED the step may or may not have happened. Either repeat it
-  // with the same inputs, which is right in both cases, or call Sync. After any other error the
+  // After UNAVAILABLE or DEADLINE_EXCEEDED the step may or may not have been applied. Retry it
+  // with the same inputs, which is safe either way, or call Sync. After any other error the
   // session is as it was.
   absl::StatusOr<NamedTensors> Step(const NamedTensors& inputs);
 
@@ -66,7 +66,7 @@ class Session {
   // does nothing for a session that is not stored. A callback may not call it.
   absl::Status Checkpoint();
 
-  // Takes the position from the server, as is needed after another client has changed the session.
+  // Reads the position from the server. Call it after another client has changed the session.
   absl::Status Sync();
 
   // Describes the version that the session runs on, even if that has been replaced or unloaded.

@@ -10,7 +10,7 @@
 
 namespace gruve {
 
-// One Stream call, as gruve.proto describes it, with no packing and no resuming. It has no thread
+// One Stream call, as gruve.proto describes it, without batching or retries. It has no thread
 // of its own: messages move while a caller waits in Receive. Destroying it ends the call.
 class StepStream {
  public:

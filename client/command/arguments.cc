@@ -81,7 +81,7 @@ uint64_t ParsePosition(const std::string& text) {
   throw CLI::ValidationError("--position is " + Quoted(text) + ", expected a whole number from 0");
 }
 
-// Defines the subcommands and their flags, which store what they parse in `arguments`.
+// Defines the subcommands and flags, which parse into `arguments`.
 class FlagDefinitions {
  public:
   explicit FlagDefinitions(Arguments& arguments) : arguments_(arguments) {}

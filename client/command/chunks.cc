@@ -15,8 +15,8 @@
 namespace gruve::command {
 namespace {
 
-// For some models each step is a separate call. Streaming a CSV row by row would then give other
-// answers than running it as one sequence.
+// A model without a time axis runs once a step, so streaming a CSV row by row could give different
+// outputs from running it whole.
 absl::Status CheckRowsCanBeSteps(const v1::ModelInfo& model, const v1::TensorInfo& input) {
   if (!HasFreeLengthWithoutTime(model, input)) return absl::OkStatus();
   return Invalid("each step of this model is one call on input ", Quoted(input.name()), " ",

@@ -21,7 +21,6 @@
 namespace gruve::command {
 namespace {
 
-// The contents of an export file.
 struct SessionFile {
   std::vector<SessionRecord> records;
   // The line number of each record.
@@ -40,8 +39,7 @@ std::string NameRecord(int64_t line, const SessionRecord& record) {
 constexpr char kSessionMagic[] = "gruve-sessions ";
 constexpr int kSessionFileVersion = 1;
 constexpr char kSessionsEnd[] = "@@end ";
-// A record has this before it and a line end after it, so that it stays apart from its neighbour
-// if either is damaged.
+// This precedes a record and a newline follows it, so records stay separate if one mark is damaged.
 constexpr char kRecordMark = '@';
 
 std::string EscapeName(const std::string& name) {

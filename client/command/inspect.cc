@@ -25,7 +25,7 @@ struct TimedCalls {
   double seconds = 0;
 };
 
-absl::StatusOr<TimedCalls> RepeatBriefly(ModelWorkload& workload, Workspace& workspace) {
+absl::StatusOr<TimedCalls> TimeCalls(ModelWorkload& workload, Workspace& workspace) {
   constexpr double kSeconds = 0.15;
   const auto start = std::chrono::steady_clock::now();
   TimedCalls timed;
@@ -55,10 +55,10 @@ absl::Status PrintProfile(const std::string& title, ModelWorkload& workload, int
   // Do not time the first call, which builds the plan and grows the workspace.
   GRUVE_RETURN_IF_ERROR(workload.Call(workspace));
   // Timing each node slows a call, so the total comes from separate calls without a profile.
-  GRUVE_ASSIGN_OR_RETURN(const TimedCalls plain, RepeatBriefly(workload, workspace));
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls plain, TimeCalls(workload, workspace));
   Profile profile;
   workspace.profile = &profile;
-  GRUVE_ASSIGN_OR_RETURN(const TimedCalls profiled, RepeatBriefly(workload, workspace));
+  GRUVE_ASSIGN_OR_RETURN(const TimedCalls profiled, TimeCalls(workload, workspace));
 
   const double micros = 1e6 * plain.seconds / plain.calls;
   Print(absl::StrFormat("\nProfile of %s: %.2f us", title, micros));

@@ -15,10 +15,9 @@
 
 namespace gruve::command {
 
-// The destination of result tensors.
 class Output {
  public:
-  // Checks that the tensors of `infos` could be written to `path`, so that no work is done in vain.
+  // Checks that the tensors of `infos` could be written to `path`, before any work is done.
   // An empty path means stdout.
   static absl::StatusOr<Output> Prepare(const std::string& path, const TensorInfos& infos);
 

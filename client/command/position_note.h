@@ -12,9 +12,9 @@
 namespace gruve::command {
 
 // A small file on this machine with the position up to which a session's outputs have been given
-// to the user. It exists from a stream's start until the session is known to stay at that position,
-// so one that is found was left by a command that failed or was killed. It is not kept on the
-// server, because its purpose is to detect that the server has lost steps.
+// to the user. It is removed once the session is durable at that position, so a leftover file means
+// that a command failed or was killed. It is local so that it can reveal steps that the server
+// lost.
 class PositionNote {
  public:
   // `server` is the address as the user gave it.

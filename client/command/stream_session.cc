@@ -34,7 +34,7 @@ StreamSession::StreamSession(const Client& client, const Arguments& arguments)
       note_(arguments.server, model_, id_) {}
 
 StreamSession::~StreamSession() {
-  // It would also close with the connection, but the next command might still see it open.
+  // Disconnecting would close it too, but perhaps only after the next command starts.
   if (session_ && id_.empty() && !in_doubt_) session_->Close().IgnoreError();
 }
 

@@ -1,4 +1,4 @@
-// The session that `gruve stream` steps, and what it tells the user about it.
+// Manages the session of `gruve stream`.
 
 #ifndef GRUVE_CLIENT_COMMAND_STREAM_SESSION_H_
 #define GRUVE_CLIENT_COMMAND_STREAM_SESSION_H_

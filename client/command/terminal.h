@@ -34,7 +34,6 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // Returns whether it is time to redraw the line.
   bool IsDue() const;
   void Show(std::string_view text);
 

@@ -50,8 +50,8 @@ std::string WhyNotConnected(const std::string& message) {
          "expired or for another name, and a client certificate that is missing or refused";
 }
 
-// Classifies how a call ended, and rewords gRPC's own errors, which do not name the server. gRPC
-// tells its failures apart only by their text.
+// Classifies how a call ended, and rewords gRPC's own errors, which do not name the server. Those
+// differ only in their text.
 Attempt ToAttempt(const std::string& address, const grpc::Status& status,
                   const grpc::ClientContext& context) {
   if (status.ok()) return {};

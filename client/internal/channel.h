@@ -31,7 +31,7 @@ struct Attempt {
     kAnswered,
     // There was no connection, so the request had no effect.
     kNotSent,
-    // The connection broke or the server gave up, so the request may have had its effect.
+    // The call ended with UNAVAILABLE or was cut off, so it may have been applied.
     kLost,
     // Like kLost, but the replica did not even answer a health check.
     kUnresponsive,
@@ -43,14 +43,14 @@ struct Attempt {
   Outcome outcome = Outcome::kAnswered;
 };
 
-// One connection to one server. Its streams share its ownership. Safe from any thread.
+// One connection to one server. Its streams keep it alive. Safe from any thread.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
   struct Limits {
     std::chrono::milliseconds timeout;
     // Unless it is zero, a call is abandoned once the server has been silent for this long.
     std::chrono::milliseconds failover_timeout{0};
-    // Setting this flag, if there is one, ends the call within a tenth of a second.
+    // If not null, setting this flag cancels the call within 100 ms.
     const std::atomic<bool>* cancelled = nullptr;
 
     // A health check tells a busy server from a paused one. It is sent after this much silence,

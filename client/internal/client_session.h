@@ -23,7 +23,7 @@ struct PendingOperation {
   // False for a checkpoint, which ends when the session is durable.
   bool has_step = false;
   StepCallback done;
-  // Whether `done` is the user's own function, which must not run at the same time as another.
+  // Whether `done` is a user's callback. Those run one at a time.
   bool done_is_callback = false;
   RetryPolicy retry;
   Clock::time_point deadline;
@@ -33,7 +33,7 @@ struct PendingOperation {
   bool reported_full = false;
 };
 
-// It is owned by its Session and, during an operation, by the queue in which that waits.
+// Its Session owns it, as does any queue that holds its pending operation.
 //
 // The atomic members and home() are safe from any thread. Only the caller that has claimed the
 // session may change them, or use the other mutable members.
@@ -66,7 +66,7 @@ struct ClientSession {
     const MutexLock lock(home_mutex_);
     return home_;
   }
-  // Returns true if `replica` was not its home before.
+  // Returns whether the home changed.
   bool SetHome(const std::shared_ptr<Replica>& replica) {
     const MutexLock lock(home_mutex_);
     if (home_ == replica) return false;
@@ -87,8 +87,8 @@ struct ClientSession {
   ReplayBuffer replay_buffer;
   // Whether the server refused a replay, because another client has sent it other inputs.
   bool diverged = false;
-  // Whether the last operation failed with an error that is not about its inputs or a limit.
-  bool unreachable = false;
+  // Set if the last step or checkpoint failed, other than for its inputs or a limit.
+  bool skip_final_checkpoint = false;
   PendingOperation pending;
 
  private:

@@ -22,7 +22,7 @@ class Connection {
   const std::string& address() const { return endpoint_.address; }
   const Channel::Limits& limits() const { return limits_; }
 
-  // Each of these two makes one attempt, and updates the replica's health from its outcome.
+  // These make one attempt, and update the replica's health.
   Attempt Call(const std::string& method, const google::protobuf::MessageLite& request,
                google::protobuf::MessageLite& response);
   Attempt CheckHealth();
@@ -62,8 +62,8 @@ class Connection {
   Clock::time_point reconnect_at_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Returns how long to wait before the next attempt, when attempts have failed for `outage`. The
-// wait is about as long as the outage so far, so it grows exponentially, up to a second.
+// Returns the back-off after failing for `outage`. It is about as long as the outage, so it grows
+// exponentially, up to a second.
 Clock::duration BackoffDelay(Clock::duration outage);
 
 }  // namespace gruve::internal

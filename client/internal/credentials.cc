@@ -41,7 +41,7 @@ absl::StatusOr<std::string> CleanToken(absl::string_view text) {
   return std::string(text);
 }
 
-// Returns the one token in a file with the syntax of the server's token file. No error shows it.
+// Returns the one token in a file with the syntax of the server's token file. Never prints it.
 absl::StatusOr<std::string> ParseToken(std::string_view text) {
   std::string token;
   const auto take = [&](std::string_view line, int64_t number) -> absl::Status {

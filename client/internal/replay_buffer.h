@@ -1,4 +1,4 @@
-// Copies of a session's steps, which the client needs in order to send them again.
+// Copies of a session's steps, for retries and replay.
 
 #ifndef GRUVE_CLIENT_INTERNAL_REPLAY_BUFFER_H_
 #define GRUVE_CLIENT_INTERNAL_REPLAY_BUFFER_H_

@@ -1,4 +1,4 @@
-// The replicas that a Client's address stands for.
+// The replicas that a Client's address resolves to.
 
 #ifndef GRUVE_CLIENT_INTERNAL_REPLICA_SET_H_
 #define GRUVE_CLIENT_INTERNAL_REPLICA_SET_H_
@@ -35,8 +35,8 @@ using Replicas = std::vector<std::shared_ptr<Replica>>;
 std::shared_ptr<Replica> BestReplica(const Replicas& replicas, std::string_view model,
                                      std::string_view id);
 
-// If there can be several replicas, a monitor thread follows DNS, and checks whether those that are
-// down have returned. Safe from any thread.
+// If there can be several replicas, a monitor thread re-resolves DNS, and health-checks those that
+// are down. Safe from any thread.
 class ReplicaSet {
  public:
   using Resolver = absl::StatusOr<std::vector<Endpoint>> (*)(const std::string& address);
@@ -57,7 +57,6 @@ class ReplicaSet {
   void Stop();
 
  private:
-  // Owns the connection and the stream of one replica.
   struct Entry;
 
   void SetMembers(const std::vector<Endpoint>& endpoints) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -160,9 +160,9 @@ void ReplicaStream::Receive() {
 
   silent_since_ = heard_at_ = Clock::now();
   connection_.NoteAnswer();
-  // There is no message for a late answer, which comes after its deadline.
+  // Take finds nothing if the message has already timed out.
   std::optional<PendingMessage> message = batcher_.Take(response.tag());
-  // The outputs of several steps can be too large for one response. No step has been taken then.
+  // If the outputs would not fit in one response, the server has applied none of the steps.
   if (message && message->rows.size() > 1 && IsTooLarge(error)) {
     batcher_.AddHalves(*std::move(message), heard_at_);
     return Flush();
@@ -188,7 +188,7 @@ void ReplicaStream::OnDeadline() {
   const auto timeout = connection_.limits().timeout;
   const absl::Status status = NoAnswerError(connection_.address(), timeout);
   FailMessages({status}, now);
-  // A peer that vanished without closing the connection shows only as silence.
+  // Silence is the only sign of a half-open connection.
   if (stream_ && now - heard_at_ >= timeout) OnBreak(status, /*unresponsive=*/true);
 }
 

@@ -42,7 +42,7 @@ class ReplicaStream {
     CondVar wake;
   };
 
-  // Returns the time. If nothing is in flight, the replica's silence is counted from then.
+  // Returns the current time, and resets silent_since_ if nothing is in flight.
   Clock::time_point NoteRequest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void MarkDone(Waiter& waiter) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -50,7 +50,7 @@ class ReplicaStream {
   void Await(MutexLock& lock, Waiter& waiter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunBackgroundThread();
 
-  // Only the leader calls these. They release the mutex while they block or run callbacks.
+  // Only the leader calls these. They unlock to wait for the server or to run callbacks.
   void Lead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Connect() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Receive() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -79,13 +79,12 @@ class ReplicaStream {
   std::list<Waiter*> followers_ ABSL_GUARDED_BY(mutex_);
   // While it is set, new steps are held back, so that those started by callbacks share messages.
   bool in_callbacks_ ABSL_GUARDED_BY(mutex_) = false;
-  // It is done while the background thread has no steps to wait for.
+  // Its `done` is true while the background thread is idle.
   Waiter background_waiter_ ABSL_GUARDED_BY(mutex_) = {.done = true};
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread background_;
 };
 
-// Returns the error of a step whose Client is destroyed before the answer comes.
 absl::Status ClientDestroyedError();
 
 }  // namespace gruve::internal

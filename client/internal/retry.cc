@@ -21,12 +21,12 @@ bool Contains(const Replicas& replicas, const std::shared_ptr<Replica>& replica)
 }  // namespace
 
 RetryPolicy::RetryPolicy(ReplicaSet* replicas, std::shared_ptr<Replica> home,
-                         Clock::duration patience)
-    : replicas_(replicas), home_(std::move(home)), patience_(patience), replica_(home_) {}
+                         Clock::duration retry_window)
+    : replicas_(replicas), home_(std::move(home)), retry_window_(retry_window), replica_(home_) {}
 
 Replicas RetryPolicy::Candidates() const {
   Replicas all = replicas_ != nullptr ? replicas_->Members().value_or(Replicas()) : Replicas();
-  // DNS may no longer list the home.
+  // DNS may no longer list home_.
   if (home_ && !Contains(all, home_)) all.push_back(home_);
   std::erase_if(all, [this](const std::shared_ptr<Replica>& replica) {
     return Contains(failed_this_round_, replica) || Contains(not_found_at_, replica);
@@ -70,7 +70,7 @@ std::optional<Clock::time_point> RetryPolicy::OnFailure(std::shared_ptr<Replica>
   }
 
   // The round has ended.
-  const Clock::time_point give_up = *failing_since_ + patience_;
+  const Clock::time_point give_up = *failing_since_ + retry_window_;
   if (now >= give_up) return std::nullopt;
   failed_this_round_.clear();
   // Requests that wait for a replica that is down wake together, and share one attempt to connect.
@@ -97,7 +97,7 @@ Clock::time_point RetryPolicy::OnStoreDown() {
 
 RetryingCall::RetryingCall(ReplicaSet& replicas, std::string model, std::string id)
     : resolved_(replicas.Members().status()),
-      policy_(&replicas, /*home=*/nullptr, /*patience=*/{}),
+      policy_(&replicas, /*home=*/nullptr, /*retry_window=*/{}),
       model_(std::move(model)),
       id_(model_.empty() && id.empty() ? replicas.NextPlacementKey() : std::move(id)) {}
 

@@ -18,22 +18,21 @@ namespace gruve::internal {
 // Decides where and when one request is tried next, and when to give up. Not thread-safe.
 //
 // Attempts come in rounds. A round tries each replica that the request may use, without waiting.
-// The first lost answer from a replica earns it a second attempt, because a connection that broke
-// while idle is noticed only when it is next used. A busy replica ends the round, since the request
-// should wait for it and not move. Between rounds comes a back-off.
+// A replica's first lost answer is retried there at once, since a connection that broke while idle
+// fails only on its next use. A busy replica ends the round, so overload causes no failover. A
+// back-off separates the rounds.
 class RetryPolicy {
  public:
   RetryPolicy() = default;
-  // The request starts at `home`, the replica of its session, or if that is null at the best
-  // replica. It may use the members of `replicas`, or if that is null only `home`. New rounds start
-  // for up to `patience` after the first failure.
-  RetryPolicy(ReplicaSet* replicas, std::shared_ptr<Replica> home, Clock::duration patience);
+  // The first attempt goes to `home`, the session's replica, or to BestReplica if `home` is null.
+  // A null `replicas` disables failover. New rounds start for up to `retry_window` after the first
+  // failure.
+  RetryPolicy(ReplicaSet* replicas, std::shared_ptr<Replica> home, Clock::duration retry_window);
 
   // Returns the replicas that have not failed in this round.
   Replicas Candidates() const;
   // Returns the replica for the next attempt: the current one, unless it has failed or is down.
   const std::shared_ptr<Replica>& ChooseReplica(std::string_view model, std::string_view id);
-  // Returns the replica that was chosen last.
   const std::shared_ptr<Replica>& replica() const { return replica_; }
 
   // Returns whether `attempt` at replica() ends the request. NOT_FOUND does so only at the
@@ -42,21 +41,21 @@ class RetryPolicy {
   // Records an attempt that is not final. Returns the time for the next one, or nothing to give up.
   std::optional<Clock::time_point> OnFailure(std::shared_ptr<Replica> replica,
                                              const Attempt& attempt);
-  // Records that replica() has the session, and is now its home. Patience starts afresh.
+  // Records that replica() has the session, and is now its home. Restarts the retry window.
   void OnProgress();
   // Records that replica() cannot write a checkpoint, and returns the time for the next attempt.
-  // That wait is for the store and not for a server, so it uses no patience.
+  // This wait does not count against the retry window.
   Clock::time_point OnStoreDown();
 
   // Returns the last failure other than NOT_FOUND. Its status is OK if there has been none.
   const Attempt& last_failure() const { return last_failure_; }
-  // Returns whether an attempt that was not answered may have had its effect.
+  // Returns whether an unanswered attempt may have been applied.
   bool in_doubt() const { return in_doubt_; }
 
  private:
   ReplicaSet* replicas_ = nullptr;
   std::shared_ptr<Replica> home_;
-  Clock::duration patience_{0};
+  Clock::duration retry_window_{0};
 
   std::shared_ptr<Replica> replica_;
   Replicas failed_this_round_;
@@ -69,7 +68,7 @@ class RetryPolicy {
   bool in_doubt_ = false;
 };
 
-// One blocking call that is safe to repeat. For one thread.
+// Retries one blocking, idempotent call. Not thread-safe.
 class RetryingCall {
  public:
   using Rows = std::span<const size_t>;
@@ -94,15 +93,15 @@ class RetryingCall {
   const RetryPolicy& policy() const { return policy_; }
 
  private:
-  // It is not OK if the client's address cannot be resolved.
+  // The result of resolving the client's address.
   absl::Status resolved_;
   RetryPolicy policy_;
   const std::string model_;
   const std::string id_;
 };
 
-// Returns the error of a call that opens sessions. If an earlier attempt is `in_doubt`, it adds
-// that this attempt may have opened them.
+// Returns `status`, from opening sessions. If `in_doubt`, adds that an earlier attempt may have
+// opened them.
 absl::Status ExplainOpenInDoubt(const absl::Status& status, bool in_doubt);
 
 // Returns whether `error`, from closing a session, may mean that an attempt `in_doubt` closed it.

@@ -21,7 +21,7 @@ using OpenCallback = std::function<void(Attempt, const v1::OpenSessionsResponse&
 // The result of one attempt at one session's step or checkpoint.
 struct RowAnswer : Attempt {
   NamedTensors outputs;
-  // Where the server has the session. For a step, the generation is set only with an error.
+  // These are the server's values. A step sets `generation` only on an error.
   uint64_t generation = 0;
   uint64_t position = 0;
   // The position in the state store, or 0 if there is no store.
@@ -35,7 +35,7 @@ struct PendingMessage {
     std::function<void(const SessionPtr&, RowAnswer)> done;
   };
 
-  // Each of these two calls every callback of the message.
+  // Both run all of the message's callbacks.
   void Deliver(const v1::StreamResponse& response);
   void Fail(const Attempt& failure);
 
@@ -62,7 +62,7 @@ class StepBatcher {
 
   void AddStep(const PackedStep& step, PendingMessage::Row row, Clock::time_point now);
   void AddOpen(const v1::OpenSessionsRequest& request, OpenCallback opened, Clock::time_point now);
-  // Adds a message of steps again as two messages, each with half of its rows.
+  // Splits a message of steps in two, and queues both halves.
   void AddHalves(PendingMessage message, Clock::time_point now);
 
   // Sends the messages that are not held back.

@@ -21,7 +21,7 @@ constexpr size_t kCheckpointsPerCall = 4096;
 constexpr size_t kMaxSpareBytes = 64 << 10;
 
 // Returns the end of an error message, such as " within 10 s: CAUSE".
-std::string WithinSeconds(std::chrono::milliseconds time, const absl::Status& cause) {
+std::string TimeoutSuffix(std::chrono::milliseconds time, const absl::Status& cause) {
   return absl::StrCat(" within ", std::chrono::duration<double>(time).count(),
                       " s: ", cause.message());
 }
@@ -44,10 +44,9 @@ void ReportUnsaved(const ClientSession& session, const absl::Status& cause) {
   std::fputs(line.c_str(), stderr);
 }
 
-// Returns the error for an operation whose retry policy has given up.
 absl::Status GiveUpError(const RetryPolicy& retry, std::chrono::milliseconds resume_timeout) {
   const auto& [cause, outcome] = retry.last_failure();
-  const std::string why = WithinSeconds(resume_timeout, cause);
+  const std::string why = TimeoutSuffix(resume_timeout, cause);
   if (outcome != Attempt::Outcome::kBusy) {
     return absl::UnavailableError("the connection did not return" + why);
   }
@@ -60,8 +59,8 @@ void NoteDurable(ClientSession& session, uint64_t durable) {
   session.replay_buffer.DropUpTo(durable);
 }
 
-// Returns where to start a replay for a server that is at `position`. That is one step early if
-// possible, because the server refuses the repeat if another client's inputs brought it there.
+// Returns where a replay starts for a server at `position`: one step earlier, if that is buffered.
+// The server refuses that repeat if another client sent different inputs.
 uint64_t ReplayStart(const ClientSession& session, uint64_t position) {
   const PackedStep* last = session.replay_buffer.EndingAt(position);
   return last != nullptr ? last->start : position;
@@ -98,7 +97,7 @@ std::vector<RowAnswer> CallCheckpointSessions(std::span<const SessionPtr> sessio
 }  // namespace
 
 std::shared_ptr<ClientCore> ClientCore::Create(std::string address, Settings options) {
-  // A callback can own the last Session. Its thread cannot join itself, so a new thread does that.
+  // A callback can own the last Session. Its thread cannot join itself, so delete on another.
   const auto destroy = [](ClientCore* core) {
     if (core->steps.CheckNotInCallback().ok()) {
       delete core;
@@ -184,7 +183,7 @@ std::future<absl::Status> StepRetrier::StartCheckpoint(const SessionPtr& session
 
 void StepRetrier::StartFinalCheckpoint(const SessionPtr& session) {
   if (!session->Claim().ok()) return;
-  const bool wanted = session->replay_buffer.bytes() > 0 && !session->unreachable;
+  const bool wanted = session->replay_buffer.bytes() > 0 && !session->skip_final_checkpoint;
   session->Release();
   // The session will own this callback, so the callback must not own the session.
   const auto done = [this, &saved = *session](const absl::StatusOr<NamedTensors>& result) {
@@ -276,9 +275,9 @@ void StepRetrier::OnStepAnswer(const SessionPtr& session, RowAnswer answer) {
       session->stored) {
     // During a replay the server can also be ahead, if it had the session before.
     const uint64_t start = ReplayStart(*session, answer.position);
-    const bool is_elsewhere =
+    const bool needs_replay =
         pending.replay_at ? start != *pending.replay_at : answer.position < session->position;
-    if (is_elsewhere) return ReplayFrom(session, start);
+    if (needs_replay) return ReplayFrom(session, start);
     session->diverged = pending.replay_at.has_value();
   }
   if (!answer.status.ok()) return OnFailure(session, answer);
@@ -353,7 +352,7 @@ void StepRetrier::OnStoreDown(const SessionPtr& session, const absl::Status& cau
   } else if (Clock::now() >= pending.deadline) {
     return Finish(session, absl::UnavailableError("session " + Quoted(session->id) +
                                                   " did not become durable" +
-                                                  WithinSeconds(options_.timeout, cause)));
+                                                  TimeoutSuffix(options_.timeout, cause)));
   }
   DispatchAt(session, pending.retry.OnStoreDown());
 }
@@ -376,7 +375,7 @@ void StepRetrier::OnFailure(const SessionPtr& session, Attempt attempt) {
   if (!next) return Finish(session, GiveUpError(retry, options_.resume_timeout));
   if (Clock::now() >= session->pending.deadline) {
     return Finish(session, absl::DeadlineExceededError("no server answered" +
-                                                       WithinSeconds(options_.timeout, status)));
+                                                       TimeoutSuffix(options_.timeout, status)));
   }
   DispatchAt(session, *next);
 }
@@ -402,8 +401,8 @@ void StepRetrier::ReplayFrom(const SessionPtr& session, uint64_t position) {
 void StepRetrier::Finish(const SessionPtr& session, absl::StatusOr<NamedTensors> result) {
   StepCallback done = std::exchange(session->pending.done, nullptr);
   const bool is_callback = session->pending.done_is_callback;
-  session->unreachable = !result.ok() && !absl::IsInvalidArgument(result.status()) &&
-                         !absl::IsResourceExhausted(result.status());
+  session->skip_final_checkpoint = !result.ok() && !absl::IsInvalidArgument(result.status()) &&
+                                   !absl::IsResourceExhausted(result.status());
   session->Release();
   if (!is_callback) return done(std::move(result));
   // Destroy the callback inside RunCallback too, since it may own the last Session.

@@ -1,4 +1,4 @@
-// Sees each step and checkpoint through to exactly one result, whatever fails on the way.
+// Retries each step and checkpoint until it has exactly one result.
 
 #ifndef GRUVE_CLIENT_INTERNAL_STEP_RETRIER_H_
 #define GRUVE_CLIENT_INTERNAL_STEP_RETRIER_H_
@@ -34,17 +34,17 @@ class StepRetrier {
   int64_t failovers() const { return failovers_; }
   int64_t replayed_steps() const { return replayed_steps_; }
 
-  // Session describes these two.
+  // These implement Session::Step and Session::StepAsync.
   absl::StatusOr<NamedTensors> Step(const SessionPtr& session, const NamedTensors& inputs);
   absl::Status StepAsync(const SessionPtr& session, const NamedTensors& inputs, StepCallback done);
   std::future<absl::Status> StartCheckpoint(const SessionPtr& session);
   // Saves the steps of a Session that is being destroyed, in the background. Does nothing during a
-  // step, or if the user has just been told that the session is unreachable.
+  // step, or if `skip_final_checkpoint` is set.
   void StartFinalCheckpoint(const SessionPtr& session);
 
   // Fails on a thread that is running a user's callback, where waiting would deadlock.
   absl::Status CheckNotInCallback() const;
-  // Records that `replica` has answered for the session, and counts a failover if that is a move.
+  // Sets the session's home, and counts a failover if it changed.
   void SetHome(ClientSession& session, const std::shared_ptr<Replica>& replica);
 
  private:
@@ -54,8 +54,8 @@ class StepRetrier {
   const PackedStep* NextStep(ClientSession& session) const;
   void RunCallback(absl::FunctionRef<void()> callback);
 
-  // Each of these ends by passing the operation on. Another thread can then finish it and destroy
-  // this object, so the caller must use neither afterwards.
+  // Each of these hands off the operation. Another thread may then finish it and destroy this
+  // object, so the caller must not touch either afterwards.
   void Dispatch(const SessionPtr& session);
   void DispatchAt(const SessionPtr& session, Clock::time_point due);
   void OnStepAnswer(const SessionPtr& session, RowAnswer answer);
@@ -87,7 +87,7 @@ class StepRetrier {
   std::atomic<int64_t> replayed_steps_ = 0;
 };
 
-// The root of a client's ownership. Only a Client's copies and Sessions share it.
+// The state that a Client's copies and Sessions jointly own.
 struct ClientCore {
   static std::shared_ptr<ClientCore> Create(std::string address, Settings options);
 

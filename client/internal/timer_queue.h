@@ -1,4 +1,4 @@
-// A queue of sessions that wait for a time, such as that of their next attempt.
+// A queue of sessions, ordered by when each is due.
 
 #ifndef GRUVE_CLIENT_INTERNAL_TIMER_QUEUE_H_
 #define GRUVE_CLIENT_INTERNAL_TIMER_QUEUE_H_

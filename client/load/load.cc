@@ -192,7 +192,7 @@ class LoadConnection {
  private:
   // The sessions that one message steps.
   struct Group {
-    // It has no inputs, since all groups of one size share theirs.
+    // Send swaps in the inputs, which groups of one size share.
     v1::StreamRequest request;
     // When the oldest unanswered step became due, and how many steps are due and unanswered.
     Clock::time_point due;

@@ -13,7 +13,7 @@
 namespace gruve {
 
 struct LoadOptions {
-  // It has the syntax of a Client's address.
+  // As for a Client.
   std::string address = kDefaultAddress;
   ClientOptions client;
   std::string model;
@@ -34,7 +34,6 @@ struct LoadOptions {
   std::function<void()> on_start;
   std::function<void(double seconds, int64_t steps)> on_progress;
 
-  // TLS and the token.
   ClientExtras extras{};
 };
 

@@ -8,7 +8,7 @@ function(gruve_inference_proto target name)
   target_link_libraries(${target} PUBLIC gruve_messages)
 endfunction()
 
-# Apart from gruve's own messages, so that a program can link the client library and Triton's too:
-# both would otherwise register the package `inference`.
+# These are separate libraries so that a program can link both gruve's client and Triton's, which
+# also registers the package `inference`.
 gruve_inference_proto(gruve_inference_messages inference)
 gruve_inference_proto(gruve_triton_config_messages config_file)

@@ -27,7 +27,7 @@ class RetryPolicyTest : public testing::Test {
 };
 
 TEST_F(RetryPolicyTest, RepeatsALostAttemptOnceAndThenMovesOn) {
-  RetryPolicy policy(&replicas_, home_, /*patience=*/{});
+  RetryPolicy policy(&replicas_, home_, /*retry_window=*/{});
   EXPECT_EQ(Fail(policy, Outcome::kLost), home_);
   EXPECT_EQ(Fail(policy, Outcome::kLost), home_);
   ASSERT_TRUE(next_);

@@ -51,7 +51,7 @@ class Session(SessionBase):
         return records[0]
 
     def close(self) -> None:
-        """Ends it on the server, unless it has ended already."""
+        """Closes the session on the server. Idempotent."""
         raise_first(run_blocking(self._api.close([self._session])))
 
     def __enter__(self) -> Session:
@@ -63,7 +63,7 @@ class Session(SessionBase):
 
 
 class SessionGroup(GroupBase[Session]):
-    """Sessions that act in one call. A GroupError names those that fail."""
+    """Sessions that share each RPC. A GroupError names those that fail."""
 
     def step(self, inputs: Inputs) -> Arrays:
         """Each input and output has an extra first axis, with a row for each session."""
@@ -140,7 +140,7 @@ class Client(ClientBase):
         idle_timeout: float | None = None,
         keep_open: bool = False,
     ) -> SessionGroup:
-        """Opens that many sessions, or one for each id: all of them, or none."""
+        """Opens all of the sessions, or none. `ids` may be a count."""
         sessions = run_blocking(self._sessions.open(model, ids, state, idle_timeout, keep_open))
         return SessionGroup(Session(self._sessions, session) for session in sessions)
 

@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 
 class ClientSession:
-    """Only the operation that has set `busy` may change it."""
+    """Only the call that has set `busy` may change a session."""
 
     def __init__(self, model: str, session_id: str, model_info: Any, keep_open: bool) -> None:
         self.model = model
@@ -35,7 +35,7 @@ class ClientSession:
         self.keep_open = keep_open
         # The server that last answered for it.
         self.address: str | None = None
-        # Whether a state store has it, so that its steps are worth keeping.
+        # Whether it is in a state store. Only then are steps buffered.
         self.stored = False
         self.busy = False
         self.closed = False
@@ -49,8 +49,8 @@ class ClientSession:
         # The steps that are not yet durable, oldest first.
         self.kept: collections.deque[Step] = collections.deque()
         self.kept_bytes = 0
-        # The newest step of a stored session, durable or not. Repeating it brings a server up to
-        # date, and changes nothing on one that is.
+        # The newest step of a stored session, durable or not. Resending it triggers a replay if
+        # the server is behind, and otherwise changes nothing.
         self.last: Step | None = None
 
     @property
@@ -70,12 +70,12 @@ class ClientSession:
         self.kept.append(step)
         self.kept_bytes += step.size()
 
-    def forget_before(self, durable_position: int) -> None:
+    def mark_durable(self, durable_position: int) -> None:
         self.durable_position = max(self.durable_position, durable_position)
         while self.kept and self.kept[0].position < durable_position:
             self.kept_bytes -= self.kept.popleft().size()
 
-    def kept_between(self, start: int, end: int) -> Sequence[Step] | None:
+    def steps_between(self, start: int, end: int) -> Sequence[Step] | None:
         """Returns the steps that lead from one position to the other, or None if they are gone.
 
         The step before them comes first, if it is kept. The server accepts it as a repeat, unless

@@ -34,7 +34,7 @@ class GroupError(Error):
 
     `errors` maps their indexes to their errors. After a step, the others have advanced, and
     `outputs` has their rows, with zeros in those that failed. The code is then "PARTIAL", since
-    repeating the step would advance them again. Otherwise the code and reason are the first's.
+    a retry would advance them again. Otherwise the code and reason are the first error's.
     """
 
     def __init__(self, errors: dict[int, Error], outputs: dict[str, NDArray[Any]]) -> None:

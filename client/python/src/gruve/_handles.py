@@ -1,4 +1,4 @@
-"""Base classes with the members that never wait, for both the blocking and the asyncio API."""
+"""The non-blocking members that the blocking and asyncio classes share."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,7 +43,7 @@ class ClientBase:
         tls_server_name: The name in the server's certificate, if it is not the host.
         timeout: Seconds that one call to a server may take.
         resume_timeout: Seconds for which a session's calls wait for a server to return.
-        replay_bytes: The most that a session keeps of steps that are not yet durable.
+        replay_bytes: The size of each session's replay buffer.
         """
         addresses, names = parse_servers(server)
         credentials = tls_credentials(tls or bool(tls_server_name), tls_ca, tls_cert, tls_key)
@@ -126,7 +126,7 @@ class GroupBase(Sequence[S]):
 
 @contextlib.contextmanager
 def prefer_error(failure: BaseException | None) -> Iterator[None]:
-    """Suppresses an error of cleaning up if it would hide `failure`, that of a `with` block."""
+    """Suppresses an Error that would mask `failure`, a `with` block's exception."""
     try:
         yield
     except Error:

@@ -15,7 +15,7 @@ from gruve._transport import Call, Transport
 
 # gRPC reports a broken connection in all of these ways.
 _CONNECTION_CODES = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
-# These need no state store, so their failure says that the server itself is in trouble.
+# A store outage fails none of these as a whole, so a failure counts against the server.
 _STORELESS_METHODS = ("Step", "Infer", "DescribeModel", "ListModels")
 _OPEN_IN_DOUBT = "; an earlier attempt, whose answer was lost, may have opened it"
 _MAX_ID_BYTES = 128
@@ -33,18 +33,18 @@ class Answer(NamedTuple):
 
 
 class Backoff:
-    """Exponential back-off with jitter, which gives up `patience` seconds after its first wait."""
+    """Exponential back-off with jitter. Gives up `retry_window` seconds after its first wait."""
 
-    def __init__(self, transport: Transport, patience: float) -> None:
+    def __init__(self, transport: Transport, retry_window: float) -> None:
         self._transport = transport
-        self._patience = patience
+        self._retry_window = retry_window
         self._deadline: float | None = None
         self._pause = 0.02
 
     async def wait(self) -> bool:
         """Sleeps and returns True, or returns False at once if the time is up."""
         if self._deadline is None:
-            self._deadline = time.monotonic() + self._patience
+            self._deadline = time.monotonic() + self._retry_window
         left = self._deadline - time.monotonic()
         if left <= 0:
             return False
@@ -139,12 +139,12 @@ class Router:
             if result.code not in (*_CONNECTION_CODES, "NOT_FOUND"):
                 raise result
             errors[address] = result
-        # Only a shared store, or the replica where it belongs, can say that it does not exist.
+        # Trust NOT_FOUND only from a shared store or the highest-scoring replica.
         home = max(errors, key=lambda address: score(address, session.model, session.id))
         raise next((e for e in errors.values() if e.reason == "UNKNOWN_TO_STORE"), errors[home])
 
     async def ask(self, method: str, session: ClientSession, fields: Fields) -> Any:
-        """Does `exchange` for a method that takes one session."""
+        """Calls `exchange` for one session. Raises on an error."""
         (answer,) = await self.exchange(method, [session], lambda _: {"id": session.id, **fields})
         if answer.error:
             raise answer.error
@@ -156,18 +156,18 @@ class Router:
         sessions: Sequence[ClientSession],
         build: Callable[[list[int]], Fields] | None = None,
         max_rows: int = MAX_ROWS,
-        store_patience: float | None = None,
+        store_window: float | None = None,
     ) -> list[Answer]:
         """Gets an answer for each session of one model, in as few messages as it can.
 
         `build` returns the request for some indexes into `sessions`; the default is their ids.
         After a transient failure a row is sent again, to another server if needed, for up to
-        resume_timeout. While a server says that its store is down, `store_patience` is the limit.
+        resume_timeout. While a server says that its store is down, `store_window` is the limit.
         """
         build = build or (lambda rows: {"ids": [sessions[index].id for index in rows]})
-        patience = self.settings.resume_timeout
-        for_server = Backoff(self.transport, patience)
-        for_store = Backoff(self.transport, patience if store_patience is None else store_patience)
+        retry_window = self.settings.resume_timeout
+        for_server = Backoff(self.transport, retry_window)
+        for_store = Backoff(self.transport, retry_window if store_window is None else store_window)
         answers = [Answer()] * len(sessions)
         # For each unanswered session, the servers that were tried since the last pause.
         tried: dict[int, tuple[str, ...]] = dict.fromkeys(range(len(sessions)), ())
@@ -177,7 +177,7 @@ class Router:
             if not batches:
                 backoff = for_server
                 if any(answers[index].position is not None for index in tried):
-                    backoff, for_server = for_store, Backoff(self.transport, patience)
+                    backoff, for_server = for_store, Backoff(self.transport, retry_window)
                 if not await backoff.wait():
                     break
                 tried = dict.fromkeys(tried, ())
@@ -212,7 +212,7 @@ class Router:
                     elif code == "UNAVAILABLE" or (
                         answer.error and answer.error.reason == "OVERLOADED"
                     ):
-                        # The server is alive, so the session waits for it.
+                        # The server is alive: back off, and do not fail over.
                         tried[index] = (address, *await self.replicas.addresses())
                     else:
                         del tried[index]

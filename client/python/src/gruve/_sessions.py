@@ -177,7 +177,7 @@ class SessionApi:
                     raise error
             info = await self._router.ask("GetSession", session, {})
             # The server may have been lost again since the replay.
-            is_behind = not errors and session.kept_between(info.position, session.position)
+            is_behind = not errors and session.steps_between(info.position, session.position)
             if info.generation != session.generation or (
                 info.position != session.position and not is_behind
             ):
@@ -276,7 +276,7 @@ class SessionApi:
                 if isinstance(page, Error):
                     raise page
                 for info in map(read_session, page.sessions):
-                    # Replicas that share a store can each list it. The highest position is live.
+                    # Several replicas may list a session. Keep the highest position.
                     key = (info.model, info.id)
                     found[key] = max(found.get(key, info), info, key=lambda i: i.position)
                 if not page.next_page_token:

@@ -36,7 +36,7 @@ class Settings:
     def channel_options(self, address: str, name: str | None) -> list[tuple[str, Any]]:
         """Returns the options for `address`. `name` is the DNS name that it came from, if any."""
         # A paused server answers no ping. Give up on it quickly only if there is another one.
-        patience_ms = 2_000 if self.names or len(self.addresses) > 1 else 10_000
+        silence_ms = 2_000 if self.names or len(self.addresses) > 1 else 10_000
         options: dict[str, Any] = {
             "grpc.max_receive_message_length": 256 << 20,
             "grpc.use_local_subchannel_pool": 1,
@@ -44,10 +44,10 @@ class Settings:
             "grpc.initial_reconnect_backoff_ms": 100,
             "grpc.max_reconnect_backoff_ms": 1_000,
             # Despite its name, this is how long an attempt to connect may take.
-            "grpc.min_reconnect_backoff_ms": min(patience_ms, 5_000),
-            "grpc.keepalive_time_ms": patience_ms // 2,
-            "grpc.keepalive_timeout_ms": patience_ms,
-            "grpc.http2.ping_timeout_ms": patience_ms,
+            "grpc.min_reconnect_backoff_ms": min(silence_ms, 5_000),
+            "grpc.keepalive_time_ms": silence_ms // 2,
+            "grpc.keepalive_timeout_ms": silence_ms,
+            "grpc.http2.ping_timeout_ms": silence_ms,
             "grpc.http2.max_pings_without_data": 0,
         }
         if authority := self.tls_server_name or name:

@@ -23,7 +23,7 @@ _MAX_REPLAYS = 16
 # A session that is dropped but never closed is forgotten after the server's default idle timeout.
 _FORGET_SECONDS = 600.0
 
-# The key is an index into the sessions of a call.
+# Keyed by the session's index in a call.
 Errors = dict[int, Error]
 
 
@@ -119,7 +119,7 @@ class Stepper:
         ready = {index: step for index, step in enumerate(steps) if index not in errors}
         answers = await self._deliver(sessions, ready)
         errors |= errors_of(answers)
-        # Join before advancing, so that a row of another shape can repeat its step.
+        # Join first, so that a row with mismatched outputs keeps its position.
         outputs = _join_rows(sessions, answers, errors)
         now = time.monotonic()
         for index, step in ready.items():
@@ -129,7 +129,7 @@ class Stepper:
             session.position = response.positions[row]
             if session.stored and response.durable_positions and session.position > step.position:
                 session.keep(step)
-                session.forget_before(response.durable_positions[row])
+                session.mark_durable(response.durable_positions[row])
                 session.used_at = now
                 self._unsaved.add(session)
         if len(self._unsaved) > self._prune_at:
@@ -143,7 +143,7 @@ class Stepper:
         return errors_of(await self._deliver(sessions, last))
 
     async def checkpoint(
-        self, sessions: Sequence[ClientSession], store_patience: float | None = None
+        self, sessions: Sequence[ClientSession], store_window: float | None = None
     ) -> Errors:
         """Returns once every step that was answered is durable."""
         errors: Errors = {}
@@ -153,7 +153,7 @@ class Stepper:
                 return errors
             waiting = [sessions[index] for index in indexes]
             answers = await self._router.exchange(
-                "CheckpointSessions", waiting, store_patience=store_patience
+                "CheckpointSessions", waiting, store_window=store_window
             )
             behind = []
             for index, session, answer in zip(indexes, waiting, answers, strict=True):
@@ -163,7 +163,7 @@ class Stepper:
                 same = answer.response.generations[answer.row] == session.generation
                 # A server that is behind may have got there by another client's steps.
                 if same and answer.response.durable_positions[answer.row] >= session.position:
-                    session.forget_before(session.position)
+                    session.mark_durable(session.position)
                 if session.kept:
                     behind.append(index)
                 elif session.is_unsaved:
@@ -195,7 +195,7 @@ class Stepper:
         limit = self._router.settings.replay_bytes
         full = [i for i, c in enumerate(sessions) if c.kept and c.kept_bytes + size > limit]
         waiting = [sessions[index] for index in full]
-        failed = await self.checkpoint(waiting, store_patience=0) if waiting else {}
+        failed = await self.checkpoint(waiting, store_window=0) if waiting else {}
         stalled = [place for place, error in failed.items() if error.code == "UNAVAILABLE"]
         if stalled:
             _log.warning(
@@ -205,13 +205,13 @@ class Stepper:
                 limit,
                 failed[stalled[0]].message,
             )
-            failed = await self.checkpoint(waiting, store_patience=math.inf)
+            failed = await self.checkpoint(waiting, store_window=math.inf)
         return {full[place]: error for place, error in failed.items()}
 
     async def _deliver(
         self, sessions: Sequence[ClientSession], steps: dict[int, Step]
     ) -> list[Answer]:
-        """Gets these steps answered, first replaying whatever a server turns out to lack."""
+        """Sends the steps, and replays any earlier ones that a server lacks."""
         answers = [Answer()] * len(sessions)
         backlogs: dict[int, collections.deque[Step]] = {}
         replays: collections.Counter[int] = collections.Counter()
@@ -272,7 +272,7 @@ def _steps_to_replay(
     if answer.error is None or answer.error.code != "OUT_OF_RANGE" or answer.position is None:
         return None
     if answer.position < goal.position:
-        return session.kept_between(answer.position, goal.position)
+        return session.steps_between(answer.position, goal.position)
     # A replay can reach a server that never lost those steps.
     return () if replaying else None
 
@@ -281,7 +281,7 @@ def _check_data_loss(session: ClientSession, goal: Step, answer: Answer) -> Answ
     """Turns OUT_OF_RANGE into DATA_LOSS if the server lacks steps that were not kept."""
     if answer.error is None or answer.error.code != "OUT_OF_RANGE" or answer.position is None:
         return answer
-    if answer.position >= goal.position or session.kept_between(answer.position, goal.position):
+    if answer.position >= goal.position or session.steps_between(answer.position, goal.position):
         return answer
     message = f"{answer.error.message}, and this client does not have the steps in between"
     return Answer(error=Error("DATA_LOSS", message))

@@ -1,4 +1,4 @@
-"""Converts arrays to and from the protocol's tensors, and refuses values that would not survive."""
+"""Converts arrays to and from the protocol's tensors. Refuses values that do not fit."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -78,7 +78,7 @@ class Transport(abc.ABC):
 
     @abc.abstractmethod
     async def resolve(self, host: str, port: str) -> Sequence[Any]:
-        """Does what socket.getaddrinfo does."""
+        """Returns what getaddrinfo does."""
 
     @abc.abstractmethod
     async def _close_channel(self, channel: Any) -> None: ...
