@@ -103,6 +103,7 @@ absl::Status Session::Sync() {
                       (info.position() == session.position ||
                        session.replay_buffer.StartingAt(info.position()) != nullptr);
   if (!agrees || session.diverged) session.ResetTo(info);
+  session.skip_final_checkpoint = false;
   return absl::OkStatus();
 }
 
