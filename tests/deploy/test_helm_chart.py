@@ -122,7 +122,7 @@ def test_the_pod_serves_and_drains(
         folder.mkdir()
     (tmp_path / "valkey/password").write_text("store-password")
     (tmp_path / "access/tokens").write_text("ana user-0123456789a")
-    (tmp_path / "access/admin").write_text("admin-0123456789")
+    (tmp_path / "access/admin").write_text("ops admin-0123456789")
     shutil.copy(certificates.server_cert, tmp_path / "certificate/tls.crt")
     shutil.copy(certificates.server_key, tmp_path / "certificate/tls.key")
     shutil.copy(certificates.ca, tmp_path / "certificate/ca.crt")
