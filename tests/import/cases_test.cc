@@ -1,5 +1,10 @@
-// The conformance cases, run in this process so that the sanitizers see them.
+// The conformance cases and the field cases, run in this process so that the sanitizers see them.
 
+#include <algorithm>
+#include <cctype>
+#include <tuple>
+
+#include "gmock/gmock.h"
 #include "gruve/import/import.h"
 #include "gruve/import/json.h"
 #include "gruve/model_testing/models.h"
@@ -9,14 +14,22 @@
 namespace gruve {
 namespace {
 
-class ConformanceCase : public ::testing::TestWithParam<std::string> {
+// These are causal in ways that the streaming proof does not know, so a session may be refused.
+constexpr std::string_view kCasesNotProvedCausal[] = {"cumulative-norm", "shift-by-cat",
+                                                      "speaker-start"};
+
+// The folder in SharedDir(), the case in it, and the engine.
+using SharedCaseParam = std::tuple<std::string, std::string, Engine>;
+
+class SharedCase : public ::testing::TestWithParam<SharedCaseParam> {
  protected:
   void SetUp() override {
-    SKIP_WITHOUT_SHARED("cases/" + GetParam());
-    const std::filesystem::path folder = SharedDir() / "cases" / GetParam();
+    const auto& [group, name, engine] = GetParam();
+    SKIP_WITHOUT_SHARED(group + "/" + name);
+    const std::filesystem::path folder = SharedDir() / group / name;
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       if (entry.path().stem() != "model" || FormatOf(entry.path()).empty()) continue;
-      model_ = Must(ImportModel(entry.path()));
+      model_ = Must(ImportModel(entry.path(), {.engine = engine}));
     }
     ASSERT_NE(model_, nullptr);
     about_ = Must(ParseJson(Must(ReadFile(folder / "case.json"))));
@@ -30,30 +43,66 @@ class ConformanceCase : public ::testing::TestWithParam<std::string> {
     EXPECT_TRUE(IsClose(*got, expected.tensor, about_["atol"], about_["rtol"])) << expected.name;
   }
 
+  void ExpectOutputsInChunks() {
+    ASSERT_NE(model_->streamer(), nullptr) << model_->analysis().obstacle;
+    for (size_t index = 0; index < model_->inputs().size(); ++index) {
+      EXPECT_EQ(model_->analysis().input_axes[index],
+                about_["stream"].value(model_->inputs()[index].name, kNoTimeAxis));
+    }
+    for (const int64_t chunk : {1, 7, 1000}) {
+      const NamedTensors streamed = RunInChunks(*model_, inputs_, chunk);
+      for (const NamedTensor& expected : expected_) {
+        // An output without frames is the last step's, which answers for the whole sequence.
+        if (about_["stream"].contains(expected.name) ||
+            FindTensor(streamed, expected.name) != nullptr) {
+          ExpectOutput(streamed, expected);
+        }
+      }
+    }
+  }
+
   std::shared_ptr<const Model> model_;
   Json about_;
   NamedTensors inputs_;
   NamedTensors expected_;
 };
 
-TEST_P(ConformanceCase, GivesTheExpectedValuesWholeAndInChunks) {
+TEST_P(SharedCase, GivesTheExpectedValuesWholeAndInChunks) {
+  const bool is_refused = model_->streamer() == nullptr;
+  if (about_.value("may_ask_for_state", false)) {
+    if (!is_refused) return ExpectOutputsInChunks();
+    EXPECT_THAT(model_->analysis().obstacle, ::testing::HasSubstr("\"state\""));
+    return;
+  }
   const NamedTensors whole = RunWhole(*model_, inputs_);
   for (const NamedTensor& expected : expected_) ExpectOutput(whole, expected);
-  if (!about_.contains("stream")) return;
 
-  for (size_t index = 0; index < model_->inputs().size(); ++index) {
-    EXPECT_EQ(model_->analysis().input_axes[index],
-              about_["stream"].value(model_->inputs()[index].name, kNoTimeAxis));
-  }
-  for (const int64_t chunk : {1, 7, 1000}) {
-    const NamedTensors streamed = RunInChunks(*model_, inputs_, chunk);
-    for (const NamedTensor& expected : expected_) {
-      if (about_["stream"].contains(expected.name)) ExpectOutput(streamed, expected);
-    }
-  }
+  const bool may_be_refused =
+      about_.value("delayed", false) ||
+      std::ranges::count(kCasesNotProvedCausal, std::get<1>(GetParam())) > 0;
+  if (about_.contains("stream") && !(is_refused && may_be_refused)) ExpectOutputsInChunks();
 }
 
-INSTANTIATE_TEST_SUITE_P(All, ConformanceCase, ::testing::ValuesIn(ListSharedCases("cases")));
+std::string SharedCaseName(const ::testing::TestParamInfo<SharedCaseParam>& info) {
+  const auto& [group, name, engine] = info.param;
+  std::string text = absl::StrCat(name, "_", EngineName(engine));
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return text;
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, SharedCase,
+                         ::testing::Combine(::testing::Values("cases"),
+                                            ::testing::ValuesIn(ListSharedCases("cases")),
+                                            ::testing::Values(Engine::kAuto)),
+                         SharedCaseName);
+
+INSTANTIATE_TEST_SUITE_P(Field, SharedCase,
+                         ::testing::Combine(::testing::Values("field-cases"),
+                                            ::testing::ValuesIn(ListSharedCases("field-cases")),
+                                            ::testing::Values(Engine::kFused, Engine::kOneDnn,
+                                                              Engine::kReference)),
+                         SharedCaseName);
 
 }  // namespace
 }  // namespace gruve
