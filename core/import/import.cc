@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "gruve/import/readers.h"
+#include "gruve/import/unread_formats.h"
 #include "gruve/tensor/file.h"
 
 namespace gruve {
@@ -10,15 +11,21 @@ namespace {
 struct FileFormat {
   std::string_view extension;
   std::string_view name;
-  // This is null for a pickle, which is never opened.
   absl::StatusOr<Graph> (*read)(const ModelFile&);
+  // Whether its files hold a state_dict, and no graph.
+  bool has_only_weights = false;
 };
 
 constexpr FileFormat kFileFormats[] = {
-    {".onnx", "onnx", ReadOnnx},     {".safetensors", "safetensors", ReadSafetensors},
-    {".npz", "npz", ReadNpzWeights}, {".keras", "keras", ReadKeras},
-    {".h5", "h5", ReadKeras},        {".hdf5", "h5", ReadKeras},
-    {".pt", "pickle", nullptr},      {".pth", "pickle", nullptr},
+    {".onnx", "onnx", ReadOnnx},
+    {".safetensors", "safetensors", ReadSafetensors, true},
+    {".npz", "npz", ReadNpzWeights, true},
+    {".pt", "pytorch", ReadTorch, true},
+    {".pth", "pytorch", ReadTorch, true},
+    {".ckpt", "pytorch", ReadTorch, true},
+    {".keras", "keras", ReadKeras},
+    {".h5", "h5", ReadKeras},
+    {".hdf5", "h5", ReadKeras},
 };
 
 const FileFormat* FindFormat(const std::filesystem::path& file) {
@@ -30,11 +37,29 @@ const FileFormat* FindFormat(const std::filesystem::path& file) {
 }
 
 absl::Status UnknownFormat(const std::filesystem::path& file) {
+  if (const UnreadFormat* unread = FindUnreadFormat(file)) {
+    const std::string name = file.filename().string();
+    return Within(Quoted(name), RefuseFormat(*unread, name));
+  }
   std::string known;
   for (const FileFormat& format : kFileFormats) {
-    if (format.read != nullptr) absl::StrAppend(&known, " ", Piece(format.extension));
+    absl::StrAppend(&known, " ", Piece(format.extension));
   }
   return Unsupported("the extension of ", Quoted(file.string()), " is none of", known);
+}
+
+absl::Status CheckKeysFitFormat(const ModelConfig& config, const FileFormat& format,
+                                const std::string& name) {
+  if (!format.has_only_weights && (!config.layers.empty() || config.nonlinearity)) {
+    return Invalid("model.json has ", config.nonlinearity ? R"("nonlinearity")" : R"("layers")",
+                   ", a key for files that hold only weights, but ", Quoted(name),
+                   " has layers of its own");
+  }
+  if (format.read != ReadTorch && !config.state_dicts.empty()) {
+    return Invalid(R"(model.json has "state_dict", a key for PyTorch checkpoints, but )",
+                   Quoted(name), " is not one");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -44,27 +69,27 @@ std::string_view FormatOf(const std::filesystem::path& file) {
   return format != nullptr ? format->name : "";
 }
 
+FileKind KindOfFile(const std::filesystem::path& file) {
+  if (const FileFormat* format = FindFormat(file)) {
+    return format->read == ReadTorch ? FileKind::kCheckpoint : FileKind::kModel;
+  }
+  return FindUnreadFormat(file) != nullptr ? FileKind::kUnreadModel : FileKind::kOther;
+}
+
 absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
                                           std::vector<std::filesystem::path>* data_files) {
   const FileFormat* format = FindFormat(file);
   if (format == nullptr) return UnknownFormat(file);
-  if (format->read == nullptr) {
-    return Unsupported(Quoted(file.filename().string()),
-                       " is a pickle, which can run code and is never opened; export it with "
-                       "safetensors.torch.save_model(model, \"model.safetensors\")");
-  }
+  const std::string name = file.filename().string();
   GRUVE_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfigFor(file));
-  if (!config.layers.empty() && format->read != ReadSafetensors && format->read != ReadNpzWeights) {
-    return Invalid("model.json has \"layers\", which are for .safetensors and .npz weights, but ",
-                   Quoted(file.filename().string()), " has layers of its own");
-  }
+  GRUVE_RETURN_IF_ERROR(CheckKeysFitFormat(config, *format, name));
   GRUVE_ASSIGN_OR_RETURN(std::string bytes, ReadFile(file));
   if (bytes.starts_with("version https://git-lfs")) {
-    return Invalid(Quoted(file.filename().string()), " is a Git LFS pointer; run `git lfs pull`");
+    return Invalid(Quoted(name), " is a Git LFS pointer; run `git lfs pull`");
   }
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
-  absl::StatusOr<Graph> graph = format->read({bytes, folder, config, data_files});
-  if (!graph.ok()) return Within(Quoted(file.filename().string()), graph.status());
+  absl::StatusOr<Graph> graph = format->read({bytes, folder, config, data_files, name});
+  if (!graph.ok()) return Within(Quoted(name), graph.status());
   return ImportedGraph{*std::move(graph), config.hints};
 }
 

@@ -3,6 +3,7 @@
 #ifndef GRUVE_IMPORT_IMPORT_H_
 #define GRUVE_IMPORT_IMPORT_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string_view>
@@ -13,8 +14,22 @@
 
 namespace gruve {
 
-// Returns the format for the extension of `file`, such as "onnx", or "" if it is not a model file.
+// Returns the format for the extension of `file`, such as "onnx", or "" if gruve reads none such.
 std::string_view FormatOf(const std::filesystem::path& file);
+
+// What a file's name says that it is. Of the files that claim one model's name, those of the
+// earliest kind are meant.
+enum class FileKind : uint8_t {
+  kModel,
+  // A file of torch.save. It can be served, but is often left beside the export that was made of
+  // it.
+  kCheckpoint,
+  // A model in a format that gruve does not read. ImportGraph says how to convert it.
+  kUnreadModel,
+  kOther,
+};
+
+FileKind KindOfFile(const std::filesystem::path& file);
 
 // A model as its files give it, before it is compiled.
 struct ImportedGraph {

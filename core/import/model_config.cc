@@ -69,11 +69,32 @@ absl::Status ReadAllowZeros(const Json& json, ModelConfig& config) {
   return absl::OkStatus();
 }
 
+absl::Status ReadNonlinearity(const Json& json, Nonlinearity& nonlinearity) {
+  if (json != "tanh" && json != "relu") {
+    return Invalid("it is ", Quoted(json.dump()), R"(, expected "tanh" or "relu")");
+  }
+  nonlinearity = json == "tanh" ? Nonlinearity::kTanh : Nonlinearity::kRelu;
+  return absl::OkStatus();
+}
+
+absl::Status ReadStateDictNames(const Json& json, std::vector<std::string>& names) {
+  constexpr size_t kMaxNames = 256;
+  const Json list = json.is_array() ? json : Json::array({json});
+  if (list.empty() || list.size() > kMaxNames ||
+      !std::all_of(list.begin(), list.end(), [](const Json& name) { return name.is_string(); })) {
+    return Invalid(R"(expected a key of the checkpoint, such as "model", or a list of keys)");
+  }
+  for (const Json& name : list) names.push_back(name.get<std::string>());
+  return absl::OkStatus();
+}
+
 // Each type of layer, and its keys besides "type".
 constexpr std::pair<std::string_view, std::string_view> kListedTypes[] = {
     {"Embedding", "name"},
     {"Linear", "name"},
     {"GRU", "name"},
+    {"LSTM", "name"},
+    {"RNN", "name nonlinearity"},
     {"Conv1d", "name stride padding dilation groups"},
     {"LayerNorm", "name eps"},
     {"BatchNorm1d", "name eps"},
@@ -102,6 +123,7 @@ absl::Status ReadCount(const Json& value, int64_t least, int64_t& count) {
 }
 
 absl::Status ReadLayerSetting(const std::string& key, const Json& value, ListedLayer& layer) {
+  if (key == "nonlinearity") return ReadNonlinearity(value, layer.nonlinearity);
   if (key == "stride") return ReadCount(value, 1, layer.stride);
   if (key == "dilation") return ReadCount(value, 1, layer.dilation);
   if (key == "groups") return ReadCount(value, 1, layer.groups);
@@ -170,11 +192,13 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
     config.batch_first = value.get<bool>();
     return absl::OkStatus();
   }
+  if (key == "nonlinearity") return ReadNonlinearity(value, config.nonlinearity.emplace());
+  if (key == "state_dict") return ReadStateDictNames(value, config.state_dicts);
   if (key == "reset_gate") return ReadResetGate(value, config);
   if (key == "allow_zeros") return ReadAllowZeros(value, config);
   if (key == "version") return absl::OkStatus();
   return Invalid(R"(unknown key; expected "version", "time_axis", "state", "columns", "layers", )",
-                 R"("batch_first", "reset_gate" or "allow_zeros")");
+                 R"("batch_first", "nonlinearity", "state_dict", "reset_gate" or "allow_zeros")");
 }
 
 }  // namespace
@@ -205,6 +229,9 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   }
   if (config.batch_first && config.layers.empty()) {
     return Invalid(R"("batch_first" needs "layers", such as [{"type": "GRU"}])");
+  }
+  if (config.nonlinearity && !config.layers.empty()) {
+    return Invalid(R"(with "layers", "nonlinearity" belongs in the entry of each RNN)");
   }
   return config;
 }

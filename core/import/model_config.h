@@ -18,6 +18,9 @@
 
 namespace gruve {
 
+// The activation of a torch.nn.RNN.
+enum class Nonlinearity : uint8_t { kTanh, kRelu };
+
 // The settings have the names and defaults of torch.nn.
 struct ListedLayer {
   // Such as "Linear".
@@ -26,6 +29,7 @@ struct ListedLayer {
   std::string name;
   float eps = 1e-5F;
   float negative_slope = 0.01F;
+  Nonlinearity nonlinearity = Nonlinearity::kTanh;
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t groups = 1;
@@ -41,6 +45,10 @@ struct ModelConfig {
   // The layers of a state_dict. docs/weights.md has their format.
   std::vector<ListedLayer> layers;
   bool batch_first = false;
+  // The activation of an RNN that is alone in its file. It excludes `layers`.
+  std::optional<Nonlinearity> nonlinearity;
+  // Which state_dicts of a PyTorch checkpoint to read. It is empty if the key is left out.
+  std::vector<std::string> state_dicts;
   // How to run a PyTorch export whose GRUs have linear_before_reset=0.
   std::optional<ResetForm> reset_gate;
   // These tensors are exempt from the check for partly copied files.

@@ -5,6 +5,7 @@
 #define GRUVE_IMPORT_READERS_H_
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,11 +22,15 @@ struct ModelFile {
   ModelConfig config;
   // If this is not null, it receives the paths of those data files.
   std::vector<std::filesystem::path>* data_files = nullptr;
+  // The file's name, for errors that show how to convert it.
+  std::string name;
 };
 
 absl::StatusOr<Graph> ReadOnnx(const ModelFile& file);
 absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file);
 absl::StatusOr<Graph> ReadNpzWeights(const ModelFile& file);
+// Reads what torch.save wrote, in either of its formats, without running any of it.
+absl::StatusOr<Graph> ReadTorch(const ModelFile& file);
 // Reads both .keras archives and HDF5 files, by content, since their extensions are often mixed up.
 absl::StatusOr<Graph> ReadKeras(const ModelFile& file);
 

@@ -57,6 +57,20 @@ absl::StatusOr<Tensor> ReadSafetensor(const Json& entry, std::string_view data,
   return Tensor::FromBytes(type->second, shape, data.substr(range[0], range[1] - range[0]));
 }
 
+// safetensors.torch.save_model stores a tied tensor under one of its names. The metadata maps each
+// other name to that one. It may also hold any other text.
+void AddTiedNames(const Json& header, NamedTensors& tensors) {
+  const auto metadata = header.find("__metadata__");
+  if (metadata == header.end() || !metadata->is_object()) return;
+  std::map<std::string, Tensor> stored;
+  for (const auto& [name, tensor] : tensors) stored[name] = tensor;
+  for (const auto& [name, value] : metadata->items()) {
+    if (!value.is_string() || stored.contains(name)) continue;
+    const auto kept = stored.find(value.get<std::string>());
+    if (kept != stored.end()) tensors.push_back({name, kept->second});
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file) {
@@ -93,12 +107,13 @@ absl::StatusOr<Graph> ReadSafetensors(const ModelFile& file) {
         check.Check({.name = name,
                      .shape = tensor->shape(),
                      .bytes = tensor->bytes(),
-                     .is_weight = tensor->rank() > 1 || name.ends_with("weight") ||
-                                  name.ends_with("running_var"),
+                     .is_weight = IsWeightOfStateDict(name, tensor->rank()),
                      .offset = offset,
                      .is_before_zero_tail = offset + tensor->byte_count() >= zero_tail_start}));
   }
   GRUVE_RETURN_IF_ERROR(check.Finish());
+  AddTiedNames(header, tensors);
+  GRUVE_RETURN_IF_ERROR(CheckSizeOfTiedWeights(tensors, file.bytes.size()));
   return GraphOfStateDict(tensors, file.config);
 }
 

@@ -1,21 +1,81 @@
 #include "gruve/import/state_dict.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <tuple>
 
-#include "gruve/import/gru_stack.h"
+#include "absl/strings/str_split.h"
+#include "gruve/import/recurrent_stack.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
+// Tracks which tensors a graph has used. Using a tensor also uses those that are tied to it.
+class UsedTensors {
+ public:
+  explicit UsedTensors(std::span<const NamedTensor> tensors) : tensors_(tensors) {}
+
+  void Add(const Tensor& tensor) { used_.insert(ViewOf(tensor)); }
+
+  void AddRecurrent(const std::string& prefix) {
+    for (const auto& [name, tensor] : tensors_) {
+      if (RecurrentWeightPrefix(name) == prefix) Add(tensor);
+    }
+  }
+
+  // Returns the names of the first few unused tensors, or "" if all are used.
+  std::string ListUnused() const {
+    constexpr int kMaxListed = 20;
+    std::string list;
+    int count = 0;
+    for (const auto& [name, tensor] : tensors_) {
+      if (used_.contains(ViewOf(tensor))) continue;
+      if (++count > kMaxListed) return list + ", ...";
+      absl::StrAppend(&list, list.empty() ? "" : ", ", Quoted(name));
+    }
+    return list;
+  }
+
+ private:
+  using View = std::tuple<uintptr_t, Shape, Shape>;
+
+  static View ViewOf(const Tensor& tensor) {
+    return {reinterpret_cast<uintptr_t>(tensor.data()), tensor.shape(), tensor.dims().Strides()};
+  }
+
+  const std::span<const NamedTensor> tensors_;
+  std::set<View> used_;
+};
+
+// Maps each way to write a module's prefix, such as "rnn.", to the prefix that its tensors have.
+// DataParallel and torch.compile wrap a module in "module" and "_orig_mod", which may be left out.
+std::map<std::string, std::string> ModulePrefixes(std::span<const NamedTensor> tensors) {
+  std::map<std::string, std::string> prefixes;
+  for (const NamedTensor& named : tensors) {
+    const std::string prefix = named.name.substr(0, named.name.rfind('.') + 1);
+    std::string unwrapped;
+    for (const absl::string_view part : absl::StrSplit(prefix, '.', absl::SkipEmpty())) {
+      if (part != "module" && part != "_orig_mod") absl::StrAppend(&unwrapped, part, ".");
+    }
+    // A prefix that a tensor really has takes precedence.
+    prefixes.emplace(unwrapped, prefix);
+    prefixes[prefix] = prefix;
+  }
+  return prefixes;
+}
+
 // Builds a graph from the layers that model.json lists, one after another. The value between layers
 // is [T,B,C], or [B,C] once a layer such as LastStep has removed the time axis.
 class LayerChain {
  public:
   LayerChain(std::span<const NamedTensor> tensors, const ModelConfig& config)
-      : tensors_(tensors), batch_first_(config.batch_first) {
+      : tensors_(tensors),
+        prefixes_(ModulePrefixes(tensors)),
+        batch_first_(config.batch_first),
+        used_(tensors) {
     const bool takes_tokens = config.layers[0].type == "Embedding";
     std::vector<Axis> axes = {{.name = "time"}, {.name = "batch"}};
     if (batch_first_) std::swap(axes[0], axes[1]);
@@ -28,14 +88,15 @@ class LayerChain {
   absl::Status Add(const ListedLayer& layer) {
     layer_ = &layer;
     const std::string& type = layer.type;
-    if (type == "GRU" || type == "Conv1d" || type == "LastStep" || type == "FinalState") {
+    const TorchCell* cell = FindTorchCell(type);
+    if (cell != nullptr || type == "Conv1d" || type == "LastStep" || type == "FinalState") {
       if (!is_sequence_) return Invalid("it needs a sequence, and an earlier layer has ended that");
     }
     if (type == "FinalState") return AddFinalState();
     if (type != "Dropout") final_states_ = kNoValue;
     if (type == "Embedding") return AddEmbedding();
     if (type == "Linear") return AddLinear();
-    if (type == "GRU") return AddGru();
+    if (cell != nullptr) return AddRecurrent(*cell);
     if (type == "Conv1d") return AddConv();
     if (type == "LayerNorm") return AddLayerNorm();
     if (type == "BatchNorm1d") return AddBatchNorm();
@@ -44,13 +105,9 @@ class LayerChain {
   }
 
   absl::StatusOr<Graph> Finish() {
-    std::string unused;
-    int count = 0;
-    for (const NamedTensor& named : tensors_) {
-      if (used_.contains(named.name) || ++count > 20) continue;
-      absl::StrAppend(&unused, unused.empty() ? "" : ", ", Quoted(named.name));
+    if (const std::string unused = used_.ListUnused(); !unused.empty()) {
+      return Invalid("the layers in model.json leave out these tensors: ", unused);
     }
-    if (count > 0) return Invalid("the layers in model.json leave out these tensors: ", unused);
     if (batch_first_ && is_sequence_) Permute({1, 0, 2});
     graph_.outputs = {{.name = "y", .value = x_}};
     return std::move(graph_);
@@ -58,7 +115,9 @@ class LayerChain {
 
  private:
   std::string Key(const char* part) const {
-    return absl::StrCat(layer_->name, layer_->name.empty() ? "" : ".", part);
+    const std::string prefix = layer_->name.empty() ? "" : layer_->name + ".";
+    const auto found = prefixes_.find(prefix);
+    return (found == prefixes_.end() ? prefix : found->second) + part;
   }
 
   // Adds the current layer's tensor NAME.`part` as a constant. Axis::kFree in `shape` is any size.
@@ -74,7 +133,7 @@ class LayerChain {
       return Invalid("tensor ", Quoted(key), " is ", tensor->Describe(), ", expected floats ",
                      ShapeToString(shape));
     }
-    used_.insert(key);
+    used_.Add(*tensor);
     GRUVE_ASSIGN_OR_RETURN(Tensor floats, Packed(*tensor, DataType::kFloat32));
     return graph_.AddConstant(std::move(floats));
   }
@@ -117,22 +176,21 @@ class LayerChain {
     return absl::OkStatus();
   }
 
-  absl::Status AddGru() {
+  absl::Status AddRecurrent(const TorchCell& cell) {
     const std::string prefix = Key("");
-    GRUVE_ASSIGN_OR_RETURN(const GruStack stack, ReadGruStack(tensors_, prefix));
-    GRUVE_RETURN_IF_ERROR(ChangeWidth(stack.input_size, stack.directions * stack.hidden_size));
-    for (const NamedTensor& named : tensors_) {
-      if (GruWeightPrefix(named.name) == prefix) used_.insert(named.name);
-    }
-    const auto [y, hn] = AddGruStack(graph_, stack, x_, kNoValue, kNoValue);
-    x_ = y;
-    final_states_ = hn;
+    GRUVE_ASSIGN_OR_RETURN(RecurrentStack stack, ReadRecurrentStack(tensors_, prefix, cell));
+    stack.uses_relu = layer_->nonlinearity == Nonlinearity::kRelu;
+    GRUVE_RETURN_IF_ERROR(ChangeWidth(stack.input_size, stack.directions * stack.output_size));
+    used_.AddRecurrent(prefix);
+    const RecurrentStackOutputs outputs = AddRecurrentStack(graph_, stack, x_, {}, kNoValue);
+    x_ = outputs.y;
+    final_states_ = outputs.final_states[0];
     directions_ = stack.directions;
     return absl::OkStatus();
   }
 
   absl::Status AddFinalState() {
-    if (final_states_ == kNoValue) return Invalid("it must follow a GRU");
+    if (final_states_ == kNoValue) return Invalid("it must follow a GRU, an LSTM or an RNN");
     x_ = final_states_;
     Apply("Slice", {graph_.AddInts({-directions_}), graph_.AddInts({INT64_MAX})});
     Permute({1, 0, 2});
@@ -170,7 +228,7 @@ class LayerChain {
     GRUVE_ASSIGN_OR_RETURN(const ValueId variance, Take("running_var", {width_}));
     GRUVE_ASSIGN_OR_RETURN(const ValueId weight, Take("weight", {width_}, true));
     GRUVE_ASSIGN_OR_RETURN(const ValueId bias, Take("bias", {width_}, true));
-    used_.insert(Key("num_batches_tracked"));
+    if (const Tensor* count = FindTensor(tensors_, Key("num_batches_tracked"))) used_.Add(*count);
     GRUVE_ASSIGN_OR_RETURN(Tensor eps,
                            CopyOf(Tensor::Borrow(DataType::kFloat32, D1, &layer_->eps)));
     const ValueId divisor =
@@ -201,67 +259,118 @@ class LayerChain {
   }
 
   const std::span<const NamedTensor> tensors_;
+  const std::map<std::string, std::string> prefixes_;
   const bool batch_first_;
   Graph graph_;
-  std::set<std::string> used_;
+  UsedTensors used_;
   const ListedLayer* layer_ = nullptr;
   ValueId x_ = kNoValue;
   int64_t width_ = Axis::kFree;
   bool is_sequence_ = true;
-  // The final states and the number of directions of the previous layer, if that is a GRU.
+  // The final hidden states and the number of directions of the previous layer, if it is recurrent.
   ValueId final_states_ = kNoValue;
   int64_t directions_ = 1;
 };
 
-}  // namespace
-
-absl::StatusOr<Graph> GraphOfWeights(std::span<const NamedTensor> tensors, ResetForm reset) {
-  constexpr int kMaxListed = 20;
+// Returns the prefix of the one recurrent module to which all of `tensors` must belong.
+absl::StatusOr<std::string> PrefixOfLoneStack(std::span<const NamedTensor> tensors) {
   std::optional<std::string> prefix;
   for (const NamedTensor& named : tensors) {
-    if (!prefix) prefix = GruWeightPrefix(named.name);
+    if (!prefix) prefix = RecurrentWeightPrefix(named.name);
   }
-  if (!prefix) return Invalid("it has no GRU weights, such as \"weight_ih_l0\" or \"W_ir_l0\"");
-  std::string others;
-  int other_count = 0;
-  for (const NamedTensor& named : tensors) {
-    if (GruWeightPrefix(named.name) == prefix || ++other_count > kMaxListed) continue;
-    absl::StrAppend(&others, others.empty() ? "" : ", ", Quoted(named.name));
+  if (!prefix) {
+    return Invalid(R"(it has no GRU, LSTM or RNN weights, such as "weight_ih_l0" or "W_ir_l0")");
   }
-  if (other_count > 0) {
-    return Unsupported("these tensors are not the GRU's, and would be left out: ", others,
-                       other_count > kMaxListed ? ", ..." : "", "; export the whole model to ONNX");
+  UsedTensors used(tensors);
+  used.AddRecurrent(*prefix);
+  const std::string others = used.ListUnused();
+  if (others.empty()) return *prefix;
+  return Unsupported("these tensors are not the ", Piece(CellOfWeights(tensors, *prefix).name),
+                     "'s, and would be left out: ", others, "; export the whole model to ONNX");
+}
+
+absl::StatusOr<Graph> GraphOfLoneStack(std::span<const NamedTensor> tensors,
+                                       const std::string& prefix, ResetForm reset,
+                                       std::optional<Nonlinearity> nonlinearity) {
+  const TorchCell& cell = CellOfWeights(tensors, prefix);
+  GRUVE_ASSIGN_OR_RETURN(RecurrentStack stack, ReadRecurrentStack(tensors, prefix, cell));
+  stack.resets_before = reset == ResetForm::kBefore;
+  stack.uses_relu = nonlinearity == Nonlinearity::kRelu;
+  if (stack.resets_before && &cell != &kTorchGru) {
+    return Invalid("its weights are an ", Piece(cell.name), "'s, which has no reset gate");
   }
-  GRUVE_ASSIGN_OR_RETURN(GruStack stack, ReadGruStack(tensors, *prefix));
-  stack.reset = reset;
+  if (nonlinearity && &cell != &kTorchRnn) {
+    return Invalid(R"("nonlinearity" in model.json is only for an RNN, and these weights have )",
+                   "type ", Quoted(cell.name));
+  }
+  if (!nonlinearity && &cell == &kTorchRnn) {
+    return Unsupported("the weights of an RNN do not show its nonlinearity. Serve them from a ",
+                       "file, with this in a model.json beside it: ",
+                       R"({"nonlinearity": "CHOOSE: tanh, which is PyTorch's default, or relu"})");
+  }
 
   Graph graph;
   const Axis batch = {.name = "batch"};
   const int64_t states = std::ssize(stack.layers) * stack.directions;
   const ValueId x = graph.AddInput(
       {.name = "x", .axes = std::vector<Axis>{{.name = "time"}, batch, {stack.input_size}}});
-  const ValueId h0 =
-      graph.AddInput({.name = "h0",
-                      .axes = std::vector<Axis>{{states}, batch, {stack.hidden_size}},
-                      .if_omitted = Port::IfOmitted::kZeros});
+  std::vector<ValueId> initial_states;
+  for (const char letter : cell.states) {
+    const int64_t size = letter == 'h' ? stack.output_size : stack.hidden_size;
+    initial_states.push_back(graph.AddInput({.name = {letter, '0'},
+                                             .axes = std::vector<Axis>{{states}, batch, {size}},
+                                             .if_omitted = Port::IfOmitted::kZeros}));
+  }
   const ValueId lengths = graph.AddInput({.name = "lengths",
                                           .type = DataType::kInt32,
                                           .axes = std::vector<Axis>{batch},
                                           .if_omitted = Port::IfOmitted::kAbsent});
-  const auto [y, hn] = AddGruStack(graph, stack, x, h0, lengths);
-  graph.outputs = {{.name = "y", .value = y}, {.name = "hn", .value = hn}};
+  const RecurrentStackOutputs outputs = AddRecurrentStack(graph, stack, x, initial_states, lengths);
+  graph.outputs = {{.name = "y", .value = outputs.y}};
+  for (size_t index = 0; index < cell.states.size(); ++index) {
+    graph.outputs.push_back(
+        {.name = {cell.states[index], 'n'}, .value = outputs.final_states[index]});
+  }
   return graph;
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> GraphOfWeights(std::span<const NamedTensor> tensors, ResetForm reset) {
+  GRUVE_ASSIGN_OR_RETURN(const std::string prefix, PrefixOfLoneStack(tensors));
+  return GraphOfLoneStack(tensors, prefix, reset, std::nullopt);
+}
+
+absl::Status CheckSizeOfTiedWeights(std::span<const NamedTensor> tensors, size_t file_bytes) {
+  constexpr int64_t kMaxGrowth = 16;
+  const int64_t limit = std::clamp(kMaxGrowth * static_cast<int64_t>(file_bytes), int64_t{16} << 20,
+                                   int64_t{1} << 31);
+  int64_t total = 0;
+  for (const auto& [name, tensor] : tensors) {
+    total += tensor.byte_count();
+    if (total <= limit) continue;
+    return TooLarge("the tensors of this file of ", file_bytes, " bytes pass its limit of ", limit,
+                    " bytes, at tensor ", Quoted(name));
+  }
+  return absl::OkStatus();
+}
+
+bool IsWeightOfStateDict(const std::string& name, int rank) {
+  return rank > 1 || name.ends_with("weight") || name.ends_with("running_var");
 }
 
 absl::StatusOr<Graph> GraphOfStateDict(std::span<const NamedTensor> tensors,
                                        const ModelConfig& config) {
   GRUVE_RETURN_IF_ERROR(RefuseResetGate(config));
   if (config.layers.empty()) {
-    absl::StatusOr<Graph> bare = GraphOfWeights(tensors);
-    const std::string guess = bare.ok() ? "" : GuessModelConfig(tensors);
-    if (guess.empty()) return bare;
+    const absl::StatusOr<std::string> prefix = PrefixOfLoneStack(tensors);
+    if (prefix.ok()) {
+      return GraphOfLoneStack(tensors, *prefix, ResetForm::kAfter, config.nonlinearity);
+    }
+    const std::string guess = GuessModelConfig(tensors);
+    if (guess.empty()) return prefix.status();
     return Unsupported(
-        bare.status().message(),
+        prefix.status().message(),
         ", or list the layers in a model.json beside the file. Weights do not show "
         "all that the model's code does, so compare this outline with its forward(): replace each "
         "CHOOSE, check the order and the types, and add any activation, LastStep, FinalState or "

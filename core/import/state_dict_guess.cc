@@ -3,10 +3,11 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "gruve/import/gru_stack.h"
+#include "gruve/import/recurrent_stack.h"
 #include "gruve/import/state_dict.h"
 #include "gruve/tensor/status.h"
 
@@ -18,6 +19,8 @@ struct GuessedLayer {
   std::string type;
   int64_t input_width = 0;
   int64_t output_width = 0;
+  // The prefix of its weights, if it is recurrent. Its type is then found last.
+  std::optional<std::string> recurrent_prefix;
 };
 
 void GuessFromTensor(const std::string& part, const Tensor& tensor, GuessedLayer& layer) {
@@ -40,20 +43,42 @@ std::vector<GuessedLayer> GuessModules(std::span<const NamedTensor> tensors) {
     const std::string part = key.substr(dot + 1);
     GuessedLayer& layer = modules[name];
     layer.name = name;
-    if (!GruWeightPrefix(key)) {
+    std::optional<std::string> prefix = RecurrentWeightPrefix(key);
+    if (!prefix) {
       GuessFromTensor(part, tensor, layer);
       continue;
     }
-    layer.type = "GRU";
+    layer.recurrent_prefix = std::move(prefix);
     if (tensor.rank() != 2) continue;
-    if (part == "weight_ih_l0") layer.input_width = tensor.size(1);
-    if (part.starts_with("weight_hh_l0")) layer.output_width += tensor.size(1);
+    if (part == "weight_ih_l0" || part == "weight_ih") layer.input_width = tensor.size(1);
+    if (part == "weight_hh_l0" || part == "weight_hh_l0_reverse" || part == "weight_hh") {
+      layer.output_width += tensor.size(1);
+    }
   }
   std::vector<GuessedLayer> layers;
   for (const auto& [name, layer] : modules) {
-    if (!layer.type.empty()) layers.push_back(layer);
+    if (!layer.type.empty() || layer.recurrent_prefix) layers.push_back(layer);
   }
   return layers;
+}
+
+// An embedding whose name does not say so looks like a dense layer without a bias. It is likely to
+// be one if its rows have the width that the recurrent layer takes, and nothing else gives that.
+void GuessUnnamedEmbedding(std::vector<GuessedLayer>& layers, int64_t width,
+                           std::span<const NamedTensor> tensors) {
+  if (std::ranges::any_of(layers, [&](const GuessedLayer& layer) {
+        return layer.output_width == width && layer.input_width != width;
+      })) {
+    return;
+  }
+  for (GuessedLayer& layer : layers) {
+    if (layer.type != "Linear" || layer.input_width != width || layer.output_width <= width ||
+        FindTensor(tensors, layer.name + ".bias") != nullptr) {
+      continue;
+    }
+    layer = {layer.name, "CHOOSE: Embedding, unless it is a Linear that comes later", 0, width};
+    return;
+  }
 }
 
 bool IsLinearMap(const GuessedLayer& layer) {
@@ -62,14 +87,18 @@ bool IsLinearMap(const GuessedLayer& layer) {
 
 std::string OutlineOf(const GuessedLayer& layer, std::span<const NamedTensor> tensors) {
   std::string type = layer.type;
+  if (layer.recurrent_prefix) type = CellOfWeights(tensors, *layer.recurrent_prefix).name;
   // One vector without a bias is as likely to be the weight of these other modules.
   if (type == "LayerNorm" && FindTensor(tensors, layer.name + ".bias") == nullptr) {
     type = "CHOOSE: LayerNorm, unless it is RMSNorm or PReLU, which need ONNX";
   }
-  const char* settings = type != "Conv1d"
-                             ? ""
-                             : R"(, "stride": "CHOOSE: often 1", "dilation": "CHOOSE: often 1", )"
-                               R"("padding": "CHOOSE: a number, or [before, after]")";
+  const char* settings = "";
+  if (type == "Conv1d") {
+    settings = R"(, "stride": "CHOOSE: often 1", "dilation": "CHOOSE: often 1", )"
+               R"("padding": "CHOOSE: a number, or [before, after]")";
+  } else if (type == "RNN") {
+    settings = R"(, "nonlinearity": "CHOOSE: tanh, which is PyTorch's default, or relu")";
+  }
   return absl::StrCat(R"({"type": ")", type, R"(", "name": )", Quoted(layer.name), settings, "}");
 }
 
@@ -78,11 +107,13 @@ std::string OutlineOf(const GuessedLayer& layer, std::span<const NamedTensor> te
 std::string GuessModelConfig(std::span<const NamedTensor> tensors) {
   constexpr size_t kMaxGuessed = 64;
   std::vector<GuessedLayer> left = GuessModules(tensors);
-  const auto gru = std::ranges::find(left, "GRU", &GuessedLayer::type);
-  if (gru == left.end() || left.size() < 2 || left.size() > kMaxGuessed) return "";
-  std::vector<GuessedLayer> chain = {*gru};
-  left.erase(gru);
-  // Layers that keep the width are placed next to the GRU first, since no later place fits them.
+  const auto recurrent = std::ranges::find_if(
+      left, [](const GuessedLayer& layer) { return layer.recurrent_prefix.has_value(); });
+  if (recurrent == left.end() || left.size() < 2 || left.size() > kMaxGuessed) return "";
+  std::vector<GuessedLayer> chain = {*recurrent};
+  left.erase(recurrent);
+  GuessUnnamedEmbedding(left, chain[0].input_width, tensors);
+  // Layers that keep the width are placed next to it first, since no later place fits them.
   std::ranges::stable_sort(
       left, {}, [](const GuessedLayer& layer) { return layer.input_width != layer.output_width; });
   while (!left.empty()) {

@@ -34,9 +34,13 @@ ZipSource BufferSource(std::string_view bytes) {
   return {zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free};
 }
 
-absl::StatusOr<std::string> InflateEntry(zip_t* archive, const std::string& name) {
+absl::StatusOr<std::string> InflateEntry(zip_t* archive, const std::string& name,
+                                         uint64_t max_bytes) {
   zip_stat_t facts;
   if (zip_stat(archive, name.c_str(), 0, &facts) != 0) return Invalid("it is not in the archive");
+  if (facts.size > max_bytes) {
+    return TooLarge("it has ", facts.size, " bytes, above the limit of ", max_bytes);
+  }
   if (facts.encryption_method != ZIP_EM_NONE) return Unsupported("it is encrypted");
   if (facts.comp_method != ZIP_CM_STORE && facts.comp_method != ZIP_CM_DEFLATE) {
     return Unsupported("it has compression method ", facts.comp_method,
@@ -125,8 +129,8 @@ bool ZipReader::Has(std::string_view name) const {
   return zip_name_locate(archive_.get(), std::string(name).c_str(), 0) >= 0;
 }
 
-absl::StatusOr<std::string> ZipReader::Read(std::string_view name) {
-  absl::StatusOr<std::string> content = InflateEntry(archive_.get(), std::string(name));
+absl::StatusOr<std::string> ZipReader::Read(std::string_view name, int64_t max_bytes) {
+  absl::StatusOr<std::string> content = InflateEntry(archive_.get(), std::string(name), max_bytes);
   if (!content.ok()) return Within("entry " + Quoted(name), content.status());
   return content;
 }

@@ -37,7 +37,7 @@ class ZipReader {
   bool Has(std::string_view name) const;
 
   // Returns an entry's content, checked against its size and checksum. Errors name the entry.
-  absl::StatusOr<std::string> Read(std::string_view name);
+  absl::StatusOr<std::string> Read(std::string_view name, int64_t max_bytes = kMaxBytes);
 
  private:
   ZipReader() = default;

@@ -16,11 +16,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kSavedModelName[] = "saved_model.pb";
+
 // A broken symlink counts as a model file, so that it is reported. A pipe does not, since reading
-// it would block.
+// it would block. Some formats that are not read are folders.
 bool IsModelFile(const fs::path& path) {
   std::error_code error;
-  return !FormatOf(path).empty() && (fs::is_regular_file(path, error) || error);
+  const FileKind kind = KindOfFile(path);
+  return kind == FileKind::kUnreadModel ||
+         (kind != FileKind::kOther && (fs::is_regular_file(path, error) || error));
+}
+
+// Whether `entry` of a model's folder is named as the model itself.
+bool IsModelOfFolder(const fs::path& entry) {
+  const std::string leaf = entry.filename().string();
+  std::error_code ignored;
+  if (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored)) return true;
+  const bool has_usual_name = entry.stem() == "model" || leaf == "model.pth.tar" ||
+                              leaf == kSavedModelName || leaf == "pytorch_model.bin";
+  return has_usual_name && IsModelFile(entry);
 }
 
 // Adds the model's file in `folder`, which is NAME or NAME/VERSION. The file is `file_name` if that
@@ -31,7 +45,9 @@ void AddVersionsInFolder(ModelFiles& model, const fs::path& folder, const std::s
     VersionFiles& files = model.versions[version.value_or(1)];
     // Triton's layout for a model with data files is a folder in place of the file.
     std::error_code error;
-    files.model.push_back(fs::is_directory(file, error) ? file / "model.onnx" : file);
+    const bool holds_onnx =
+        fs::is_directory(file, error) && KindOfFile(file) != FileKind::kUnreadModel;
+    files.model.push_back(holds_onnx ? file / "model.onnx" : file);
     files.triton_config = model.triton_config;
   };
   // The named file is added even if it is missing, so that a misspelt name is reported and unloads
@@ -40,14 +56,14 @@ void AddVersionsInFolder(ModelFiles& model, const fs::path& folder, const std::s
   std::error_code ignored;
   for (const fs::path& entry : VisibleEntries(folder, ignored)) {
     const std::string leaf = entry.filename().string();
-    const bool is_model = (entry.stem() == "model" && IsModelFile(entry)) ||
-                          (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored));
     int64_t number = 0;
-    if (file_name.empty() ? is_model : leaf == file_name) {
+    if (file_name.empty() ? IsModelOfFolder(entry) : leaf == file_name) {
       offer(entry);
     } else if (!version && std::ranges::all_of(leaf, absl::ascii_isdigit) &&
                absl::SimpleAtoi(leaf, &number) && fs::is_directory(entry, ignored)) {
       AddVersionsInFolder(model, entry, file_name, number);
+    } else if (file_name.empty() && fs::exists(entry / kSavedModelName, ignored)) {
+      offer(entry / kSavedModelName);
     }
   }
 }
@@ -78,6 +94,25 @@ void AddModelFolder(ModelFiles& model, const fs::path& folder) {
   AddVersionsInFolder(model, folder, file_name, std::nullopt);
 }
 
+// A checkpoint or a converted copy is often left beside the model's file. This drops each file that
+// has one of a preferred kind in its version. `root` is the folder of all the models.
+void DropLeftoverFiles(ModelFiles& model, const fs::path& root, const std::string& name) {
+  FileKind best = FileKind::kOther;
+  for (auto& [version, files] : model.versions) {
+    const FileKind kind = KindOfFile(std::ranges::min(files.model, {}, KindOfFile));
+    std::erase_if(files.model, [&](const fs::path& file) { return KindOfFile(file) != kind; });
+    if (kind == FileKind::kUnreadModel) files.model.resize(1);
+    best = std::min(best, kind);
+  }
+  // A file outside the version folders counts as version 1, but a leftover there is no version.
+  const auto first = model.versions.find(1);
+  if (first == model.versions.end() || KindOfFile(first->second.model[0]) == best) return;
+  const fs::path inside = first->second.model[0].lexically_relative(root / name);
+  if (!std::ranges::all_of(inside.begin()->string(), absl::ascii_isdigit)) {
+    model.versions.erase(first);
+  }
+}
+
 }  // namespace
 
 Paths VisibleEntries(const fs::path& folder, std::error_code& error) {
@@ -104,21 +139,16 @@ absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const fs::path&
   }
   for (const fs::path& entry : entries) {
     if (fs::is_directory(entry, error)) {
-      AddModelFolder(models[entry.filename().string()], entry);
-    } else if (IsModelFile(entry)) {
-      models[entry.stem().string()].versions[1].model.push_back(entry);
+      ModelFiles& model = models[entry.filename().string()];
+      AddModelFolder(model, entry);
+      if (!model.versions.empty() || KindOfFile(entry) != FileKind::kUnreadModel) continue;
     }
+    if (IsModelFile(entry)) models[entry.stem().string()].versions[1].model.push_back(entry);
   }
   std::erase_if(models, [](const auto& named) {
     return named.second.versions.empty() && named.second.triton_config.empty();
   });
-  // A PyTorch checkpoint is often left beside its export, and the export is the file to serve.
-  const auto is_pickle = [](const fs::path& file) { return FormatOf(file) == "pickle"; };
-  for (auto& [name, model] : models) {
-    for (auto& [version, files] : model.versions) {
-      if (!std::ranges::all_of(files.model, is_pickle)) std::erase_if(files.model, is_pickle);
-    }
-  }
+  for (auto& [name, model] : models) DropLeftoverFiles(model, path, name);
   return models;
 }
 

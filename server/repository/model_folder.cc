@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "gruve/import/import.h"
 #include "gruve/import/model_config.h"
 #include "gruve/log/log.h"
 #include "gruve/persistence/model_archives.h"
@@ -194,7 +195,14 @@ bool ModelFolder::HasLostFiles(const WatchedModel& model, const LoadedVersions& 
   if (model.had_triton_config && files.triton_config.empty()) return true;
   if (!served.empty() && files.versions.begin()->first < served.begin()->first) return true;
   const auto wanted = files.versions.find(WantedVersion(files));
-  return model.had_model_json && wanted != files.versions.end() && !HasModelJson(wanted->second);
+  if (wanted == files.versions.end()) return false;
+  // While an export is being replaced, the checkpoint beside it must not be served in its place.
+  const std::filesystem::path& file = wanted->second.model[0];
+  if (served.contains(wanted->first) && KindOfFile(file) != FileKind::kModel &&
+      served.at(wanted->first).info->format() != FormatOf(file)) {
+    return true;
+  }
+  return model.had_model_json && !HasModelJson(wanted->second);
 }
 
 void ModelFolder::Poll(const std::string& name, WatchedModel& model) {

@@ -63,17 +63,6 @@ TEST(BareWeights, NamesATensorThatIsMissingOrMisshapen) {
   EXPECT_ERROR(GraphOfWeights(tensors), kInvalidArgument, R"("bias_ih_l0" is missing)");
 }
 
-TEST(BareWeights, RecognisesAnLstm) {
-  const NamedTensors tensors = {{"weight_ih_l0", Must(Random({12, 2}, 1))},
-                                {"weight_hh_l0", Must(Random({12, 3}, 2))}};
-  EXPECT_ERROR(GraphOfWeights(tensors), kUnimplemented, "LSTM");
-}
-
-TEST(BareWeights, NeverOpensAPickle) {
-  EXPECT_ERROR(ImportModel("absent.pt"), kUnimplemented, "safetensors.torch.save_model");
-  EXPECT_ERROR(ImportModel("absent.PTH"), kUnimplemented, "is a pickle");
-}
-
 TEST(Safetensors, RefusesEveryTruncation) {
   const std::string bytes = Must(ReadFile(WeightFile("float16.safetensors")));
   for (size_t size = 0; size < bytes.size(); ++size) {
@@ -175,12 +164,14 @@ TEST(ModelConfig, NamesWhatIsWrong) {
            {R"({"reset_gate": true})", R"(expected "before" or "after")"},
            {R"({"allow_zeros": true})", "a list of tensors' names"},
            {R"({"batch_first": true})", R"(needs "layers")"},
+           {R"({"state_dict": []})", "a key of the checkpoint"},
+           {R"({"nonlinearity": "relu", "layers": [{"type": "RNN"}]})", "entry of each RNN"},
            {R"({"layers": ["ReLU"]})", "layer 1: expected an object"},
            {R"({"layers": [{"type": "Linear", "eps": 1}]})", R"(unknown key "eps")"},
            {R"({"layers": [{"type": "Conv1d", "stride": 0}]})", "whole number from 1"}}) {
     EXPECT_ERROR(ParseModelConfig(text), kInvalidArgument, part);
   }
-  EXPECT_ERROR(ParseModelConfig(R"({"layers": [{"type": "LSTM"}]})"), kUnimplemented, "none of");
+  EXPECT_ERROR(ParseModelConfig(R"({"layers": [{"type": "PReLU"}]})"), kUnimplemented, "none of");
 }
 
 TEST(ModelConfig, IsFoundAboveAVersionFolderAndMayHaveComments) {
