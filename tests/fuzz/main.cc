@@ -7,8 +7,11 @@
 #include <cstring>
 
 #include "mutate.h"
-#include "service/targets.h"
 #include "targets.h"
+
+#if GRUVE_FUZZ_SERVICE
+#include "service/targets.h"
+#endif
 
 namespace gruve {
 namespace {
@@ -24,14 +27,18 @@ constexpr FuzzTarget kFuzzTargets[] = {
     {"safetensors", [](std::string_view bytes) { FuzzModelFile("model.safetensors", bytes); },
      MutateSafetensors},
     {"npz", [](std::string_view bytes) { FuzzModelFile("model.npz", bytes); }, MutateZip},
+    {"pt", [](std::string_view bytes) { FuzzModelFile("model.pt", bytes); }, MutateTorchFile},
+    {"pickle", FuzzPickle, MutatePickle},
     {"keras", [](std::string_view bytes) { FuzzModelFile("model.keras", bytes); }, MutateZip},
     {"h5", [](std::string_view bytes) { FuzzModelFile("model.h5", bytes); }, MutateHdf5},
     {"config", FuzzModelFolder, MutateZip},
     {"npy", FuzzNpy, MutateBytes},
     {"csv", FuzzCsv, MutateBytes},
+#if GRUVE_FUZZ_SERVICE
     {"native", FuzzRequests, MutateNativeRequests},
     {"triton", FuzzRequests, MutateOpenInferenceRequests},
     {"record", FuzzRecord, MutateRecord},
+#endif
 };
 
 const FuzzTarget* chosen_target = nullptr;

@@ -115,6 +115,7 @@ void MutateZip(std::string& bytes, FuzzRandom& random) {
   for (ZipEntry& other : entries) {
     const bool is_config = other.name == "config.json" || other.name == "model.json";
     if (is_config && random() % 2 == 0) entry = &other;
+    if (other.name.ends_with("/data.pkl") && random() % 4 != 0) entry = &other;
   }
   auto& [name, content] = *entry;
   if (random() % 16 == 0) {
@@ -125,6 +126,10 @@ void MutateZip(std::string& bytes, FuzzRandom& random) {
     MutateOnnx(content, random);
   } else if (name.ends_with(".safetensors")) {
     MutateSafetensors(content, random);
+  } else if (name.ends_with(".pkl")) {
+    MutatePickle(content, random);
+  } else if (name.ends_with(".pt") || name.ends_with(".pth") || name.ends_with(".ckpt")) {
+    MutateTorchFile(content, random);
   } else if (name.ends_with(".h5")) {
     MutateHdf5(content, random);
   } else if (name.ends_with(".npy") && random() % 2 == 0) {

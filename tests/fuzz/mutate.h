@@ -26,6 +26,9 @@ void MutateBytes(std::string& bytes, FuzzRandom& random);
 void MutateOnnx(std::string& bytes, FuzzRandom& random);
 void MutateSafetensors(std::string& bytes, FuzzRandom& random);
 void MutateHdf5(std::string& bytes, FuzzRandom& random);
+void MutatePickle(std::string& bytes, FuzzRandom& random);
+// Takes both formats of torch.save.
+void MutateTorchFile(std::string& bytes, FuzzRandom& random);
 // Mutates one entry, by the format that its name implies.
 void MutateZip(std::string& bytes, FuzzRandom& random);
 

@@ -5,6 +5,7 @@
 
 #include "gruve/graph/inputs.h"
 #include "gruve/import/import.h"
+#include "gruve/import/torch/checkpoint.h"
 #include "gruve/io/csv.h"
 #include "gruve/io/npy.h"
 #include "gruve/io/zip.h"
@@ -68,11 +69,32 @@ void FuzzModelFolder(std::string_view zip) {
   if (!reader.ok()) return;
   const TempDir folder;
   // The names are fixed, so that an input cannot write outside the folder.
-  for (const char* name : {"model.json", "model.onnx.data", "model.onnx", "model.safetensors"}) {
+  for (const char* name : {"model.json", "model.onnx.data", "model.onnx", "model.safetensors",
+                           "model.pt", "model.pth", "model.ckpt"}) {
     const absl::StatusOr<std::string> content = reader->Read(name);
     if (!content.ok()) continue;
     const std::filesystem::path file = folder.Write(name, *content);
     if (!FormatOf(file).empty()) LoadAndRun(file).IgnoreError();
+  }
+}
+
+void FuzzPickle(std::string_view bytes) {
+  // The older format of torch.save has this many.
+  constexpr int kMaxPickles = 5;
+  for (int count = 0; count < kMaxPickles; ++count) {
+    const absl::StatusOr<Pickle> pickle = Pickle::Consume(bytes);
+    if (!pickle.ok()) return;
+    const auto views = FindStateDict(*pickle, {}, "model.pt");
+    if (!views.ok()) continue;
+    for (const auto& [name, view] : *views) {
+      if (view.dims.element_count() == 0) continue;
+      int64_t last = view.offset;
+      for (int axis = 0; axis < view.dims.rank(); ++axis) {
+        last += (view.dims.size(axis) - 1) * view.dims.stride(axis);
+      }
+      Require(view.offset >= 0 && view.offset <= last && last < view.storage.element_count,
+              "a tensor lies inside its storage");
+    }
   }
 }
 

@@ -16,6 +16,10 @@ void FuzzModelFile(std::string_view name, std::string_view bytes);
 // The same for a zipped folder of a model, its model.json and its data file.
 void FuzzModelFolder(std::string_view zip);
 
+// Parses pickles, one after another, and looks for a state_dict in each. It needs no file, so it
+// runs far more inputs than FuzzModelFile.
+void FuzzPickle(std::string_view bytes);
+
 void FuzzNpy(std::string_view bytes);
 void FuzzCsv(std::string_view bytes);
 
