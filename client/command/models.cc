@@ -28,6 +28,7 @@ absl::Status ListModels(const Arguments& arguments) {
     if (model.error().empty()) {
       row.insert(row.end(), {model.format(), absl::StrCat(model.parameter_count()),
                              model.streams() ? "yes" : "no", Signature(model.inputs())});
+      if (!model.why_stale().empty()) row.push_back("stale: " + model.why_stale());
     } else {
       row.push_back("failed to load: " + model.error());
     }

@@ -10,6 +10,7 @@ namespace {
 
 v1::ModelInfo WithProblem(v1::ModelInfo info, const std::string& problem) {
   if (!problem.empty()) info.add_warnings(problem);
+  info.set_why_stale(problem);
   return info;
 }
 

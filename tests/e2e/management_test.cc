@@ -4,6 +4,7 @@
 
 #include "command.h"
 #include "gruve/client_testing/relay.h"
+#include "gruve/io/npy.h"
 
 namespace gruve {
 namespace {
@@ -46,6 +47,18 @@ TEST(Command, ShowsWhyAModelFailedToLoad) {
   for (const char* subcommand : {"inspect", "stream", "bench"}) {
     EXPECT_TRUE(FailsWith(runner.Gruve({subcommand, "broken"}), "failed to load"));
   }
+}
+
+TEST(Command, ShowsAModelAsStaleIfItsNewestFilesFailedToLoad) {
+  const TempDir models;
+  const std::string weights = Must(ToNpz(SmallGru(1).weights()));
+  models.Write("fresh.npz", weights);
+  models.Write("old/1/model.npz", weights);
+  models.Write("old/2/model.tflite", "bytes");
+  const ServerProcess server(models.path());
+  const std::string list = CommandRunner(server.address()).Gruve({"models"}).out;
+  EXPECT_THAT(list, ContainsRegex("\nold +1 +npz .* stale: .*version 2.*TensorFlow Lite"));
+  EXPECT_THAT(list.substr(0, list.find("\nold")), Not(HasSubstr("stale")));
 }
 
 TEST_F(CommandTest, ManagesSessions) {

@@ -21,6 +21,13 @@ using ::testing::HasSubstr;
 
 std::string Weights(uint64_t seed) { return Must(ToNpz(SmallGru(seed).weights())); }
 
+std::string TorchFixture(const char* name) {
+  return Must(ReadFile(SourceDir() / "tests/import/torch_files" / name));
+}
+
+constexpr char kTaggerConfig[] =
+    R"({"layers": [{"type": "GRU", "name": "rnn"}, {"type": "Linear", "name": "fc"}]})";
+
 // y = x + w, or another operator, with the one float of w in the file "data".
 std::string OnnxWithDataFile(const char* op_type = "Add") {
   onnx::ModelProto model;
@@ -87,6 +94,7 @@ TEST_F(Folder, KeepsTheOldModelAndSaysSoOnceIfTheNewIsBad) {
   EXPECT_TRUE(Serves(1));
   EXPECT_EQ(models_.counters().load_failures, 1);
   EXPECT_THAT(Must(models_.Describe("m")).warnings(), ElementsAre(HasSubstr("truncated")));
+  EXPECT_THAT(models_.List().at(0).why_stale(), HasSubstr("truncated"));
   EXPECT_ERROR(models_.Load("m"), kInvalidArgument, "truncated");
   EXPECT_TRUE(Serves(1));
 
@@ -94,6 +102,67 @@ TEST_F(Folder, KeepsTheOldModelAndSaysSoOnceIfTheNewIsBad) {
   Poll();
   EXPECT_TRUE(Serves(2));
   EXPECT_EQ(models_.Index().at(0).reason, "");
+  EXPECT_EQ(models_.List().at(0).why_stale(), "");
+}
+
+TEST_F(Folder, ListsAModelInAFormatThatIsNotRead) {
+  for (const char* name :
+       {"flat.tflite", "lite/model.tflite", "lite/model.mlmodel", "saved/saved_model.pb",
+        "saved/fingerprint.pb", "serving/3/saved_model.pb", "triton/1/model.savedmodel/a",
+        "inner/export/saved_model.pb", "apple.mlpackage/Manifest.json", "scaler.pkl"}) {
+    folder_.Write(name, "bytes");
+  }
+  Start();
+  std::map<std::string, std::string> errors;
+  for (const v1::ModelInfo& info : models_.List()) errors[info.name()] = info.error();
+  using ::testing::Pair;
+  const auto saved_model = HasSubstr("tf2onnx.convert --saved-model");
+  EXPECT_THAT(errors,
+              ElementsAre(Pair("apple", HasSubstr("Core ML")), Pair("flat", HasSubstr("--tflite")),
+                          Pair("inner", saved_model), Pair("lite", HasSubstr("does not read")),
+                          Pair("saved", saved_model), Pair("serving", saved_model),
+                          Pair("triton", saved_model)));
+}
+
+TEST_F(Folder, IgnoresCheckpointsAndCopiesBesideTheModel) {
+  folder_.Write("m/0/model.npz", Weights(1));
+  for (const char* name : {"m.tflite", "m/model.ckpt", "m/saved_model.pb", "m/0/model.pt",
+                           "m/0/model.tflite", "m/0/last.ckpt", "m/0/export/saved_model.pb"}) {
+    folder_.Write(name, TorchFixture("lstm.pt"));
+  }
+  Start();
+  EXPECT_TRUE(Serves(1, 0));
+  EXPECT_EQ(models_.Index().size(), 1);
+  EXPECT_EQ(models_.counters().load_failures, 0);
+}
+
+TEST_F(Folder, ServesACheckpointOnlyOnceTheExportBesideItStaysAway) {
+  folder_.Write("m/model.npz", Weights(1));
+  folder_.Write("m/model.ckpt", TorchFixture("lightning.ckpt"));
+  folder_.Write("m/model.tflite", "bytes");
+  Start();
+  fs::remove(folder_.path() / "m/model.npz");
+  folder_.Write("m/model.json", kTaggerConfig);
+  Poll();
+  EXPECT_TRUE(Serves(1));
+  PollLong();
+  EXPECT_EQ(Must(models_.Describe("m")).format(), "pytorch");
+}
+
+TEST_F(Folder, TheChosenStateDictIsPartOfTheFingerprintAndTheArchive) {
+  folder_.Write("m/model.pt", TorchFixture("two.pt"));
+  const auto read = [&](const std::string& name) {
+    folder_.Write("m/model.json", R"({"state_dict": ")" + name + ""," + &kTaggerConfig[1]);
+    const VersionFiles files = Must(FindModelFiles(folder_.path()))["m"].versions[1];
+    return Must(ReadModelCopy(files, {.name = "m"}, {.makes_archives = true})).served;
+  };
+  const auto ema = read("ema");
+  EXPECT_NE(read("best.model")->fingerprint, ema->fingerprint);
+  const auto unpacked = Must(UnpackedArchive::Unpack(*ema->archive));
+  const auto copy = Must(ReadModelCopy(unpacked->files(), {.name = "m"}, {})).served;
+  EXPECT_EQ(copy->fingerprint, ema->fingerprint);
+  const Tensor x = Must(Random({4, 1, 3}, 1));
+  EXPECT_TRUE(IsClose(AnswerOf(*copy, x), AnswerOf(*ema, x)));
 }
 
 TEST_F(Folder, StartsOnTheHighestVersionThatLoads) {
