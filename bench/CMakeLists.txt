@@ -1,5 +1,6 @@
 gruve_program(gruve-bench-core FOLDERS core
-  LINK gruve::gru gruve_onednn PkgConfig::hwy absl::str_format nlohmann_json::nlohmann_json)
+  LINK gruve::gru gruve::lstm gruve_onednn PkgConfig::hwy absl::str_format
+       nlohmann_json::nlohmann_json)
 target_include_directories(gruve-bench-core PRIVATE core)
 
 gruve_program(gruve-bench-models FOLDERS models

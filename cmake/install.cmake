@@ -11,8 +11,8 @@ function(gruve_install_library name folder)
   install(FILES ${ARGN} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gruve/${name} COMPONENT development)
 endfunction()
 
-# The installed libraries link these two, whose headers are private.
-install(TARGETS gruve_base gruve_kernels EXPORT gruve ARCHIVE COMPONENT development)
+# The installed libraries link these, whose headers are private.
+install(TARGETS gruve_base gruve_kernels gruve_recurrent EXPORT gruve ARCHIVE COMPONENT development)
 gruve_install_library(tensor core/tensor
   activation copy data_type dims elementwise file make precision scratch status tensor thread_team)
 gruve_install_library(gru core/gru cell engine fused_config)

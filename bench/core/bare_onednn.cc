@@ -5,32 +5,34 @@
 #include <memory>
 #include <vector>
 
-#include "gruve/gru/onednn_common.h"
+#include "gruve/recurrent/onednn_common.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-class BareGru {
+class BarePrimitive {
  public:
-  BareGru(const GruCell& cell, OneDnnWeights weights, const GruPass& pass)
-      : weights_(std::move(weights)) {
+  BarePrimitive(const OneDnnDefinition& cell, const RecurrentPass& pass) {
     const int64_t frames = pass.input.size(1);
     const int64_t batch = pass.input.size(2);
-    const OneDnnLayouts plain(cell, frames, batch, OneDnnLayouts::Tag::ldigo);
-    const auto gru = DescribeOneDnnGru<dnnl::lbr_gru_forward>(
-        engine_, {cell, frames, batch, OneDnnLayouts::Tag::any});
-    primitive_ = dnnl::lbr_gru_forward(gru);
+    const OneDnnLayouts plain(cell, frames, batch, /*plain=*/true);
+    const dnnl::primitive_desc described =
+        DescribeOneDnnCell(engine_, cell.kind, {cell, frames, batch, /*plain=*/false});
+    primitive_ = dnnl::primitive(described);
+    for (int i = 0; i < kOneDnnWeightCount; ++i) {
+      if (!cell.weights[i].IsDefined()) continue;
+      Bind(kOneDnnWeightArguments[i], Reordered({plain.weights[i], engine_, cell.weights[i].data()},
+                                                WantedLayout(described, i)));
+    }
     Bind(DNNL_ARG_SRC_LAYER, {plain.input, engine_, pass.input.data()});
     Bind(DNNL_ARG_SRC_ITER, {plain.state, engine_, pass.initial_state.data()});
-    Bind(DNNL_ARG_WEIGHTS_LAYER, Reordered({plain.input_weights, engine_, weights_.input.data()},
-                                           gru.weights_layer_desc()));
-    Bind(DNNL_ARG_WEIGHTS_ITER, Reordered({plain.hidden_weights, engine_, weights_.hidden.data()},
-                                          gru.weights_iter_desc()));
-    Bind(DNNL_ARG_BIAS, {plain.bias, engine_, weights_.bias.data()});
     Bind(DNNL_ARG_DST_LAYER, {plain.output, engine_, pass.output.data()});
     Bind(DNNL_ARG_DST_ITER, {plain.state, engine_, pass.final_state.data()});
-    Bind(DNNL_ARG_SCRATCHPAD, {gru.scratchpad_desc(), engine_});
+    Bind(DNNL_ARG_SCRATCHPAD, {described.scratchpad_desc(), engine_});
+    if (!cell.shape.has_cell_state) return;
+    Bind(DNNL_ARG_SRC_ITER_C, {plain.cell_state, engine_, pass.initial_cell.data()});
+    Bind(DNNL_ARG_DST_ITER_C, {plain.cell_state, engine_, pass.final_cell.data()});
   }
 
   // Through the C interface, which spares the C++ one's copy of the arguments.
@@ -53,7 +55,6 @@ class BareGru {
     return to;
   }
 
-  OneDnnWeights weights_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   dnnl::primitive primitive_;
@@ -63,14 +64,12 @@ class BareGru {
 
 }  // namespace
 
-absl::StatusOr<std::function<absl::Status()>> PrepareBareOneDnn(const GruCell& cell,
-                                                                const GruWeights& weights,
-                                                                const GruPass& pass) {
+absl::StatusOr<std::function<absl::Status()>> PrepareBareOneDnn(const CellDefinition& cell,
+                                                                const RecurrentPass& pass) {
   omp_set_num_threads(1);
-  GRUVE_ASSIGN_OR_RETURN(OneDnnWeights plain, ToOneDnnWeights(cell, weights));
+  GRUVE_ASSIGN_OR_RETURN(const OneDnnDefinition plain, OneDnnDefinition::From(cell));
   try {
-    return
-        [gru = std::make_shared<BareGru>(cell, std::move(plain), pass)] { return gru->Execute(); };
+    return [bare = std::make_shared<BarePrimitive>(plain, pass)] { return bare->Execute(); };
   } catch (const dnnl::error& error) {
     return absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
   }

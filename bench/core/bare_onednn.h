@@ -6,16 +6,17 @@
 #include <functional>
 #include <string>
 
-#include "gruve/gru/engine.h"
+#include "absl/status/statusor.h"
+#include "gruve/recurrent/cell_definition.h"
+#include "gruve/recurrent/layer.h"
 
 namespace gruve {
 
-// Returns a function that only executes one reset-after primitive. The primitive is made for this
+// Returns a function that only executes one primitive. The primitive is made for this
 // exact shape, with its weights already reordered and its arguments bound. `pass` must be packed,
-// have one row and outlive the result. Every bias must be defined.
-absl::StatusOr<std::function<absl::Status()>> PrepareBareOneDnn(const GruCell& cell,
-                                                                const GruWeights& weights,
-                                                                const GruPass& pass);
+// have one row and every state, and its memory must outlive the result.
+absl::StatusOr<std::function<absl::Status()>> PrepareBareOneDnn(const CellDefinition& cell,
+                                                                const RecurrentPass& pass);
 
 // Returns text such as "2.6.3".
 std::string OneDnnVersion();

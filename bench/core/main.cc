@@ -1,5 +1,5 @@
-// gruve-bench-core. It times the GRU engines against a bare oneDNN primitive on one thread or, with
-// --threads, times several threads against one.
+// gruve-bench-core. It times the engines of the GRU and the LSTM against a bare oneDNN primitive on
+// one thread or, with --threads, times several threads against one.
 
 #include <algorithm>
 #include <cmath>
@@ -22,7 +22,7 @@ namespace gruve {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: gruve-bench-core [--json] [--threads N] [SIZE,BATCH,STEPS ...]";
+    "usage: gruve-bench-core [--json] [--cell gru|lstm] [--threads N] [SIZE,BATCH,STEPS ...]";
 
 constexpr std::array<BenchShape, 13> kStandardShapes = {{{32, 1, 1},
                                                          {64, 1, 1},
@@ -42,6 +42,8 @@ constexpr std::array<BenchShape, 13> kStandardShapes = {{{32, 1, 1},
 constexpr std::array<BenchShape, 6> kThreadShapes = {
     {{128, 256, 1}, {256, 32, 50}, {512, 64, 25}, {256, 1, 100}, {512, 1, 100}, {1024, 1, 100}}};
 
+const char* CellName(BenchCell cell) { return cell == BenchCell::kGru ? "GRU" : "LSTM"; }
+
 absl::StatusOr<BenchShape> ParseShape(std::string_view text) {
   const std::vector<absl::string_view> parts = absl::StrSplit(Piece(text), ',');
   BenchShape shape{};
@@ -57,10 +59,10 @@ std::string ShapeName(const BenchShape& shape) {
   return absl::StrCat(shape.size, ",", shape.batch, ",", shape.steps);
 }
 
-void PrintHeading() {
+void PrintHeading(BenchCell cell) {
   absl::PrintF(
-      "One thread, %s, oneDNN %s. Microseconds a call: median and interquartile range.\n\n",
-      InstructionSetName(), OneDnnVersion());
+      "%s on one thread, %s, oneDNN %s. Microseconds a call: median and interquartile range.\n\n",
+      CellName(cell), InstructionSetName(), OneDnnVersion());
   absl::PrintF("%-16s", "size,batch,steps");
   for (const char* name : kContenderNames) absl::PrintF("%15s", name);
   absl::PrintF("  f32/bf16  f32/int8  bare/auto  of FMA peak\n");
@@ -95,43 +97,46 @@ nlohmann::ordered_json RowToJson(const Measurement& row) {
   return json;
 }
 
-absl::Status CompareEngines(std::span<const BenchShape> shapes, bool json) {
-  if (!json) PrintHeading();
+// Each comparison prints a table unless `json` is set, and returns the same figures.
+absl::StatusOr<nlohmann::ordered_json> CompareEngines(BenchCell cell,
+                                                      std::span<const BenchShape> shapes,
+                                                      bool json) {
+  if (!json) PrintHeading(cell);
   nlohmann::ordered_json rows;
   double geomean = 1;
   double worst = INFINITY;
   for (const BenchShape& shape : shapes) {
-    const absl::StatusOr<Measurement> row = Measure(shape);
+    const absl::StatusOr<Measurement> row = Measure(cell, shape);
     if (!row.ok()) return Within(ShapeName(shape), row.status());
     geomean *= std::pow(row->speedup, 1.0 / shapes.size());
     worst = std::min(worst, row->speedup);
     rows.push_back(RowToJson(*row));
     if (!json) PrintRow(*row);
   }
-  if (json) {
-    const nlohmann::ordered_json all = {{"geomean_vs_onednn", geomean},
-                                        {"worst_vs_onednn", worst},
-                                        {"instruction_set", InstructionSetName()},
-                                        {"onednn_version", OneDnnVersion()},
-                                        {"rows", rows}};
-    std::puts(all.dump().c_str());
-  } else {
+  if (!json) {
     absl::PrintF(
-        "\nauto is %.2f times as fast as bare oneDNN by geometric mean, and %.2f at worst.\n",
+        "\nauto is %.2f times as fast as bare oneDNN by geometric mean, and %.2f at worst.\n\n",
         geomean, worst);
   }
-  return absl::OkStatus();
+  return nlohmann::ordered_json{{"geomean_vs_onednn", geomean},
+                                {"worst_vs_onednn", worst},
+                                {"instruction_set", InstructionSetName()},
+                                {"onednn_version", OneDnnVersion()},
+                                {"rows", rows}};
 }
 
-absl::Status CompareThreads(std::span<const BenchShape> shapes, int threads, bool json) {
+absl::StatusOr<nlohmann::ordered_json> CompareThreads(BenchCell cell,
+                                                      std::span<const BenchShape> shapes,
+                                                      int threads, bool json) {
   if (!json) {
-    absl::PrintF("%s. Microseconds a call by the wall clock: median and interquartile range.\n\n",
-                 InstructionSetName());
+    absl::PrintF(
+        "%s, %s. Microseconds a call by the wall clock: median and interquartile range.\n\n",
+        CellName(cell), InstructionSetName());
     absl::PrintF("%-16s%15s%7d threads    ratio\n", "size,batch,steps", "1 thread", threads);
   }
   nlohmann::ordered_json rows;
   for (const BenchShape& shape : shapes) {
-    const absl::StatusOr<ThreadScaling> row = MeasureThreads(shape, threads);
+    const absl::StatusOr<ThreadScaling> row = MeasureThreads(cell, shape, threads);
     if (!row.ok()) return Within(ShapeName(shape), row.status());
     rows.push_back({{"size", shape.size},
                     {"batch", shape.batch},
@@ -147,17 +152,29 @@ absl::Status CompareThreads(std::span<const BenchShape> shapes, int threads, boo
     PrintTiming(row->together);
     absl::PrintF("%9.2f\n", row->speedup);
   }
-  if (json) {
-    const nlohmann::ordered_json all = {
-        {"threads", threads}, {"instruction_set", InstructionSetName()}, {"rows", rows}};
-    std::puts(all.dump().c_str());
+  if (!json) std::puts("");
+  return nlohmann::ordered_json{
+      {"threads", threads}, {"instruction_set", InstructionSetName()}, {"rows", rows}};
+}
+
+// In JSON, the GRU's figures are at the top level, and the LSTM's are the same keys under "lstm".
+absl::Status CompareCells(std::span<const BenchCell> cells, std::span<const BenchShape> shapes,
+                          int threads, bool json) {
+  nlohmann::ordered_json all;
+  for (const BenchCell cell : cells) {
+    auto figures = threads > 1 ? CompareThreads(cell, shapes, threads, json)
+                               : CompareEngines(cell, shapes, json);
+    if (!figures.ok()) return Within(CellName(cell), figures.status());
+    (cell == BenchCell::kGru ? all : all["lstm"]) = *std::move(figures);
   }
+  if (json) std::puts(all.dump().c_str());
   return absl::OkStatus();
 }
 
 absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
   bool json = false;
   int threads = 1;
+  std::vector<BenchCell> cells = {BenchCell::kGru, BenchCell::kLstm};
   std::vector<BenchShape> shapes;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i] == "--help") {
@@ -166,6 +183,11 @@ absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
     }
     if (arguments[i] == "--json") {
       json = true;
+    } else if (arguments[i] == "--cell") {
+      const std::string_view name = ++i < arguments.size() ? arguments[i] : "";
+      if (name != "gru" && name != "lstm")
+        return Invalid("--cell is ", Quoted(name), ", expected gru or lstm");
+      cells = {name == "gru" ? BenchCell::kGru : BenchCell::kLstm};
     } else if (arguments[i] == "--threads") {
       const std::string_view count = ++i < arguments.size() ? arguments[i] : "";
       if (!absl::SimpleAtoi(Piece(count), &threads) || threads < 1 ||
@@ -177,12 +199,9 @@ absl::Status RunBenchmark(const std::vector<std::string_view>& arguments) {
       GRUVE_ASSIGN_OR_RETURN(shapes.emplace_back(), ParseShape(arguments[i]));
     }
   }
-  if (threads > 1) {
-    if (shapes.empty()) shapes.assign(kThreadShapes.begin(), kThreadShapes.end());
-    return CompareThreads(shapes, threads, json);
-  }
+  if (shapes.empty() && threads > 1) shapes.assign(kThreadShapes.begin(), kThreadShapes.end());
   if (shapes.empty()) shapes.assign(kStandardShapes.begin(), kStandardShapes.end());
-  return CompareEngines(shapes, json);
+  return CompareCells(cells, shapes, threads, json);
 }
 
 }  // namespace

@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "bare_onednn.h"
+#include "gruve/gru/definition.h"
+#include "gruve/lstm/cell.h"
+#include "gruve/recurrent/engines.h"
 #include "gruve/tensor/denormals.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -66,34 +69,58 @@ absl::StatusOr<std::vector<std::vector<double>>> TimeInTurns(const std::vector<C
   return times;
 }
 
-absl::StatusOr<GruWeights> RandomWeights(int64_t size) {
+absl::StatusOr<CellDefinition> RandomCell(BenchCell kind, int64_t size) {
   const float scale = 1 / std::sqrt(static_cast<float>(size));
-  GruWeights weights;
+  const int gates = kind == BenchCell::kGru ? int{kGateCount} : int{kLstmGateCount};
+  GateWeights weights;
   uint64_t seed = 10;
-  for (int gate = 0; gate < kGateCount; ++gate) {
-    GRUVE_ASSIGN_OR_RETURN(weights.input[gate], Random({size, size}, ++seed, -scale, scale));
-    GRUVE_ASSIGN_OR_RETURN(weights.hidden[gate], Random({size, size}, ++seed, -scale, scale));
-    GRUVE_ASSIGN_OR_RETURN(weights.input_bias[gate], Random({size}, ++seed, -scale, scale));
-    GRUVE_ASSIGN_OR_RETURN(weights.hidden_bias[gate], Random({size}, ++seed, -scale, scale));
+  for (int gate = 0; gate < gates; ++gate) {
+    GRUVE_ASSIGN_OR_RETURN(weights.input.emplace_back(),
+                           Random({size, size}, ++seed, -scale, scale));
+    GRUVE_ASSIGN_OR_RETURN(weights.hidden.emplace_back(),
+                           Random({size, size}, ++seed, -scale, scale));
+    GRUVE_ASSIGN_OR_RETURN(weights.input_bias.emplace_back(),
+                           Random({size}, ++seed, -scale, scale));
+    GRUVE_ASSIGN_OR_RETURN(weights.hidden_bias.emplace_back(),
+                           Random({size}, ++seed, -scale, scale));
   }
-  return weights;
+  return kind == BenchCell::kGru ? DefineGru({size, size}, weights) : DefineLstm({}, weights);
 }
 
-absl::StatusOr<GruPass> RandomPass(const BenchShape& shape) {
+// The tensors of one contender's pass. A GRU leaves the cell states alone.
+struct BenchPass {
+  RecurrentPass View() const {
+    return {.input = input,
+            .initial_state = initial_state,
+            .initial_cell = initial_cell,
+            .lengths = none,
+            .mask = none,
+            .reverse = false,
+            .output = output,
+            .final_state = final_state,
+            .final_cell = final_cell};
+  }
+
+  Tensor input, initial_state, initial_cell, none, output, final_state, final_cell;
+};
+
+absl::StatusOr<BenchPass> RandomPass(const BenchShape& shape) {
   const Shape frames = {1, shape.steps, shape.batch, shape.size};
   const Shape state = {1, shape.batch, shape.size};
-  GruPass pass;
+  BenchPass pass;
   GRUVE_ASSIGN_OR_RETURN(pass.input, Random(frames, 1, -1, 1));
   GRUVE_ASSIGN_OR_RETURN(pass.initial_state, Random(state, 2, -1, 1));
+  GRUVE_ASSIGN_OR_RETURN(pass.initial_cell, Random(state, 3, -1, 1));
+  GRUVE_ASSIGN_OR_RETURN(pass.final_cell, Zeros(state));
   GRUVE_ASSIGN_OR_RETURN(pass.output, Zeros(frames));
   GRUVE_ASSIGN_OR_RETURN(pass.final_state, Zeros(state));
   return pass;
 }
 
 // Compares the outputs and the final states. Returns NaN if either pass has a NaN.
-float LargestDifference(const GruPass& a, const GruPass& b) {
+float LargestDifference(const BenchPass& a, const BenchPass& b) {
   float largest = 0;
-  for (const auto results : {&GruPass::output, &GruPass::final_state}) {
+  for (const auto results : {&BenchPass::output, &BenchPass::final_state, &BenchPass::final_cell}) {
     const float* other = (b.*results).data<float>();
     for (const float value : (a.*results).values<float>()) {
       const float difference = std::abs(value - *other++);
@@ -106,7 +133,7 @@ float LargestDifference(const GruPass& a, const GruPass& b) {
 
 }  // namespace
 
-absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
+absl::StatusOr<Measurement> Measure(BenchCell kind, const BenchShape& shape) {
   constexpr std::array<EngineOptions, kContenderCount> kOptions = {
       {{},
        {Engine::kAuto},
@@ -117,20 +144,19 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
        {Engine::kAuto, Precision::kInt8}}};
   const FlushDenormals flush;
   Measurement result = {shape};
-  std::array<GruPass, kContenderCount> passes;
-  for (GruPass& pass : passes) {
+  std::array<BenchPass, kContenderCount> passes;
+  for (BenchPass& pass : passes) {
     GRUVE_ASSIGN_OR_RETURN(pass, RandomPass(shape));
   }
-  const GruCell cell = {shape.size, shape.size};
-  GRUVE_ASSIGN_OR_RETURN(const GruWeights weights, RandomWeights(shape.size));
+  GRUVE_ASSIGN_OR_RETURN(const CellDefinition cell, RandomCell(kind, shape.size));
 
   std::vector<Call> calls(kContenderCount);
-  GRUVE_ASSIGN_OR_RETURN(calls[kBareOneDnn], PrepareBareOneDnn(cell, weights, passes[kBareOneDnn]));
-  std::array<std::unique_ptr<const GruLayer>, kContenderCount> layers;
+  GRUVE_ASSIGN_OR_RETURN(calls[kBareOneDnn], PrepareBareOneDnn(cell, passes[kBareOneDnn].View()));
+  std::array<std::unique_ptr<const RecurrentLayer>, kContenderCount> layers;
   Scratch scratch;
   for (int i = kAutoEngine; i < kContenderCount; ++i) {
-    GRUVE_ASSIGN_OR_RETURN(layers[i], PackGruLayer(cell, weights, kOptions[i]));
-    calls[i] = [&, i] { return layers[i]->Run(passes[i], scratch); };
+    GRUVE_ASSIGN_OR_RETURN(layers[i], PackLayer(cell, kOptions[i]));
+    calls[i] = [&, i] { return layers[i]->Run(passes[i].View(), scratch); };
   }
   double peak_operations = 0;
   calls.emplace_back([&] {
@@ -147,8 +173,7 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
     }
     result.timings[i] = Summarize(times[i]);
   }
-  const double operations =
-      2.0 * 2 * int{kGateCount} * shape.size * shape.size * shape.batch * shape.steps;
+  const double operations = 2.0 * cell.shape.WeightCount() * shape.batch * shape.steps;
   result.auto_engine = EngineName(layers[kAutoEngine]->EngineFor(shape.steps, shape.batch));
   result.speedup = MedianRatio(times[kBareOneDnn], times[kAutoEngine]);
   result.peak_gflops = peak_operations / Summarize(times.back()).median_us / 1000;
@@ -162,17 +187,17 @@ absl::StatusOr<Measurement> Measure(const BenchShape& shape) {
   return result;
 }
 
-absl::StatusOr<ThreadScaling> MeasureThreads(const BenchShape& shape, int threads) {
-  GRUVE_ASSIGN_OR_RETURN(const GruWeights weights, RandomWeights(shape.size));
-  GRUVE_ASSIGN_OR_RETURN(const auto layer, PackGruLayer({shape.size, shape.size}, weights));
+absl::StatusOr<ThreadScaling> MeasureThreads(BenchCell kind, const BenchShape& shape, int threads) {
+  GRUVE_ASSIGN_OR_RETURN(const CellDefinition cell, RandomCell(kind, shape.size));
+  GRUVE_ASSIGN_OR_RETURN(const auto layer, PackLayer(cell, {}));
   ThreadTeam team(threads - 1);
   std::array<Scratch, 2> scratches;
   scratches[1].set_team(&team);
-  std::array<GruPass, 2> passes;
+  std::array<BenchPass, 2> passes;
   std::vector<Call> calls;
   for (size_t i = 0; i < passes.size(); ++i) {
     GRUVE_ASSIGN_OR_RETURN(passes[i], RandomPass(shape));
-    calls.emplace_back([&, i] { return layer->Run(passes[i], scratches[i]); });
+    calls.emplace_back([&, i] { return layer->Run(passes[i].View(), scratches[i]); });
   }
   GRUVE_ASSIGN_OR_RETURN(const auto times, TimeInTurns(calls, CLOCK_MONOTONIC));
   if (LargestDifference(passes[0], passes[1]) != 0) {

@@ -11,7 +11,10 @@
 
 namespace gruve {
 
-// A reset-after GRU with biases, and as many inputs as units.
+// A reset-after GRU, or an LSTM without peepholes or a projection.
+enum class BenchCell : uint8_t { kGru, kLstm };
+
+// A layer with biases, and as many inputs as units.
 struct BenchShape {
   int64_t size;
   int64_t batch;
@@ -59,11 +62,11 @@ struct ThreadScaling {
 
 // Times the contenders and the FMA peak in short turns, by this thread's CPU time. It is an error
 // if their results disagree.
-absl::StatusOr<Measurement> Measure(const BenchShape& shape);
+absl::StatusOr<Measurement> Measure(BenchCell kind, const BenchShape& shape);
 
 // Times auto on one thread and on `threads` in turns, by the wall clock. It is an error if their
 // results differ at all.
-absl::StatusOr<ThreadScaling> MeasureThreads(const BenchShape& shape, int threads);
+absl::StatusOr<ThreadScaling> MeasureThreads(BenchCell kind, const BenchShape& shape, int threads);
 
 }  // namespace gruve
 

@@ -1,4 +1,4 @@
 gruve_library(graph
   FOLDERS . loop ops profile stream
   PUBLIC gruve::gru absl::flat_hash_map
-  PRIVATE PkgConfig::hwy)
+  PRIVATE gruve::lstm gruve::rnn PkgConfig::hwy)

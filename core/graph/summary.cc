@@ -15,6 +15,10 @@ absl::StatusOr<ModelSummary> Summarize(const Graph& graph, PackedWeights& weight
     absl::StatusOr<LayerSummary> layer = recurrence->summarize(graph, node, weights);
     if (!layer.ok()) return Within(node.Describe(), layer.status());
     layer->name = RecurrentLayerName(graph, index);
+    layer->cell = node.op;
+    for (const RecurrentState& state : recurrence->states) {
+      layer->states.push_back(absl::StrCat(layer->name, Piece(state.name_suffix)));
+    }
     summary.recurrent_layers.push_back(*std::move(layer));
   }
   for (const Tensor& constant : graph.constants) {

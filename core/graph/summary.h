@@ -14,11 +14,18 @@ namespace gruve {
 
 struct LayerSummary {
   std::string name;
+  // The operator, such as "LSTM".
+  std::string cell;
+  // The names of its states, as final outputs and in sessions.
+  std::vector<std::string> states;
   // The sizes may be 0 if the weights are not constants.
   int64_t input_size = 0;
   int64_t hidden_size = 0;
+  int64_t projection_size = 0;  // 0 if there is no projection.
   std::string direction;
   bool reset_after = false;
+  bool peepholes = false;
+  bool coupled_gates = false;
   // The engine that runs one sequence.
   Engine engine = Engine::kAuto;
 };

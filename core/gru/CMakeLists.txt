@@ -1,1 +1,1 @@
-gruve_library(gru PUBLIC gruve::kernels PRIVATE PkgConfig::hwy gruve_onednn)
+gruve_library(gru PUBLIC gruve::recurrent PRIVATE PkgConfig::hwy)

@@ -1,56 +1,53 @@
 #include "gruve/gru/engine.h"
 
-#include <array>
+#include <utility>
 
-#include "gruve/gru/engines.h"
-#include "gruve/kernels/dot_kernel.h"
+#include "gruve/gru/definition.h"
+#include "gruve/recurrent/engines.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-constexpr std::array kEngineNames = {"auto", "onednn", "fused", "reference"};
+class GruLayerAdapter final : public GruLayer {
+ public:
+  explicit GruLayerAdapter(std::unique_ptr<const RecurrentLayer> layer)
+      : layer_(std::move(layer)) {}
 
-// In a layer with fewer units, a call to oneDNN costs more than the fused kernel's whole product.
-constexpr int64_t kMinMatmulUnits = 96;
+  absl::Status Run(const GruPass& pass, Scratch& scratch) const override {
+    return layer_->Run({.input = pass.input,
+                        .initial_state = pass.initial_state,
+                        .initial_cell = no_cell_,
+                        .lengths = pass.lengths,
+                        .mask = pass.mask,
+                        .reverse = pass.reverse,
+                        .output = pass.output,
+                        .final_state = pass.final_state,
+                        .final_cell = no_cell_},
+                       scratch);
+  }
 
-// With vector code, the fused engine won on every shape measured. Without it, oneDNN's SSE code
-// wins once a frame's arithmetic outweighs a call. docs/engines.md has the figures.
-Engine FasterEngine(const GruCell& cell) {
-  constexpr int64_t kMinWeightsPerGate = 2048;
-  const int64_t weights = (cell.input_size + cell.hidden_size) * cell.hidden_size;
-  return BestDotKernel().lanes == 1 && weights >= kMinWeightsPerGate ? Engine::kOneDnn
-                                                                     : Engine::kFused;
-}
+  Engine EngineFor(int64_t frames, int64_t batch) const override {
+    return layer_->EngineFor(frames, batch);
+  }
+
+ private:
+  std::unique_ptr<const RecurrentLayer> layer_;
+  Tensor no_cell_;
+};
 
 }  // namespace
 
-const char* EngineName(Engine engine) { return kEngineNames[static_cast<size_t>(engine)]; }
-
-absl::StatusOr<Engine> ParseEngine(std::string_view name) {
-  for (size_t i = 0; i < kEngineNames.size(); ++i) {
-    if (name == kEngineNames[i]) return static_cast<Engine>(i);
-  }
-  return Invalid("unknown engine ", Quoted(name), ", expected auto, onednn, fused or reference");
+std::unique_ptr<const GruLayer> AsGruLayer(std::unique_ptr<const RecurrentLayer> layer) {
+  return std::make_unique<GruLayerAdapter>(std::move(layer));
 }
 
 absl::StatusOr<std::unique_ptr<const GruLayer>> PackGruLayer(const GruCell& cell,
                                                              const GruWeights& weights,
                                                              const EngineOptions& options) {
   GRUVE_RETURN_IF_ERROR(CheckWeights(cell, weights));
-  const auto [engine, precision] = options;
-  if (engine == Engine::kReference) return PackReferenceLayer(cell, weights, precision);
-  if (engine != Engine::kFused && precision == Precision::kBFloat16 && HasNativeBFloat16()) {
-    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, weights, /*min_rows=*/0);
-    if (cell.hidden_size >= kMinMatmulUnits) {
-      return PackMatmulLayer(cell, weights, OneDnnMatmul::kRowStep);
-    }
-  }
-  if ((engine == Engine::kAuto ? FasterEngine(cell) : engine) == Engine::kOneDnn &&
-      precision == Precision::kFloat32 && HasStandardGates(cell)) {
-    return PackOneDnnLayer(cell, weights);
-  }
-  return PackFusedLayer(cell, weights, precision);
+  GRUVE_ASSIGN_OR_RETURN(auto layer, PackLayer(DefineGru(cell, ToGateWeights(weights)), options));
+  return AsGruLayer(std::move(layer));
 }
 
 }  // namespace gruve

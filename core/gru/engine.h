@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "gruve/gru/cell.h"
@@ -14,17 +13,6 @@
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
-
-enum class Engine : uint8_t { kAuto, kOneDnn, kFused, kReference };
-
-// Returns "auto", "onednn", "fused" or "reference".
-const char* EngineName(Engine engine);
-absl::StatusOr<Engine> ParseEngine(std::string_view name);
-
-struct EngineOptions {
-  Engine engine = Engine::kAuto;
-  Precision precision = Precision::kFloat32;
-};
 
 // The inputs and outputs of one run of a layer, over R rows of B sequences of T frames. A row is
 // one request or stream. All R × B sequences are independent, and form one batch.

@@ -8,10 +8,8 @@
 #define GRUVE_GRU_GATES_INL_H_
 #endif
 
-#include <cstdint>
-
 #include "gruve/gru/cell.h"
-#include "gruve/tensor/activation_inl.h"
+#include "gruve/recurrent/units_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,34 +35,6 @@ HWY_INLINE void AdvanceVectors(const Vec (&x)[kCount][kGateCount],
   }
   GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
     states[i] = Blend(updates[i], states[i], Tanh(candidates[i] + x[i][kCandidateGate]));
-  }
-}
-
-// Stores the first `count` lanes, fewer than all. Masked stores are slow on AMD and absent on NEON.
-template <typename D>
-HWY_INLINE void StoreFirst(D d, hn::Vec<D> values, int64_t count, float* to) {
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (constexpr int64_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
-    const hn::Half<D> half;
-    if (count < kHalf) return StoreFirst(half, hn::LowerHalf(half, values), count, to);
-    hn::StoreU(hn::LowerHalf(half, values), half, to);
-    if (count > kHalf) StoreFirst(half, hn::UpperHalf(half, values), count - kHalf, to + kHalf);
-  }
-#endif
-  (void)d, (void)values, (void)count, (void)to;
-}
-
-// Stores the units from `unit` on into the padded `state`, and into `output` unless it is null.
-// `output` has no padding, and holds `units` values.
-template <typename D>
-HWY_INLINE void StoreUnits(D d, hn::Vec<D> values, int64_t unit, int64_t units, float* state,
-                           float* output) {
-  hn::StoreU(values, d, state + unit);
-  if (output == nullptr) return;
-  if (HWY_LIKELY(unit + static_cast<int64_t>(hn::MaxLanes(d)) <= units)) {
-    hn::StoreU(values, d, output + unit);
-  } else {
-    StoreFirst(d, values, units - unit, output + unit);
   }
 }
 

@@ -1,9 +1,6 @@
-// Implements GateKernel of fused_kernels.h.
+// Implements GruGateKernel of kernels.h.
 
-#include <optional>
-#include <span>
-
-#include "gruve/gru/fused_kernels.h"
+#include "gruve/gru/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/gates_simd.cc"
@@ -17,21 +14,17 @@ namespace gruve::HWY_NAMESPACE {
 namespace {
 
 // Clips and activates the batch's units of one row.
-void ActivateUnits(const FrameBatch& batch, const Activation& activation, float* row) {
-  if (const std::optional<float> clip = batch.cell->clip) {
-    for (int64_t i = batch.first; i < batch.end; i += kLanes) {
-      hn::Store(Between(hn::Load(kFloats, row + i), -*clip, *clip), kFloats, row + i);
-    }
-  }
-  const std::span units(row + batch.first, row + batch.end);
-  Activate(activation, units, units);
+void ActivateUnits(const GruCell& cell, const FrameBatch& batch, const Activation& activation,
+                   float* row) {
+  ClipAndActivate(cell.clip, activation, row + batch.first, batch.end - batch.first);
 }
 
 // Writes z to `updates`. To `resets`, it writes r ⊙ h for reset-before, or the whole argument of
 // the candidate's activation for reset-after.
 template <bool kStandard, ResetForm kForm>
-HWY_INLINE void ComputeGates(const FrameBatch& batch, const GateBuffers& buffers, int64_t row,
-                             float* updates, float* resets) {
+HWY_INLINE void ComputeGates(const GruCell& cell, const FrameBatch& batch,
+                             const GateBuffers& buffers, int64_t row, float* updates,
+                             float* resets) {
   constexpr bool kAfter = kForm == ResetForm::kAfter;
   constexpr int64_t kProducts = kAfter ? kGateCount : kCandidateGate;
   const float* x = batch.from_input + row * kGateCount * batch.width;
@@ -46,8 +39,8 @@ HWY_INLINE void ComputeGates(const FrameBatch& batch, const GateBuffers& buffers
       hn::Store(hn::Load(kFloats, xs + kLanes) + hn::Load(kFloats, hs + kLanes), kFloats,
                 resets + i);
     }
-    ActivateUnits(batch, batch.cell->gate_activation, updates);
-    ActivateUnits(batch, batch.cell->gate_activation, resets);
+    ActivateUnits(cell, batch, cell.gate_activation, updates);
+    ActivateUnits(cell, batch, cell.gate_activation, resets);
   }
   for (int64_t i = batch.first; i < end; i += kLanes) {
     const float* xs = x + kGateCount * i;
@@ -66,14 +59,14 @@ HWY_INLINE void ComputeGates(const FrameBatch& batch, const GateBuffers& buffers
 
 // `candidates` holds the arguments of g.
 template <bool kStandard>
-HWY_INLINE void BlendStates(const FrameBatch& batch, int64_t row, const float* updates,
-                            float* candidates) {
-  const int64_t units = batch.cell->hidden_size;
+HWY_INLINE void BlendStates(const GruCell& cell, const FrameBatch& batch, int64_t row,
+                            const float* updates, float* candidates) {
+  const int64_t units = cell.hidden_size;
   const int64_t end = batch.end;
   const float* state = batch.states[row];
   float* next = batch.next_states[row];
   float* output = batch.outputs[row];
-  if constexpr (!kStandard) ActivateUnits(batch, batch.cell->candidate_activation, candidates);
+  if constexpr (!kStandard) ActivateUnits(cell, batch, cell.candidate_activation, candidates);
   for (int64_t i = batch.first; i < end; i += kLanes) {
     Vec candidate = hn::Load(kFloats, candidates + i);
     if constexpr (kStandard) candidate = Tanh(candidate);
@@ -84,44 +77,44 @@ HWY_INLINE void BlendStates(const FrameBatch& batch, int64_t row, const float* u
 }
 
 template <bool kStandard>
-void ResetBefore(const FrameBatch& batch, const GateBuffers& buffers) {
+void ResetBefore(const GruCell& cell, const FrameBatch& batch, const GateBuffers& buffers) {
   for (int64_t row = 0; row < batch.count; ++row) {
     const int64_t offset = row * batch.width;
-    ComputeGates<kStandard, ResetForm::kBefore>(batch, buffers, row, buffers.updates + offset,
-                                                buffers.resets + offset);
+    ComputeGates<kStandard, ResetForm::kBefore>(cell, batch, buffers, row, buffers.kept + offset,
+                                                buffers.late_operands + offset);
   }
 }
 
 template <bool kStandard>
-void AdvanceBefore(const FrameBatch& batch, const GateBuffers& buffers) {
+void AdvanceBefore(const GruCell& cell, const FrameBatch& batch, const GateBuffers& buffers) {
   for (int64_t row = 0; row < batch.count; ++row) {
     const float* x = batch.from_input + row * kGateCount * batch.width + 2 * kLanes;
-    float* candidates = buffers.from_reset + row * batch.width;
+    float* candidates = buffers.from_late + row * batch.width;
     for (int64_t i = batch.first; i < batch.end; i += kLanes) {
       hn::Store(hn::Load(kFloats, candidates + i) + hn::Load(kFloats, x + kGateCount * i), kFloats,
                 candidates + i);
     }
-    BlendStates<kStandard>(batch, row, buffers.updates + row * batch.width, candidates);
+    BlendStates<kStandard>(cell, batch, row, buffers.kept + row * batch.width, candidates);
   }
 }
 
 // Every sequence reuses the first row of the buffers, which then stays in the L1 cache.
 template <bool kStandard>
-void AdvanceAfter(const FrameBatch& batch, const GateBuffers& buffers) {
+void AdvanceAfter(const GruCell& cell, const FrameBatch& batch, const GateBuffers& buffers) {
   for (int64_t row = 0; row < batch.count; ++row) {
-    ComputeGates<kStandard, ResetForm::kAfter>(batch, buffers, row, buffers.updates,
-                                               buffers.resets);
-    BlendStates<kStandard>(batch, row, buffers.updates, buffers.resets);
+    ComputeGates<kStandard, ResetForm::kAfter>(cell, batch, buffers, row, buffers.kept,
+                                               buffers.late_operands);
+    BlendStates<kStandard>(cell, batch, row, buffers.kept, buffers.late_operands);
   }
 }
 
 template <bool kStandard>
-GateKernel KernelFor(ResetForm form) {
+GruGateKernel KernelFor(ResetForm form) {
   if (form == ResetForm::kAfter) return {nullptr, AdvanceAfter<kStandard>};
   return {ResetBefore<kStandard>, AdvanceBefore<kStandard>};
 }
 
-GateKernel TargetGateKernel(const GruCell& cell) {
+GruGateKernel TargetGruGateKernel(const GruCell& cell) {
   return HasStandardGates(cell) ? KernelFor<true>(cell.reset) : KernelFor<false>(cell.reset);
 }
 
@@ -132,10 +125,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gruve {
 
-HWY_EXPORT(TargetGateKernel);
+HWY_EXPORT(TargetGruGateKernel);
 
-GateKernel BestGateKernel(const GruCell& cell) {
-  return HWY_DYNAMIC_DISPATCH(TargetGateKernel)(cell);
+GruGateKernel BestGruGateKernel(const GruCell& cell) {
+  return HWY_DYNAMIC_DISPATCH(TargetGruGateKernel)(cell);
 }
 
 }  // namespace gruve

@@ -1,8 +1,8 @@
-// Implements StepKernel of fused_kernels.h.
+// Implements StepKernel of recurrent/fused_kernels.h.
 
 #include <algorithm>
 
-#include "gruve/gru/fused_kernels.h"
+#include "gruve/gru/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/step_simd.cc"
@@ -84,7 +84,7 @@ void StepBatch(const FrameBatch& batch, const StepPanels& panels, bool backward)
   }
 }
 
-StepKernel* TargetStepKernel(Precision precision) {
+StepKernel* TargetGruStepKernel(Precision precision) {
   if (precision == Precision::kFloat32) return StepBatch<false>;
   return kTilesWiden && precision == Precision::kBFloat16 ? StepBatch<kTilesWiden> : nullptr;
 }
@@ -96,10 +96,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gruve {
 
-HWY_EXPORT(TargetStepKernel);
+HWY_EXPORT(TargetGruStepKernel);
 
-StepKernel* BestStepKernel(Precision precision) {
-  return HWY_DYNAMIC_DISPATCH(TargetStepKernel)(precision);
+StepKernel* BestGruStepKernel(Precision precision) {
+  return HWY_DYNAMIC_DISPATCH(TargetGruStepKernel)(precision);
 }
 
 }  // namespace gruve

@@ -11,9 +11,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gruve/gru/fused_kernels.h"
 #include "gruve/gru/gates_inl.h"
 #include "gruve/kernels/load_weights_inl.h"
+#include "gruve/recurrent/fused_kernels.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();

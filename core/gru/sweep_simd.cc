@@ -1,9 +1,9 @@
-// Implements SweepKernel of fused_kernels.h, where Sweep explains the method.
+// Implements SweepKernel of recurrent/fused_kernels.h, where Sweep explains the method.
 
 #include <algorithm>
 #include <array>
 
-#include "gruve/gru/fused_kernels.h"
+#include "gruve/gru/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/sweep_simd.cc"
@@ -93,7 +93,7 @@ void SweepBatch(const FrameBatch& batch, const PanelView& hidden, const Sweep& s
   SweepBlocks<false, kBf16>(batch, hidden, sweep);
 }
 
-SweepKernel* TargetSweepKernel(Precision precision) {
+SweepKernel* TargetGruSweepKernel(Precision precision) {
   if (precision == Precision::kFloat32) return SweepBatch<false>;
   return kTilesWiden && precision == Precision::kBFloat16 ? SweepBatch<kTilesWiden> : nullptr;
 }
@@ -105,10 +105,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gruve {
 
-HWY_EXPORT(TargetSweepKernel);
+HWY_EXPORT(TargetGruSweepKernel);
 
-SweepKernel* BestSweepKernel(Precision precision) {
-  return HWY_DYNAMIC_DISPATCH(TargetSweepKernel)(precision);
+SweepKernel* BestGruSweepKernel(Precision precision) {
+  return HWY_DYNAMIC_DISPATCH(TargetGruSweepKernel)(precision);
 }
 
 }  // namespace gruve

@@ -1,10 +1,10 @@
-// Implements TinyStepKernel of fused_kernels.h. A vector is treated as several quads. A quad is 128
-// bits, and holds four units of one sequence. Shuffles within a quad are cheap, so sequences lie
-// side by side with no transposition.
+// Implements TinyStepKernel of recurrent/fused_kernels.h. A vector is treated as several quads. A
+// quad is 128 bits, and holds four units of one sequence. Shuffles within a quad are cheap, so
+// sequences lie side by side with no transposition.
 
 #include <algorithm>
 
-#include "gruve/gru/fused_kernels.h"
+#include "gruve/gru/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gruve/gru/tiny_step_simd.cc"
@@ -113,14 +113,14 @@ void StepTinyBatch(const FrameBatch& batch, const StepPanels& panels, bool /*bac
   }
 }
 
-TinyStepKernel TargetTinyStepKernel(const GruCell& cell) {
+TinyStepKernel TargetGruTinyStepKernel(const GruCell& cell) {
   if (cell.hidden_size > kLanes / 2) return {};
   return {StepTinyBatch, kTinyRows};
 }
 
 #else
 
-TinyStepKernel TargetTinyStepKernel(const GruCell& /*cell*/) { return {}; }
+TinyStepKernel TargetGruTinyStepKernel(const GruCell& /*cell*/) { return {}; }
 
 #endif
 
@@ -131,10 +131,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gruve {
 
-HWY_EXPORT(TargetTinyStepKernel);
+HWY_EXPORT(TargetGruTinyStepKernel);
 
-TinyStepKernel BestTinyStepKernel(const GruCell& cell) {
-  return HWY_DYNAMIC_DISPATCH(TargetTinyStepKernel)(cell);
+TinyStepKernel BestGruTinyStepKernel(const GruCell& cell) {
+  return HWY_DYNAMIC_DISPATCH(TargetGruTinyStepKernel)(cell);
 }
 
 }  // namespace gruve

@@ -19,6 +19,10 @@ namespace {
 constexpr std::pair<std::string_view, int> kWeightInputs[] = {
     {"GRU", 1},
     {"GRU", 2},
+    {"LSTM", 1},
+    {"LSTM", 2},
+    {"RNN", 1},
+    {"RNN", 2},
     {"MatMul", 1},
     {"Gemm", 1},
     {"Einsum", 1},

@@ -1,4 +1,4 @@
-// The interface of the SIMD matrix kernel, which Dot, DotBuffered and the fused GRU engine use.
+// The interface of the SIMD matrix kernel, which Dot, DotBuffered and the fused engine use.
 //
 // The kernel reads a matrix as panels. A panel is a strip of columns, three SIMD vectors wide,
 // stored one matrix row after another. The last panel may be one or two vectors wide. In bfloat16,

@@ -27,7 +27,8 @@ void PackInt8(const Tensor& matrix, int64_t column, int64_t count, int64_t lanes
 }  // namespace
 
 absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
-                                    std::span<const Tensor> biases, Precision precision) {
+                                    std::span<const Tensor> biases, Precision precision,
+                                    const PanelKernel& reader) {
   const DotKernel& kernel = BestDotKernel();
   const bool is_bfloat16 = precision == Precision::kBFloat16;
   const bool is_int8 = precision == Precision::kInt8;
@@ -43,6 +44,7 @@ absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
   panels.lanes_ = lanes;
   panels.stored_rows_ = (depth + rows_per_lane - 1) / rows_per_lane;
   panels.multiply_ = is_int8 ? BestInt8Multiply() : format.multiply;
+  if (reader.multiply != nullptr) panels.multiply_ = reader.multiply;
   GRUVE_ASSIGN_OR_RETURN(
       panels.memory_,
       Tensor::Allocate(DataType::kFloat32, {panels.stored_rows_ + 2, vectors * lanes}));
@@ -62,9 +64,9 @@ absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
     if (depth == 0) continue;
     const Tensor& matrix = matrices[vector % matrix_count];
     const Dims& dims = matrix.dims();
-    const int64_t panel_start = vector / kPanelVectors * kPanelVectors;
+    const int64_t panel_start = vector / reader.panel_vectors * reader.panel_vectors;
     float* to = weights + (panel_start * panels.stored_rows_ + vector - panel_start) * lanes;
-    const int64_t step = std::min<int64_t>(kPanelVectors, vectors - panel_start) * lanes;
+    const int64_t step = std::min(reader.panel_vectors, vectors - panel_start) * lanes;
     if (is_int8) {
       PackInt8(matrix, column, count, lanes, to, step, scales + vector * lanes);
     } else {

@@ -13,6 +13,12 @@
 
 namespace gruve {
 
+// A kernel other than the matrix kernel, for float32 or bfloat16 panels of another width.
+struct PanelKernel {
+  int64_t panel_vectors = kPanelVectors;
+  DotKernel::Multiply* multiply = nullptr;  // Null for the matrix kernel.
+};
+
 // Owns one or more matrices and their biases, in the layout of dot_kernel.h, each padded with zeros
 // to whole vectors. Several matrices are interleaved, one vector of columns at a time. It does not
 // check its arguments; PackedMatrix does. It is immutable, so threads may share it.
@@ -22,7 +28,8 @@ class Panels {
   // undefined for zeros.
   static absl::StatusOr<Panels> Pack(std::span<const Tensor> matrices,
                                      std::span<const Tensor> biases,
-                                     Precision precision = Precision::kFloat32);
+                                     Precision precision = Precision::kFloat32,
+                                     const PanelKernel& reader = {});
 
   const PanelView& view() const { return view_; }
   int64_t depth() const { return view_.depth; }

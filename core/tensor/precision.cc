@@ -8,6 +8,7 @@ namespace gruve {
 namespace {
 
 constexpr std::array kPrecisionNames = {"f32", "bf16", "int8"};
+constexpr std::array kEngineNames = {"auto", "onednn", "fused", "reference"};
 
 }  // namespace
 
@@ -20,6 +21,15 @@ absl::StatusOr<Precision> ParsePrecision(std::string_view name) {
     if (name == kPrecisionNames[i]) return static_cast<Precision>(i);
   }
   return Invalid("unknown precision ", Quoted(name), ", expected f32, bf16 or int8");
+}
+
+const char* EngineName(Engine engine) { return kEngineNames[static_cast<size_t>(engine)]; }
+
+absl::StatusOr<Engine> ParseEngine(std::string_view name) {
+  for (size_t i = 0; i < kEngineNames.size(); ++i) {
+    if (name == kEngineNames[i]) return static_cast<Engine>(i);
+  }
+  return Invalid("unknown engine ", Quoted(name), ", expected auto, onednn, fused or reference");
 }
 
 }  // namespace gruve

@@ -1,4 +1,5 @@
-// The number formats in which weights can be stored.
+// The choices of how a model is computed: the precision of its weights, and the engine of its
+// recurrent layers.
 
 #ifndef GRUVE_TENSOR_PRECISION_H_
 #define GRUVE_TENSOR_PRECISION_H_
@@ -20,6 +21,17 @@ enum class Precision : uint8_t {
 // Returns "f32", "bf16" or "int8".
 const char* PrecisionName(Precision precision);
 absl::StatusOr<Precision> ParsePrecision(std::string_view name);
+
+enum class Engine : uint8_t { kAuto, kOneDnn, kFused, kReference };
+
+// Returns "auto", "onednn", "fused" or "reference".
+const char* EngineName(Engine engine);
+absl::StatusOr<Engine> ParseEngine(std::string_view name);
+
+struct EngineOptions {
+  Engine engine = Engine::kAuto;
+  Precision precision = Precision::kFloat32;
+};
 
 }  // namespace gruve
 

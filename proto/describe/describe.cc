@@ -46,6 +46,7 @@ void DescribePorts(const Model& model, v1::ModelInfo& info) {
 
 void DescribeLayers(const ModelSummary& summary, v1::ModelInfo& info) {
   for (const LayerSummary& gru : summary.recurrent_layers) {
+    if (gru.cell != "GRU") continue;
     v1::GruInfo& described = *info.add_grus();
     described.set_name(gru.name);
     described.set_input_size(gru.input_size);

@@ -120,16 +120,16 @@ TEST(Model, PlansAgainWhenAnInputThatDecidesAShapeChanges) {
 TEST(Model, NamesEverythingUnsupportedAtOnce) {
   GraphBuilder builder;
   const ValueId x = builder.Op("Relu", {builder.Input("x", {2})}, {{"leak", 0.5F}});
-  builder.Output("y", builder.Op("Quantum", {builder.Op("LSTM", {x})}));
+  builder.Output("y", builder.Op("Quantum", {builder.Op("Hebbian", {x})}));
   EXPECT_ERROR(Model::Compile(builder.graph), kUnimplemented,
-               R"(attribute "leak" of Relu, operator "LSTM", operator "Quantum")");
+               R"(attribute "leak" of Relu, operator "Hebbian", operator "Quantum")");
 }
 
 TEST(Model, NamesAnUnsupportedTypeTogetherWithOperators) {
   GraphBuilder builder;
-  builder.Output("y", builder.Op("LSTM", {builder.Input("x", {2}, DataType::kFloat16)}));
+  builder.Output("y", builder.Op("Hebbian", {builder.Input("x", {2}, DataType::kFloat16)}));
   EXPECT_ERROR(Model::Compile(builder.graph), kUnimplemented, "has type float16");
-  EXPECT_ERROR(Model::Compile(builder.graph), kUnimplemented, "operator \"LSTM\"");
+  EXPECT_ERROR(Model::Compile(builder.graph), kUnimplemented, "operator \"Hebbian\"");
 }
 
 TEST(Model, RefusesAGruWithMisshapenWeights) {

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "gruve/gru/onednn_matmul.h"
 #include "gruve/kernels/dot_kernel.h"
+#include "gruve/recurrent/onednn_matmul.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"

@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "gruve/gru/onednn_matmul.h"
+#include "gruve/recurrent/onednn_matmul.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/checks.h"
 

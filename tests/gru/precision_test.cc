@@ -2,7 +2,7 @@
 #include <cmath>
 #include <vector>
 
-#include "gruve/gru/engines.h"
+#include "gruve/recurrent/onednn_matmul.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -96,7 +96,7 @@ TEST(OneDnnMatmulTest, StaysNearTheReference) {
     const GruPass pass = SmallPass(random, gru);
     const GruPass expected = gru.Run({Engine::kReference, Precision::kBFloat16}, pass);
     for (const Operands operands : OperandsToTest()) {
-      const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, operands));
+      const auto layer = gru.PackMatmuls(0, operands);
       ASSERT_EQ(layer->EngineFor(1, 1), Engine::kOneDnn) << "seed " << seed;
       ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), expected, 1e-2)) << "seed " << seed;
     }
@@ -108,7 +108,7 @@ TEST(OneDnnMatmulTest, TakesOnlyPassesOfEnoughRows) {
   RandomViews random(2);
   const GruCell cell = {41, 50};
   const RandomGru gru(random, cell);
-  const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 16, OperandsToTest().back()));
+  const auto layer = gru.PackMatmuls(16, OperandsToTest().back());
   for (const int64_t rows : {15, 16, 130}) {
     const GruPass pass = gru.DensePass(rows, 2, 1);
     const GruPass fused = gru.Run({Engine::kFused, Precision::kBFloat16}, pass);
@@ -141,7 +141,7 @@ TEST(OneDnnMatmulTest, KeepsNanInItsSequence) {
   RandomViews random(4);
   const GruCell cell = {41, 50};
   const RandomGru gru(random, cell);
-  const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, OperandsToTest().back()));
+  const auto layer = gru.PackMatmuls(0, OperandsToTest().back());
   const GruPass pass = gru.DensePass(20, 2, 1);
   const GruPass clean = gru.Run(*layer, pass);
   *pass.input.At(2).data<float>() = NAN;
@@ -160,7 +160,7 @@ TEST(OneDnnMatmulTest, LeavesTheLayerToTheFusedKernelWhereItCannotRun) {
   *gru.weights().hidden[kResetGate].data<float>() = INFINITY;
   const GruPass pass = gru.DensePass(20, 1, 1);
   for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
-    const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 0, operands));
+    const auto layer = gru.PackMatmuls(0, operands);
     EXPECT_EQ(layer->EngineFor(1, 20), Engine::kFused);
     EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, pass),
                                  gru.Run({Engine::kFused, Precision::kBFloat16}, pass), 0));

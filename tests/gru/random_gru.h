@@ -3,7 +3,9 @@
 #ifndef GRUVE_TESTS_GRU_RANDOM_GRU_H_
 #define GRUVE_TESTS_GRU_RANDOM_GRU_H_
 
+#include "gruve/gru/definition.h"
 #include "gruve/gru/engine.h"
+#include "gruve/recurrent/engines.h"
 #include "gruve/testing/checks.h"
 #include "gruve/testing/random_views.h"
 
@@ -24,6 +26,11 @@ class RandomGru {
 
   std::unique_ptr<const GruLayer> Pack(const EngineOptions& options) const {
     return Must(PackGruLayer(cell_, weights_, options));
+  }
+  std::unique_ptr<const GruLayer> PackMatmuls(int64_t min_rows,
+                                              OneDnnMatmul::Operands operands) const {
+    return AsGruLayer(
+        Must(PackMatmulLayer(DefineGru(cell_, ToGateWeights(weights_)), min_rows, operands)));
   }
   // `pass`, after a run into results of its own.
   GruPass Run(const GruLayer& layer, GruPass pass, ThreadTeam* team = nullptr) const;

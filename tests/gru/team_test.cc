@@ -1,4 +1,4 @@
-#include "gruve/gru/engines.h"
+#include "gruve/recurrent/onednn_matmul.h"
 #include "gruve/tensor/thread_team.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -64,7 +64,7 @@ TEST(GruTeamTest, SplitsMatmulsWithoutChangingABit) {
   const RandomGru gru(random, cell);
   for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
     if (operands == Operands::kBFloat16 && !HasNativeBFloat16()) continue;
-    const auto layer = Must(PackMatmulLayer(cell, gru.weights(), 16, operands));
+    const auto layer = gru.PackMatmuls(16, operands);
     ASSERT_EQ(layer->EngineFor(3, 150), Engine::kOneDnn);
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(150, 3, 1));
   }

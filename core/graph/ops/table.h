@@ -18,13 +18,13 @@
   X(kEinsumOperators)                   \
   X(kExpandOperators)                   \
   X(kGatherOperators)                   \
-  X(kGruOperators)                      \
   X(kLogicOperators)                    \
   X(kMatMulOperators)                   \
   X(kNormalizationOperators)            \
   X(kPadOperators)                      \
   X(kPoolOperators)                     \
   X(kRangeOperators)                    \
+  X(kRecurrentOperators)                \
   X(kReduceOperators)                   \
   X(kReshapeOperators)                  \
   X(kReverseOperators)                  \

@@ -1,8 +1,8 @@
 // Matrix products in bfloat16 by oneDNN, which the fused engine uses on CPUs such as those with
 // AMX.
 
-#ifndef GRUVE_GRU_ONEDNN_MATMUL_H_
-#define GRUVE_GRU_ONEDNN_MATMUL_H_
+#ifndef GRUVE_RECURRENT_ONEDNN_MATMUL_H_
+#define GRUVE_RECURRENT_ONEDNN_MATMUL_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -51,4 +51,4 @@ void RoundToBFloat16(const float* from, int64_t count, BFloat16* to);
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRU_ONEDNN_MATMUL_H_
+#endif  // GRUVE_RECURRENT_ONEDNN_MATMUL_H_

@@ -7,12 +7,13 @@
 #include <bit>
 #include <bitset>
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "gruve/base/mutex.h"
-#include "gruve/gru/engines.h"
-#include "gruve/gru/onednn_common.h"
-#include "gruve/gru/sequences.h"
+#include "gruve/recurrent/engines.h"
+#include "gruve/recurrent/onednn_common.h"
+#include "gruve/recurrent/sequences.h"
 #include "gruve/tensor/denormals.h"
 #include "gruve/tensor/status.h"
 
@@ -32,19 +33,21 @@ class PrimitiveCache {
     int64_t frames;
     int64_t batch;
     const float* input;          // [frames,batch,input_size]
-    const float* initial_state;  // [batch,hidden_size]
-    float* output;               // [frames,batch,hidden_size]
-    float* final_state;          // [batch,hidden_size]
+    const float* initial_state;  // [batch,state_size]
+    const float* initial_cell;   // [batch,units], if there is a cell state.
+    float* output;               // [frames,batch,state_size]
+    float* final_state;          // [batch,state_size]
+    float* final_cell;           // [batch,units], if there is a cell state.
     void* scratchpad;            // At least ScratchpadBytes().
   };
 
   // Throws dnnl::error.
-  PrimitiveCache(const GruCell& cell, OneDnnWeights weights)
-      : cell_(cell), weights_(std::move(weights)) {
-    const OneDnnLayouts plain(cell, 1, 1, OneDnnLayouts::Tag::ldigo);
-    input_copies_.emplace_back(plain.input_weights, engine_, weights_.input.data());
-    hidden_copies_.emplace_back(plain.hidden_weights, engine_, weights_.hidden.data());
-    bias_memory_ = {plain.bias, engine_, weights_.bias.data()};
+  explicit PrimitiveCache(OneDnnDefinition cell) : cell_(std::move(cell)) {
+    const OneDnnLayouts plain(cell_, 1, 1, /*plain=*/true);
+    for (int i = 0; i < kOneDnnWeightCount; ++i) {
+      if (!cell_.weights[i].IsDefined()) continue;
+      copies_[i].emplace_back(plain.weights[i], engine_, cell_.weights[i].data());
+    }
   }
 
   absl::StatusOr<int64_t> ScratchpadBytes(int64_t frames, int64_t batch) {
@@ -59,16 +62,19 @@ class PrimitiveCache {
       const auto wrap = [&](const dnnl::memory::desc& layout, const void* data) {
         return dnnl::memory(layout, engine_, const_cast<void*>(data));
       };
+      const OneDnnLayouts& layouts = entry.layouts;
+      std::unordered_map<int, dnnl::memory> arguments = entry.weights;
+      arguments.insert({{DNNL_ARG_SRC_LAYER, wrap(layouts.input, call.input)},
+                        {DNNL_ARG_SRC_ITER, wrap(layouts.state, call.initial_state)},
+                        {DNNL_ARG_DST_LAYER, wrap(layouts.output, call.output)},
+                        {DNNL_ARG_DST_ITER, wrap(layouts.state, call.final_state)},
+                        {DNNL_ARG_SCRATCHPAD, wrap(entry.scratchpad, call.scratchpad)}});
+      if (cell_.shape.has_cell_state) {
+        arguments.insert({{DNNL_ARG_SRC_ITER_C, wrap(layouts.cell_state, call.initial_cell)},
+                          {DNNL_ARG_DST_ITER_C, wrap(layouts.cell_state, call.final_cell)}});
+      }
       dnnl::stream stream(engine_);
-      entry.primitive.execute(stream,
-                              {{DNNL_ARG_SRC_LAYER, wrap(entry.layouts.input, call.input)},
-                               {DNNL_ARG_SRC_ITER, wrap(entry.layouts.state, call.initial_state)},
-                               {DNNL_ARG_WEIGHTS_LAYER, entry.input_weights},
-                               {DNNL_ARG_WEIGHTS_ITER, entry.hidden_weights},
-                               {DNNL_ARG_BIAS, bias_memory_},
-                               {DNNL_ARG_DST_LAYER, wrap(entry.layouts.output, call.output)},
-                               {DNNL_ARG_DST_ITER, wrap(entry.layouts.state, call.final_state)},
-                               {DNNL_ARG_SCRATCHPAD, wrap(entry.scratchpad, call.scratchpad)}});
+      entry.primitive.execute(stream, arguments);
       stream.wait();
     });
   }
@@ -77,31 +83,34 @@ class PrimitiveCache {
   struct Entry {
     OneDnnLayouts layouts;
     dnnl::memory::desc scratchpad;
-    dnnl::memory input_weights;
-    dnnl::memory hidden_weights;
     dnnl::primitive primitive;
+    std::unordered_map<int, dnnl::memory> weights;  // By the number of their argument.
   };
 
   const Entry& Find(int64_t frames, int64_t batch) {
     const MutexLock lock(mutex_);
     const std::pair shape(frames, batch);
     if (const auto found = entries_.find(shape); found != entries_.end()) return found->second;
-    Entry entry = cell_.reset == ResetForm::kAfter ? Make<dnnl::lbr_gru_forward>(frames, batch)
-                                                   : Make<dnnl::gru_forward>(frames, batch);
-    return entries_.emplace(shape, std::move(entry)).first->second;
+    return entries_.emplace(shape, Make(frames, batch)).first->second;
   }
 
-  template <typename Gru>
   Entry Make(int64_t frames, int64_t batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    OneDnnLayouts layouts(cell_, frames, batch, OneDnnLayouts::Tag::any);
-    auto gru = DescribeOneDnnGru<Gru>(engine_, layouts);
-    if (!HasRoom(input_copies_, gru.weights_layer_desc()) ||
-        !HasRoom(hidden_copies_, gru.weights_iter_desc())) {
-      layouts = OneDnnLayouts(cell_, frames, batch, OneDnnLayouts::Tag::ldigo);
-      gru = DescribeOneDnnGru<Gru>(engine_, layouts);
+    OneDnnLayouts layouts(cell_, frames, batch, /*plain=*/false);
+    dnnl::primitive_desc described = DescribeOneDnnCell(engine_, cell_.kind, layouts);
+    bool has_room = true;
+    for (int i = 0; i < kOneDnnWeightCount; ++i) {
+      has_room = has_room && HasRoom(copies_[i], WantedLayout(described, i));
     }
-    return {layouts, gru.scratchpad_desc(), InLayout(input_copies_, gru.weights_layer_desc()),
-            InLayout(hidden_copies_, gru.weights_iter_desc()), Gru(gru)};
+    if (!has_room) {
+      layouts = OneDnnLayouts(cell_, frames, batch, /*plain=*/true);
+      described = DescribeOneDnnCell(engine_, cell_.kind, layouts);
+    }
+    Entry entry = {layouts, described.scratchpad_desc(), dnnl::primitive(described)};
+    for (int i = 0; i < kOneDnnWeightCount; ++i) {
+      if (copies_[i].empty()) continue;
+      entry.weights[kOneDnnWeightArguments[i]] = InLayout(copies_[i], WantedLayout(described, i));
+    }
+    return entry;
   }
 
   static const dnnl::memory* FindCopy(const std::vector<dnnl::memory>& copies,
@@ -125,15 +134,12 @@ class PrimitiveCache {
     return copies.emplace_back(copy);
   }
 
-  const GruCell cell_;
-  const OneDnnWeights weights_;
+  const OneDnnDefinition cell_;
   const dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
-  dnnl::memory bias_memory_;
 
   Mutex mutex_;
   // The weights in each layout that a primitive has asked for. The plain layout is first.
-  std::vector<dnnl::memory> input_copies_ ABSL_GUARDED_BY(mutex_);
-  std::vector<dnnl::memory> hidden_copies_ ABSL_GUARDED_BY(mutex_);
+  std::array<std::vector<dnnl::memory>, kOneDnnWeightCount> copies_ ABSL_GUARDED_BY(mutex_);
   // An entry never changes or moves, so it can be used without the lock.
   std::map<std::pair<int64_t, int64_t>, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
@@ -157,21 +163,22 @@ Members MembersAt(const Sequences& sequences, std::span<const Sequence> group, i
   return members;
 }
 
-class OneDnnLayer final : public GruLayer {
+class OneDnnLayer final : public RecurrentLayer {
  public:
-  OneDnnLayer(const GruCell& cell, std::unique_ptr<PrimitiveCache> primitives)
-      : cell_(cell), primitives_(std::move(primitives)) {}
+  OneDnnLayer(const CellShape& shape, std::unique_ptr<PrimitiveCache> primitives)
+      : shape_(shape), primitives_(std::move(primitives)) {}
 
-  absl::Status Run(const GruPass& pass, Scratch& scratch) const override {
-    GRUVE_RETURN_IF_ERROR(CheckPass(cell_, pass));
+  absl::Status Run(const RecurrentPass& pass, Scratch& scratch) const override {
+    GRUVE_RETURN_IF_ERROR(CheckPass(shape_, pass));
     const FlushDenormals flush;
-    Sequences sequences(cell_, pass);
+    Sequences sequences(shape_, pass);
     std::array<Sequence, kOneDnnBatch> storage;
     for (int64_t left = sequences.count(); left > 0; left -= kOneDnnBatch) {
       const std::span group(storage.data(), std::min(left, kOneDnnBatch));
       // Between spans, each state is kept in the memory of the final state.
       for (Sequence& sequence : group) {
-        sequence = sequences.Next();
+        sequence = sequences.Next(shape_.has_cell_state);
+        sequences.ReadInitialCell(sequence, sequence.final_cell);
         sequences.ReadInitialState(sequence, sequence.final_state);
       }
       GRUVE_RETURN_IF_ERROR(RunGroup(sequences, group, scratch));
@@ -211,15 +218,17 @@ class OneDnnLayer final : public GruLayer {
 
   absl::Status RunSpan(const Sequences& sequences, std::span<const Sequence* const> active,
                        int64_t done, int64_t frames, Scratch& scratch) const {
-    const int64_t inputs = cell_.input_size;
-    const int64_t units = cell_.hidden_size;
+    const int64_t inputs = shape_.input_size;
+    const int64_t outputs = shape_.state_size;
+    const int64_t cells = sequences.cell_size();
     const int64_t count = std::ssize(active);
     const int64_t batch = BatchBucket(count);
     const auto aligned = [](int64_t floats) { return (floats + 15) / 16 * 16; };
     const int64_t input_floats = aligned(frames * batch * inputs);
-    const int64_t output_floats = aligned(frames * batch * units);
-    const int64_t state_floats = aligned(batch * units);
-    const int64_t floats = input_floats + output_floats + 2 * state_floats;
+    const int64_t output_floats = aligned(frames * batch * outputs);
+    const int64_t state_floats = aligned(batch * outputs);
+    const int64_t cell_floats = aligned(batch * cells);
+    const int64_t floats = input_floats + output_floats + 2 * state_floats + 2 * cell_floats;
     GRUVE_ASSIGN_OR_RETURN(const int64_t pad_bytes, primitives_->ScratchpadBytes(frames, batch));
     GRUVE_ASSIGN_OR_RETURN(const std::span memory,
                            scratch.Reserve(floats * sizeof(float) + pad_bytes));
@@ -227,6 +236,8 @@ class OneDnnLayer final : public GruLayer {
     float* output = input + input_floats;
     float* before = output + output_floats;
     float* after = before + state_floats;
+    float* cells_before = after + state_floats;
+    float* cells_after = cells_before + cell_floats;
 
     for (int64_t t = 0; t < frames; ++t) {
       const int64_t frame = sequences.FrameAfter(done + t);
@@ -235,36 +246,38 @@ class OneDnnLayer final : public GruLayer {
         to = std::copy_n(sequences.Input(*sequence, frame), inputs, to);
       std::fill_n(to, (batch - count) * inputs, 0.0F);
     }
-    float* state = before;
-    for (const Sequence* sequence : active)
-      state = std::copy_n(sequence->final_state, units, state);
-    std::fill_n(state, (batch - count) * units, 0.0F);
+    for (int64_t i = 0; i < count; ++i) {
+      std::copy_n(active[i]->final_state, outputs, before + i * outputs);
+      std::copy_n(active[i]->final_cell, cells, cells_before + i * cells);
+    }
+    std::fill_n(before + count * outputs, (batch - count) * outputs, 0.0F);
+    std::fill_n(cells_before + count * cells, (batch - count) * cells, 0.0F);
 
-    GRUVE_RETURN_IF_ERROR(
-        primitives_->Execute({frames, batch, input, before, output, after, after + state_floats}));
+    GRUVE_RETURN_IF_ERROR(primitives_->Execute({frames, batch, input, before, cells_before, output,
+                                                after, cells_after, cells_after + cell_floats}));
 
     for (int64_t i = 0; i < count; ++i) {
-      std::copy_n(after + i * units, units, active[i]->final_state);
+      std::copy_n(after + i * outputs, outputs, active[i]->final_state);
+      std::copy_n(cells_after + i * cells, cells, active[i]->final_cell);
       for (int64_t t = 0; t < frames && active[i]->output != nullptr; ++t) {
-        std::copy_n(output + (t * batch + i) * units, units,
+        std::copy_n(output + (t * batch + i) * outputs, outputs,
                     sequences.Output(*active[i], sequences.FrameAfter(done + t)));
       }
     }
     return absl::OkStatus();
   }
 
-  GruCell cell_;
+  CellShape shape_;
   std::unique_ptr<PrimitiveCache> primitives_;
 };
 
 }  // namespace
 
-PackedLayer PackOneDnnLayer(const GruCell& cell, const GruWeights& weights) {
-  GRUVE_ASSIGN_OR_RETURN(const OneDnnWeights plain, ToOneDnnWeights(cell, weights));
+PackedLayer PackOneDnnLayer(const CellDefinition& cell) {
+  GRUVE_ASSIGN_OR_RETURN(const OneDnnDefinition plain, OneDnnDefinition::From(cell));
   std::unique_ptr<PrimitiveCache> primitives;
-  GRUVE_RETURN_IF_ERROR(
-      CallOneDnn([&] { primitives = std::make_unique<PrimitiveCache>(cell, plain); }));
-  return std::make_unique<OneDnnLayer>(cell, std::move(primitives));
+  GRUVE_RETURN_IF_ERROR(CallOneDnn([&] { primitives = std::make_unique<PrimitiveCache>(plain); }));
+  return std::make_unique<OneDnnLayer>(cell.shape, std::move(primitives));
 }
 
 }  // namespace gruve

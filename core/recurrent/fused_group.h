@@ -1,13 +1,13 @@
 // The fused engine's loop over time, for one group of a pass's sequences.
 
-#ifndef GRUVE_GRU_FUSED_GROUP_H_
-#define GRUVE_GRU_FUSED_GROUP_H_
+#ifndef GRUVE_RECURRENT_FUSED_GROUP_H_
+#define GRUVE_RECURRENT_FUSED_GROUP_H_
 
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "gruve/gru/fused_cell.h"
-#include "gruve/gru/sequences.h"
+#include "gruve/recurrent/fused_cell.h"
+#include "gruve/recurrent/sequences.h"
 #include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/scratch.h"
 
@@ -28,13 +28,13 @@ struct FusedGroup {
 };
 
 // Runs the group. `pass` must have passed CheckPass, and denormals must be flushed.
-absl::Status RunFusedGroup(const FusedCell& cell, const GruPass& pass, const FusedGroup& group,
-                           Scratch& scratch);
+absl::Status RunFusedGroup(const FusedCell& cell, const RecurrentPass& pass,
+                           const FusedGroup& group, Scratch& scratch);
 
 // A faster path for a pass with one frame of one sequence, such as a live stream's step. Returns
 // false, having done nothing, if the pass needs scratch or may skip its frame.
-bool RunLoneFrame(const FusedCell& cell, const GruPass& pass);
+bool RunLoneFrame(const FusedCell& cell, const RecurrentPass& pass);
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRU_FUSED_GROUP_H_
+#endif  // GRUVE_RECURRENT_FUSED_GROUP_H_

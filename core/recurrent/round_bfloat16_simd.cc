@@ -1,7 +1,7 @@
-#include "gruve/gru/onednn_matmul.h"
+#include "gruve/recurrent/onednn_matmul.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "gruve/gru/round_bfloat16_simd.cc"
+#define HWY_TARGET_INCLUDE "gruve/recurrent/round_bfloat16_simd.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
 #include "gruve/tensor/activation_inl.h"

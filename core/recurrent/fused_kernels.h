@@ -1,17 +1,16 @@
 // The interfaces of the fused engine's SIMD kernels. Each advances a FrameBatch by one time step.
 //
 // GateKernel applies the gates of any cell, after the matrix kernel has computed the products. The
-// other kernels serve only the standard cell (reset-after, sigmoid and tanh), and keep their sums
+// other kernels serve only a cell's standard form, with sigmoid and tanh, and keep their sums
 // in registers from the products to the gates. Their results are bit-identical.
 
-#ifndef GRUVE_GRU_FUSED_KERNELS_H_
-#define GRUVE_GRU_FUSED_KERNELS_H_
+#ifndef GRUVE_RECURRENT_FUSED_KERNELS_H_
+#define GRUVE_RECURRENT_FUSED_KERNELS_H_
 
 #include <cstdint>
+#include <functional>
 
-#include "gruve/gru/cell.h"
 #include "gruve/kernels/dot_kernel.h"
-#include "gruve/tensor/precision.h"
 
 namespace gruve {
 
@@ -19,42 +18,45 @@ namespace gruve {
 // padded to `width` units, which is a whole number of vectors. The padding may hold any value, and
 // affects no other unit.
 struct FrameBatch {
-  const GruCell* cell;
+  int64_t output_size;  // The values in an output, which has no padding.
   int64_t width;
   int64_t count;
   int64_t first;
   int64_t end;
   const float* const* inputs;
-  // [count,3·width]: x·W_i + b_i, with the gates interleaved one vector at a time.
+  // [count,gates·width]: x·W_i + b_i, with the gates interleaved one vector at a time.
   const float* from_input;
   const float* const* states;
   float* const* next_states;  // Must not overlap `states`, which other units still read.
   float* const* outputs;      // An entry may be null.
+  // The cell states, if the cell has them. A sequence's two entries may be the same.
+  const float* const* cells;
+  float* const* next_cells;
 };
 
 // Working memory of a GateKernel. Each buffer is aligned, and has a row for each sequence.
 struct GateBuffers {
-  // h·W_h + b_h, with the gates interleaved. For reset-before, it omits the candidate gate.
-  float* from_state;
-  float* from_reset;  // [count,width]: (r ⊙ h)·W_hn + b_hn, for reset-before. It is overwritten.
-  float* updates;     // [count,width]
-  float* resets;      // [count,width]
+  float* from_state;     // h·W_h + b_h, with the gates interleaved. It omits a gate that is late.
+  float* from_late;      // [count,width]: the result of the late product.
+  float* kept;           // [count,width]: for the kernel's own use.
+  float* late_operands;  // [count,width]: what the late product multiplies.
 };
 
+// Some cells have a late product, whose operand depends on the gates: the candidate of a
+// reset-before GRU, or an LSTM's projection. A kernel may overwrite any of the buffers.
 struct GateKernel {
-  // For reset-before only: leaves z in `updates`, and r ⊙ h in `resets`.
-  void (*reset)(const FrameBatch& batch, const GateBuffers& buffers);
-  // Writes the next states and the outputs.
-  void (*advance)(const FrameBatch& batch, const GateBuffers& buffers);
+  using Phase = std::function<void(const FrameBatch& batch, const GateBuffers& buffers)>;
+  // Writes the operands of the late product. It is empty if the cell has none.
+  Phase prepare;
+  // Writes the next states and the outputs. After a projection, the batch's width and range count
+  // the values of a state, and not the units.
+  Phase advance;
 };
-
-// Returns the kernel for the instruction set of BestDotKernel(), as the functions below also do.
-GateKernel BestGateKernel(const GruCell& cell);
 
 // A block is the units of this many adjacent panels.
 inline constexpr int kBlockPanels = 2;
 
-// The weights of the standard cell. Each panel holds the three gates of one vector of units.
+// The weights of a standard cell. Each panel holds all the gates of one vector of units.
 struct StepPanels {
   PanelView input;
   PanelView hidden;
@@ -69,17 +71,12 @@ struct StepPanels {
 // too. The batch's first unit must start a block. For `backward`, see DotKernel.
 using StepKernel = void(const FrameBatch& batch, const StepPanels& panels, bool backward);
 
-// Returns null if the instruction set has no kernel for the precision.
-StepKernel* BestStepKernel(Precision precision);
-
 // A kernel for a float32 cell with so few units that half a vector would be empty. Each vector
 // holds four units of each of several sequences. It computes all units, and multiplies the inputs.
 struct TinyStepKernel {
   StepKernel* step = nullptr;  // Null if the cell would not gain.
   int64_t min_rows = 0;
 };
-
-TinyStepKernel BestTinyStepKernel(const GruCell& cell);
 
 // A sweep is a step of a single sequence that reads only about half of the hidden weights, whose
 // loading would otherwise limit its speed. It computes the units in order, in ranges called stages.
@@ -89,7 +86,7 @@ TinyStepKernel BestTinyStepKernel(const GruCell& cell);
 struct Sweep {
   bool backward;  // It alternates from step to step.
   bool starting;  // Whether this is the first step, which finds nothing in `carry`.
-  float* carry;   // [3·width]: the sums that each step leaves for the next.
+  float* carry;   // [gates·width]: the sums that each step leaves for the next.
   // The stage of which the batch's units are a slice, in whole blocks. Threads may compute its
   // slices at once. If the range is empty, the batch has all the units, and each block is a stage.
   int64_t stage_first = 0;
@@ -99,9 +96,17 @@ struct Sweep {
 // The panels must be split, and the batch must have one sequence and its from_input.
 using SweepKernel = void(const FrameBatch& batch, const PanelView& hidden, const Sweep& sweep);
 
-// Returns null in the same cases as BestStepKernel.
-SweepKernel* BestSweepKernel(Precision precision);
+// The kernels of one cell, for one precision and instruction set.
+struct FusedKernels {
+  GateKernel gates;
+  // The rest is optional, but `step` and `sweep` are set together.
+  StepKernel* step = nullptr;
+  SweepKernel* sweep = nullptr;
+  TinyStepKernel tiny;
+  // Multiplies by the panels of `step`, which the matrix kernel can do only for three gates.
+  DotKernel::Multiply* multiply = nullptr;
+};
 
 }  // namespace gruve
 
-#endif  // GRUVE_GRU_FUSED_KERNELS_H_
+#endif  // GRUVE_RECURRENT_FUSED_KERNELS_H_

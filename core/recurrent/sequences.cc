@@ -1,4 +1,4 @@
-#include "gruve/gru/sequences.h"
+#include "gruve/recurrent/sequences.h"
 
 #include <array>
 
@@ -7,10 +7,11 @@
 namespace gruve {
 namespace {
 
-[[gnu::cold]] absl::Status PassMismatch(const char* name, const Tensor& tensor, DataType type,
+[[gnu::cold]] absl::Status PassMismatch(const CellShape& shape, const char* name,
+                                        const Tensor& tensor, DataType type,
                                         std::span<const int64_t> sizes) {
-  return Invalid("a GRU's ", name, " is ", TypeName(tensor.type()), " ", tensor.dims().ToString(),
-                 ", expected ", TypeName(type), " ", ShapeToString(sizes),
+  return Invalid(shape.name, "'s ", name, " is ", TypeName(tensor.type()), " ",
+                 tensor.dims().ToString(), ", expected ", TypeName(type), " ", ShapeToString(sizes),
                  type == DataType::kFloat32 ? " with an innermost stride of 1" : "");
 }
 
@@ -40,38 +41,47 @@ absl::Status CheckLengths(const Tensor& lengths, int64_t frames) {
 
 }  // namespace
 
-absl::Status CheckPass(const GruCell& cell, const GruPass& pass) {
+absl::Status CheckPass(const CellShape& shape, const RecurrentPass& pass) {
   using enum DataType;
   if (pass.input.rank() != 4) {
-    return Invalid("a GRU's input is ", pass.input.Describe(),
-                   ", expected float32 [rows,time,batch,", cell.input_size, "]");
+    return Invalid(shape.name, "'s input is ", pass.input.Describe(),
+                   ", expected float32 [rows,time,batch,", shape.input_size, "]");
   }
   const int64_t rows = pass.input.size(0);
   const int64_t frames = pass.input.size(1);
   const int64_t batch = pass.input.size(2);
-  const std::array input = {rows, frames, batch, cell.input_size};
-  const std::array output = {rows, frames, batch, cell.hidden_size};
-  const std::array state = {rows, batch, cell.hidden_size};
+  const std::array input = {rows, frames, batch, shape.input_size};
+  const std::array output = {rows, frames, batch, shape.state_size};
+  const std::array state = {rows, batch, shape.state_size};
   const std::array mask = {rows, frames, batch};
   const std::array lengths = {rows, batch};
   if (!FitsPass(pass.input, kFloat32, input)) {
-    return PassMismatch("input", pass.input, kFloat32, input);
+    return PassMismatch(shape, "input", pass.input, kFloat32, input);
   }
   if (pass.initial_state.IsDefined() && !FitsPass(pass.initial_state, kFloat32, state)) {
-    return PassMismatch("initial state", pass.initial_state, kFloat32, state);
+    return PassMismatch(shape, "initial state", pass.initial_state, kFloat32, state);
   }
   if (pass.output.IsDefined() && !FitsPass(pass.output, kFloat32, output)) {
-    return PassMismatch("output", pass.output, kFloat32, output);
+    return PassMismatch(shape, "output", pass.output, kFloat32, output);
   }
   if (!FitsPass(pass.final_state, kFloat32, state)) {
-    return PassMismatch("final state", pass.final_state, kFloat32, state);
+    return PassMismatch(shape, "final state", pass.final_state, kFloat32, state);
+  }
+  if (shape.has_cell_state) {
+    const std::array cell = {rows, batch, shape.units};
+    if (pass.initial_cell.IsDefined() && !FitsPass(pass.initial_cell, kFloat32, cell)) {
+      return PassMismatch(shape, "initial cell state", pass.initial_cell, kFloat32, cell);
+    }
+    if (!FitsPass(pass.final_cell, kFloat32, cell)) {
+      return PassMismatch(shape, "final cell state", pass.final_cell, kFloat32, cell);
+    }
   }
   if (pass.mask.IsDefined() && !FitsPass(pass.mask, kBool, mask)) {
-    return PassMismatch("mask", pass.mask, kBool, mask);
+    return PassMismatch(shape, "mask", pass.mask, kBool, mask);
   }
   if (!pass.lengths.IsDefined()) return absl::OkStatus();
   if (!FitsPass(pass.lengths, kInt32, lengths)) {
-    return PassMismatch("list of lengths", pass.lengths, kInt32, lengths);
+    return PassMismatch(shape, "list of lengths", pass.lengths, kInt32, lengths);
   }
   return CheckLengths(pass.lengths, frames);
 }

@@ -1,4 +1,4 @@
-#include "gruve/gru/onednn_matmul.h"
+#include "gruve/recurrent/onednn_matmul.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "gruve/gru/onednn_common.h"
 #include "gruve/kernels/quantize.h"
+#include "gruve/recurrent/onednn_common.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/scratch.h"

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "gruve/gru/engines.h"
-#include "gruve/gru/fused_group.h"
+#include "gruve/recurrent/engines.h"
+#include "gruve/recurrent/fused_group.h"
 #include "gruve/tensor/denormals.h"
 #include "gruve/tensor/status.h"
 
@@ -20,14 +20,14 @@ constexpr int64_t kNoMatmuls = std::numeric_limits<int64_t>::max();
 
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-class FusedLayer final : public GruLayer {
+class FusedLayer final : public RecurrentLayer {
  public:
   // Passes of `min_matmul_rows` sequences or more use the cell's matmuls.
   FusedLayer(FusedCell fused, int64_t min_matmul_rows)
       : fused_(std::move(fused)), min_matmul_rows_(min_matmul_rows) {}
 
-  absl::Status Run(const GruPass& pass, Scratch& scratch) const override {
-    GRUVE_RETURN_IF_ERROR(CheckPass(fused_.cell, pass));
+  absl::Status Run(const RecurrentPass& pass, Scratch& scratch) const override {
+    GRUVE_RETURN_IF_ERROR(CheckPass(fused_.shape, pass));
     const int64_t count = pass.input.size(0) * pass.input.size(2);
     if (count == 0) return absl::OkStatus();
     const FlushDenormals flush;
@@ -46,20 +46,20 @@ class FusedLayer final : public GruLayer {
   }
 
  private:
-  int64_t ThreadsWorthWaking(const GruPass& pass, int64_t count) const {
-    const double work = static_cast<double>(WeightCount(fused_.cell)) *
+  int64_t ThreadsWorthWaking(const RecurrentPass& pass, int64_t count) const {
+    const double work = static_cast<double>(fused_.shape.WeightCount()) *
                         std::max(count, kRowsAtFullSpeed) * pass.input.size(1);
     return static_cast<int64_t>(
         std::clamp<double>(work / BorrowedThreads::kMinPartWork, 1, BorrowedThreads::kMaxThreads));
   }
 
-  absl::Status RunInParts(const GruPass& pass, int64_t count, int64_t max_threads,
+  absl::Status RunInParts(const RecurrentPass& pass, int64_t count, int64_t max_threads,
                           Scratch& scratch) const {
     const bool matmuls = count >= min_matmul_rows_;
     const int64_t slices =
         matmuls || count > kGroupRows
             ? 1
-            : WeightCount(fused_.cell) / 2 * std::max(count, kRowsAtFullSpeed) / kMinSliceWork;
+            : fused_.shape.WeightCount() / 2 * std::max(count, kRowsAtFullSpeed) / kMinSliceWork;
     BorrowedThreads threads(scratch, std::min(max_threads, std::max(slices, count)));
     // With slices, each weight is read by one thread. With groups, every thread reads them all.
     if (threads.size() > 1 && slices >= threads.size() &&
@@ -84,15 +84,15 @@ class FusedLayer final : public GruLayer {
 
 }  // namespace
 
-PackedLayer PackFusedLayer(const GruCell& cell, const GruWeights& weights, Precision precision) {
-  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, weights, precision));
+PackedLayer PackFusedLayer(const CellDefinition& cell, Precision precision) {
+  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, precision));
   return std::make_unique<FusedLayer>(std::move(fused), kNoMatmuls);
 }
 
-PackedLayer PackMatmulLayer(const GruCell& cell, const GruWeights& weights, int64_t min_rows,
+PackedLayer PackMatmulLayer(const CellDefinition& cell, int64_t min_rows,
                             OneDnnMatmul::Operands operands) {
-  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, weights, Precision::kBFloat16));
-  if (!fused.AddMatmuls(weights, operands)) min_rows = kNoMatmuls;
+  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, Precision::kBFloat16));
+  if (!fused.AddMatmuls(cell, operands)) min_rows = kNoMatmuls;
   return std::make_unique<FusedLayer>(std::move(fused), min_rows);
 }
 

@@ -1,0 +1,1 @@
+gruve_library(lstm PUBLIC gruve::recurrent PRIVATE PkgConfig::hwy)

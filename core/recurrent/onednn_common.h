@@ -1,0 +1,81 @@
+// Helpers for calling oneDNN, which the engines and the core benchmark share.
+
+#ifndef GRUVE_RECURRENT_ONEDNN_COMMON_H_
+#define GRUVE_RECURRENT_ONEDNN_COMMON_H_
+
+#include <omp.h>
+
+#include <array>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "gruve/recurrent/cell_definition.h"
+#include "gruve/tensor/status.h"
+#include "oneapi/dnnl/dnnl.hpp"
+
+namespace gruve {
+
+// Runs `body`, and turns a dnnl::error into a status. Limits OpenMP to one thread meanwhile, since
+// the caller is already one worker of many.
+template <typename Body>
+absl::Status CallOneDnn(const Body& body) {
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  absl::Status status;
+  try {
+    body();
+  } catch (const dnnl::error& error) {
+    status = error.status == dnnl_out_of_memory
+                 ? TooLarge("oneDNN is out of memory: ", error.what())
+                 : absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
+  }
+  omp_set_num_threads(threads);
+  return status;
+}
+
+// Indexes the weights of a primitive. Those before kOneDnnBias are matrices.
+enum OneDnnWeight {
+  kOneDnnInput,
+  kOneDnnHidden,
+  kOneDnnProjection,
+  kOneDnnBias,
+  kOneDnnPeepholes,
+  kOneDnnWeightCount
+};
+inline constexpr std::array<int, kOneDnnWeightCount> kOneDnnWeightArguments = {
+    DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_WEIGHTS_PROJECTION, DNNL_ARG_BIAS,
+    DNNL_ARG_WEIGHTS_PEEPHOLE};
+
+// A float32 cell as oneDNN takes it, for one layer and one direction. It owns its weights.
+struct OneDnnDefinition {
+  // The cell's `onednn` must be set.
+  static absl::StatusOr<OneDnnDefinition> From(const CellDefinition& cell);
+
+  OneDnnCell kind = OneDnnCell::kGru;
+  CellShape shape;
+  // In oneDNN's plain layouts, or undefined if the cell has no such weight. Each gate's two biases
+  // are summed, except that a linear-before-reset GRU keeps b_hn apart.
+  std::array<Tensor, kOneDnnWeightCount> weights;
+};
+
+// oneDNN's memory descriptors for one shape of pass. What the cell lacks is a zero descriptor.
+struct OneDnnLayouts {
+  // Unless `plain` is set, the layouts of the matrices are left to the primitive.
+  OneDnnLayouts(const OneDnnDefinition& cell, int64_t frames, int64_t batch, bool plain);
+
+  dnnl::memory::desc input, output, state, cell_state;
+  std::array<dnnl::memory::desc, kOneDnnWeightCount> weights;
+};
+
+// Describes the primitive, in oneDNN 2.6 or 3.x. Throws dnnl::error.
+dnnl::primitive_desc DescribeOneDnnCell(const dnnl::engine& engine, OneDnnCell kind,
+                                        const OneDnnLayouts& layouts);
+
+// Returns the layout in which a primitive wants one of its weights.
+inline dnnl::memory::desc WantedLayout(const dnnl::primitive_desc& primitive, int weight) {
+  return primitive.query_md(dnnl::query::exec_arg_md, kOneDnnWeightArguments[weight]);
+}
+
+}  // namespace gruve
+
+#endif  // GRUVE_RECURRENT_ONEDNN_COMMON_H_

@@ -1,0 +1,1 @@
+gruve_library(rnn PUBLIC gruve::recurrent PRIVATE PkgConfig::hwy)
