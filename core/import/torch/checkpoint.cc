@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "gruve/import/recurrent_stack.h"
 #include "gruve/tensor/status.h"
@@ -16,6 +17,7 @@ namespace {
 // left out from code on which the file's meaning may depend.
 constexpr std::string_view kDataConstructors[] = {
     "_codecs.encode",
+    "_operator.getitem",
     "array.",
     "collections.",
     "copy_reg._reconstructor",
@@ -24,28 +26,41 @@ constexpr std::string_view kDataConstructors[] = {
     "decimal.Decimal",
     "fractions.Fraction",
     "functools.partial",
+    "logging.getLogger",
     "numpy._core.multiarray.",
     "numpy._core.numeric._frombuffer",
     "numpy.core.multiarray.",
     "numpy.core.numeric._frombuffer",
     "numpy.dtype",
+    "numpy.ma.core._mareconstruct",
     "numpy.random.",
     "pandas._libs.",
     "pandas.core.",
     "pathlib.",
     "random.Random",
+    "re._compile",
     "torch.Size",
     "torch._C.Generator",
     "torch.device",
+    "torch.nn.backends.thnn._get_thnn_function_backend",
     "torch.serialization._get_layout",
     "types.SimpleNamespace",
 };
 
 // The same for Python's built-in names. A scheduler's bound method is pickled as a getattr.
 constexpr std::string_view kBuiltInConstructors[] = {
-    "bytearray", "bytes", "complex", "dict",  "frozenset", "getattr",
-    "list",      "range", "set",     "slice", "tuple",     "xrange",
+    "bytearray", "bytes", "complex", "dict",  "frozenset", "getattr", "list",
+    "range",     "set",   "slice",   "tuple", "type",      "xrange",
 };
+
+// A member of an Enum is pickled as a call of its class with its value. The start of a process can
+// have the same form, and is never a setting.
+bool LooksLikeEnumMember(const PickleValue& call) {
+  const PickleValue& callee = call.callee();
+  const std::string_view name = callee.items[1]->text;
+  return !name.empty() && absl::ascii_isupper(name[0]) && call.arguments().size() == 1 &&
+         call.arguments()[0]->items.empty() && !callee.items[0]->IsString("subprocess");
+}
 
 bool CallsOnlyForData(const PickleValue& call) {
   const PickleValue& callee = call.callee();
@@ -53,10 +68,11 @@ bool CallsOnlyForData(const PickleValue& call) {
   if (callee.items[0]->IsString("builtins") || callee.items[0]->IsString("__builtin__")) {
     return std::ranges::count(kBuiltInConstructors, callee.items[1]->text) > 0;
   }
+  if (IsTorchTensor(call) || LooksLikeEnumMember(call)) return true;
   const std::string name = callee.GlobalName();
-  return IsTorchTensor(call) || std::ranges::any_of(kDataConstructors, [&](std::string_view known) {
-           return known.ends_with('.') ? name.starts_with(known) : name == known;
-         });
+  return std::ranges::any_of(kDataConstructors, [&](std::string_view known) {
+    return known.ends_with('.') ? name.starts_with(known) : name == known;
+  });
 }
 
 struct PickleEntry {
