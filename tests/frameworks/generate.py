@@ -12,7 +12,7 @@ from case import Subject, record
 KINDS = [
     *("torchscript", "dynamo", "state_dict", "keras3-keras", "keras3-h5"),
     *("keras2-keras", "keras2-h5", "keras2-onnx", "keras3-onnx", "torch-habit"),
-    *("torchscript", "dynamo", "state_dict", "keras3-keras", "keras-state"),
+    *("torchscript", "dynamo", "torch-save", "keras3-keras", "keras-state"),
     *("dynamo", "keras2-h5", "keras2-onnx", "keras3-onnx", "torchscript"),
 ]
 
@@ -32,10 +32,10 @@ def export(kind: str, random: Random, folder: Path) -> Subject:
 
         version, extension = kind.removeprefix("keras").split("-")
         return export_keras(random, folder, version=int(version), extension=extension)
-    if kind == "state_dict":
+    if kind in ("state_dict", "torch-save"):
         from torch_state_dict import export_state_dict
 
-        return export_state_dict(random, folder)
+        return export_state_dict(random, folder, pickled=kind == "torch-save")
     if kind == "torch-habit":
         from torch_habits import export_habit
 

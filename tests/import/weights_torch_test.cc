@@ -156,7 +156,7 @@ TEST(TorchFiles, WhatNeedsCodeIsRefusedWithTheLineThatConvertsIt) {
 
   const std::string call = "ctrainer\nrestore\n)R";
   const std::string checkpoint = "}(" + PickledText("net") + PickledGru() + PickledText("hook");
-  EXPECT_OK(ReadPickled(checkpoint + "Nu"));
+  EXPECT_OK(ReadPickled(checkpoint + "ctrainer\nPhase\nK\x01\x85Ru"));
   EXPECT_ERROR(ReadPickled(checkpoint + call + "u"), kUnimplemented, R"(calls "trainer.restore")");
   EXPECT_ERROR(ReadPickled(checkpoint + call + "u"), kUnimplemented, R"()["net"], "weights.pt")");
   EXPECT_ERROR(ReadPickled("cbuiltins\nprint\n)R0" + PickledGru()), kUnimplemented, "print");
@@ -248,6 +248,38 @@ TEST(UnreadFormats, AreRefusedWithAWayToConvertThem) {
   EXPECT_ERROR(ImportModel("a/saved_model.pb"), kUnimplemented, "--saved-model");
   EXPECT_ERROR(ImportModel("a/frozen.pb"), kUnimplemented, "--graphdef");
   EXPECT_ERROR(ImportModel("a/scaler.pkl"), kUnimplemented, "is none of .onnx");
+}
+
+TEST(TorchCells, ALoneLstmTakesAndGivesBothStates) {
+  const auto model = Must(ImportTorchFile("lstm.pt"));
+  NamedTensors inputs;
+  for (const char* name : {"x", "h0", "c0"}) inputs.push_back({name, TorchAnswer("lstm", name)});
+  const NamedTensors outputs = RunWhole(*model, inputs);
+  for (const char* name : {"y", "hn", "cn"}) {
+    ASSERT_NE(FindTensor(outputs, name), nullptr) << name;
+    EXPECT_TRUE(IsClose(*FindTensor(outputs, name), TorchAnswer("lstm", name))) << name;
+  }
+}
+
+TEST(TorchCells, TheUserChoosesTheNonlinearityOfAnRnn) {
+  const absl::Status unchosen = ImportTorchFile("rnn.pt").status();
+  EXPECT_ERROR(unchosen, kUnimplemented, "do not show its nonlinearity");
+  EXPECT_ERROR(ParseModelConfig(DraftIn(unchosen).dump()), kInvalidArgument, R"("tanh" or "relu")");
+  EXPECT_TRUE(GivesTorchAnswer("rnn.pt", R"("nonlinearity": "relu")", "rnn", "relu"));
+  EXPECT_TRUE(GivesTorchAnswer("rnn.pt", R"("nonlinearity": "tanh")", "rnn", "tanh"));
+  EXPECT_TRUE(GivesTorchAnswer("rnn.pt", R"("layers": [{"type": "RNN"}])", "rnn", "tanh"));
+  EXPECT_ERROR(ImportTorchFile("lstm.pt", R"("nonlinearity": "relu")"), kInvalidArgument,
+               "only for an RNN");
+}
+
+TEST(TorchCells, TheDraftForCellsLoadsOnceTheUserHasChosen) {
+  Json layers = DraftIn(ImportTorchFile("cells.pt").status())["layers"];
+  ASSERT_EQ(layers.size(), 3);
+  EXPECT_ERROR(ImportTorchFile("cells.pt", "\"layers\":" + layers.dump()), kInvalidArgument,
+               "nonlinearity");
+  layers[1]["nonlinearity"] = "relu";
+  layers.push_back({{"type", "FinalState"}});
+  EXPECT_TRUE(GivesTorchAnswer("cells.pt", "\"layers\":" + layers.dump(), "cells"));
 }
 
 TEST(TorchCells, TheListedTypeMustBeThatOfTheWeights) {
