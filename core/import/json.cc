@@ -1,5 +1,7 @@
 #include "gruve/import/json.h"
 
+#include <algorithm>
+#include <limits>
 #include <set>
 #include <string>
 #include <vector>
@@ -57,6 +59,45 @@ class JsonChecker final : public Json::json_sax_t {
   std::vector<std::set<std::string>> keys_;
 };
 
+constexpr std::pair<std::string_view, double> kNonFiniteNumbers[] = {
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+    {"NaN", std::numeric_limits<double>::quiet_NaN()}};
+
+// The library cannot parse these numbers, so each becomes a string: a null character, which no name
+// or setting starts with, and then the number's word.
+std::string QuoteNonFiniteNumbers(std::string_view text) {
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    const auto* number = std::ranges::find_if(
+        kNonFiniteNumbers, [&](const auto& entry) { return text.starts_with(entry.first); });
+    if (!in_string && number != std::end(kNonFiniteNumbers)) {
+      quoted.append(R"("\u0000)").append(number->first).append("\"");
+      text.remove_prefix(number->first.size());
+      continue;
+    }
+    if (text[0] == '"') in_string = !in_string;
+    const std::string_view next = text.substr(0, text[0] == '\\' ? 2 : 1);
+    quoted.append(next);
+    text.remove_prefix(next.size());
+  }
+  return quoted;
+}
+
+void RestoreNonFiniteNumbers(Json& json) {
+  if (json.is_structured()) {
+    for (Json& item : json) RestoreNonFiniteNumbers(item);
+  }
+  const auto* text = json.get_ptr<const std::string*>();
+  if (text == nullptr || !text->starts_with('\0')) return;
+  for (const auto& [word, number] : kNonFiniteNumbers) {
+    if (std::string_view(*text).substr(1) != word) continue;
+    json = number;
+    return;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text) {
@@ -66,6 +107,12 @@ absl::StatusOr<Json> ParseJson(std::string_view text) {
                   /*ignore_comments=*/true);
   GRUVE_RETURN_IF_ERROR(checker.status());
   return Json::parse(text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
+}
+
+absl::StatusOr<Json> ParsePythonJson(std::string_view text) {
+  GRUVE_ASSIGN_OR_RETURN(Json json, ParseJson(QuoteNonFiniteNumbers(text)));
+  RestoreNonFiniteNumbers(json);
+  return json;
 }
 
 }  // namespace gruve

@@ -1,9 +1,12 @@
 // keras_files/make.py has the models, which Keras saved and ran.
 
+#include <cmath>
+#include <limits>
 #include <map>
 
 #include "absl/strings/str_replace.h"
 #include "gruve/import/import.h"
+#include "gruve/import/json.h"
 #include "gruve/import/readers.h"
 #include "gruve/io/zip.h"
 #include "gruve/model_testing/models.h"
@@ -50,7 +53,11 @@ INSTANTIATE_TEST_SUITE_P(Files, SavedByKeras,
                          ::testing::Values("2.22.0/masks.h5", "2.22.0/nested.h5",
                                            "2.22.0/nested.keras", "3.15.1/masks.keras",
                                            "3.15.1/nested.h5", "3.15.1/nested.keras",
-                                           "3.16.0/masks.keras"));
+                                           "3.16.0/masks.keras", "2.22.0/cells.h5",
+                                           "3.16.0/cells.keras", "2.22.0/retired.h5",
+                                           "2.22.0/attention.h5", "3.15.1/attention.keras",
+                                           "3.16.0/attention.keras", "2.22.0/operations.h5",
+                                           "3.16.0/operations.keras", "3.16.0/bfloat16.h5"));
 
 // The file, as if another release had saved it. `changes` are made to its description.
 std::string WithKerasVersion(const std::string& file, const std::string& version,
@@ -77,6 +84,44 @@ TEST(Keras, RefusesAGeluFromBeforeKerasHadOne) {
   };
   EXPECT_OK(read("2.4.0"));
   EXPECT_ERROR(read("2.3.0-tf"), kUnimplemented, "custom function");
+}
+
+TEST(Keras, RefusesAStackOfCellsWhoseStatesAnOldReleaseTreatedOtherwise) {
+  EXPECT_OK(ReadKeras({WithKerasVersion("3.16.0/cells.keras", "2.3.1")}));
+  EXPECT_ERROR(ReadKeras({WithKerasVersion("3.16.0/cells.keras", "2.2.4")}), kUnimplemented,
+               "a stack of cells");
+}
+
+TEST(Keras, RefusesArgumentsThatItWouldOtherwiseDrop) {
+  const auto read = [](const char* from, const char* to) {
+    return ReadKeras({WithKerasVersion("3.16.0/attention.keras", "3.16.0", {{from, to}})});
+  };
+  EXPECT_ERROR(read(R"("args": [[)", R"("args": [[[0.5, 1.5], )"), kUnimplemented, "a constant");
+  EXPECT_ERROR(read(R"("use_causal_mask")", R"("attention_mask")"), kUnimplemented,
+               "attention_mask=true");
+  EXPECT_ERROR(read(R"("score_mode": "concat")", R"("score_mode": "cosine")"), kInvalidArgument,
+               "weights its settings call for");
+}
+
+TEST(Keras, WarnsThatMultiHeadAttentionStripsMasks) {
+  const auto warnings = [](const char* version) {
+    return Must(ReadKeras({WithKerasVersion("3.16.0/attention.keras", version)})).warnings;
+  };
+  EXPECT_TRUE(warnings("3.7.0").empty());
+  ASSERT_FALSE(warnings("3.8.0").empty());
+  EXPECT_NE(warnings("3.8.0")[0].find("strips the masks"), std::string::npos);
+}
+
+TEST(PythonJson, HasInfinityAndNanWhereJsonDoesNot) {
+  constexpr std::string_view kText = R"({"a\"NaN": [Infinity, -Infinity, NaN, "NaN", "\\"]})";
+  const Json values = Must(ParsePythonJson(kText))["a\"NaN"];
+  ASSERT_EQ(values.size(), 5U);
+  EXPECT_EQ(values[0].get<double>(), std::numeric_limits<double>::infinity());
+  EXPECT_EQ(values[1].get<double>(), -std::numeric_limits<double>::infinity());
+  EXPECT_TRUE(std::isnan(values[2].get<double>()));
+  EXPECT_EQ(values[3].get<std::string>(), "NaN");
+  EXPECT_ERROR(ParseJson(kText), kInvalidArgument, "not valid JSON");
+  EXPECT_ERROR(ParsePythonJson("[-NaN]"), kInvalidArgument, "not valid JSON");
 }
 
 TEST(Keras, NamesSeveralOutputsAfterTheirLayers) {
@@ -107,7 +152,7 @@ TEST(Keras, ListsEverythingUnsupportedAtOnce) {
   EXPECT_ERROR(model, kUnimplemented, R"("Lambda" layer "magnitude")");
   EXPECT_ERROR(model, kUnimplemented,
                R"("data_format=channels_first" in MaxPooling1D layer "pool")");
-  EXPECT_ERROR(model, kUnimplemented, R"("LSTM" layer "memory")");
+  EXPECT_ERROR(model, kUnimplemented, R"("activation=selu" in LSTM layer "memory")");
   EXPECT_ERROR(model, kUnimplemented, R"("Dense" layer "impostor")");
 }
 

@@ -96,6 +96,17 @@ absl::Status ReturnActivated(Call& call, const KerasTensor& tensor) {
   return call.Return(tensor.With(call.Op(simple->op, {tensor.value}, std::move(attributes))));
 }
 
+ValueId MaskedSoftmax(Call& call, ValueId scores, int64_t axis, ValueId mask,
+                      SoftmaxMasking masking) {
+  const Attributes along = {{"axis", axis}};
+  if (mask == kNoValue) return call.Op("Softmax", {scores}, along);
+  ValueId lowered = call.Scalar(-1e9);
+  if (masking == SoftmaxMasking::kSubtract) lowered = call.Op("Add", {scores, lowered});
+  const ValueId weights = call.Op("Softmax", {call.Op("Where", {mask, scores, lowered})}, along);
+  if (masking != SoftmaxMasking::kZero) return weights;
+  return call.Op("Where", {mask, weights, call.Scalar(0)});
+}
+
 absl::Status BuildActivation(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   return ReturnActivated(call, x);
@@ -142,17 +153,14 @@ absl::Status BuildSoftmax(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis", {-1}), x.rank));
   if (axes.size() > 1) return Unsupported("a softmax over several axes is unsupported");
-  const Attributes along = {{"axis", axes[0]}};
-  if (!x.has_mask()) return call.Return(x.With(call.Op("Softmax", {x.value}, along)));
   // Keras aligns a mask of lower rank with the last axes, which would match batch against time.
-  if (x.mask_rank != x.rank) {
+  if (x.has_mask() && x.mask_rank != x.rank) {
     return Unsupported("its mask has ", x.mask_rank, " axes and its input ", x.rank,
                        ", which Keras does not line up frame by frame");
   }
-  const ValueId kept = call.Op("Where", {x.mask, x.value, call.Scalar(-1e9)});
-  const ValueId y = call.Op("Softmax", {kept}, along);
-  if (!call.version().softmax_zeroes_masked()) return call.Return(x.With(y));
-  return call.Return(x.With(call.Op("Where", {x.mask, y, call.Scalar(0)})));
+  const SoftmaxMasking masking =
+      call.version().softmax_masking(call.layer.Bool("robust_masking", false));
+  return call.Return(x.With(MaskedSoftmax(call, x.value, axes[0], x.mask, masking)));
 }
 
 }  // namespace gruve::keras

@@ -1,17 +1,22 @@
 #include "gruve/import/keras/call.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "gruve/import/keras/layers.h"
 #include "gruve/tensor/copy.h"
 
 namespace gruve::keras {
 
+absl::Status BuildContext::CountCall() {
+  if (++call_count <= kMaxCalls) return absl::OkStatus();
+  return TooLarge("the model calls layers over ", kMaxCalls, " times");
+}
+
 void EndMasksAfter(BuildContext& build, const Layer& layer, KerasTensors& outputs) {
   using Rule = Version::MaskAfterSequenceLayer;
   const Rule rule = build.version.mask_after_sequence_layer();
-  const std::string& type = layer.type;
-  if (rule == Rule::kPassedOn ||
-      (type != "GRU" && type != "RNN" && type != "Bidirectional" && type != "TimeDistributed") ||
+  if (rule == Rule::kPassedOn || (!IsRecurrent(layer) && layer.type != "TimeDistributed") ||
       std::ranges::none_of(outputs, &KerasTensor::has_mask)) {
     return;
   }
@@ -30,15 +35,13 @@ void EndMasksAfter(BuildContext& build, const Layer& layer, KerasTensors& output
 }
 
 absl::StatusOr<KerasTensors> CallLayer(BuildContext& build, const Layer& layer, KerasTensors inputs,
-                                       const Json& arguments) {
-  if (++build.call_count > BuildContext::kMaxCalls) {
-    return TooLarge("the model calls layers over ", BuildContext::kMaxCalls, " times");
-  }
+                                       const Json& arguments, Keywords keywords) {
+  GRUVE_RETURN_IF_ERROR(build.CountCall());
   constexpr size_t kMaxValues = 1 << 17;
   if (build.graph.constants.size() + inputs.size() > kMaxValues) {
     return TooLarge("the model needs over ", kMaxValues, " tensors");
   }
-  Call call = {build, layer, std::move(inputs), arguments};
+  Call call = {build, layer, std::move(inputs), arguments, std::move(keywords)};
   for (KerasTensor& input : call.inputs) {
     if (layer.kind->takes_integers || input.type == DataType::kFloat32) continue;
     input.value = call.Cast(input.value, DataType::kFloat32);
@@ -95,6 +98,17 @@ ValueId Call::Cast(ValueId value, DataType type) {
 
 ValueId Call::Transpose(ValueId value, const Shape& order) {
   return Op("Transpose", {value}, {{"perm", order}});
+}
+
+ValueId Call::SwapLastAxes(const KerasTensor& tensor) {
+  Shape order(tensor.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[tensor.rank - 2], order[tensor.rank - 1]);
+  return Transpose(tensor.value, order);
+}
+
+ValueId Call::Size(ValueId value, int64_t axis) {
+  return Op("Gather", {Op("Shape", {value}), Scalar(static_cast<double>(axis), DataType::kInt64)});
 }
 
 ValueId Call::Reduce(const char* op, ValueId value, const Shape& axes, bool keep_axes) {

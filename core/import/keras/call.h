@@ -4,6 +4,8 @@
 #ifndef GRUVE_IMPORT_KERAS_CALL_H_
 #define GRUVE_IMPORT_KERAS_CALL_H_
 
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,6 +34,13 @@ struct KerasTensor {
 
 using KerasTensors = std::vector<KerasTensor>;
 
+// The keyword arguments of a call, out of those that LayerKind::keywords lists.
+struct Keywords {
+  // The names of the bools that are true.
+  std::set<std::string> flags;
+  std::map<std::string, KerasTensor> tensors;
+};
+
 // The state that all the calls of one model share.
 struct BuildContext {
   // Shared layers are counted at each use.
@@ -46,11 +55,16 @@ struct BuildContext {
   // Masks that the Keras release that saved the file may or may not propagate, each with the layer
   // that outputs it. The model is refused if an output depends on one.
   std::vector<std::pair<ValueId, const Layer*>> unknown_masks;
+  // The tensors whose masks a layer has stripped, each as its value and its mask, with that layer.
+  std::map<std::pair<ValueId, ValueId>, const Layer*> stripped_masks;
+
+  // Counts one call against kMaxCalls.
+  absl::Status CountCall();
 };
 
 // Calls `layer`. `arguments` are the positional ones of an operation. Errors name the layer.
 absl::StatusOr<KerasTensors> CallLayer(BuildContext& build, const Layer& layer, KerasTensors inputs,
-                                       const Json& arguments = {});
+                                       const Json& arguments = {}, Keywords keywords = {});
 
 // Removes the masks of `outputs` if the Keras release that saved the file propagates none past
 // `layer`. CallLayer has already applied this to its result.
@@ -63,6 +77,7 @@ class Call {
   const Layer& layer;
   KerasTensors inputs;
   const Json& arguments;
+  Keywords keywords;
   KerasTensors outputs;
 
   const Version& version() const { return build.version; }
@@ -80,8 +95,11 @@ class Call {
   ValueId Scalar(double value, DataType type = DataType::kFloat32);
   ValueId Cast(ValueId value, DataType type);
   ValueId Transpose(ValueId value, const Shape& order);
+  ValueId SwapLastAxes(const KerasTensor& tensor);
   ValueId Reshape(ValueId value, const Shape& shape) { return Op("Reshape", {value, Ints(shape)}); }
   ValueId Unsqueeze(ValueId value, int64_t axis) { return Op("Unsqueeze", {value, Ints({axis})}); }
+  // Returns the size of an axis of `value`, as a scalar.
+  ValueId Size(ValueId value, int64_t axis);
   ValueId Reduce(const char* op, ValueId value, const Shape& axes, bool keep_axes);
   ValueId ReduceBools(bool any, ValueId value, const Shape& axes, bool keep_axes);
   // Returns the mask of `tensor`, with axes of size 1 appended up to its rank.

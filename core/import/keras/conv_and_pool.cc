@@ -1,4 +1,5 @@
-// Convolutions, pooling, padding and cropping. Keras has channels last, and ONNX has them second.
+// Convolutions, pooling, padding, cropping and upsampling. Keras has channels last, and ONNX has
+// them second.
 
 #include <algorithm>
 #include <limits>
@@ -93,6 +94,15 @@ absl::Status BuildGlobalPooling(Call& call) {
   const ValueId kept = call.Op("Where", {mask, x.value, call.Scalar(0)});
   const ValueId count = call.Reduce("ReduceSum", call.Cast(mask, DataType::kFloat32), axes, keep);
   return call.Return({call.Op("Div", {call.Reduce("ReduceSum", kept, axes, keep), count}), rank});
+}
+
+absl::Status BuildUpSampling(Call& call) {
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, WindowInput(call));
+  GRUVE_ASSIGN_OR_RETURN(const Shape size, Sizes(call, "size", 1, {2}));
+  const ValueId copies = call.Op("Expand", {call.Unsqueeze(x.value, 2), call.Ints({size[0], 1})});
+  const ValueId channels = call.Op("Shape", {x.value}, {{"start", int64_t{2}}});
+  const ValueId shape = call.Op("Concat", {call.Ints({0, -1}), channels}, {{"axis", int64_t{0}}});
+  return call.Return({call.Op("Reshape", {copies, shape}), 3});
 }
 
 absl::Status BuildZeroPadding(Call& call) {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "gruve/import/keras/child_process.h"
@@ -59,6 +61,21 @@ bool IsWeightPath(const std::string& path) {
   return std::ranges::any_of(
       std::array{"kernel", "embeddings", "gamma", "variance"},
       [&](const char* word) { return name.find(word) != std::string::npos; });
+}
+
+// HDF5 has no type for bfloat16, so h5py stores each value as two opaque bytes.
+bool IsBfloat16(hid_t type) { return H5Tget_class(type) == H5T_OPAQUE && H5Tget_size(type) == 2; }
+
+// Reads the whole of `dataset` into `values`, which has its size. Returns false on an error.
+bool ReadAsFloats(hid_t dataset, hid_t type, std::span<float> values) {
+  if (!IsBfloat16(type)) {
+    return H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()) >= 0;
+  }
+  std::vector<uint16_t> halves(values.size());
+  if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, halves.data()) < 0) return false;
+  std::ranges::transform(halves, values.begin(),
+                         [](uint32_t half) { return std::bit_cast<float>(half << 16); });
+  return true;
 }
 
 class TreeReader {
@@ -173,7 +190,8 @@ class TreeReader {
     if (!is_new) return Invalid("it has two datasets at ", Quoted(path));
     const Handle type(H5Dget_type(dataset));
     const H5T_class_t kind = H5Tget_class(type);
-    if ((kind != H5T_FLOAT && kind != H5T_INTEGER) || H5Tget_size(type) > sizeof(double)) {
+    const bool is_float = kind == H5T_FLOAT || IsBfloat16(type);
+    if ((!is_float && kind != H5T_INTEGER) || H5Tget_size(type) > sizeof(double)) {
       return absl::OkStatus();
     }
     // This comes first, since asking a virtual dataset for its size opens its sources.
@@ -196,11 +214,10 @@ class TreeReader {
     }
     GRUVE_ASSIGN_OR_RETURN(entry->second,
                            Tensor::Allocate(DataType::kFloat32, Shape(sizes, sizes + rank)));
-    if (bytes > 0 && H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                             entry->second.data()) < 0) {
+    if (bytes > 0 && !ReadAsFloats(dataset, type, entry->second.values<float>())) {
       return Invalid("the data of ", Quoted(path), " is damaged, or needs an HDF5 plugin");
     }
-    if (check_ == nullptr || kind != H5T_FLOAT) return absl::OkStatus();
+    if (check_ == nullptr || !is_float) return absl::OkStatus();
     return CheckWritten(dataset, path, entry->second, static_cast<uint64_t>(needed));
   }
 

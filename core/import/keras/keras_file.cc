@@ -32,7 +32,7 @@ absl::StatusOr<Json> ParseConfig(std::string_view text) {
     return TooLarge("its description has ", text.size(), " bytes, above the limit of ",
                     kMaxConfigBytes);
   }
-  return ParseJson(text);
+  return ParsePythonJson(text);
 }
 
 absl::StatusOr<Json> ReadJsonEntry(ZipReader& archive, const char* name) {
@@ -49,7 +49,7 @@ absl::StatusOr<Graph> ReadArchive(std::string_view bytes) {
   const Json& stated = Member(metadata, "keras_version");
   GRUVE_ASSIGN_OR_RETURN(const Version version,
                          ParseVersion(stated.is_string() ? stated.get<std::string>() : ""));
-  GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config, version));
+  GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config));
   GRUVE_ASSIGN_OR_RETURN(const std::string weights, archive.Read("model.weights.h5"));
   GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(weights, /*check=*/nullptr));
   GRUVE_RETURN_IF_ERROR(AssignArchiveWeights(file, version, model));
@@ -72,7 +72,7 @@ absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes, const ModelConfig& 
   }
   GRUVE_ASSIGN_OR_RETURN(const Version version, ParseVersion(TextIn(file, "@keras_version")));
   GRUVE_ASSIGN_OR_RETURN(Json config, ParseConfig(text));
-  GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config, version));
+  GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config));
   GRUVE_RETURN_IF_ERROR(AssignH5Weights(file, version, model));
   return GraphOfModel(model, version);
 }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gruve/import/keras/layers.h"
+#include "gruve/import/keras/tf_operations.h"
 
 namespace gruve::keras {
 namespace {
@@ -20,7 +21,8 @@ constexpr std::string_view kCommonSettings =
     "name:s trainable:b dtype:* batch_input_shape:* batch_shape:* input_shape:* seed:* "
     "autocast:* dynamic=false";
 
-// JSON has no tuples or arrays, and each version of Keras wraps them in its own way.
+// JSON has no tuples or arrays, and each version of Keras wraps them in its own way. The same
+// goes for operations.
 void Unwrap(Json& json) {
   if (!json.is_structured()) return;
   for (Json& item : json) Unwrap(item);
@@ -32,6 +34,7 @@ void Unwrap(Json& json) {
     inner = &Member(json, "value");
   }
   if (inner != nullptr) json = Json(*inner);
+  RewriteTfOperation(json);
 }
 
 bool IsSmallInt(const Json& value) {
@@ -94,8 +97,6 @@ bool IsFromKeras(const Json& entry) {
 // Turns a model's JSON into its tree of layers, and collects all that is unsupported.
 class LayerParser {
  public:
-  explicit LayerParser(Version version) : version_(version) {}
-
   const std::vector<std::string>& refusals() const { return refusals_; }
 
   Layer Parse(const Json& entry, const char* role = "") {
@@ -107,9 +108,9 @@ class LayerParser {
 
     const Json& config = Member(entry, "config");
     // Some operations have the names of layers, such as Add, but never their settings.
-    const bool is_operation = version_.major >= 3 && !config.contains("trainable") &&
-                              FindLayerKind(layer.type, true) != nullptr;
-    if (IsFromKeras(entry)) layer.kind = FindLayerKind(layer.type, is_operation);
+    layer.is_operation =
+        !config.contains("trainable") && FindLayerKind(layer.type, true) != nullptr;
+    if (IsFromKeras(entry)) layer.kind = FindLayerKind(layer.type, layer.is_operation);
     if (layer.kind == nullptr) {
       refusals_.push_back(layer.Describe());
     } else if (layer.is_model()) {
@@ -155,6 +156,10 @@ class LayerParser {
     const Json& wrapped = layer.Setting("layer");
     if (layer.type == "TimeDistributed") layer.children.push_back(Parse(wrapped, "layer"));
     if (layer.type == "RNN") layer.children.push_back(Parse(layer.Setting("cell"), "cell"));
+    if (layer.type == "StackedRNNCells") {
+      for (const Json& cell : layer.Setting("cells"))
+        layer.children.push_back(Parse(cell, "cells"));
+    }
     if (layer.type != "Bidirectional") return;
     // Its layer may be parsed twice, so deep nesting would take exponential time.
     if (inside_bidirectional_) return refusals_.push_back(layer.Describe() + " inside another");
@@ -168,7 +173,6 @@ class LayerParser {
     inside_bidirectional_ = false;
   }
 
-  const Version version_;
   std::vector<std::string> refusals_;
   bool inside_bidirectional_ = false;
 };
@@ -214,10 +218,10 @@ Shape Layer::Ints(const char* key, const Shape& fallback) const {
   return ints;
 }
 
-absl::StatusOr<Layer> ParseModel(Json& json, Version version) {
+absl::StatusOr<Layer> ParseModel(Json& json) {
   constexpr size_t kMaxListed = 50;
   Unwrap(json);
-  LayerParser parser(version);
+  LayerParser parser;
   Layer model = parser.Parse(json);
   if (model.kind == nullptr || !model.is_model()) {
     return Unsupported("its class is ", Quoted(model.type),

@@ -32,13 +32,16 @@ struct LayerKind {
   absl::Status (*build)(Call&);
   // The allowed settings, separated by blanks. Each is "key:TYPE", or "key=JSON" if only that value
   // is supported. TYPE is b (bool), i (int), f (float), s (string), I (int or list of ints), a
-  // (activation), g (activation that a GRU can apply) or * (checked by `build`, or without effect).
-  // Any setting may be null.
+  // (activation), g (activation that a cell can apply) or * (checked by `build`, or without
+  // effect). Any setting may be null.
   std::string_view settings = {};
   // Counts the layer's own weights, without those of the layers inside it. Null means none.
   WeightCount (*weights)(const Layer&) = nullptr;
   // If this is false, integer inputs are cast to floats.
   bool takes_integers = false;
+  // The keyword arguments that `build` reads from Call::keywords, separated by blanks. Each is
+  // "key:b" for a bool, or "key:t" for a tensor.
+  std::string_view keywords = {};
 };
 
 // Returns null if the class is unsupported. An operation is what Keras 3 records for an expression
@@ -53,9 +56,10 @@ struct Layer {
   std::string type;
   std::string name;
   const LayerKind* kind = nullptr;
+  bool is_operation = false;
   // The layer's JSON, which has "config" and, in a functional model, "inbound_nodes".
   const Json* entry = nullptr;
-  // A model's layers, or what a wrapper wraps.
+  // A model's layers, a stack's cells, or what a wrapper wraps.
   std::vector<Layer> children;
   // The parent's attribute that holds this layer, such as "cell". Empty if the parent is a model.
   std::string role;
@@ -76,9 +80,10 @@ struct Layer {
   Shape Ints(const char* key, const Shape& fallback = {}) const;
 };
 
-// Parses the tree of layers. It rewrites Keras's wrapped tuples and arrays in `json` as plain
-// lists, and `json` must outlive the result. The error lists everything that is unsupported.
-absl::StatusOr<Layer> ParseModel(Json& json, Version version);
+// Parses the tree of layers. It rewrites `json`, so that tuples, arrays and operations have one
+// form for all versions, and `json` must outlive the result. The error lists everything that is
+// unsupported.
+absl::StatusOr<Layer> ParseModel(Json& json);
 
 // Fills in each layer's weights from a .keras archive, where a weight's path comes from its layer's
 // class and position in the model.

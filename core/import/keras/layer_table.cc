@@ -10,6 +10,17 @@ namespace {
 WeightCount OneWeight(const Layer& /*layer*/) { return {1}; }
 WeightCount KernelAndBias(const Layer& layer) { return {1 + layer.Bool("use_bias", true)}; }
 WeightCount CellWeights(const Layer& layer) { return {2 + layer.Bool("use_bias", true)}; }
+WeightCount PeepholeWeights(const Layer& layer) { return {CellWeights(layer).trainable + 3}; }
+
+WeightCount AttentionWeights(const Layer& layer) {
+  return {layer.Bool("use_scale", layer.type == "AdditiveAttention") +
+          (layer.String("score_mode", "") == "concat")};
+}
+
+// These are the projections of the query, the key, any gate, the value and the output.
+WeightCount MultiHeadWeights(const Layer& layer) {
+  return {(4 + layer.Bool("use_gate", false)) * KernelAndBias(layer).trainable};
+}
 
 WeightCount ScaleAndCenter(const Layer& layer) {
   return {layer.Bool("scale", true) + layer.Bool("center", true)};
@@ -22,16 +33,22 @@ WeightCount AdaptedWeights(const Layer& layer) {
   return {0, layer.Setting("mean").is_null() ? 3 : 0};
 }
 
-// The `build` of GRUCell, which its RNN layer reads directly, and of InputLayer, which is no call.
+// The `build` of a cell, which its RNN layer reads directly, and of InputLayer, which is no call.
 absl::Status RefuseCall(Call& /*call*/) { return Unsupported("it cannot be called on its own"); }
 
 #define GRUVE_CELL_SETTINGS                                                         \
-  "units:i activation:g recurrent_activation:g use_bias:b reset_after:b dropout:* " \
-  "recurrent_dropout:* implementation:* enable_caching_device:* "
+  "units:i activation:g use_bias:b dropout:* recurrent_dropout:* implementation:* " \
+  "enable_caching_device:* "
+#define GRUVE_GRU_SETTINGS GRUVE_CELL_SETTINGS "recurrent_activation:g reset_after:b "
+#define GRUVE_LSTM_SETTINGS GRUVE_CELL_SETTINGS "recurrent_activation:g unit_forget_bias:* "
 #define GRUVE_RNN_SETTINGS                                                                       \
   "return_sequences:b return_state:b go_backwards:b stateful:b zero_output_for_mask:b unroll:* " \
   "use_cudnn:* time_major=false "
+#define GRUVE_ATTENTION_KEYWORDS "use_causal_mask:b return_attention_scores:b"
 
+constexpr std::string_view kMultiHeadSettings =
+    "num_heads:i key_dim:i value_dim:i use_bias:b use_gate:b output_shape:I attention_axes:I "
+    "sliding_window:i dropout:f softmax_robust_masking:b query_shape:* key_shape:* value_shape:*";
 constexpr std::string_view kConvSettings =
     "filters:i kernel_size:I strides:I padding:s dilation_rate:I groups:i activation:a use_bias:b "
     "data_format=\"channels_last\"";
@@ -49,12 +66,26 @@ constexpr LayerKind kLayers[] = {
     {.name = "Model", .build = BuildFunctional, .takes_integers = true},
     {"InputLayer", RefuseCall, "sparse=false ragged=false optional=false"},
 
-    {"GRU", BuildRecurrent, GRUVE_CELL_SETTINGS GRUVE_RNN_SETTINGS, CellWeights},
+    {"GRU", BuildRecurrent, GRUVE_GRU_SETTINGS GRUVE_RNN_SETTINGS, CellWeights},
+    {"LSTM", BuildRecurrent, GRUVE_LSTM_SETTINGS GRUVE_RNN_SETTINGS, CellWeights},
+    {"SimpleRNN", BuildRecurrent, GRUVE_CELL_SETTINGS GRUVE_RNN_SETTINGS, CellWeights},
     {"CuDNNGRU", BuildRecurrent, "units:i " GRUVE_RNN_SETTINGS, CellWeights},
+    {"CuDNNLSTM", BuildRecurrent, "units:i unit_forget_bias:* " GRUVE_RNN_SETTINGS, CellWeights},
     {"RNN", BuildRecurrent, "cell:* " GRUVE_RNN_SETTINGS},
-    {"GRUCell", RefuseCall, GRUVE_CELL_SETTINGS, CellWeights},
+    {"GRUCell", RefuseCall, GRUVE_GRU_SETTINGS, CellWeights},
+    {"LSTMCell", RefuseCall, GRUVE_LSTM_SETTINGS, CellWeights},
+    {"PeepholeLSTMCell", RefuseCall, GRUVE_LSTM_SETTINGS, PeepholeWeights},
+    {"SimpleRNNCell", RefuseCall, GRUVE_CELL_SETTINGS, CellWeights},
+    {"StackedRNNCells", RefuseCall, "cells:*"},
     {"Bidirectional", BuildBidirectional, "layer:* backward_layer:* merge_mode:s"},
     {"TimeDistributed", BuildTimeDistributed, "layer:*", nullptr, true},
+
+    {"Attention", BuildAttention, "use_scale:b score_mode:s causal:b dropout:*", AttentionWeights,
+     false, GRUVE_ATTENTION_KEYWORDS},
+    {"AdditiveAttention", BuildAttention, "use_scale:b causal:b dropout:*", AttentionWeights, false,
+     GRUVE_ATTENTION_KEYWORDS},
+    {"MultiHeadAttention", BuildMultiHeadAttention, kMultiHeadSettings, MultiHeadWeights, false,
+     GRUVE_ATTENTION_KEYWORDS " query_mask:t value_mask:t key_mask:t attention_mask:t"},
 
     {"Dense", BuildDense, "units:i activation:a use_bias:b input_dim:*", KernelAndBias},
     {"Embedding", BuildEmbedding,
@@ -78,6 +109,7 @@ constexpr LayerKind kLayers[] = {
     {"ZeroPadding1D", BuildZeroPadding, "padding:I data_format=\"channels_last\""},
     {"ZeroPadding2D", BuildZeroPadding, "padding:I data_format=\"channels_last\""},
     {"Cropping1D", BuildCropping, "cropping:I"},
+    {"UpSampling1D", BuildUpSampling, "size:i"},
 
     {"BatchNormalization", BuildBatchNorm, kBatchNormSettings, BatchNormWeights},
     {"BatchNormalizationV1", BuildBatchNorm, kBatchNormSettings, BatchNormWeights},
@@ -93,7 +125,7 @@ constexpr LayerKind kLayers[] = {
     {"PReLU", BuildPRelu, "shared_axes:*", OneWeight},
     {"ELU", BuildElu, "alpha:f"},
     {"ThresholdedReLU", BuildThresholdedRelu, "theta:f"},
-    {"Softmax", BuildSoftmax, "axis:I robust_masking:*"},
+    {"Softmax", BuildSoftmax, "axis:I robust_masking:b"},
 
     {"Add", BuildMerge},
     {"Subtract", BuildMerge},
@@ -115,7 +147,10 @@ constexpr LayerKind kLayers[] = {
 };
 
 #undef GRUVE_CELL_SETTINGS
+#undef GRUVE_GRU_SETTINGS
+#undef GRUVE_LSTM_SETTINGS
 #undef GRUVE_RNN_SETTINGS
+#undef GRUVE_ATTENTION_KEYWORDS
 
 constexpr std::string_view kReductionSettings = "axis:I keepdims:b";
 
@@ -125,6 +160,12 @@ constexpr LayerKind kOperations[] = {
     {"Multiply", BuildArithmetic},
     {"Divide", BuildArithmetic},
     {"TrueDivide", BuildArithmetic},
+    {"Matmul", BuildMatmul, "transpose_a:b transpose_b:b"},
+    {"Exp", BuildFunction},
+    {"Relu", BuildFunction},
+    {"Sigmoid", BuildFunction},
+    {"Tanh", BuildFunction},
+    {"Softmax", BuildFunction, "axis:i"},
     {"Equal", BuildComparison},
     {"NotEqual", BuildComparison},
     {"LogicalAnd", BuildLogic, "", nullptr, true},
@@ -134,6 +175,7 @@ constexpr LayerKind kOperations[] = {
     {"Sum", BuildReduction, kReductionSettings},
     {"Mean", BuildReduction, kReductionSettings},
     {"Max", BuildReduction, kReductionSettings},
+    {"ConvertToTensor", BuildConversion, "", nullptr, true},
     {"ZerosLike", BuildFilledLike, "", nullptr, true},
     {"OnesLike", BuildFilledLike, "", nullptr, true},
     {"BroadcastTo", BuildBroadcastTo, "shape:*", nullptr, true},

@@ -13,7 +13,7 @@ namespace gruve::keras {
 
 // activations.cc
 
-// An activation that a GRU node can apply, with ONNX's name and parameters.
+// An activation that a recurrent node can apply, with ONNX's name and parameters.
 struct SimpleActivation {
   const char* op;
   std::optional<float> alpha;
@@ -28,6 +28,11 @@ bool IsActivationLayer(const Json& class_name);
 // Applies the layer's "activation" to `tensor`, and makes that the call's output.
 absl::Status ReturnActivated(Call& call, const KerasTensor& tensor);
 
+// Returns the softmax of `scores` along `axis`, over the elements where `mask` is true. `mask` may
+// be kNoValue.
+ValueId MaskedSoftmax(Call& call, ValueId scores, int64_t axis, ValueId mask,
+                      SoftmaxMasking masking);
+
 absl::Status BuildActivation(Call& call);
 absl::Status BuildElu(Call& call);
 absl::Status BuildLeakyRelu(Call& call);
@@ -35,6 +40,10 @@ absl::Status BuildPRelu(Call& call);
 absl::Status BuildRelu(Call& call);
 absl::Status BuildSoftmax(Call& call);
 absl::Status BuildThresholdedRelu(Call& call);
+
+// attention.cc
+absl::Status BuildAttention(Call& call);
+absl::Status BuildMultiHeadAttention(Call& call);
 
 // core_layers.cc
 absl::Status BuildDense(Call& call);
@@ -69,23 +78,29 @@ ValueId UnitLength(Call& call, ValueId x, const Shape& axes, double min_square);
 absl::Status BuildArithmetic(Call& call);
 absl::Status BuildBroadcastTo(Call& call);
 absl::Status BuildComparison(Call& call);
+absl::Status BuildConversion(Call& call);
 absl::Status BuildExpandDims(Call& call);
 absl::Status BuildFilledLike(Call& call);
+absl::Status BuildFunction(Call& call);
 absl::Status BuildGetItem(Call& call);
 absl::Status BuildJoin(Call& call);
 absl::Status BuildLogic(Call& call);
+absl::Status BuildMatmul(Call& call);
 absl::Status BuildReduction(Call& call);
 absl::Status BuildSqueeze(Call& call);
 
 // recurrent.cc
 absl::Status BuildBidirectional(Call& call);
 absl::Status BuildRecurrent(Call& call);
+// Whether `layer` is a recurrent layer, or Bidirectional.
+bool IsRecurrent(const Layer& layer);
 
 // conv_and_pool.cc
 absl::Status BuildConv(Call& call);
 absl::Status BuildCropping(Call& call);
 absl::Status BuildGlobalPooling(Call& call);
 absl::Status BuildPooling(Call& call);
+absl::Status BuildUpSampling(Call& call);
 absl::Status BuildZeroPadding(Call& call);
 
 }  // namespace gruve::keras

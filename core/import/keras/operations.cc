@@ -1,10 +1,11 @@
-// The operations that Keras 3 records in a functional model: those that compute masks, and plain
+// The operations that Keras records in a functional model: those that compute masks, and plain
 // arithmetic and indexing. None passes a mask on.
 
 #include <algorithm>
 #include <limits>
 
 #include "gruve/import/keras/layers.h"
+#include "gruve/import/keras/topology.h"
 
 namespace gruve::keras {
 namespace {
@@ -66,6 +67,38 @@ absl::Status BuildLogic(Call& call) {
   return call.Return(y);
 }
 
+absl::Status BuildConversion(Call& call) {
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
+  if (!call.layer.Setting("dtype").is_null())
+    return Unsupported("a change of dtype is unsupported");
+  return call.Return(x.WithoutMask());
+}
+
+absl::Status BuildFunction(Call& call) {
+  GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
+  Attributes attributes;
+  if (call.layer.type == "Softmax") {
+    // Keras 3 takes a null axis to mean all axes.
+    GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis"), x.rank));
+    attributes.Set("axis", axes[0]);
+  }
+  return call.Return({call.Op(call.layer.type.c_str(), {x.value}, std::move(attributes)), x.rank});
+}
+
+absl::Status BuildMatmul(Call& call) {
+  if (call.inputs.size() != 2 || std::min(call.inputs[0].rank, call.inputs[1].rank) < 2) {
+    return Unsupported("its operands are not two tensors of at least 2 axes");
+  }
+  std::vector<ValueId> sides;
+  for (const char* key : {"transpose_a", "transpose_b"}) {
+    const KerasTensor& x = call.inputs[sides.size()];
+    sides.push_back(call.layer.Bool(key, false) ? call.SwapLastAxes(x) : x.value);
+  }
+  call.build.needs_declared_length = true;
+  return call.Return(
+      {call.Op("MatMul", sides), std::max(call.inputs[0].rank, call.inputs[1].rank)});
+}
+
 absl::Status BuildReduction(Call& call) {
   GRUVE_ASSIGN_OR_RETURN(const KerasTensor x, call.Input());
   GRUVE_ASSIGN_OR_RETURN(const Shape axes, SortedAxes(call.layer.Ints("axis"), x.rank));
@@ -111,6 +144,7 @@ absl::Status BuildSqueeze(Call& call) {
 
 absl::Status BuildJoin(Call& call) {
   if (call.inputs.empty()) return Invalid("it has no inputs");
+  GRUVE_RETURN_IF_ERROR(RefuseConstants(call.arguments));
   std::vector<ValueId> parts;
   for (const KerasTensor& input : call.inputs)
     parts.push_back(call.Cast(input.value, DataType::kFloat32));

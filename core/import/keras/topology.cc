@@ -1,9 +1,11 @@
 #include "gruve/import/keras/topology.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
+#include "absl/strings/str_split.h"
 #include "gruve/import/keras/call.h"
 
 namespace gruve::keras {
@@ -29,6 +31,26 @@ std::vector<const Json*> ReferencesIn(const Json& json, bool in_keywords = false
   std::vector<const Json*> found;
   FindReferences(json, found, in_keywords);
   return found;
+}
+
+// Keras 3 records an input by its name if it was passed by name. Keras 2 does so for all but the
+// first.
+constexpr std::array kInputKeywords = {"inputs", "sequences", "query", "value", "key"};
+
+bool TakesKeyword(const Layer& layer, const std::string& key, const char* type) {
+  const std::set<std::string> known = absl::StrSplit(Piece(layer.kind->keywords), ' ');
+  return known.contains(key + type);
+}
+
+// Appends the uses that `index` depends on, and then `index` itself.
+void VisitDepthFirst(const Topology& topology, size_t index, std::vector<bool>& is_seen,
+                     std::vector<size_t>& visited) {
+  if (is_seen[index]) return;
+  is_seen[index] = true;
+  for (const OutputRef& source : topology.uses[index].sources) {
+    VisitDepthFirst(topology, source.use, is_seen, visited);
+  }
+  visited.push_back(index);
 }
 
 class TopologyReader {
@@ -134,18 +156,28 @@ class TopologyReader {
   absl::Status ReadUse(const Json& node, LayerUse& use) const {
     const Json& positional = node.contains("args") ? node["args"] : node;
     GRUVE_RETURN_IF_ERROR(Resolve(positional, false, use.inputs));
+    if (!use.layer->is_operation) GRUVE_RETURN_IF_ERROR(RefuseConstants(positional));
     use.arguments = positional.is_array() ? positional : Json::array();
     const std::vector<const Json*> references = ReferencesIn(positional);
     const Json& keywords = !references.empty() && references[0]->size() > 3
                                ? (*references[0])[3]
                                : Member(node, "kwargs");
 
-    for (const char* key : {"inputs", "sequences"}) {
+    use.sources = use.inputs;
+    GRUVE_RETURN_IF_ERROR(Resolve(keywords, false, use.sources));
+    for (const char* key : kInputKeywords) {
+      GRUVE_RETURN_IF_ERROR(RefuseConstants(Member(keywords, key)));
       GRUVE_RETURN_IF_ERROR(Resolve(Member(keywords, key), false, use.inputs));
     }
     for (const auto& [key, value] : keywords.items()) {
-      if (value.is_null() || key == "inputs" || key == "sequences") continue;
-      if (key == "mask") {
+      if (value.is_null() || std::ranges::count(kInputKeywords, key) > 0) continue;
+      if (TakesKeyword(*use.layer, key, ":b") && value.is_boolean()) {
+        if (value == true) use.flags.insert(key);
+      } else if (TakesKeyword(*use.layer, key, ":t") && ReferencesIn(value).size() == 1) {
+        std::vector<OutputRef> found;
+        GRUVE_RETURN_IF_ERROR(Resolve(value, false, found));
+        use.keyword_tensors.emplace(key, found[0]);
+      } else if (key == "mask") {
         GRUVE_RETURN_IF_ERROR(ReadMasks(value, use));
       } else if (key == "initial_state" && !ReferencesIn(value).empty()) {
         if (use.inputs.size() == 1) GRUVE_RETURN_IF_ERROR(Resolve(value, false, use.inputs));
@@ -169,6 +201,44 @@ class TopologyReader {
 
 absl::StatusOr<Topology> ReadTopology(const Layer& model, Version version) {
   return TopologyReader(model, version).Read();
+}
+
+std::vector<size_t> KerasRunOrder(const Topology& topology) {
+  std::vector<bool> is_seen(topology.uses.size());
+  std::vector<size_t> visited;
+  for (const OutputRef& output : topology.outputs) {
+    VisitDepthFirst(topology, output.use, is_seen, visited);
+  }
+  // A use's depth is its distance from the outputs. Keras runs the deepest first, and those of one
+  // depth in the order in which this walk from the outputs first meets them.
+  std::vector<size_t> order;
+  std::vector<int> depths(topology.uses.size(), -1);
+  const auto deepen = [&](size_t index, int depth) {
+    if (depths[index] < 0) order.push_back(index);
+    depths[index] = std::max(depths[index], depth);
+  };
+  std::map<const Layer*, int> layer_depths;
+  for (auto index = visited.rbegin(); index != visited.rend(); ++index) {
+    const LayerUse& use = topology.uses[*index];
+    deepen(*index, layer_depths[use.layer]);
+    const int depth = layer_depths[use.layer] = depths[*index];
+    for (const OutputRef& source : use.sources) deepen(source.use, depth + 1);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return depths[index]; });
+  return order;
+}
+
+absl::Status RefuseConstants(const Json& arguments) {
+  // A nested model may be given `training` by position.
+  if (arguments.is_null() || arguments == false || IsReference(arguments) ||
+      Member(arguments, "class_name") == "__keras_tensor__") {
+    return absl::OkStatus();
+  }
+  if (!arguments.is_structured()) {
+    return Unsupported("it is called with a constant, and not only with the outputs of layers");
+  }
+  for (const Json& item : arguments) GRUVE_RETURN_IF_ERROR(RefuseConstants(item));
+  return absl::OkStatus();
 }
 
 }  // namespace gruve::keras

@@ -9,6 +9,16 @@
 
 namespace gruve::keras {
 
+// How a softmax leaves out masked scores. The ways differ only where all the scores are masked.
+enum class SoftmaxMasking {
+  // Subtracts 1e9 from them, which rounds small scores to equal values.
+  kSubtract,
+  // Replaces them with -1e9, which gives equal weights.
+  kReplace,
+  // Sets their weights to zero.
+  kZero,
+};
+
 struct Version {
   int major = 2;
   int minor = 0;
@@ -33,8 +43,8 @@ struct Version {
   // Whether a layer that is called with `mask=` passes that mask on, in place of its input's.
   bool passes_on_mask_argument() const { return !IsAtLeast(3) || IsAtLeast(3, 11); }
 
-  // Whether a mask propagates past a GRU, Bidirectional or TimeDistributed. Keras 3.16.0 dropped it
-  // without explanation, so a later release may do either.
+  // Whether a mask propagates past a recurrent layer, Bidirectional or TimeDistributed. Keras
+  // 3.16.0 dropped it without explanation, so a later release may do either.
   enum class MaskAfterSequenceLayer { kPassedOn, kDropped, kUnknown };
   MaskAfterSequenceLayer mask_after_sequence_layer() const {
     if (IsAtLeast(3, 16, 1)) return MaskAfterSequenceLayer::kUnknown;
@@ -43,18 +53,38 @@ struct Version {
 
   // The ReLU layer of TensorFlow's Keras misspelled `supports_masking` at first.
   bool relu_layer_drops_mask() const { return is_inside_tensorflow() && !IsAtLeast(2, 5); }
-  // Whether a masked Softmax sets its masked elements to zero, even where all are masked.
-  bool softmax_zeroes_masked() const { return IsAtLeast(3, 10); }
+  // `is_robust` is the layer's setting, which only late releases of Keras 2 have.
+  SoftmaxMasking softmax_masking(bool is_robust) const {
+    if (IsAtLeast(3, 10)) return SoftmaxMasking::kZero;
+    return is_robust ? SoftmaxMasking::kReplace : SoftmaxMasking::kSubtract;
+  }
 
-  // Whether Bidirectional gives zeros at masked frames, where a GRU alone repeats its output.
+  // These two are the rules of Attention and AdditiveAttention.
+  SoftmaxMasking attention_masking() const {
+    return IsAtLeast(3, 16) ? SoftmaxMasking::kZero : SoftmaxMasking::kSubtract;
+  }
+  bool attention_passes_on_mask() const { return merged_mask() != MergedMask::kNoMask; }
+
+  // Whether MultiHeadAttention obeys the masks of its inputs, and passes on that of its query.
+  bool multi_head_reads_masks() const { return IsAtLeast(2, 10); }
+  // Whether it calls the backend's fused attention where it can, which has its own way to mask.
+  bool multi_head_may_fuse() const { return IsAtLeast(3, 7); }
+  // Whether it ignores `query_mask=`, and strips the masks from the tensors that it is given, so
+  // that layers that run later find none on them.
+  bool multi_head_strips_masks() const { return IsAtLeast(3, 8); }
+
+  // Whether Bidirectional gives zeros at masked frames, where a layer alone repeats its output.
   bool bidirectional_zeroes_masked() const {
     return is_inside_tensorflow() ? IsAtLeast(2, 2, 4) : IsAtLeast(3);
   }
-  // On a CPU, the GRU of TensorFlow 2.0 and 2.1 repeats its output regardless, if it has the
+  // On a CPU, a GRU or LSTM of TensorFlow 2.0 and 2.1 repeats its output regardless, if it has the
   // settings that cuDNN supports.
   bool cudnn_form_never_zeroes_masked() const { return has_tf_suffix && !IsAtLeast(2, 3); }
-  // Whether a GRU's output is its initial state, and not zero, until the first unmasked frame.
+  // Whether a cell's output is its initial state, and not zero, until the first unmasked frame.
   bool masked_output_starts_as_state() const { return !IsAtLeast(2, 2, has_tf_suffix ? 4 : 5); }
+  // Those releases also give the first state of a stack of cells as its output at a masked frame,
+  // and some of them list its states in reverse.
+  bool has_legacy_stacked_states() const { return masked_output_starts_as_state(); }
 
   float hard_sigmoid_slope() const { return IsAtLeast(3) ? 1.0F / 6 : 0.2F; }
   // Before 2.4, "gelu" named a user's own function, which was often the tanh approximation.

@@ -12,7 +12,8 @@ absl::StatusOr<Tensor> WeightAt(const Hdf5Contents& file, const std::string& pat
   const auto found = file.datasets.find(path);
   if (found == file.datasets.end()) return Invalid("its weight ", Quoted(path), " is missing");
   if (!found->second.IsDefined()) {
-    return Unsupported("its weight ", Quoted(path), " is not float16, float32 or float64");
+    return Unsupported("its weight ", Quoted(path),
+                       " is not bfloat16, float16, float32 or float64");
   }
   return found->second;
 }
@@ -42,6 +43,7 @@ class ArchiveWeights {
   absl::Status Assign(Layer& layer, const std::string& path) {
     GRUVE_RETURN_IF_ERROR(Within(layer.Describe(), AssignOwn(layer, path)));
     if (layer.is_model()) return AssignModel(layer, path);
+    if (layer.type == "StackedRNNCells") return AssignList(layer.children, path + "/cells", false);
     for (Layer& child : layer.children) {
       GRUVE_RETURN_IF_ERROR(Assign(child, absl::StrCat(path, "/", child.role)));
     }
@@ -49,15 +51,35 @@ class ArchiveWeights {
   }
 
  private:
-  absl::Status AssignOwn(Layer& layer, const std::string& path) {
-    const std::string folder = path + (layer.type == "GRU" ? "/cell/vars/" : "/vars/");
-    const auto [trainable, fixed] = layer.CountWeights();
-    for (int index = 0; index < trainable + fixed; ++index) {
-      GRUVE_ASSIGN_OR_RETURN(layer.weights.emplace_back(),
-                             WeightAt(file_, absl::StrCat(folder, index)));
+  // Returns the groups that hold equal shares of the layer's weights. Some layers keep theirs in
+  // inner layers, which the model's JSON does not show.
+  std::vector<std::string> WeightGroups(const Layer& layer, const std::string& path) const {
+    const std::string& type = layer.type;
+    if (type == "GRU" || type == "LSTM" || type == "SimpleRNN") return {path + "/cell"};
+    if (type != "MultiHeadAttention") return {path};
+    std::vector<std::string> groups;
+    for (const std::string part : {"query", "key", "gate", "value", "output"}) {
+      if (part == "gate" && !layer.Bool("use_gate", false)) continue;
+      // Keras saves a projection under the name of its public property, if it has one.
+      const std::string group = absl::StrCat(path, "/", part, "_dense");
+      groups.push_back(HasGroup(file_, group) ? group : absl::StrCat(path, "/_", part, "_dense"));
     }
-    if (file_.datasets.contains(absl::StrCat(folder, trainable + fixed))) {
-      return Invalid("it has more than the ", trainable + fixed, " weights its settings call for");
+    return groups;
+  }
+
+  absl::Status AssignOwn(Layer& layer, const std::string& path) {
+    const auto [trainable, fixed] = layer.CountWeights();
+    const std::vector<std::string> groups = WeightGroups(layer, path);
+    const size_t share = (trainable + fixed) / groups.size();
+    for (const std::string& group : groups) {
+      for (size_t index = 0; index < share; ++index) {
+        GRUVE_ASSIGN_OR_RETURN(layer.weights.emplace_back(),
+                               WeightAt(file_, absl::StrCat(group, "/vars/", index)));
+      }
+      if (file_.datasets.contains(absl::StrCat(group, "/vars/", share))) {
+        return Invalid("it has more than the ", trainable + fixed,
+                       " weights its settings call for");
+      }
     }
     return absl::OkStatus();
   }
@@ -66,11 +88,14 @@ class ArchiveWeights {
     // Keras 2.13 saves through a list that holds each layer with weights twice.
     const std::string doubled = path + "/_layer_checkpoint_dependencies";
     const bool is_doubled = HasGroup(file_, doubled);
+    return AssignList(model.children, is_doubled ? doubled : path + "/layers", is_doubled);
+  }
+
+  absl::Status AssignList(std::vector<Layer>& layers, const std::string& path, bool is_doubled) {
     std::map<std::string, int> counts;
-    for (Layer& layer : model.children) {
+    for (Layer& layer : layers) {
       int& count = counts[layer.type];
-      std::string own = absl::StrCat(is_doubled ? doubled : path + "/layers", "/",
-                                     SnakeCase(layer.type), count > 0 ? "_" : "");
+      std::string own = absl::StrCat(path, "/", SnakeCase(layer.type), count > 0 ? "_" : "");
       if (count > 0) absl::StrAppend(&own, count);
       // A layer that several models share is saved with the first.
       const Json& id = Member(*layer.entry, "shared_object_id");
