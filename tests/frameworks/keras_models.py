@@ -16,6 +16,7 @@ VOCABULARY = 19
 ACTIVATIONS = ["relu", "tanh", "sigmoid", "hard_sigmoid", "elu", "selu", "softplus", "softsign"]
 ACTIVATIONS += ["swish", "linear"]
 MERGES = ["Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate"]
+CELLS = ["GRU", "GRU", "LSTM", "LSTM", "SimpleRNN"]
 
 
 class Builder:
@@ -31,7 +32,7 @@ class Builder:
         self.layers: list[Any] = []
 
     def layer(self, kind: str, *args: Any, streams: bool = True, **options: Any) -> Any:
-        shown = [arg for arg in args if not isinstance(arg, self.api.layers.Layer)]
+        shown = [arg for arg in args if not isinstance(arg, self.api.layers.Layer | list)]
         self.traits.add(f"{kind} {shown or ''} {options or ''}".strip(), streams=streams)
         self.layers.append(getattr(self.api.layers, kind)(*args, **options))
         return self.layers[-1]
@@ -100,24 +101,68 @@ class Builder:
             x = self.causal_block(x)
         return x
 
-    def gru(self, x: Any, flaw: str | None, *, sequences: bool) -> Any:
+    def cell_options(self, kind: str) -> dict[str, Any]:
         random = self.random
-        layer = self.layer(
-            "GRU",
-            random.choice([2, 5, 8, 17, 33]),
-            activation=random.choice(["tanh"] * 4 + ["relu"]),
-            recurrent_activation=random.choice(["sigmoid"] * 3 + ["hard_sigmoid"]),
-            use_bias=random.random() < 0.85,
-            reset_after=random.random() < 0.65,
-            dropout=random.choice([0.0, 0.0, 0.2]),
-            return_sequences=sequences,
-            go_backwards=flaw == "backwards",
-            streams=flaw != "backwards",
-        )
+        options = {
+            "units": random.choice([2, 5, 8, 17, 33]),
+            "activation": random.choice(["tanh"] * 4 + ["relu"]),
+            "use_bias": random.random() < 0.85,
+            "dropout": random.choice([0.0, 0.0, 0.2]),
+        }
+        if kind != "SimpleRNN":
+            options["recurrent_activation"] = random.choice(["sigmoid"] * 3 + ["hard_sigmoid"])
+        if kind == "GRU":
+            options["reset_after"] = random.random() < 0.65
+        return options
+
+    def cell(self) -> Any:
+        kind = self.random.choice(CELLS)
+        self.layer(f"{kind}Cell", **self.cell_options(kind))
+        return self.layers.pop()
+
+    def recurrent(self, x: Any, flaw: str | None, *, sequences: bool) -> Any:
+        random = self.random
+        options: dict[str, Any] = {
+            "return_sequences": sequences,
+            "go_backwards": flaw == "backwards",
+            "streams": flaw != "backwards",
+        }
+        match random.choice(["layer"] * 6 + ["cell", "list", "stack"]):
+            case "layer":
+                kind = random.choice(CELLS)
+                layer = self.layer(kind, **self.cell_options(kind), **options)
+            case "cell":
+                layer = self.layer("RNN", self.cell(), **options)
+            case form:
+                cells = [self.cell() for _ in range(random.randint(2, 3))]
+                stack = cells if form == "list" else self.api.layers.StackedRNNCells(cells)
+                layer = self.layer("RNN", stack, **options)
         if flaw == "bidirectional":
             merge_mode = random.choice(["concat", "concat", "sum", "mul", "ave"])
             layer = self.wrap("Bidirectional", merge_mode=merge_mode, streams=False)
         return layer(x)
+
+    def attention(self, x: Any) -> Any:
+        random, width = self.random, x.shape[-1]
+        value = self.dense(width)(x) if random.random() < 0.5 else x
+        inputs = [x, value] + ([self.dense(width)(x)] if random.random() < 0.3 else [])
+        keywords = {
+            "use_causal_mask": random.random() < 0.4,
+            "return_attention_scores": random.random() < 0.3,
+        }
+        self.traits.add(f"{len(inputs)} inputs {keywords}")
+        options: dict[str, Any] = {"dropout": random.choice([0.0, 0.1]), "streams": False}
+        kind = random.choice(["Attention", "AdditiveAttention", "MultiHeadAttention"])
+        if kind == "MultiHeadAttention":
+            options |= {"value_dim": random.choice([None, 3]), "use_bias": random.random() < 0.8}
+            layer = self.layer(kind, random.randint(1, 3), random.randint(2, 5), **options)
+            y = layer(*inputs, **keywords)
+        else:
+            if kind == "Attention":
+                options["score_mode"] = random.choice(["dot", "dot", "concat"])
+            y = self.layer(kind, random.random() < 0.5, **options)(inputs, **keywords)
+        y = y[0] if keywords["return_attention_scores"] else y
+        return self.layer(random.choice(["Add", "Concatenate"]))([x, y])
 
     def network(self, x: Any, flaw: str | None) -> Any:
         random = self.random
@@ -126,10 +171,12 @@ class Builder:
         elif self.masked:
             x = self.layer("Masking")(x)
         x = self.blocks(self.other_block(x) if flaw == "block" else x)
-        if random.random() < 0.3:
-            x = self.blocks(self.gru(x, None, sequences=True))
+        if flaw == "attention" or random.random() < 0.3:
+            x = self.blocks(self.recurrent(x, None, sequences=True))
+        if flaw == "attention":
+            x = self.attention(x)
         sequences = flaw in ("pooling", "fixed length") or random.random() < 0.6
-        x = self.gru(x, flaw, sequences=sequences)
+        x = self.recurrent(x, flaw, sequences=sequences)
         if sequences:
             x = self.blocks(x)
         if flaw == "pooling":
@@ -156,9 +203,11 @@ def export_keras(random: Random, folder: Path, *, version: int, extension: str) 
     api = keras if version == 3 else tf_keras
     api.backend.clear_session()
     flaws = ["block", "bidirectional", "bidirectional", "backwards", "pooling", "fixed length"]
-    flaw = random.choice(flaws) if random.random() < 0.45 else None
+    flaws += ["attention"] * 3
+    flaw = random.choice(flaws) if random.random() < 0.5 else None
     masked = flaw not in ("block", "fixed length") and random.random() < 0.3
     builder = Builder(api, random, masked=masked, for_onnx=extension == "onnx")
+    builder.sequential &= flaw != "attention"
     traits = builder.traits
     traits.fixed_frames = random.randint(4, 9) if flaw == "fixed length" else None
     tokens, features = random.random() < 0.25, random.randint(1, 9)
@@ -200,32 +249,37 @@ def export_keras(random: Random, folder: Path, *, version: int, extension: str) 
 
 
 def export_with_state(random: Random, folder: Path) -> Subject:
-    """A functional model with several inputs and outputs, whose GRU's state is among them."""
+    """A functional model with several inputs and outputs, whose cell's state is among them."""
     api, extension = random.choice([keras, tf_keras]), random.choice(["keras", "h5"])
     api.backend.clear_session()
     builder = Builder(api, random, masked=False, for_onnx=False)
     traits = builder.traits
     traits.add(f"{api.__name__} {extension}")
     traits.time_axes = {"audio": 1, "gain": 1, "mask": 1}
-    traits.state = {"state": "state_out"}
+    kind = random.choice(CELLS)
+    traits.state = {"state": "state_out"} | ({"carry": "carry_out"} if kind == "LSTM" else {})
     hidden = random.randint(2, 40)
     audio, gain = api.Input((None, 5), name="audio"), api.Input((None, 1), name="gain")
-    state = api.Input((hidden,), name="state")
+    states = [api.Input((hidden,), name=name) for name in traits.state]
 
     x = builder.blocks(builder.layer("Concatenate")([audio, gain]))
-    options = {"return_sequences": True, "return_state": True, "reset_after": random.random() < 0.5}
-    y, last = builder.layer("GRU", hidden, **options)(x, initial_state=state)
+    options = builder.cell_options(kind) | {"units": hidden}
+    layer = builder.layer(kind, **options, return_sequences=True, return_state=True)
+    y, *finals = layer(x, initial_state=states)
     outputs = {
         "mask": api.layers.Dense(5, "sigmoid", name="mask")(builder.blocks(y)),
-        "score": api.layers.Dense(1, name="score")(last),
-        "state_out": api.layers.Activation("linear", name="state_out")(last),
+        "score": api.layers.Dense(1, name="score")(finals[0]),
     }
-    model = api.Model([audio, gain, state], list(outputs.values()))
+    for name, final in zip(traits.state.values(), finals, strict=True):
+        outputs[name] = api.layers.Activation("linear", name=name)(final)
+    model = api.Model([audio, gain, *states], list(outputs.values()))
     randomize(model, np.random.default_rng(random.getrandbits(32)))
     model.save(folder / f"model.{extension}")
 
     def make_inputs(numbers: np.random.Generator, batch: int, frames: int) -> Tensors:
-        shapes = {"audio": (frames, 5), "gain": (frames, 1), "state": (hidden,)}
+        shapes = {"audio": (frames, 5), "gain": (frames, 1)} | dict.fromkeys(
+            traits.state, (hidden,)
+        )
         return {k: numbers.standard_normal((batch, *v), np.float32) for k, v in shapes.items()}
 
     def run(inputs: Tensors) -> Tensors:
