@@ -24,7 +24,7 @@ struct InferOptions {
 
 struct InferResult {
   NamedTensors outputs;
-  // With return_final_states, each GRU's last hidden state, [directions,batch,hidden].
+  // With return_final_states, the last states of each recurrent layer, [directions,batch,size].
   NamedTensors final_states;
 };
 

@@ -18,8 +18,8 @@ guest=$work/guest
 
 need_packages emulate
 if [[ -z ${GRUVE_PROGRAMS:-} ]]; then
-  build {tensor,gru,graph,import}_test
-  programs=("$root"/build/bin/{tensor,gru,graph,import}_test)
+  build {tensor,recurrent,graph,import}_test
+  programs=("$root"/build/bin/{tensor,recurrent,graph,import}_test)
 else
   read -ra programs <<<"$GRUVE_PROGRAMS"
   mapfile -t programs < <(realpath --canonicalize-existing "${programs[@]}")

@@ -16,10 +16,11 @@ build_and_test() {
 export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
 configure "$root/build-asan" -DGRUVE_SANITIZE=address,undefined \
   -DGRUVE_BUILD_SERVICE=OFF -DGRUVE_BUILD_BENCHMARKS=OFF
-build_and_test "$root/build-asan" tensor gru graph import
+build_and_test "$root/build-asan" tensor recurrent graph import
 
 suppressions=$root/scripts/tsan_suppressions.txt
 export TSAN_OPTIONS="halt_on_error=1:suppressions='$suppressions':${TSAN_OPTIONS:-}"
 configure "$root/build-tsan" -DGRUVE_SANITIZE=thread -DGRUVE_BUILD_BENCHMARKS=OFF
 build_and_test "$root/build-tsan" session
-GTEST_FILTER='BorrowedThreads*:GruTeam*' build_and_test "$root/build-tsan" tensor gru
+GTEST_FILTER='BorrowedThreads*:GruTeam*:CellTeam*' \
+  build_and_test "$root/build-tsan" tensor recurrent

@@ -14,12 +14,13 @@ endfunction()
 add_subdirectory(support)
 
 gruve_test(tensor gruve::kernels)
-gruve_test(gru gruve::gru)
+gruve_test(recurrent gruve::gru gruve::lstm gruve::rnn)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # oneDNN reads its cap once in a process.
   foreach(isa SSE41 AVX2)
-    add_test(NAME gru_onednn_${isa} COMMAND gru_test --gtest_brief=1 --gtest_filter=OneDnn*)
-    set_tests_properties(gru_onednn_${isa} PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=${isa})
+    add_test(NAME recurrent_onednn_${isa}
+             COMMAND recurrent_test --gtest_brief=1 --gtest_filter=OneDnn*)
+    set_tests_properties(recurrent_onednn_${isa} PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=${isa})
   endforeach()
 endif()
 add_subdirectory(support/model)

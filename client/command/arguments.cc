@@ -173,7 +173,8 @@ class FlagDefinitions {
         ->required();
     AddCsvOptions(app);
     AddOutput(app);
-    AddText(app, "--states", arguments_.states, "FILE", "Also write each GRU's final hidden state");
+    AddText(app, "--states", arguments_.states, "FILE",
+            "Also write each recurrent layer's final states");
     app.footer("Example:\n  gruve infer vad --input audio.csv --output speech.npz");
   }
 
@@ -212,7 +213,7 @@ class FlagDefinitions {
     AddText(app, "FILE_OR_MODEL", arguments_.model, "",
             "A file, which needs no server, or the name of a served model")
         ->required();
-    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's GRUs")
+    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's recurrent layers")
         ->check(CLI::IsMember({"auto", "onednn", "fused"}))
         ->capture_default_str();
     AddText(app, "--precision", arguments_.precision, "", "The precision to compile a file for")
@@ -327,7 +328,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     arguments.server = std::move(server);
   }
   FlagDefinitions flags(arguments);
-  CLI::App app("The client of gruve-server, which serves GRU networks.", "gruve");
+  CLI::App app("The client of gruve-server, which serves recurrent networks.", "gruve");
   flags.Define(app);
   std::string problem = "a subcommand is required";
   try {

@@ -13,8 +13,12 @@ namespace {
 
 absl::StatusOr<Output> PrepareStates(const Arguments& arguments, const v1::ModelInfo& model) {
   if (arguments.states.empty()) return Output::Prepare("", {});
-  if (model.grus().empty()) {
-    return Invalid("model ", Quoted(model.name()), " has no GRU layer to give --states for");
+  TensorInfos states;
+  for (const v1::RecurrentLayerInfo& layer : RecurrentLayersOf(model)) {
+    for (const std::string& name : layer.states()) states.Add()->set_name(name);
+  }
+  if (states.empty()) {
+    return Invalid("model ", Quoted(model.name()), " has no recurrent layer to give --states for");
   }
   std::error_code error;
   const auto resolved = [&](const std::string& path) {
@@ -23,8 +27,6 @@ absl::StatusOr<Output> PrepareStates(const Arguments& arguments, const v1::Model
   if (resolved(arguments.states) == resolved(arguments.output) && !error) {
     return Invalid("--output and --states both name ", Quoted(arguments.states));
   }
-  TensorInfos states;
-  for (const v1::GruInfo& gru : model.grus()) states.Add()->set_name(gru.name());
   return Output::Prepare(arguments.states, states);
 }
 

@@ -126,6 +126,17 @@ std::vector<Cells> TensorRows(const TensorInfos& infos) {
   return rows;
 }
 
+// Returns text such as "reset after" or "peepholes, projection 32".
+std::string CellFormText(const v1::RecurrentLayerInfo& layer) {
+  if (layer.cell() == "GRU") return layer.reset_after() ? "reset after" : "reset before";
+  std::vector<std::string> options;
+  if (layer.peepholes()) options.emplace_back("peepholes");
+  if (layer.coupled_gates()) options.emplace_back("coupled gates");
+  if (layer.projection_size() > 0)
+    options.push_back(absl::StrCat("projection ", layer.projection_size()));
+  return absl::StrJoin(options, ", ");
+}
+
 std::string PrecisionText(const v1::ModelInfo& model) {
   if (!model.has_precision_error()) return model.precision();
   return absl::StrFormat("%s, with an error of %.3g%% on a random sample", model.precision(),
@@ -151,13 +162,14 @@ void PrintModel(const v1::ModelInfo& model) {
   PrintSection(absl::StrCat("State of a session: ", model.state_bytes(), " bytes"),
                TensorRows(model.state()));
 
-  std::vector<Cells> grus;
-  for (const v1::GruInfo& gru : model.grus()) {
-    grus.push_back({gru.name(), absl::StrCat("input ", gru.input_size()),
-                    absl::StrCat("hidden ", gru.hidden_size()), gru.direction(),
-                    gru.reset_after() ? "reset after" : "reset before", "engine " + gru.engine()});
+  std::vector<Cells> recurrent;
+  for (const v1::RecurrentLayerInfo& layer : RecurrentLayersOf(model)) {
+    recurrent.push_back({absl::StrJoin(layer.states(), ", "),
+                         absl::StrCat("input ", layer.input_size()),
+                         absl::StrCat("hidden ", layer.hidden_size()), layer.direction(),
+                         CellFormText(layer), "engine " + layer.engine()});
   }
-  PrintSection("GRUs, by the name of their final state", grus);
+  PrintSection("Recurrent layers, by the names of their final states", recurrent);
 
   std::vector<Cells> layers;
   for (const v1::OperatorCount& layer : model.operators()) {

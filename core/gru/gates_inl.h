@@ -9,6 +9,7 @@
 #endif
 
 #include "gruve/gru/cell.h"
+#include "gruve/recurrent/fused_kernels.h"
 #include "gruve/recurrent/units_inl.h"
 #include "hwy/highway.h"
 
@@ -37,6 +38,22 @@ HWY_INLINE void AdvanceVectors(const Vec (&x)[kCount][kGateCount],
     states[i] = Blend(updates[i], states[i], Tanh(candidates[i] + x[i][kCandidateGate]));
   }
 }
+
+// The `Gates` of recurrent/step_tile_inl.h.
+struct GruTileGates {
+  static constexpr int kGates = kGateCount;
+
+  template <int kPanels, int kCount>
+  static HWY_INLINE void Advance(const Vec (&x)[kCount][kGates], const Vec (&h)[kCount][kGates],
+                                 const FrameBatch& batch, int64_t row, int64_t panel,
+                                 Vec (&states)[kCount]) {
+    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      states[i] =
+          hn::LoadU(kFloats, batch.states[row + i / kPanels] + (panel + i % kPanels) * kLanes);
+    }
+    AdvanceVectors(x, h, states);
+  }
+};
 
 }  // namespace gruve::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

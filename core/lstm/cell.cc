@@ -62,7 +62,11 @@ absl::StatusOr<FusedKernels> LstmKernels(const LstmCell& cell, const Tensor& pee
   const auto apply = std::bind_front(kernel.apply, gates);
   if (projected) return FusedKernels{.gates = {apply, kernel.store_projection}};
   FusedKernels kernels = {.gates = {.advance = apply}};
-  (void)precision;
+  if (gates.standard) {
+    kernels.step = BestLstmStepKernel(precision);
+    kernels.sweep = BestLstmSweepKernel(precision);
+    kernels.multiply = BestLstmStepMultiply(precision);
+  }
   return kernels;
 }
 

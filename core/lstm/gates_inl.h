@@ -9,6 +9,7 @@
 #endif
 
 #include "gruve/lstm/cell.h"
+#include "gruve/recurrent/fused_kernels.h"
 #include "gruve/recurrent/units_inl.h"
 #include "hwy/highway.h"
 
@@ -35,6 +36,27 @@ HWY_INLINE void AdvanceLstmVectors(const Vec (&x)[kCount][kLstmGateCount],
     states[i] /= SigmoidDivisor(x[i][kLstmOutput] + h[i][kLstmOutput]);
   }
 }
+
+// The `Gates` of recurrent/step_tile_inl.h.
+struct LstmTileGates {
+  static constexpr int kGates = kLstmGateCount;
+
+  template <int kPanels, int kCount>
+  static HWY_INLINE void Advance(const Vec (&x)[kCount][kGates], const Vec (&h)[kCount][kGates],
+                                 const FrameBatch& batch, int64_t row, int64_t panel,
+                                 Vec (&states)[kCount]) {
+    Vec cells[kCount];
+    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      cells[i] =
+          hn::LoadU(kFloats, batch.cells[row + i / kPanels] + (panel + i % kPanels) * kLanes);
+    }
+    AdvanceLstmVectors(x, h, cells, states);
+    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      hn::StoreU(cells[i], kFloats,
+                 batch.next_cells[row + i / kPanels] + (panel + i % kPanels) * kLanes);
+    }
+  }
+};
 
 }  // namespace gruve::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -6,6 +6,7 @@
 
 #include "gruve/lstm/cell.h"
 #include "gruve/recurrent/fused_kernels.h"
+#include "gruve/tensor/precision.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
@@ -28,6 +29,12 @@ struct LstmGateKernel {
 };
 
 LstmGateKernel BestLstmGateKernel();
+
+// These serve only the standard cell without a projection. They return null if the instruction set
+// has no kernel for the precision.
+StepKernel* BestLstmStepKernel(Precision precision);
+SweepKernel* BestLstmSweepKernel(Precision precision);
+DotKernel::Multiply* BestLstmStepMultiply(Precision precision);
 
 }  // namespace gruve
 

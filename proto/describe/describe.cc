@@ -44,16 +44,27 @@ void DescribePorts(const Model& model, v1::ModelInfo& info) {
   }
 }
 
+// Sets the fields that RecurrentLayerInfo and GruInfo share.
+template <typename Info>
+void DescribeLayer(const LayerSummary& layer, Info& described) {
+  described.set_name(layer.name);
+  described.set_input_size(layer.input_size);
+  described.set_hidden_size(layer.hidden_size);
+  described.set_direction(layer.direction);
+  described.set_reset_after(layer.reset_after);
+  described.set_engine(EngineName(layer.engine));
+}
+
 void DescribeLayers(const ModelSummary& summary, v1::ModelInfo& info) {
-  for (const LayerSummary& gru : summary.recurrent_layers) {
-    if (gru.cell != "GRU") continue;
-    v1::GruInfo& described = *info.add_grus();
-    described.set_name(gru.name);
-    described.set_input_size(gru.input_size);
-    described.set_hidden_size(gru.hidden_size);
-    described.set_direction(gru.direction);
-    described.set_reset_after(gru.reset_after);
-    described.set_engine(EngineName(gru.engine));
+  for (const LayerSummary& layer : summary.recurrent_layers) {
+    if (layer.cell == "GRU") DescribeLayer(layer, *info.add_grus());
+    v1::RecurrentLayerInfo& described = *info.add_recurrent_layers();
+    DescribeLayer(layer, described);
+    described.set_cell(layer.cell);
+    for (const std::string& state : layer.states) described.add_states(state);
+    described.set_projection_size(layer.projection_size);
+    described.set_peepholes(layer.peepholes);
+    described.set_coupled_gates(layer.coupled_gates);
   }
   for (const auto& [name, count] : summary.operator_counts) {
     v1::OperatorCount& described = *info.add_operators();

@@ -1,4 +1,4 @@
-"""The client of gruve, a gRPC server for GRU networks. NumPy arrays go in and come out."""
+"""The client of gruve, a gRPC server for recurrent networks. NumPy arrays go in and out."""
 
 from gruve._asyncio import AsyncClient, AsyncSession, AsyncSessionGroup
 from gruve._blocking import Client, Session, SessionGroup

@@ -98,7 +98,7 @@ class Client(ClientBase):
         return run_blocking(self._models.infer(model, inputs, states=False))[0]
 
     def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
-        """Like `infer`, but also returns each GRU's final state, [directions,batch,hidden]."""
+        """Like `infer`, but also returns recurrent layers' final states, [directions,batch,size]."""
         return run_blocking(self._models.infer(model, inputs, states=True))
 
     def check_health(self) -> None:

@@ -1,26 +1,39 @@
 // StepSums, the tile of sums in registers that the step and sweep kernels share.
+//
+// These kernels are templates on `Gates`, which a cell defines. It has kGates, the number of gates,
+// and a function template
+//
+//   Advance<kPanels>(x, h, batch, row, panel, states)
+//
+// that sets `states` to the next states of a tile from its two products, each an array
+// [kRows·kPanels][kGates] of vectors. If the cell has a cell state, Advance also updates that.
 
 // Highway includes this once for each instruction set.
-#if defined(GRUVE_GRU_STEP_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRUVE_GRU_STEP_TILE_INL_H_
-#undef GRUVE_GRU_STEP_TILE_INL_H_
+#if defined(GRUVE_RECURRENT_STEP_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRUVE_RECURRENT_STEP_TILE_INL_H_
+#undef GRUVE_RECURRENT_STEP_TILE_INL_H_
 #else
-#define GRUVE_GRU_STEP_TILE_INL_H_
+#define GRUVE_RECURRENT_STEP_TILE_INL_H_
 #endif
 
 #include <algorithm>
 #include <cstdint>
 
-#include "gruve/gru/gates_inl.h"
 #include "gruve/kernels/load_weights_inl.h"
 #include "gruve/recurrent/fused_kernels.h"
+#include "gruve/recurrent/units_inl.h"
+#include "gruve/tensor/precision.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gruve::HWY_NAMESPACE {
 
-static_assert(kPanelVectors == kGateCount);
-inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+// The most sums that a tile can keep in registers, beside the operands of one matrix row.
+inline constexpr int kMaxTileSums = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 24 : 12;
+
+HWY_INLINE bool HasTileKernels(Precision precision) {
+  return precision == Precision::kFloat32 || (kTilesWiden && precision == Precision::kBFloat16);
+}
 
 // These return the first unit of the block that contains `panel`, and the unit after its last.
 HWY_INLINE int64_t BlockStart(int64_t panel) { return (panel & -kBlockPanels) * kLanes; }
@@ -30,16 +43,18 @@ HWY_INLINE int64_t BlockEnd(const PanelView& hidden, int64_t panel) {
 
 // A part of the next panel, which a tile prefetches while it works on its own.
 struct Prefetch {
-  // This many tiles together prefetch a whole panel, each one cache line per two matrix rows.
-  static constexpr int64_t kParts = 6;
   int64_t panel = 0;
   int64_t part = 0;
 };
 
 // The sums of kRows sequences for kPanels adjacent panels. Each `panel` argument is the first of
 // those panels. With kBf16, the weights are bfloat16.
-template <bool kBf16, int kRows, int kPanels>
+template <typename Gates, bool kBf16, int kRows, int kPanels>
 struct StepSums {
+  static constexpr int kGates = Gates::kGates;
+  static constexpr int64_t kPanelWidth = kGates * kLanes;
+  // This many tiles together prefetch a whole panel, each one cache line per two matrix rows.
+  static constexpr int64_t kPrefetchParts = int64_t{2} * kGates;
   static constexpr int kCount = kRows * kPanels;
 
   // GCC would compile an implicit constructor for the baseline CPU, where it cannot make vectors.
@@ -49,7 +64,7 @@ struct StepSums {
   template <typename Visit>
   HWY_INLINE void ForEach(const Visit& visit) {
     GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
-      GRUVE_UNROLLED for (int g = 0; g < kGateCount; ++g) {
+      GRUVE_UNROLLED for (int g = 0; g < kGates; ++g) {
         visit(sums[i][g], i / kPanels, i % kPanels * kPanelWidth + g * kLanes);
       }
     }
@@ -69,9 +84,15 @@ struct StepSums {
       if (row == wanted) hn::Store(sum, kFloats, to + panel * kPanelWidth + column);
     });
   }
+  // `to` has whole rows, `stride` apart, which need not be aligned.
+  HWY_INLINE void Store(float* to, int64_t panel, int64_t stride) {
+    ForEach([=](Vec& sum, int row, int64_t column) HWY_ATTR {
+      hn::StoreU(sum, kFloats, to + row * stride + panel * kPanelWidth + column);
+    });
+  }
   // Copies the first kRows rows of `other`.
   template <int kMore>
-  HWY_INLINE void Copy(const StepSums<kBf16, kMore, kPanels>& other) {
+  HWY_INLINE void Copy(const StepSums<Gates, kBf16, kMore, kPanels>& other) {
     ForEach([&](Vec& sum, int row, int64_t column) HWY_ATTR { sum = other.At(row, column); });
   }
   HWY_INLINE void Add(const StepSums& other) {
@@ -112,7 +133,7 @@ struct StepSums {
     } else {
       // Prefetching pays only for AVX-512's large tiles, which wait for weights from beyond L2.
       constexpr bool kPrefetches = HWY_TARGET <= HWY_AVX3 && kRows > 4;
-      constexpr int64_t kFetched = kPanelWidth / Prefetch::kParts;
+      constexpr int64_t kFetched = kPanelWidth / kPrefetchParts;
       const float* fetched =
           panels.weights + ahead.panel * stride + (ahead.part * panels.depth + first) * kFetched;
 #ifndef __SANITIZE_ADDRESS__  // There it would only multiply the compile time.
@@ -135,14 +156,14 @@ struct StepSums {
     // Forces a reload for the odd half, since many rows leave no registers to keep the weights in.
     if constexpr (kPart == LanePart::kOdd && kRows > 4) asm("" : "+r"(weights));
     // Whichever are fewer stay in registers: the weights of one panel, or the inputs.
-    constexpr int kVectors = kPanels * kGateCount;
-    GRUVE_UNROLLED for (int outer = 0; outer < (kPanels == 1 ? kRows : kVectors); ++outer) {
-      GRUVE_UNROLLED for (int inner = 0; inner < (kPanels == 1 ? kVectors : kRows); ++inner) {
-        const int row = kPanels == 1 ? outer : inner;
-        const int v = kPanels == 1 ? inner : outer;
-        const Vec w =
-            LoadWeights<kPart>(weights + v / kGateCount * stride + v % kGateCount * kLanes);
-        Vec& sum = sums[row * kPanels + v / kGateCount][v % kGateCount];
+    constexpr int kVectors = kPanels * kGates;
+    constexpr bool kKeepsWeights = kPanels == 1 && kRows >= kGates;
+    GRUVE_UNROLLED for (int outer = 0; outer < (kKeepsWeights ? kRows : kVectors); ++outer) {
+      GRUVE_UNROLLED for (int inner = 0; inner < (kKeepsWeights ? kVectors : kRows); ++inner) {
+        const int row = kKeepsWeights ? outer : inner;
+        const int v = kKeepsWeights ? inner : outer;
+        const Vec w = LoadWeights<kPart>(weights + v / kGates * stride + v % kGates * kLanes);
+        Vec& sum = sums[row * kPanels + v / kGates][v % kGates];
         sum = hn::MulAdd(Splat(in[row][k]), w, sum);
       }
     }
@@ -153,11 +174,7 @@ struct StepSums {
   HWY_INLINE void Advance(const StepSums& from_input, const FrameBatch& batch, int64_t units,
                           int64_t row, int64_t panel) const {
     Vec states[kCount];
-    GRUVE_UNROLLED for (int i = 0; i < kCount; ++i) {
-      states[i] =
-          hn::LoadU(kFloats, batch.states[row + i / kPanels] + (panel + i % kPanels) * kLanes);
-    }
-    AdvanceVectors(from_input.sums, sums, states);
+    Gates::template Advance<kPanels>(from_input.sums, sums, batch, row, panel, states);
     GRUVE_UNROLLED for (int r = 0; r < kRows; ++r) {
       float* const next = batch.next_states[row + r];
       float* const output = batch.outputs[row + r];
@@ -167,10 +184,10 @@ struct StepSums {
     }
   }
 
-  Vec sums[kCount][kGateCount];
+  Vec sums[kCount][kGates];
 };
 
 }  // namespace gruve::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif  // GRUVE_GRU_STEP_TILE_INL_H_
+#endif  // GRUVE_RECURRENT_STEP_TILE_INL_H_

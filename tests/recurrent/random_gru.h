@@ -1,7 +1,7 @@
 // Seeded cells, weights and passes, for the tests of the engines.
 
-#ifndef GRUVE_TESTS_GRU_RANDOM_GRU_H_
-#define GRUVE_TESTS_GRU_RANDOM_GRU_H_
+#ifndef GRUVE_TESTS_RECURRENT_RANDOM_GRU_H_
+#define GRUVE_TESTS_RECURRENT_RANDOM_GRU_H_
 
 #include "gruve/gru/definition.h"
 #include "gruve/gru/engine.h"
@@ -10,6 +10,14 @@
 #include "gruve/testing/random_views.h"
 
 namespace gruve {
+
+// Returns a pass over an input of this shape, with every frame present, forward, from a random
+// state.
+GruPass DenseRandomPass(RandomViews& random, const Shape& input, int64_t state_size);
+// Changes each option of such a pass at random.
+void ChoosePassOptions(RandomViews& random, GruPass& pass);
+// Nothing may depend on what scratch held, so the tests fill it with NaN.
+Scratch ScratchOfNans(ThreadTeam* team);
 
 // Draws from `random`, which must outlive it. Every tensor has a random layout.
 class RandomGru {
@@ -50,4 +58,4 @@ class RandomGru {
 
 }  // namespace gruve
 
-#endif  // GRUVE_TESTS_GRU_RANDOM_GRU_H_
+#endif  // GRUVE_TESTS_RECURRENT_RANDOM_GRU_H_
