@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <utility>
 
 #include "gruve/graph/operator.h"
 #include "gruve/graph/ops/activation.h"
@@ -107,6 +109,66 @@ bool FuseActivation(const Graph& graph, Node& producer, const Node& reader) {
   return true;
 }
 
+// If `node` reads only constants, makes its outputs constants, and leaves the node for Prune.
+absl::Status FoldIfConstant(Graph& graph, Node& node, Planner& planner) {
+  const auto is_known = [&](ValueId id) { return id == kNoValue || graph.ConstantOf(id); };
+  if (!std::ranges::all_of(node.inputs, is_known)) return absl::OkStatus();
+  std::vector<Value> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const ValueId id : node.inputs) {
+    inputs.push_back(id == kNoValue ? Value() : Value::Constant(graph.constants[id]));
+  }
+  GRUVE_ASSIGN_OR_RETURN(auto outputs, planner.AddNode(node, std::move(inputs)));
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (node.outputs[index] == kNoValue) continue;
+    // Materialise broadcasts, so that their full size counts against the folding limit.
+    GRUVE_ASSIGN_OR_RETURN(outputs[index], planner.Packed(outputs[index], outputs[index].type));
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const ValueId id = node.outputs[index];
+    if (id != kNoValue) graph.constants[id] = outputs[index].constant();
+  }
+  node.outputs.clear();
+  return absl::OkStatus();
+}
+
+// Moves the constants that the branches of each If capture into them, and folds those branches. A
+// weight that a branch rearranges or dequantises is then packed once, and not for every plan.
+// NOLINTNEXTLINE(misc-no-recursion): the readers limit the depth of subgraphs.
+void FoldBranches(Graph& graph, Planner& planner) {
+  using Subgraph = std::shared_ptr<const Graph>;
+  for (Node& node : graph.nodes) {
+    if (node.op != "If" || node.outputs.empty()) continue;
+    const Subgraph* const yes = node.attributes.Get<Subgraph>("then_branch");
+    const Subgraph* const no = node.attributes.Get<Subgraph>("else_branch");
+    // Planning reports a malformed node.
+    if (yes == nullptr || *yes == nullptr || no == nullptr || *no == nullptr ||
+        node.inputs.size() != 1 + (*yes)->inputs.size() + (*no)->inputs.size()) {
+      continue;
+    }
+    const std::vector<ValueId> given = node.inputs;
+    auto captured = given.begin() + 1;
+    node.inputs.resize(1);
+    for (const char* name : {"then_branch", "else_branch"}) {
+      Graph branch = **node.attributes.Get<Subgraph>(name);
+      for (Port& port : std::exchange(branch.inputs, {})) {
+        const ValueId outer = *captured++;
+        if (const Tensor* constant = graph.ConstantOf(outer)) {
+          branch.constants[port.value] = *constant;
+        } else {
+          node.inputs.push_back(outer);
+          branch.inputs.push_back(std::move(port));
+        }
+      }
+      // A node that fails stays in the branch, and is an error only if the branch is taken.
+      for (Node& inner : branch.nodes) FoldIfConstant(branch, inner, planner).IgnoreError();
+      FoldBranches(branch, planner);
+      Prune(branch);
+      node.attributes.Set(name, std::make_shared<const Graph>(std::move(branch)));
+    }
+  }
+}
+
 }  // namespace
 
 void Prune(Graph& graph) {
@@ -135,23 +197,8 @@ void Prune(Graph& graph) {
 absl::Status FoldConstants(Graph& graph) {
   PackedWeights unshared;
   Planner planner(unshared, /*tracing=*/false);
-  for (Node& node : graph.nodes) {
-    const auto is_known = [&](ValueId id) { return id == kNoValue || graph.ConstantOf(id); };
-    if (!std::ranges::all_of(node.inputs, is_known)) continue;
-    std::vector<Value> inputs;
-    for (const ValueId id : node.inputs) {
-      inputs.push_back(id == kNoValue ? Value() : Value::Constant(graph.constants[id]));
-    }
-    GRUVE_ASSIGN_OR_RETURN(const auto outputs, planner.AddNode(node, std::move(inputs)));
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      if (node.outputs[index] == kNoValue) continue;
-      // Materialise broadcasts, so that their full size counts against the folding limit.
-      const Value& output = outputs[index];
-      GRUVE_ASSIGN_OR_RETURN(const Value packed, planner.Packed(output, output.type));
-      graph.constants[node.outputs[index]] = packed.constant();
-    }
-    node.outputs.clear();
-  }
+  for (Node& node : graph.nodes) GRUVE_RETURN_IF_ERROR(FoldIfConstant(graph, node, planner));
+  FoldBranches(graph, planner);
   Prune(graph);
   return absl::OkStatus();
 }

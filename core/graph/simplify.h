@@ -11,7 +11,7 @@ namespace gruve {
 // Drops the nodes, node outputs and constants that no output of the graph needs.
 void Prune(Graph& graph);
 
-// Replaces each node that reads only constants with its results.
+// Replaces each node that reads only constants with its results, in the branches of an If too.
 absl::Status FoldConstants(Graph& graph);
 
 // Returns whether each input's elements decide a shape, and so belong in a plan's cache key.

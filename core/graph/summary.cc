@@ -1,9 +1,37 @@
 #include "gruve/graph/summary.h"
 
+#include <map>
+#include <utility>
+
 #include "gruve/graph/operator.h"
+#include "gruve/graph/subgraphs.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
+namespace {
+
+// A quantised embedding stays in bytes, since only the rows that are looked up are dequantised.
+bool HoldsParameters(const Tensor& constant) {
+  const bool is_bytes = constant.type() == DataType::kInt8 || constant.type() == DataType::kUint8;
+  return IsFloating(constant.type()) ? constant.rank() > 0 : is_bytes && constant.rank() > 1;
+}
+
+// A tensor that several graphs hold, such as both branches of an If, counts only in the first.
+int64_t CountParameters(const Graph& graph) {
+  int64_t count = 0;
+  std::map<std::pair<const void*, int64_t>, const Graph*> first_holders;
+  for (const Graph* holder : GraphAndSubgraphs(graph)) {
+    for (const Tensor& constant : holder->constants) {
+      if (!HoldsParameters(constant)) continue;
+      const int64_t size = constant.element_count();
+      const auto first = first_holders.try_emplace({constant.data(), size}, holder).first;
+      if (first->second == holder) count += size;
+    }
+  }
+  return count;
+}
+
+}  // namespace
 
 absl::StatusOr<ModelSummary> Summarize(const Graph& graph, PackedWeights& weights) {
   ModelSummary summary;
@@ -21,11 +49,7 @@ absl::StatusOr<ModelSummary> Summarize(const Graph& graph, PackedWeights& weight
     }
     summary.recurrent_layers.push_back(*std::move(layer));
   }
-  for (const Tensor& constant : graph.constants) {
-    if (IsFloating(constant.type()) && constant.rank() > 0) {
-      summary.parameter_count += constant.element_count();
-    }
-  }
+  summary.parameter_count = CountParameters(graph);
   return summary;
 }
 
