@@ -65,6 +65,8 @@ struct Port {
   // The declared axes, if any. They are checked for inputs, and not trusted for outputs.
   std::optional<std::vector<Axis>> axes;
   IfOmitted if_omitted = IfOmitted::kRefuse;
+  // If this is defined, a plan takes it as a constant in place of an absent input.
+  Tensor default_value;
 
   // Returns text such as "[time,batch,34]".
   std::string DescribeAxes() const;

@@ -10,6 +10,7 @@
 #include "gruve/graph/sample_checks.h"
 #include "gruve/graph/simplify.h"
 #include "gruve/graph/stream/stream_analysis.h"
+#include "gruve/graph/subgraphs.h"
 #include "gruve/graph/trace.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
@@ -26,6 +27,21 @@ bool IsDenormal(const Tensor& constant) {
   }
   const absl::StatusOr<Tensor> packed = Packed(constant, DataType::kFloat32);
   return packed.ok() && std::ranges::all_of(packed->values<const float>(), is_denormal);
+}
+
+bool HasDenormalConstant(const Graph& graph) {
+  return std::ranges::any_of(graph.constants, IsDenormal) ||
+         std::ranges::any_of(graph.inputs, IsDenormal, &Port::default_value);
+}
+
+// The analysis takes an input that has a default to be that constant, unless the hints say that it
+// is state or has frames. Such an input is then traced like any other.
+void RequireHintedInputs(Graph& graph, const ModelHints& hints) {
+  for (Port& input : graph.inputs) {
+    const bool is_hinted =
+        hints.time_axis.contains(input.name) || (hints.state && hints.state->contains(input.name));
+    if (is_hinted && input.default_value.IsDefined()) input.if_omitted = Port::IfOmitted::kRefuse;
+  }
 }
 
 // A model that is too large even with free axes of size 1 could answer no request.
@@ -51,7 +67,9 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   GRUVE_RETURN_IF_ERROR(ports);
   GRUVE_RETURN_IF_ERROR(nodes);
   GRUVE_RETURN_IF_ERROR(FoldConstants(graph));
-  graph.needs_denormals = std::ranges::any_of(graph.constants, IsDenormal);
+  graph.needs_denormals = std::ranges::any_of(
+      GraphAndSubgraphs(graph), [](const Graph* one) { return HasDenormalConstant(*one); });
+  RequireHintedInputs(graph, hints);
   RecoverGrus(graph);
   // The analysis runs in float32, where rounding cannot be mistaken for a failure to stream.
   EngineOptions exact_options = options;
@@ -111,6 +129,7 @@ void Model::ApplyInitialState(const ModelHints& hints) {
   for (const StatePair& pair : analysis_.state) {
     Port& input = graph_.inputs[pair.input];
     input.if_omitted = Port::IfOmitted::kZeros;
+    if (input.default_value.IsDefined()) analysis_.initial_state[pair.input] = input.default_value;
     const auto initial = hints.initial_state.find(input.name);
     if (initial != hints.initial_state.end()) analysis_.initial_state[pair.input] = initial->second;
   }

@@ -21,6 +21,8 @@ absl::StatusOr<std::vector<Value>> StartValues(const Graph& graph,
       values[port.value] = Value::Constant(inputs[index].constant);
     } else if (const std::optional<Shape>& shape = inputs[index].shape) {
       GRUVE_ASSIGN_OR_RETURN(values[port.value], planner.NewBuffer(port.type, *shape));
+    } else if (port.default_value.IsDefined()) {
+      values[port.value] = Value::Constant(port.default_value);
     }
   }
   return values;

@@ -17,8 +17,7 @@ absl::Status CheckPortList(const std::vector<Port>& ports, const char* role, int
     if (!names.insert(port.name).second) {
       return Invalid("it has two ", role, "s named ", Quoted(port.name));
     }
-    if (port.type != DataType::kFloat32 && port.type != DataType::kInt64 &&
-        port.type != DataType::kInt32 && port.type != DataType::kBool) {
+    if (!IsPortType(port.type)) {
       return Unsupported(role, " ", Quoted(port.name), " has type ", TypeName(port.type),
                          ", expected float32, int64, int32 or bool");
     }
@@ -39,6 +38,11 @@ std::string FreeAxisName(const Graph& graph, const StreamAnalysis& analysis, boo
 }
 
 }  // namespace
+
+bool IsPortType(DataType type) {
+  return type == DataType::kFloat32 || type == DataType::kInt64 || type == DataType::kInt32 ||
+         type == DataType::kBool;
+}
 
 absl::Status CheckPorts(const Graph& graph, int max_ports) {
   if (graph.outputs.empty()) return Invalid("it has no outputs");

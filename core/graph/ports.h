@@ -7,6 +7,9 @@
 
 namespace gruve {
 
+// Returns whether requests and responses can carry the type.
+bool IsPortType(DataType type);
+
 // Checks that there are outputs, that names are unique, and that requests can carry the types.
 absl::Status CheckPorts(const Graph& graph, int max_ports);
 

@@ -9,7 +9,7 @@ std::string WhyNotTraceable(const Graph& graph) {
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     const Port& input = graph.inputs[index];
     if (!input.axes) return absl::StrCat("input ", Quoted(input.name), " has no declared shape");
-    if (decides_shape[index]) {
+    if (decides_shape[index] && input.if_omitted != Port::IfOmitted::kAbsent) {
       return absl::StrCat("the values of input ", Quoted(input.name), " decide a shape");
     }
   }

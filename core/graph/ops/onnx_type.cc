@@ -15,14 +15,22 @@ constexpr std::pair<int64_t, DataType> kOnnxTypes[] = {
     {16, DataType::kBFloat16},
 };
 
+constexpr std::pair<int64_t, const char*> kUnsupportedOnnxTypes[] = {
+    {8, "string"},          {14, "complex64"},  {15, "complex128"},     {17, "float8e4m3fn"},
+    {18, "float8e4m3fnuz"}, {19, "float8e5m2"}, {20, "float8e5m2fnuz"}, {21, "uint4"},
+    {22, "int4"},           {23, "float4e2m1"}, {24, "float8e8m0"},     {25, "uint2"},
+    {26, "int2"},
+};
+
 }  // namespace
 
 absl::StatusOr<DataType> TypeFromOnnx(int64_t number) {
-  constexpr int64_t kString = 8;
   for (const auto& [onnx, ours] : kOnnxTypes) {
     if (onnx == number) return ours;
   }
-  if (number == kString) return Unsupported("type string is unsupported");
+  for (const auto& [onnx, name] : kUnsupportedOnnxTypes) {
+    if (onnx == number) return Unsupported("type ", name, " is unsupported");
+  }
   return Unsupported("ONNX element type ", number, " is unsupported");
 }
 

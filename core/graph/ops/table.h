@@ -20,9 +20,11 @@
   X(kGatherOperators)                   \
   X(kLogicOperators)                    \
   X(kMatMulOperators)                   \
+  X(kMoveAxisOperators)                 \
   X(kNormalizationOperators)            \
   X(kPadOperators)                      \
   X(kPoolOperators)                     \
+  X(kQuantizeOperators)                 \
   X(kRangeOperators)                    \
   X(kRecurrentOperators)                \
   X(kReduceOperators)                   \

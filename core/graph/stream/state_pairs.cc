@@ -154,6 +154,8 @@ class UnpairedStateFinder {
     }
     follows_recurrence_ = PropagateUntilRecurrence(graph, std::move(recurrent_outputs));
     for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+      // A stream starts from an input's default, which only a one-frame model may need fed back.
+      if (graph.inputs[input].default_value.IsDefined() && !analysis.one_frame) continue;
       if (!analysis.IsStateInput(input) && InputValue(input).is_present()) data_.push_back(input);
     }
   }
@@ -265,6 +267,7 @@ absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int
     const std::set<ValueId> sources = SourcesOf(graph, producers, graph.outputs[output].value);
     const NameStem stem = StemOf(graph.outputs[output].name);
     for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+      if (graph.inputs[input].default_value.IsDefined()) continue;
       const bool by_recurrence =
           std::ranges::any_of(final_states[graph.inputs[input].value],
                               [&](ValueId id) { return sources.contains(id); });
