@@ -3,9 +3,15 @@
 #include <algorithm>
 #include <map>
 #include <string_view>
+#include <utility>
 
-#include "gruve/graph/ops/onnx_type.h"
+#include "gruve/graph/inputs.h"
+#include "gruve/graph/ports.h"
 #include "gruve/graph/simplify.h"
+#include "gruve/import/onnx_domain.h"
+#include "gruve/import/onnx_functions.h"
+#include "gruve/import/onnx_lowering.h"
+#include "gruve/import/onnx_order.h"
 #include "gruve/import/onnx_tensor.h"
 #include "gruve/import/readers.h"
 #include "gruve/tensor/make.h"
@@ -33,6 +39,19 @@ constexpr std::pair<std::string_view, int> kWeightInputs[] = {
     {"InstanceNormalization", 1},
     {"LayerNormalization", 1},
     {"RMSNormalization", 1},
+    {"FusedConv", 1},
+    {"FusedGemm", 1},
+    {"FusedMatMul", 1},
+    {"ConvInteger", 1},
+    {"DynamicQuantizeLSTM", 1},
+    {"DynamicQuantizeLSTM", 2},
+    {"DynamicQuantizeMatMul", 1},
+    {"MatMulInteger", 1},
+    {"MatMulIntegerToFloat", 1},
+    {"MatMulNBits", 1},
+    {"QGemm", 3},
+    {"QLinearConv", 3},
+    {"QLinearMatMul", 3},
 };
 
 // Exporters put these between a stored weight and its layer.
@@ -62,11 +81,36 @@ void AddOnnxWeights(const onnx::GraphProto& graph, std::set<std::string>& weight
     if (node->op_type() == "Gather" && matrices.contains(node->input(0))) {
       weights.insert(node->input(0));
     }
-    if (std::ranges::count(kRearrangingOperators, node->op_type()) > 0 &&
-        std::any_of(node->output().begin(), node->output().end(), is_weight)) {
+    if (std::none_of(node->output().begin(), node->output().end(), is_weight)) continue;
+    if (std::ranges::count(kRearrangingOperators, node->op_type()) > 0) {
       weights.insert(node->input().begin(), node->input().end());
     }
+    if (node->op_type() == "DequantizeLinear") weights.insert(node->input(0));
   }
+}
+
+// Returns whether an input that also has an initializer is meant as an input with a default. ONNX
+// once required every weight to be listed as an input, and some exporters still list them all.
+// Those stay constants, so that they are packed.
+bool HasInputsWithDefaults(const onnx::ModelProto& model, const std::set<std::string>& weights) {
+  constexpr int kFirstIrVersionWithDefaults = 4;
+  if (model.ir_version() < kFirstIrVersionWithDefaults) return false;
+  std::set<std::string_view> stored;
+  for (const onnx::TensorProto& tensor : model.graph().initializer()) stored.insert(tensor.name());
+  std::set<std::string_view> listed;
+  int listed_weights = 0;
+  for (const onnx::ValueInfoProto& input : model.graph().input()) {
+    if (!stored.contains(input.name())) continue;
+    listed.insert(input.name());
+    listed_weights += weights.contains(input.name()) ? 1 : 0;
+  }
+  // A quantiser takes the matrices that it replaces off the list, and leaves the biases on it.
+  constexpr std::string_view kRecurrentOperators[] = {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM"};
+  const auto has_listed_bias = [&](const onnx::NodeProto& node) {
+    return std::ranges::count(kRecurrentOperators, node.op_type()) > 0 && node.input_size() > 3 &&
+           listed.contains(node.input(3));
+  };
+  return listed_weights < 2 && std::ranges::none_of(model.graph().node(), has_listed_bias);
 }
 
 // In older opsets, operators had other rules for broadcasting, and some defaulted to training mode.
@@ -74,14 +118,12 @@ constexpr int kOldestOpset = 7;
 constexpr int kMaxOnnxNodes = 200'000;
 constexpr int kMaxOnnxNesting = 8;
 
-bool IsStandardDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
 absl::StatusOr<Port> PortFromOnnx(const onnx::ValueInfoProto& info, bool is_input) {
   Port port = {.name = info.name()};
   if (!is_input && !info.has_type()) return port;
   if (!info.type().has_tensor_type()) return Unsupported("it is not a tensor");
   const onnx::TypeProto::Tensor& declared = info.type().tensor_type();
-  GRUVE_ASSIGN_OR_RETURN(port.type, TypeFromOnnx(declared.elem_type()));
+  GRUVE_ASSIGN_OR_RETURN(port.type, ComputedTypeFromOnnx(declared.elem_type()));
   if (!declared.has_shape()) return port;
   std::vector<Axis>& axes = port.axes.emplace();
   Shape fixed;
@@ -154,7 +196,8 @@ absl::Status ApplyResetGate(const ModelConfig& config, onnx::ModelProto& model) 
 // NOLINTBEGIN(misc-no-recursion): kMaxOnnxNesting bounds it.
 class OnnxReader {
  public:
-  OnnxReader(DataFolder& folder, int opset) : folder_(folder), opset_(opset) {}
+  OnnxReader(DataFolder& folder, int opset, bool reads_defaults = false)
+      : folder_(folder), opset_(opset), reads_defaults_(reads_defaults) {}
 
   absl::StatusOr<Graph> Read(const onnx::GraphProto& proto) {
     if (proto.sparse_initializer_size() > 0) return Unsupported("sparse weights are unsupported");
@@ -168,6 +211,9 @@ class OnnxReader {
     for (const onnx::ValueInfoProto& input : proto.input()) {
       GRUVE_RETURN_IF_ERROR(Within("input " + Quoted(input.name()), AddInput(input)));
     }
+    std::ranges::stable_partition(graph_.inputs, [](const Port& port) {
+      return port.if_omitted == Port::IfOmitted::kRefuse;
+    });
     for (const onnx::NodeProto& node : proto.node()) GRUVE_RETURN_IF_ERROR(AddNode(node));
     for (const onnx::ValueInfoProto& output : proto.output()) {
       GRUVE_RETURN_IF_ERROR(Within("output " + Quoted(output.name()), AddOutput(output)));
@@ -209,11 +255,28 @@ class OnnxReader {
     return std::make_shared<const Graph>(std::move(subgraph));
   }
 
+  // Makes the constant `value` an optional input. It stays a constant if no request could give it,
+  // or if it does not fit its own declaration.
+  void AddInputWithDefault(const onnx::ValueInfoProto& info, ValueId value) {
+    Tensor& constant = graph_.constants[value];
+    absl::StatusOr<Port> port = ReadPort(info, /*is_input=*/true);
+    if (!port.ok() || port->type != constant.type() || !IsPortType(port->type) ||
+        !CheckShape(*port, constant.shape()).ok()) {
+      return;
+    }
+    if (!port->axes) port->axes.emplace(constant.rank());
+    port->value = value;
+    port->if_omitted = Port::IfOmitted::kAbsent;
+    port->default_value = std::exchange(constant, {});
+    graph_.inputs.push_back(*std::move(port));
+  }
+
   absl::Status AddInput(const onnx::ValueInfoProto& info) {
-    // Older exporters list the weights as inputs too.
     const auto known = ids_.find(info.name());
-    if (outer_ == nullptr && known != ids_.end() && graph_.ConstantOf(known->second) != nullptr)
+    if (outer_ == nullptr && known != ids_.end() && graph_.ConstantOf(known->second) != nullptr) {
+      if (reads_defaults_) AddInputWithDefault(info, known->second);
       return absl::OkStatus();
+    }
     GRUVE_ASSIGN_OR_RETURN(Port port, ReadPort(info, /*is_input=*/true));
     return Define(info.name(), graph_.AddInput(std::move(port)));
   }
@@ -253,6 +316,10 @@ class OnnxReader {
     // In the order that If takes them: then_branch before else_branch.
     std::map<std::string, std::vector<ValueId>, std::greater<>> captured;
     for (const onnx::AttributeProto& attribute : proto.attribute()) {
+      if (!attribute.ref_attr_name().empty()) {
+        return Invalid("its attribute ", Quoted(attribute.name()),
+                       " refers to that of a function, but it is not in one");
+      }
       GRUVE_ASSIGN_OR_RETURN(Attributes::Setting setting,
                              attribute.type() == onnx::AttributeProto::GRAPH
                                  ? ReadSubgraph(attribute.g(), captured[attribute.name()])
@@ -269,31 +336,45 @@ class OnnxReader {
     for (const auto& [name, values] : captured) {
       node.inputs.insert(node.inputs.end(), values.begin(), values.end());
     }
-    for (const std::string& name : proto.output()) {
-      node.outputs.push_back(name.empty() ? kNoValue : graph_.AddValue());
-      if (!name.empty()) GRUVE_RETURN_IF_ERROR(Define(name, node.outputs.back()));
+    node.outputs.resize(proto.output_size(), kNoValue);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadNode(const onnx::NodeProto& proto, Node node) {
+    GRUVE_RETURN_IF_ERROR(FillNode(proto, node));
+    std::vector<ValueId> outputs;
+    if (node.op == "Constant") {
+      GRUVE_ASSIGN_OR_RETURN(Tensor constant, ConstantOfNode(node));
+      outputs.push_back(graph_.AddConstant(std::move(constant)));
+    } else {
+      GRUVE_ASSIGN_OR_RETURN(outputs, lowering_.Add(std::move(node)));
     }
-    if (node.op == "Constant" && node.output(0) != kNoValue) {
-      GRUVE_ASSIGN_OR_RETURN(graph_.constants[node.outputs[0]], ConstantOfNode(node));
-      node.outputs.clear();
+    outputs.resize(proto.output_size(), kNoValue);
+    for (int index = 0; index < proto.output_size(); ++index) {
+      if (proto.output(index).empty()) continue;
+      if (outputs[index] == kNoValue) return Unsupported("its output ", index, " is unsupported");
+      GRUVE_RETURN_IF_ERROR(Define(proto.output(index), outputs[index]));
     }
     return absl::OkStatus();
   }
 
   absl::Status AddNode(const onnx::NodeProto& proto) {
-    Node& node = graph_.AddNode({
+    const Node node = {
         .op = IsStandardDomain(proto.domain()) ? proto.op_type()
                                                : absl::StrCat(proto.domain(), ".", proto.op_type()),
         .name = proto.name().empty() && proto.output_size() > 0 ? proto.output(0) : proto.name(),
         .opset = opset_,
-    });
-    const absl::Status status = FillNode(proto, node);
+        .id = graph_.next_node_id,
+    };
+    const absl::Status status = ReadNode(proto, node);
     return status.ok() ? status : Within(node.Describe(), status);
   }
 
   DataFolder& folder_;
   const int opset_;
+  const bool reads_defaults_;
   Graph graph_;
+  Lowering lowering_{graph_};
   std::map<std::string, ValueId> ids_;
   OnnxReader* outer_ = nullptr;
   int depth_ = 0;
@@ -318,13 +399,18 @@ absl::StatusOr<Graph> ReadOnnx(const ModelFile& file) {
     return Unsupported("its opset is ", standard->version(), ", expected ", kOldestOpset, " to ",
                        kLatestOpset);
   }
+  const int opset = static_cast<int>(standard->version());
+  GRUVE_RETURN_IF_ERROR(InlineFunctions(model, opset, kMaxOnnxNodes));
+  // The reader refuses a larger graph at once.
+  if (model.graph().node_size() <= kMaxOnnxNodes) SortNodes(*model.mutable_graph());
   GRUVE_RETURN_IF_ERROR(ApplyResetGate(file.config, model));
   DataFolder folder = {.path = file.folder,
                        .named = file.data_files,
-                       .check = PartialCopyCheck(file.config.allow_zeros)};
+                       .check = PartialCopyCheck(file.config.allow_zeros),
+                       .blobs = BlobFolderOf(file.folder / file.name)};
   AddOnnxWeights(model.graph(), folder.weights);
-  GRUVE_ASSIGN_OR_RETURN(
-      Graph graph, OnnxReader(folder, static_cast<int>(standard->version())).Read(model.graph()));
+  OnnxReader reader(folder, opset, HasInputsWithDefaults(model, folder.weights));
+  GRUVE_ASSIGN_OR_RETURN(Graph graph, reader.Read(model.graph()));
   GRUVE_RETURN_IF_ERROR(folder.check.Finish());
   return graph;
 }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "gruve/graph/ops/onnx_type.h"
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 #include "onnx/onnx_pb.h"
 
@@ -39,6 +40,32 @@ uint64_t ZeroTailStartOfFile(const std::filesystem::path& file, uint64_t size) {
   return 0;
 }
 
+bool IsWithinFolder(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+// Returns the real path of a data file. Links are followed first, so that none leads out of the
+// model's folder, other than to a file beside the model's own in a cache.
+absl::StatusOr<std::filesystem::path> FindDataFile(const std::string& location,
+                                                   DataFolder& folder) {
+  std::error_code error;
+  const std::filesystem::path root = std::filesystem::canonical(folder.path, error);
+  const std::filesystem::path given = root / location;
+  std::filesystem::path file = std::filesystem::weakly_canonical(given, error);
+  const bool is_inside = IsWithinFolder(file, root);
+  const bool is_blob_link =
+      !is_inside && !folder.blobs.empty() && file.parent_path() == folder.blobs &&
+      IsWithinFolder(std::filesystem::canonical(given.parent_path(), error), root);
+  if (!is_inside && !is_blob_link) {
+    return Invalid("its data file ", Quoted(location), " is outside the model's folder");
+  }
+  // Files with equal contents share a blob, but a copy of the model needs each of their names.
+  const bool is_new = is_blob_link ? folder.blob_links.insert(given.lexically_normal()).second
+                                   : folder.bytes_read.try_emplace(file).second;
+  if (folder.named != nullptr && is_new) folder.named->push_back(folder.path / location);
+  return file;
+}
+
 // Also records in `stored` where the tensor lies in the data file.
 absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataType type,
                                           const Shape& shape, DataFolder& folder,
@@ -56,16 +83,8 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
   }
   GRUVE_RETURN_IF_ERROR(DimsOfBytes(type, shape, length).status());
 
-  // Links are followed first, so that none leads out of the folder.
+  GRUVE_ASSIGN_OR_RETURN(const std::filesystem::path file, FindDataFile(location, folder));
   std::error_code error;
-  const std::filesystem::path root = std::filesystem::canonical(folder.path, error);
-  const std::filesystem::path file = std::filesystem::weakly_canonical(root / location, error);
-  if (root.empty() || std::ranges::mismatch(root, file).in1 != root.end()) {
-    return Invalid("its data file ", Quoted(location), " is outside the model's folder");
-  }
-  if (folder.named != nullptr && folder.bytes_read.try_emplace(file).second) {
-    folder.named->push_back(folder.path / location);
-  }
   const uintmax_t size = std::filesystem::file_size(file, error);
   if (error) return Invalid("cannot read its data file ", Quoted(location), ": ", error.message());
   if (offset > size || length > size - offset) {
@@ -122,6 +141,17 @@ absl::StatusOr<Tensor> TensorFromFields(const onnx::TensorProto& proto, DataFold
 
 }  // namespace
 
+std::filesystem::path BlobFolderOf(const std::filesystem::path& model_file) {
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::canonical(model_file, error).parent_path();
+  return folder.filename() == "blobs" ? folder : std::filesystem::path();
+}
+
+absl::StatusOr<DataType> ComputedTypeFromOnnx(int64_t number) {
+  GRUVE_ASSIGN_OR_RETURN(const DataType type, TypeFromOnnx(number));
+  return type == DataType::kFloat16 || type == DataType::kBFloat16 ? DataType::kFloat32 : type;
+}
+
 absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder& folder) {
   StoredTensor stored = {.name = proto.name(), .is_weight = folder.weights.contains(proto.name())};
   absl::StatusOr<Tensor> tensor = TensorFromFields(proto, folder, stored);
@@ -129,7 +159,9 @@ absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder
   if (tensor->type() == DataType::kBool) {
     for (uint8_t& value : tensor->values<uint8_t>()) value = value != 0 ? 1 : 0;
   }
-  if (!IsFloating(tensor->type())) return tensor;
+  const bool is_quantized_weight =
+      stored.is_weight && (tensor->type() == DataType::kInt8 || tensor->type() == DataType::kUint8);
+  if (!IsFloating(tensor->type()) && !(is_quantized_weight && stored.offset)) return tensor;
   stored.shape = tensor->shape();
   stored.bytes = tensor->bytes();
   const absl::Status written = folder.check.Check(stored);
@@ -138,7 +170,8 @@ absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder
       GRUVE_RETURN_IF_ERROR(Within("data file " + Quoted(entry.value()), written));
   }
   GRUVE_RETURN_IF_ERROR(written);
-  return tensor;
+  GRUVE_ASSIGN_OR_RETURN(const DataType type, ComputedTypeFromOnnx(proto.data_type()));
+  return Packed(*tensor, type);
 }
 
 }  // namespace gruve

@@ -32,12 +32,25 @@ struct DataFolder {
   std::map<std::filesystem::path, uint64_t> zero_tail_starts;
   // If this is not null, it receives the path of each data file, with its links unresolved.
   std::vector<std::filesystem::path>* named = nullptr;
-  // Checks every tensor of floats, wherever its data is. `weights` names those that are weights.
+  // Checks every tensor of floats, and each quantised weight in a data file. `weights` names the
+  // tensors that are weights.
   PartialCopyCheck check;
   std::set<std::string> weights;
+  // If this is not empty, a data file in the model's folder may be a link to a file in this one.
+  std::filesystem::path blobs;
+  // The links into `blobs` that have been read.
+  std::set<std::filesystem::path> blob_links;
 };
 
-// Converts a tensor. External data is read only from files inside `folder`.
+// A Hugging Face cache keeps the files of a repository in a folder named "blobs", and a snapshot
+// has only links to them. Returns that folder if `model_file` leads into one, or an empty path.
+std::filesystem::path BlobFolderOf(const std::filesystem::path& model_file);
+
+// Returns the type in which values of an ONNX element type are held. Those of half precision are
+// widened to float32.
+absl::StatusOr<DataType> ComputedTypeFromOnnx(int64_t number);
+
+// Converts a tensor to its computed type. External data is read only from files inside `folder`.
 absl::StatusOr<Tensor> TensorFromOnnx(const onnx::TensorProto& proto, DataFolder& folder);
 
 }  // namespace gruve

@@ -20,7 +20,7 @@
 
 namespace gruve {
 
-// A tensor of floats as its file holds it.
+// A tensor of floats, or a quantised weight, as its file holds it.
 struct StoredTensor {
   std::string name;
   Shape shape;

@@ -1,79 +1,12 @@
 // ONNX files with subgraphs, data files and exporters' faults.
 
-#include "absl/strings/str_split.h"
-#include "gmock/gmock.h"
-#include "gruve/import/import.h"
 #include "gruve/import/onnx_tensor.h"
-#include "gruve/model_testing/models.h"
-#include "gruve/tensor/make.h"
-#include "gruve/testing/paths.h"
-#include "onnx/onnx_pb.h"
+#include "onnx_file.h"
 
 namespace gruve {
 namespace {
 
-// Lists of names have spaces between them.
-std::vector<std::string> OnnxNames(const char* list) {
-  return absl::StrSplit(list, ' ', absl::SkipEmpty());
-}
-
-// "_" leaves an input out.
-onnx::NodeProto& AddOnnxNode(onnx::GraphProto& graph, const char* op, const char* inputs,
-                             const char* outputs) {
-  onnx::NodeProto& node = *graph.add_node();
-  node.set_op_type(op);
-  for (const std::string& name : OnnxNames(inputs)) node.add_input(name == "_" ? "" : name);
-  for (const std::string& name : OnnxNames(outputs)) node.add_output(name);
-  return node;
-}
-
-onnx::GraphProto& AddOnnxSubgraph(onnx::NodeProto& node, const char* name, const char* inputs,
-                                  const char* outputs) {
-  onnx::AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(onnx::AttributeProto::GRAPH);
-  onnx::GraphProto& graph = *attribute.mutable_g();
-  for (const std::string& input : OnnxNames(inputs)) graph.add_input()->set_name(input);
-  for (const std::string& output : OnnxNames(outputs)) graph.add_output()->set_name(output);
-  return graph;
-}
-
-// A model from a float input x of any shape to y.
-class OnnxSubgraph : public ::testing::Test {
- protected:
-  OnnxSubgraph() {
-    model_.add_opset_import()->set_version(17);
-    onnx::ValueInfoProto& x = *graph_.add_input();
-    x.set_name("x");
-    x.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
-    graph_.add_output()->set_name("y");
-  }
-
-  void AddWeights(const char* name, const Tensor& tensor) {
-    onnx::TensorProto& proto = *graph_.add_initializer();
-    proto.set_name(name);
-    proto.set_data_type(IsFloating(tensor.type()) ? onnx::TensorProto::FLOAT
-                                                  : onnx::TensorProto::INT64);
-    for (const int64_t size : tensor.shape()) proto.add_dims(size);
-    proto.set_raw_data(std::string(tensor.bytes()));
-  }
-
-  absl::StatusOr<std::shared_ptr<const Model>> Import() const {
-    return ImportModel(folder_.Write("model.onnx", model_.SerializeAsString()));
-  }
-
-  absl::StatusOr<Tensor> Infer(const std::vector<float>& x) const {
-    GRUVE_ASSIGN_OR_RETURN(const auto model, Import());
-    const NamedTensors inputs = {{"x", Must(Create({std::ssize(x)}, x))}};
-    Workspace workspace;
-    GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, model->Infer(inputs, workspace));
-    return outputs[0].tensor;
-  }
-
-  const TempDir folder_;
-  onnx::ModelProto model_;
-  onnx::GraphProto& graph_ = *model_.mutable_graph();
-};
+using OnnxSubgraph = OnnxFile;
 
 TEST_F(OnnxSubgraph, IfChoosesByShapeAndEachBranchCapturesItsOwnValues) {
   AddWeights("one", Must(CreateInts({}, {1})));
@@ -85,6 +18,49 @@ TEST_F(OnnxSubgraph, IfChoosesByShapeAndEachBranchCapturesItsOwnValues) {
   AddOnnxNode(AddOnnxSubgraph(choice, "then_branch", "", "z"), "Neg", "x", "z");
   EXPECT_TRUE(IsClose(Must(Infer({3})), Must(Create({1}, {-3}))));
   EXPECT_TRUE(IsClose(Must(Infer({3, 4})), Must(Create({2}, {7, 6}))));
+}
+
+TEST_F(OnnxSubgraph, CountsParametersInsideBranchesAndSharedOnesOnce) {
+  AddWeights("one", Must(CreateInts({}, {1})));
+  AddWeights("shared", Must(Random({5}, 1)));
+  AddOnnxNode(graph_, "Size", "x", "size");
+  AddOnnxNode(graph_, "Equal", "size one", "single");
+  onnx::NodeProto& choice = AddOnnxNode(graph_, "If", "single", "y");
+  AddOnnxNode(AddOnnxSubgraph(choice, "else_branch", "", "z"), "Sub", "shared x", "z");
+  onnx::GraphProto& branch = AddOnnxSubgraph(choice, "then_branch", "", "z");
+  *branch.add_initializer() = OnnxTensor("own", Must(Random({3, 5}, 2)));
+  AddOnnxNode(branch, "Sum", "own shared x", "z");
+  EXPECT_EQ(Must(Import())->summary().parameter_count, 5 + 15);
+}
+
+TEST_F(OnnxSubgraph, AConstantThatCannotBeComputedFailsOnlyItsOwnBranch) {
+  AddWeights("one", Must(CreateInts({}, {1})));
+  AddWeights("two", Must(Create({2}, {1, 2})));
+  AddWeights("three", Must(Create({3}, {1, 2, 3})));
+  AddOnnxNode(graph_, "Size", "x", "size");
+  AddOnnxNode(graph_, "Equal", "size one", "single");
+  onnx::NodeProto& choice = AddOnnxNode(graph_, "If", "single", "y");
+  AddOnnxNode(AddOnnxSubgraph(choice, "else_branch", "", "z"), "Add", "two three", "z");
+  onnx::GraphProto& branch = AddOnnxSubgraph(choice, "then_branch", "", "z");
+  AddOnnxNode(branch, "Add", "two two", "sum");
+  AddOnnxNode(branch, "Mul", "sum x", "z");
+  EXPECT_TRUE(IsClose(Must(Infer({3})), Must(Create({2}, {6, 12}))));
+  EXPECT_ERROR(Infer({3, 4}), kInvalidArgument, "Add node");
+}
+
+TEST_F(OnnxSubgraph, SortsNodesByWhatTheirSubgraphsRead) {
+  AddWeights("three", Must(CreateInts({}, {3})));
+  AddOnnxNode(graph_, "Neg", "sum", "y");
+  onnx::NodeProto& loop = AddOnnxNode(graph_, "Loop", "three _ x", "sum");
+  AddOnnxNode(AddOnnxSubgraph(loop, "body", "i c a", "c b"), "Add", "a square", "b");
+  AddOnnxNode(graph_, "Mul", "x x", "square");
+  EXPECT_TRUE(IsClose(Must(Infer({2})), Must(Create({1}, {-14}))));
+}
+
+TEST_F(OnnxSubgraph, RefusesACycle) {
+  AddOnnxNode(graph_, "Add", "x z", "y");
+  AddOnnxNode(graph_, "Neg", "y", "z");
+  EXPECT_ERROR(Import(), kInvalidArgument, "\"z\" is used before it is defined");
 }
 
 TEST_F(OnnxSubgraph, AnInnerLoopCapturesFromTwoLevelsOut) {
