@@ -27,6 +27,8 @@ class Traits:
     state: dict[str, str] = field(default_factory=dict)
     fixed_frames: int | None = None
     fixed_batch: int | None = None
+    # For a model that rounds: the further error allowed, as a share of an output's largest value.
+    tolerance: float = 0
 
     def add(self, layer: str, *, streams: bool = True) -> None:
         self.layers.append(layer)

@@ -12,7 +12,7 @@ from case import Subject, record
 KINDS = [
     *("torchscript", "dynamo", "state_dict", "keras3-keras", "keras3-h5"),
     *("keras2-keras", "keras2-h5", "keras2-onnx", "keras3-onnx", "torch-habit"),
-    *("torchscript", "dynamo", "torch-save", "keras3-keras", "keras-state"),
+    *("onnx-tools", "dynamo", "torch-save", "keras3-keras", "keras-state"),
     *("dynamo", "keras2-h5", "keras2-onnx", "keras3-onnx", "torchscript"),
 ]
 
@@ -36,6 +36,10 @@ def export(kind: str, random: Random, folder: Path) -> Subject:
         from torch_state_dict import export_state_dict
 
         return export_state_dict(random, folder, pickled=kind == "torch-save")
+    if kind == "onnx-tools":
+        from onnx_tools import export_through_tools
+
+        return export_through_tools(random, folder)
     if kind == "torch-habit":
         from torch_habits import export_habit
 

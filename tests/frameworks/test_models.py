@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from case import Case, Sample, Tensors, cut_frames
+from case import Case, Sample, Tensors, Traits, cut_frames
 from generate import generate_all, model_names
 
 from server import ROOT, Client, decode, encode, serve
@@ -45,18 +45,20 @@ def count_as(name: str, request: pytest.FixtureRequest) -> Callable[[str], None]
     )
 
 
-def assert_close(got: Tensors, expected: Tensors) -> None:
+def assert_close(got: Tensors, expected: Tensors, traits: Traits) -> None:
     assert list(got) == list(expected)
     for name, array in expected.items():
+        # Rounding errors come from hidden values near 1, so they do not shrink with an output.
+        atol = 5e-5 + traits.tolerance * float(np.abs(array).max(initial=1))
         np.testing.assert_allclose(
-            got[name], array, rtol=1e-4, atol=5e-5, err_msg=name, strict=True
+            got[name], array, rtol=1e-4, atol=atol, err_msg=name, strict=True
         )
 
 
 def test_whole(name: str, case: Case, client: Client, count_as: Callable[[str], None]) -> None:
     for sample in (case.singles[0], case.other_length):
         reply = client.call("Infer", model=name, inputs=encode(sample.inputs))
-        assert_close(decode(reply.outputs), sample.outputs)
+        assert_close(decode(reply.outputs), sample.outputs, case.traits)
     count_as("whole")
 
 
@@ -64,7 +66,7 @@ def test_batched(name: str, case: Case, client: Client, count_as: Callable[[str]
     samples = [*case.singles, case.batch] * 4
     calls = [client.start("Infer", model=name, inputs=encode(s.inputs)) for s in samples]
     for call, sample in zip(calls, samples, strict=True):
-        assert_close(decode(call.result().outputs), sample.outputs)
+        assert_close(decode(call.result().outputs), sample.outputs, case.traits)
     count_as("batched")
 
 
@@ -93,13 +95,15 @@ def stream_together(name: str, case: Case, client: Client, samples: list[Sample]
         for row, sample in enumerate(samples):
             got = {key: array[row] for key, array in decode(reply.outputs).items()}
             expected = cut_frames(sample.prefix_outputs[step], traits, start, end)
-            assert_close(got, {k: v for k, v in expected.items() if k not in traits.state.values()})
+            expected = {k: v for k, v in expected.items() if k not in traits.state.values()}
+            assert_close(got, expected, traits)
 
     for session, sample in zip(ids, samples, strict=True):
         held = decode(client.call("GetSession", model=name, id=session, return_state=True).state)
         assert_close(
             {output: held[piece] for piece, output in traits.state.items()},
             {output: sample.outputs[output] for output in traits.state.values()},
+            traits,
         )
 
 

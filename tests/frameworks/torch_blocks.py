@@ -1,7 +1,8 @@
-"""Layers that go around a PyTorch GRU. Each takes and gives [batch, time, width]."""
+"""Layers that go around a recurrent layer of PyTorch. Each takes and gives [batch, time, width]."""
 
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
 import torch
 from case import Tensors
@@ -69,13 +70,42 @@ def spectral_conv(random: Random, width: int) -> nn.Module:
     return Block(lambda x, inner: inner(x.unsqueeze(1)).mean(1), layers)
 
 
-def frequency_gru(_: Random, width: int) -> nn.Module:
+def frequency_rnn(random: Random, width: int) -> nn.Module:
     """Runs both ways, but across each frame."""
 
-    def across(x: Tensor, gru: nn.GRU) -> Tensor:
-        return gru(x.reshape(-1, width // 2, 2))[0].reshape(x.shape)
+    def across(x: Tensor, rnn: nn.Module) -> Tensor:
+        return rnn(x.reshape(-1, width // 2, 2))[0].reshape(x.shape)
 
-    return Block(across, nn.GRU(2, 1, batch_first=True, bidirectional=True))
+    cell = random.choice([nn.GRU, nn.LSTM])
+    return Block(across, cell(2, 1, batch_first=True, bidirectional=True))
+
+
+def recurrent_layer(random: Random, *, dynamo: bool, **options: object) -> nn.Module:
+    """A GRU, an LSTM or a simple RNN, as the exporter allows.
+
+    The dynamo exporter cannot write a simple RNN of free length. Neither exporter can write an LSTM
+    with proj_size: TorchScript's refuses it, and dynamo's writes a file without the projection.
+    """
+    cell = random.choice([nn.GRU, nn.GRU, nn.LSTM, nn.LSTM] + [nn.RNN] * (not dynamo))
+    if cell is nn.RNN:
+        options["nonlinearity"] = random.choice(["tanh", "relu"])
+    return cell(**options)
+
+
+def state_names(layer: nn.Module) -> dict[str, str]:
+    """Names for the first states of a recurrent layer, and for the final ones."""
+    return {"h0": "hn", "c0": "cn"} if isinstance(layer, nn.LSTM) else {"h0": "hn"}
+
+
+def run_recurrent(
+    layer: nn.Module, x: object, states: Sequence[Tensor] = ()
+) -> tuple[Any, tuple[Tensor, ...]]:
+    """Calls any recurrent layer, with its states in a sequence. Without them, they are zeros."""
+    if isinstance(layer, nn.LSTM):
+        y, finals = layer(x, tuple(states) or None)
+        return y, tuple(finals)
+    y, final = layer(x, *states)
+    return y, (final,)
 
 
 def gate(x: Tensor, linear: nn.Linear) -> Tensor:
@@ -113,7 +143,7 @@ CAUSAL: dict[str, Maker] = {
     "chomped conv": chomped_conv,
     "chomped transposed conv": chomped_transposed_conv,
     "spectral conv": spectral_conv,
-    "frequency GRU": frequency_gru,
+    "frequency RNN": frequency_rnn,
     "running max": lambda _, __: channels_first(nn.ConstantPad1d((2, 0), 0.0), max_pool(3, 1)),
     "shuffle": plain(shuffle),
     "difference": plain(lambda x: x - functional.pad(x, (0, 0, 1, 0))[:, :-1]),
@@ -151,6 +181,11 @@ def randomize(model: nn.Module) -> nn.Module:
                 tensor.uniform_(0.5, 1.5)
             elif tensor.is_floating_point():
                 tensor.add_(torch.randn_like(tensor), alpha=0.15)
+        # A simple RNN has no gates, so larger weights would amplify its rounding errors.
+        for layer in model.modules():
+            for name, tensor in layer.named_parameters(recurse=False):
+                if isinstance(layer, nn.RNN | nn.RNNCell) and name.startswith("weight_hh"):
+                    tensor.mul_(0.9 / max(0.9, torch.linalg.matrix_norm(tensor, 2)))
     return model.eval()
 
 

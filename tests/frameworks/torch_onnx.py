@@ -8,11 +8,19 @@ import numpy as np
 import torch
 from case import Subject, Tensors, Traits
 from torch import Tensor, nn
-from torch_blocks import CAUSAL, NOT_CAUSAL, randomize, runner
+from torch_blocks import (
+    CAUSAL,
+    NOT_CAUSAL,
+    randomize,
+    recurrent_layer,
+    run_recurrent,
+    runner,
+    state_names,
+)
 
 VOCABULARY = 19
 
-# From the frames [batch, time, width] and the GRU's final state.
+# From the frames [batch, time, width] and the recurrent layer's final state.
 Pooling = Callable[[Tensor, Tensor], Tensor]
 CAUSAL_POOLINGS: dict[str, Pooling] = {
     "every frame": lambda y, _: y,
@@ -36,9 +44,9 @@ ENDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Network(nn.Module):
-    """Blocks, a GRU, blocks and a head. `flaw` names the one part that keeps it from streaming."""
+    """Blocks, a recurrent layer, blocks and a head. `flaw` names what keeps it from streaming."""
 
-    def __init__(self, random: Random, traits: Traits, flaw: str | None) -> None:
+    def __init__(self, random: Random, traits: Traits, flaw: str | None, *, dynamo: bool) -> None:
         super().__init__()
         self.features, width = random.randint(1, 12), random.choice([4, 6, 10, 16])
         self.tokens = random.random() < 0.2
@@ -61,10 +69,21 @@ class Network(nn.Module):
         directions = 2 if flaw == "bidirectional" else 1
         hidden, depth = random.choice([2, 6, 8, 18, 34]), random.choice([1, 1, 2, 3])
         bias, batch_first = random.random() < 0.85, random.random() < 0.6
-        self.gru = nn.GRU(width, hidden, depth, bias, batch_first, bidirectional=directions == 2)
-        traits.add(repr(self.gru), streams=directions == 1)
+        self.rnn = recurrent_layer(
+            random,
+            dynamo=dynamo,
+            input_size=width,
+            hidden_size=hidden,
+            num_layers=depth,
+            bias=bias,
+            batch_first=batch_first,
+            bidirectional=directions == 2,
+        )
+        traits.add(repr(self.rnn), streams=directions == 1)
         self.start = random.choice(["default", "default", "zeros", "learned", "input"])
-        self.initial = nn.Parameter(torch.zeros(depth * directions, 1, hidden))
+        self.initial = nn.ParameterList(
+            torch.zeros(depth * directions, 1, hidden) for _ in state_names(self.rnn)
+        )
         traits.add(f"{self.start} state")
         self.after = blocks(hidden * directions, flaw == "after")
 
@@ -79,20 +98,26 @@ class Network(nn.Module):
         if self.pooling == "every frame":
             traits.time_axes |= dict.fromkeys(self.output_names, 1)
         if self.start == "input":
-            self.output_names.append("hn")
-            traits.state["h0"] = "hn"
+            traits.state |= state_names(self.rnn)
+            self.output_names += traits.state.values()
 
-    def forward(self, x: Tensor, h0: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self, x: Tensor, h0: Tensor | None = None, c0: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         x = self.entry(x)
         x = self.before(x.transpose(0, 1) if self.time_first else x)
+        states = [state for state in (h0, c0) if state is not None]
         if self.start == "zeros":
-            h0 = torch.zeros(self.initial.shape[0], x.shape[0], self.initial.shape[2])
+            states = [torch.zeros(one.shape[0], x.shape[0], one.shape[2]) for one in self.initial]
         if self.start == "learned":
-            h0 = self.initial.expand(-1, x.shape[0], -1).contiguous()
-        y, state = self.gru(x if self.gru.batch_first else x.transpose(0, 1), h0)
-        y = self.after(y if self.gru.batch_first else y.transpose(0, 1))
-        logits = self.head((CAUSAL_POOLINGS | OTHER_POOLINGS)[self.pooling](y, state))
-        outputs = {"y": ENDINGS[self.ending](logits), "label": logits.argmax(-1), "hn": state}
+            states = [one.expand(-1, x.shape[0], -1).contiguous() for one in self.initial]
+        y, finals = run_recurrent(
+            self.rnn, x if self.rnn.batch_first else x.transpose(0, 1), states
+        )
+        y = self.after(y if self.rnn.batch_first else y.transpose(0, 1))
+        logits = self.head((CAUSAL_POOLINGS | OTHER_POOLINGS)[self.pooling](y, finals[-1]))
+        outputs = {"y": ENDINGS[self.ending](logits), "label": logits.argmax(-1)}
+        outputs |= zip(state_names(self.rnn).values(), finals, strict=True)
         return tuple(outputs[name] for name in self.output_names)
 
     def make_inputs(self, numbers: np.random.Generator, batch: int, frames: int) -> Tensors:
@@ -100,8 +125,9 @@ class Network(nn.Module):
         x = numbers.standard_normal((*shape, self.features), np.float32)
         inputs = {"x": numbers.integers(VOCABULARY, size=shape) if self.tokens else x}
         if self.start == "input":
-            layers, _, hidden = self.initial.shape
-            inputs["h0"] = numbers.uniform(-1, 1, (layers, batch, hidden)).astype(np.float32)
+            layers, _, hidden = self.initial[0].shape
+            for name in state_names(self.rnn):
+                inputs[name] = numbers.uniform(-1, 1, (layers, batch, hidden)).astype(np.float32)
         return inputs
 
 
@@ -116,20 +142,33 @@ def free_axes(traits: Traits) -> dict[str, dict[int, str]]:
     return axes
 
 
+def write_onnx(model: Network, traits: Traits, file: Path, **options: object) -> None:
+    traits.add(str(options))
+    inputs = model.make_inputs(
+        np.random.default_rng(0), traits.fixed_batch or 3, traits.fixed_frames or 14
+    )
+    torch.onnx.export(
+        model,
+        tuple(map(torch.from_numpy, inputs.values())),
+        file,
+        input_names=list(inputs),
+        output_names=model.output_names,
+        verbose=False,
+        **options,
+    )
+
+
 def export_onnx(random: Random, folder: Path, *, dynamo: bool) -> Subject:
     torch.manual_seed(random.getrandbits(32))
     traits = Traits()
     flaws = ["before", "before", "after", "after", "bidirectional", "pooling", "fixed length"]
     flaw = random.choice(flaws) if random.random() < 0.45 else None
-    model = randomize(Network(random, traits, flaw))
+    model = randomize(Network(random, traits, flaw, dynamo=dynamo))
     if flaw == "fixed length":
         traits.fixed_frames = random.randint(4, 9)
         traits.add(flaw, streams=False)
     if random.random() < 0.25:
         traits.fixed_batch = 1
-    inputs = model.make_inputs(
-        np.random.default_rng(0), traits.fixed_batch or 3, traits.fixed_frames or 14
-    )
 
     axes = free_axes(traits)
     options: dict[str, object]
@@ -150,15 +189,5 @@ def export_onnx(random: Random, folder: Path, *, dynamo: bool) -> Subject:
             "keep_initializers_as_inputs": random.random() < 0.2,
             "dynamic_axes": axes,
         }
-    traits.add(str(options))
-    torch.onnx.export(
-        model,
-        tuple(map(torch.from_numpy, inputs.values())),
-        folder / "model.onnx",
-        input_names=list(inputs),
-        output_names=model.output_names,
-        dynamo=dynamo,
-        verbose=False,
-        **options,
-    )
+    write_onnx(model, traits, folder / "model.onnx", dynamo=dynamo, **options)
     return Subject(traits, model.make_inputs, runner(model, model.output_names))
