@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gruve/graph/loop/recover_grus.h"
+#include "gruve/graph/loop/recover_cells.h"
 #include "gruve/graph/operator.h"
 #include "gruve/graph/planner.h"
 #include "gruve/graph/ports.h"
@@ -70,7 +70,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   graph.needs_denormals = std::ranges::any_of(
       GraphAndSubgraphs(graph), [](const Graph* one) { return HasDenormalConstant(*one); });
   RequireHintedInputs(graph, hints);
-  RecoverGrus(graph);
+  RecoverCells(graph);
   // The analysis runs in float32, where rounding cannot be mistaken for a failure to stream.
   EngineOptions exact_options = options;
   exact_options.precision = Precision::kFloat32;

@@ -7,6 +7,24 @@
 #include "gruve/tensor/copy.h"
 
 namespace gruve {
+namespace {
+
+// Converts input number `index` to a list whose elements have `type`.
+template <typename List>
+absl::StatusOr<List> ReadConstantList(const Value& value, int index, DataType type) {
+  constexpr int64_t kMaxList = 1 << 16;
+  if (!value.is_constant()) return Unsupported("its input ", index, " is not known in advance");
+  if (IsFloating(value.type) != IsFloating(type) || value.element_count() > kMaxList) {
+    return Malformed("its input ", index, " is ", value.Describe(), ", expected a few ",
+                     IsFloating(type) ? "floats" : "integers");
+  }
+  List list(value.element_count());
+  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(value.shape()));
+  GRUVE_RETURN_IF_ERROR(Copy(value.constant(), Tensor::Borrow(type, dims, list.data())));
+  return list;
+}
+
+}  // namespace
 
 absl::StatusOr<int> ResolveAxis(int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) {
@@ -59,17 +77,21 @@ absl::Status OpContext::ExpectRank(int index, int rank) const {
 }
 
 absl::StatusOr<Shape> OpContext::Ints(int index) const {
-  constexpr int64_t kMaxList = 1 << 16;
+  return ReadConstantList<Shape>(input(index), index, DataType::kInt64);
+}
+
+absl::StatusOr<int64_t> OpContext::IntOr(int index, int64_t fallback) const {
   const Value& value = input(index);
-  if (!value.is_constant()) return Unsupported("its input ", index, " is not known in advance");
-  if (IsFloating(value.type) || value.element_count() > kMaxList) {
-    return Malformed("its input ", index, " is ", value.Describe(), ", expected a few integers");
+  if (!value.is_present()) return fallback;
+  if (value.element_count() != 1) {
+    return Invalid("its input ", index, " is ", value.Describe(), ", expected one integer");
   }
-  Shape ints(value.element_count());
-  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(value.shape()));
-  GRUVE_RETURN_IF_ERROR(
-      Copy(value.constant(), Tensor::Borrow(DataType::kInt64, dims, ints.data())));
-  return ints;
+  GRUVE_ASSIGN_OR_RETURN(const Shape ints, Ints(index));
+  return ints[0];
+}
+
+absl::StatusOr<std::vector<float>> OpContext::Floats(int index) const {
+  return ReadConstantList<std::vector<float>>(input(index), index, DataType::kFloat32);
 }
 
 absl::StatusOr<std::optional<Shape>> OpContext::IntsOf(std::string_view attribute,

@@ -76,6 +76,10 @@ class OpContext {
   absl::Status ExpectRank(int index, int rank) const;
   // Returns the elements of an integer input, which must be among the operator's shape_inputs.
   absl::StatusOr<Shape> Ints(int index) const;
+  // Returns the one element of such an input, or `fallback` if the input is absent.
+  absl::StatusOr<int64_t> IntOr(int index, int64_t fallback) const;
+  // Works like Ints, for an input of floats.
+  absl::StatusOr<std::vector<float>> Floats(int index) const;
   // Returns a list that is an attribute in old opsets and an input in new ones, if either is given.
   absl::StatusOr<std::optional<Shape>> IntsOf(std::string_view attribute, int index) const;
   // Returns whether each of these inputs is absent or a weight.

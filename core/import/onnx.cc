@@ -329,8 +329,8 @@ class OnnxReader {
     for (const std::string& name : proto.input()) {
       GRUVE_ASSIGN_OR_RETURN(node.inputs.emplace_back(), name.empty() ? kNoValue : Find(name));
     }
-    if (node.op == "Loop") {
-      node.inputs.resize(std::max<size_t>(node.inputs.size(), 2), kNoValue);
+    if (node.op == "Loop") node.inputs.resize(std::max<size_t>(node.inputs.size(), 2), kNoValue);
+    if (node.op == "Loop" || node.op == "Scan") {
       node.attributes.Set("captured", static_cast<int64_t>(captured["body"].size()));
     }
     for (const auto& [name, values] : captured) {

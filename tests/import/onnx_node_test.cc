@@ -1,5 +1,8 @@
 // The operator tests of the ONNX standard.
 
+#include <cstdlib>
+#include <fstream>
+#include <iostream>
 #include <map>
 
 #include "gruve/import/import.h"
@@ -7,6 +10,7 @@
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/file.h"
+#include "gruve/tensor/status.h"
 #include "gruve/testing/paths.h"
 #include "onnx/onnx_pb.h"
 
@@ -39,10 +43,11 @@ NamedTensors ReadNodeTensors(const std::filesystem::path& folder, const std::str
   }
 }
 
-// The same inputs with other floats. Scalars stay, since some decide a shape.
+// The same inputs with other floats. Scalars and Resize's lists stay, since they decide a shape.
 NamedTensors WithOtherFloats(NamedTensors inputs, float change) {
   for (auto& [name, tensor] : inputs) {
     if (tensor.type() != DataType::kFloat32 || tensor.rank() == 0) continue;
+    if (name == "scales" || name == "roi") continue;
     tensor = Must(CopyOf(tensor));
     for (float& value : tensor.values<float>()) value = value * (1 + change) + change;
   }
@@ -71,33 +76,48 @@ void ExpectRowsStayApart(const Model& model, const NamedTensors& inputs) {
   for (const auto& [got, alone] : got_and_alone) EXPECT_TRUE(IsClose(got, alone, 1e-6, 1e-6));
 }
 
-void CheckNodeTest(const std::filesystem::path& folder) {
+// Returns the status of the model's load and run, having checked any answer.
+absl::Status CheckNodeTest(const std::filesystem::path& folder) {
+  GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(folder / "model.onnx"));
   const NamedTensors inputs = ReadNodeTensors(folder, "input");
-  const auto model = ImportModel(folder / "model.onnx");
   Workspace workspace;
-  const absl::StatusOr<NamedTensors> outputs =
-      model.ok() ? (*model)->Infer(inputs, workspace) : model.status();
-  if (const char* refusal = RefusalOfNodeTest(folder.filename())) {
-    EXPECT_ERROR(outputs, kUnimplemented, refusal);
-    return;
-  }
-  ASSERT_OK(outputs);
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, model->Infer(inputs, workspace));
   const NamedTensors expected = ReadNodeTensors(folder, "output");
-  ASSERT_EQ(outputs->size(), expected.size());
-  // The tolerances are those of the standard.
-  for (size_t index = 0; index < expected.size(); ++index) {
-    EXPECT_TRUE(IsClose((*outputs)[index].tensor, expected[index].tensor, 1e-7, 1e-3));
+  // These are the standard's tolerances, unless the test has a file with its own.
+  double atol = 1e-7;
+  double rtol = 1e-3;
+  if (std::ifstream file(folder / "tolerances.txt"); file) file >> atol >> rtol;
+  EXPECT_EQ(outputs.size(), expected.size());
+  for (size_t index = 0; index < std::min(outputs.size(), expected.size()); ++index) {
+    EXPECT_TRUE(IsClose(outputs[index].tensor, expected[index].tensor, atol, rtol));
   }
-  ExpectRowsStayApart(**model, inputs);
+  ExpectRowsStayApart(*model, inputs);
+  return absl::OkStatus();
+}
+
+// tests/frameworks/test_node_tests.py names a folder of newer tests, and reads the lines printed.
+void ReportNodeTests(const std::filesystem::path& root) {
+  for (const auto& entry : std::filesystem::directory_iterator(root)) {
+    const std::string name = entry.path().filename();
+    SCOPED_TRACE(name);
+    const absl::Status status = CheckNodeTest(entry.path());
+    std::cout << "node test " << name << ' ' << status << '\n';
+  }
 }
 
 TEST(OnnxNodeTests, EachPassesAloneAndInABatchOrIsRefusedByName) {
+  if (const char* generated = std::getenv("GRUVE_NODE_TESTS")) return ReportNodeTests(generated);
   SKIP_WITHOUT_SHARED("onnx-node-tests");
   int count = 0;
   for (const auto& entry : std::filesystem::directory_iterator(SharedDir() / "onnx-node-tests")) {
     if (!entry.is_directory()) continue;
-    SCOPED_TRACE(entry.path().filename().string());
-    CheckNodeTest(entry.path());
+    const std::string name = entry.path().filename();
+    SCOPED_TRACE(name);
+    if (const char* refusal = RefusalOfNodeTest(name)) {
+      EXPECT_ERROR(CheckNodeTest(entry.path()), kUnimplemented, refusal);
+    } else {
+      EXPECT_OK(CheckNodeTest(entry.path()));
+    }
     ++count;
   }
   EXPECT_GT(count, 0);

@@ -1,4 +1,4 @@
-// Finds the linear parts of a recurrent cell in the body of a Loop.
+// Finds the linear parts of a recurrent cell in the body of a loop.
 
 #ifndef GRUVE_GRAPH_LOOP_LINEAR_FORM_H_
 #define GRUVE_GRAPH_LOOP_LINEAR_FORM_H_

@@ -9,19 +9,26 @@ namespace {
 
 // Matches Cast(mask) * taken.
 std::optional<MaskedUpdate> MatchMaskedTerm(const PatternMatcher& pattern, ValueId value) {
-  const Node* product = pattern.Producer(value, "Mul");
-  for (int side = 0; product != nullptr && side < 2; ++side) {
-    if (const Node* cast = pattern.Producer(product->inputs[side], "Cast")) {
-      return MaskedUpdate{pattern.Source(cast->inputs[0]),
-                          pattern.Source(product->inputs[1 - side])};
+  for (const auto& [factor, taken] : pattern.OperandOrders(value, "Mul")) {
+    if (const Node* cast = pattern.Producer(factor, "Cast")) {
+      return MaskedUpdate{pattern.Source(cast->inputs[0]), taken};
     }
   }
   return std::nullopt;
 }
 
-bool HoldsOnlyZeroBytes(const Tensor& tensor) {
-  return tensor.dims().IsFullyPacked() &&
-         tensor.bytes().find_first_not_of('\0') == std::string_view::npos;
+// The limit on size bounds the work of a body that reads one constant many times.
+bool HoldsOnly(const Tensor& tensor, double number) {
+  constexpr int64_t kMaxElements = 1 << 20;
+  double first = 0;
+  if (tensor.element_count() == 0 || tensor.element_count() > kMaxElements ||
+      !tensor.dims().IsFullyPacked() ||
+      !Copy(tensor.View(Dims::Scalar()), Tensor::Borrow(DataType::kFloat64, D1, &first)).ok()) {
+    return false;
+  }
+  // All the elements are equal if each equals the next.
+  const std::string_view bytes = tensor.bytes();
+  return first == number && bytes.starts_with(bytes.substr(ElementBytes(tensor.type())));
 }
 
 }  // namespace
@@ -73,14 +80,26 @@ std::optional<Shape> PatternMatcher::IntList(const Node& node, std::string_view 
 
 std::optional<std::pair<ValueId, double>> PatternMatcher::MatchWithScalar(
     ValueId value, std::string_view op) const {
-  const Node* node = Producer(value, op);
-  if (node == nullptr || node->inputs.size() != 2) return std::nullopt;
-  for (const int side : {1, 0}) {
-    if (const std::optional<double> number = Scalar(node->inputs[side])) {
-      return std::pair(Source(node->inputs[1 - side]), *number);
-    }
+  for (const auto& [other, operand] : OperandOrders(value, op)) {
+    if (const std::optional<double> number = Scalar(operand)) return std::pair(other, *number);
   }
   return std::nullopt;
+}
+
+std::vector<std::pair<ValueId, ValueId>> PatternMatcher::OperandOrders(ValueId value,
+                                                                       std::string_view op) const {
+  const Node* node = Producer(value, op);
+  if (node == nullptr || node->inputs.size() != 2) return {};
+  const ValueId first = Source(node->inputs[0]);
+  const ValueId second = Source(node->inputs[1]);
+  return {{first, second}, {second, first}};
+}
+
+ValueId PatternMatcher::Cofactor(ValueId value, ValueId factor) const {
+  for (const auto& [own, other] : OperandOrders(value, "Mul")) {
+    if (own == factor) return other;
+  }
+  return kNoValue;
 }
 
 std::optional<MaskedUpdate> MatchMaskedUpdate(const PatternMatcher& pattern, ValueId value,
@@ -89,10 +108,9 @@ std::optional<MaskedUpdate> MatchMaskedUpdate(const PatternMatcher& pattern, Val
   if (where != nullptr && pattern.Source(where->inputs[2]) == held) {
     return MaskedUpdate{pattern.Source(where->inputs[0]), pattern.Source(where->inputs[1])};
   }
-  const Node* sum = pattern.Producer(value, "Add");
-  for (int side = 0; sum != nullptr && side < 2; ++side) {
-    const auto update = MatchMaskedTerm(pattern, sum->inputs[side]);
-    const auto rest = MatchMaskedTerm(pattern, sum->inputs[1 - side]);
+  for (const auto& [first, second] : pattern.OperandOrders(value, "Add")) {
+    const auto update = MatchMaskedTerm(pattern, first);
+    const auto rest = MatchMaskedTerm(pattern, second);
     if (!update || !rest || rest->taken != held) continue;
     const Node* opposite = pattern.Producer(rest->mask, "Not");
     if (opposite != nullptr && pattern.Source(opposite->inputs[0]) == update->mask) return update;
@@ -115,14 +133,25 @@ bool HasOneFlagPerFrame(const PatternMatcher& pattern, ValueId mask) {
   return node->attributes.Int("keepdims", 1) != 0 && (axes == Shape{-1} || axes == Shape{2});
 }
 
-bool IsAllZeros(const PatternMatcher& pattern, ValueId value) {
-  if (const Node* fill = pattern.Producer(value, "ConstantOfShape")) {
-    const auto* given = fill->attributes.Get<Tensor>("value");
-    return given == nullptr || HoldsOnlyZeroBytes(*given);
+bool IsFilledWith(const PatternMatcher& pattern, ValueId value, double number) {
+  constexpr std::string_view kKeepingZerosAndOnes[] = {"Cast", "Expand",    "Reshape",  "Squeeze",
+                                                       "Tile", "Transpose", "Unsqueeze"};
+  for (int depth = 0; depth < PatternMatcher::kMaxDepth; ++depth) {
+    const Node* node = pattern.Producer(value);
+    if (node == nullptr) break;
+    if (node->op == "ConstantOfShape") {
+      const auto* given = node->attributes.Get<Tensor>("value");
+      return given == nullptr ? number == 0 : HoldsOnly(*given, number);
+    }
+    // Keras 2 makes its first state by summing zeros.
+    if (std::ranges::count(kKeepingZerosAndOnes, node->op) == 0 &&
+        (node->op != "ReduceSum" || number != 0)) {
+      return false;
+    }
+    value = node->inputs[0];
   }
-  if (const Node* expand = pattern.Producer(value, "Expand")) value = expand->inputs[0];
   const Tensor* constant = pattern.graph().ConstantOf(pattern.Source(value));
-  return constant != nullptr && HoldsOnlyZeroBytes(*constant);
+  return constant != nullptr && HoldsOnly(*constant, number);
 }
 
 }  // namespace gruve

@@ -1,4 +1,4 @@
-// Helpers for recognising a recurrent cell in the body of a Loop.
+// Helpers for recognising a recurrent cell in the body of a loop.
 
 #ifndef GRUVE_GRAPH_LOOP_PATTERN_MATCHER_H_
 #define GRUVE_GRAPH_LOOP_PATTERN_MATCHER_H_
@@ -36,6 +36,10 @@ class PatternMatcher {
   // If `value` is `op` of a number and another operand, in either order, returns both.
   std::optional<std::pair<ValueId, double>> MatchWithScalar(ValueId value,
                                                             std::string_view op) const;
+  // If `value` is `op` of two operands, returns them in both orders. Otherwise it returns none.
+  std::vector<std::pair<ValueId, ValueId>> OperandOrders(ValueId value, std::string_view op) const;
+  // Returns what `factor` is multiplied by to give `value`, or kNoValue.
+  ValueId Cofactor(ValueId value, ValueId factor) const;
 
  private:
   const Graph& graph_;
@@ -57,7 +61,8 @@ std::optional<MaskedUpdate> MatchMaskedUpdate(const PatternMatcher& pattern, Val
 // Returns whether `mask` is provably [time,batch,1], if it has three axes.
 bool HasOneFlagPerFrame(const PatternMatcher& pattern, ValueId mask);
 
-bool IsAllZeros(const PatternMatcher& pattern, ValueId value);
+// Returns whether every element of `value` is provably `number`, which is 0 or 1.
+bool IsFilledWith(const PatternMatcher& pattern, ValueId value, double number);
 
 }  // namespace gruve
 

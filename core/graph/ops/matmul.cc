@@ -137,6 +137,9 @@ absl::Status PlanGemm(OpContext& context) {
       context.KeepAxes(0, 0, rank - 1);
       continue;
     }
+    if (index == 0 && rank > 2 && context.node().opset >= 29) {
+      return Unsupported("transA with more than two axes is unsupported");
+    }
     GRUVE_RETURN_IF_ERROR(context.ExpectRank(index, 2));
     factors[index] = transposed ? context.input(index).Transposed({1, 0}) : context.input(index);
     context.DeclareAxis({.input = index,

@@ -1,4 +1,4 @@
-// Operators that address single elements, or blocks by several indices at once.
+// Operators that address blocks by several indices at once.
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,6 @@
 #include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/tensor/elementwise.h"
-#include "gruve/tensor/strided.h"
 
 namespace gruve {
 namespace {
@@ -192,48 +191,11 @@ absl::Status PlanGatherNd(OpContext& context) {
   });
 }
 
-absl::Status PlanGatherElements(OpContext& context) {
-  const Value& data = context.input(0);
-  GRUVE_RETURN_IF_ERROR(context.ExpectRank(1, data.rank()));
-  GRUVE_ASSIGN_OR_RETURN(const int axis,
-                         ResolveAxis(context.attributes().Int("axis", 0), data.rank()));
-  GRUVE_ASSIGN_OR_RETURN(const Value indices, context.PackedIndices(1));
-  // This view maps each output element to the input element at index 0 of `axis`.
-  Value firsts = data;
-  for (int other = 0; other < data.rank(); ++other) {
-    if (other != axis && indices.size(other) > data.size(other)) {
-      return Invalid("its indices have shape ", ShapeToString(indices.shape()),
-                     ", which does not fit ", ShapeToString(data.shape()));
-    }
-    firsts.dims =
-        firsts.dims.With(other, indices.size(other), other == axis ? 0 : data.dims.stride(other));
-  }
-  GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewOutput(0, data.type, indices.shape()));
-  const int64_t bytes = ElementBytes(data.type);
-  return context.Emit(
-      [=, size = data.size(axis), stride = data.dims.stride(axis)](const Rows& rows) {
-        const std::array tensors = {rows[out], rows[indices], rows[firsts]};
-        absl::Status status;
-        const auto take = [&](const Run<3>& run) {
-          for (int64_t i = 0; i < run.count && status.ok(); ++i) {
-            const absl::StatusOr<int64_t> index = ResolveIndex(run.at<int64_t>(1, i), size);
-            status = index.status();
-            if (!index.ok()) return;
-            std::memcpy(run.data[0] + i * run.strides[0] * bytes,
-                        run.data[2] + (i * run.strides[2] + *index * stride) * bytes, bytes);
-          }
-        };
-        const bool fits = ForEachRun<3>({tensors.data(), &tensors[1], &tensors[2]}, take);
-        return fits ? status : Invalid("its indices do not fit its input");
-      });
-}
-
 }  // namespace
 
 constexpr std::initializer_list<Operator> kScatterOperators = {
     {"ScatterND", PlanScatterNd, 3, 3, "reduction:s", {}, /*moved_inputs=*/{0, 2}},
     {"GatherND", PlanGatherNd, 2, 2, "batch_dims:i"},
-    {"GatherElements", PlanGatherElements, 2, 2, "axis:i"},
 };
 
 }  // namespace gruve

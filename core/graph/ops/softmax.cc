@@ -20,8 +20,10 @@ void SoftmaxRuns(std::span<float> values, int64_t length, bool logarithm, std::s
   Activate({Activation::Kind::kExp}, values, powers);
   for (size_t start = 0; start < values.size(); start += length) {
     const auto first = powers.begin() + static_cast<int64_t>(start);
-    const auto sum = static_cast<float>(std::accumulate(first, first + length, 0.0));
-    const float log_sum = logarithm ? std::log(sum) : 0;
+    const double total = std::accumulate(first, first + length, 0.0);
+    const auto sum = static_cast<float>(total);
+    // A total just above 1 would round to 1, and lose the likeliest class's logarithm.
+    const float log_sum = logarithm ? static_cast<float>(std::log(total)) : 0;
     for (float& value : values.subspan(start, length)) {
       value = logarithm ? value - log_sum : value / sum;
     }

@@ -15,8 +15,11 @@
   X(kConcatOperators)                   \
   X(kControlOperators)                  \
   X(kConvOperators)                     \
+  X(kCumulativeSumOperators)            \
   X(kEinsumOperators)                   \
+  X(kElementIndexOperators)             \
   X(kExpandOperators)                   \
+  X(kFourierOperators)                  \
   X(kGatherOperators)                   \
   X(kLogicOperators)                    \
   X(kMatMulOperators)                   \
@@ -29,11 +32,14 @@
   X(kRecurrentOperators)                \
   X(kReduceOperators)                   \
   X(kReshapeOperators)                  \
+  X(kResizeOperators)                   \
   X(kReverseOperators)                  \
   X(kScatterOperators)                  \
   X(kShapeOperators)                    \
   X(kSliceOperators)                    \
   X(kSoftmaxOperators)                  \
+  X(kSpectralWeightOperators)           \
+  X(kTopKOperators)                     \
   X(kTransposeOperators)                \
   X(kUnaryOperators)
 

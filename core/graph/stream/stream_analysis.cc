@@ -235,8 +235,9 @@ class StreamAnalyzer {
                          sequence.size(RecurrentTimeAxis(node)) != 1;
       }
     }
-    // A Loop, or a layer that was unrolled, can take a whole sequence without a recurrent node.
-    bool may_hide_sequences = std::ranges::count(graph_.nodes, "Loop", &Node::op) > 0;
+    // A loop, or a layer that was unrolled, can take a whole sequence without a recurrent node.
+    bool may_hide_sequences = std::ranges::any_of(
+        graph_.nodes, [](const Node& node) { return node.op == "Loop" || node.op == "Scan"; });
     for (int input = 0; input < std::ssize(graph_.inputs) && !has_recurrence; ++input) {
       const std::vector<Axis>& axes = *graph_.inputs[input].axes;
       const auto is_long = [](const Axis& axis) { return axis.size != 1; };
