@@ -66,8 +66,8 @@ class Client {
 
   absl::StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
   absl::StatusOr<v1::ModelInfo> DescribeModel(const std::string& model) const;
-  // Serves a GRU from `weights`, named as LoadModelRequest describes. These two go to every
-  // replica.
+  // Serves a GRU or an LSTM from `weights`, named as LoadModelRequest describes. These two go to
+  // every replica.
   absl::StatusOr<v1::ModelInfo> LoadModel(const std::string& model, const NamedTensors& weights,
                                           const LoadModelOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model) const;

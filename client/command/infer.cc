@@ -14,7 +14,7 @@ namespace {
 absl::StatusOr<Output> PrepareStates(const Arguments& arguments, const v1::ModelInfo& model) {
   if (arguments.states.empty()) return Output::Prepare("", {});
   TensorInfos states;
-  for (const v1::RecurrentLayerInfo& layer : RecurrentLayersOf(model)) {
+  for (const v1::RecurrentLayerInfo& layer : model.recurrent_layers()) {
     for (const std::string& name : layer.states()) states.Add()->set_name(name);
   }
   if (states.empty()) {

@@ -163,7 +163,7 @@ void PrintModel(const v1::ModelInfo& model) {
                TensorRows(model.state()));
 
   std::vector<Cells> recurrent;
-  for (const v1::RecurrentLayerInfo& layer : RecurrentLayersOf(model)) {
+  for (const v1::RecurrentLayerInfo& layer : model.recurrent_layers()) {
     recurrent.push_back({absl::StrJoin(layer.states(), ", "),
                          absl::StrCat("input ", layer.input_size()),
                          absl::StrCat("hidden ", layer.hidden_size()), layer.direction(),

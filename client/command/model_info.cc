@@ -12,23 +12,6 @@ absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::st
       absl::StrCat("model ", Quoted(model), " failed to load: ", info.error()));
 }
 
-std::vector<v1::RecurrentLayerInfo> RecurrentLayersOf(const v1::ModelInfo& model) {
-  std::vector layers(model.recurrent_layers().begin(), model.recurrent_layers().end());
-  if (!layers.empty()) return layers;
-  for (const v1::GruInfo& gru : model.grus()) {
-    v1::RecurrentLayerInfo& layer = layers.emplace_back();
-    layer.set_name(gru.name());
-    layer.set_cell("GRU");
-    layer.add_states(gru.name());
-    layer.set_input_size(gru.input_size());
-    layer.set_hidden_size(gru.hidden_size());
-    layer.set_direction(gru.direction());
-    layer.set_engine(gru.engine());
-    layer.set_reset_after(gru.reset_after());
-  }
-  return layers;
-}
-
 const v1::TensorInfo* FindInfo(const TensorInfos& infos, const std::string& name) {
   for (const v1::TensorInfo& info : infos) {
     if (info.name() == name) return &info;

@@ -17,9 +17,6 @@ using TensorInfos = google::protobuf::RepeatedPtrField<v1::TensorInfo>;
 // Like Client::DescribeModel, but also fails if the model failed to load.
 absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model);
 
-// Returns the model's recurrent layers, also from a server of a release that lists only `grus`.
-std::vector<v1::RecurrentLayerInfo> RecurrentLayersOf(const v1::ModelInfo& model);
-
 // These return null or nothing if no tensor is called `name`.
 const v1::TensorInfo* FindInfo(const TensorInfos& infos, const std::string& name);
 std::optional<int> TimeAxis(const TensorInfos& infos, const std::string& name);

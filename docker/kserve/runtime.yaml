@@ -7,7 +7,7 @@ spec:
   annotations:
     prometheus.kserve.io/port: "8002"
     prometheus.kserve.io/path: /metrics
-  # Never chosen by itself, since most models in these formats are not GRU networks.
+  # Never chosen by itself, since most models in these formats are not recurrent networks.
   supportedModelFormats:
     - {name: onnx, version: "1", autoSelect: false}
     - {name: keras, autoSelect: false}

@@ -147,7 +147,7 @@ void AddModelFlags(FlagGroup add, Flags& flags) {
   add.Choice(
       "--engine", {"auto", "onednn", "fused"},
       [&flags](const std::string& word) { flags.engine.engine = *ParseEngine(word); },
-      "What computes the GRUs");
+      "What computes the recurrent layers");
   add.Choice(
       "--precision", {"f32", "bf16", "int8"},
       [&flags](const std::string& word) { flags.engine.precision = *ParsePrecision(word); },
@@ -252,7 +252,7 @@ absl::Status UsageError(std::string message, const CLI::App& app) {
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Serves GRU networks over gRPC.", "gruve-server");
+  CLI::App app("Serves recurrent networks over gRPC.", "gruve-server");
   app.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(33);
   app.set_version_flag("--version", "gruve-server " GRUVE_VERSION, "Print the version and exit");
   app.footer(

@@ -1,4 +1,4 @@
-// --states, on a model that has no state output.
+// The final states that --states writes.
 
 #include "command.h"
 #include "gruve/gru/engine.h"
@@ -72,6 +72,29 @@ TEST(FinalStates, EqualTheReferencesWithEachEngine) {
     for (int i = 0; i < 2; ++i) {
       EXPECT_TRUE(IsClose(Named(states, model.grus(i).name()), expected[i])) << engine;
     }
+  }
+}
+
+TEST(FinalStates, AnLstmHasTwoThatEqualThoseOfPyTorch) {
+  const std::filesystem::path folder = SourceDir() / "tests/import/torch_files";
+  const NamedTensors torch = Must(FromFile(folder / "lstm_answers.npz"));
+  const ServerProcess server(folder / "lstm.pt");
+  const CommandRunner runner(server.address());
+  EXPECT_THAT(
+      runner.Gruve({"inspect", "lstm"}).out,
+      testing::ContainsRegex("lstm_0_h, lstm_0_c +input 3 +hidden 4 +bidirectional +projection 2"));
+
+  NamedTensors inputs;
+  for (const char* name : {"x", "h0", "c0"}) inputs.push_back({name, Named(torch, name)});
+  const std::string file = runner.Path("states.npz");
+  ASSERT_TRUE(Succeeds(
+      runner.Gruve({"infer", "lstm", "--input", runner.Save("in.npz", inputs), "--states", file})));
+  const NamedTensors states = Must(FromFile(file));
+  ASSERT_EQ(states.size(), 4);
+  for (const int64_t layer : {0, 1}) {
+    const std::string name = "lstm_" + std::to_string(layer);
+    EXPECT_TRUE(IsClose(Named(states, name + "_h"), Named(torch, "hn").Slice(0, 2 * layer, 2)));
+    EXPECT_TRUE(IsClose(Named(states, name + "_c"), Named(torch, "cn").Slice(0, 2 * layer, 2)));
   }
 }
 

@@ -13,17 +13,26 @@ namespace {
 
 using testing::HasSubstr;
 
-// Between them they have each kind of state, and of file.
-constexpr const char* kRestartCases[] = {
-    "keras-stack",          "real-gtcrn",      "real-rnnoise", "torch-causal-conv",
-    "torch-explicit-state", "torch-regressor", "weights-stack"};
+// Between them they have each kind of cell, of state and of file.
+constexpr const char* kRestartCases[] = {"keras-stack",
+                                         "real-gtcrn",
+                                         "real-rnnoise",
+                                         "torch-causal-conv",
+                                         "torch-explicit-state",
+                                         "torch-regressor",
+                                         "weights-stack",
+                                         "../field-cases/keras-lstm",
+                                         "../field-cases/lstm-two-states",
+                                         "../field-cases/pt-checkpoint",
+                                         "../field-cases/torch-rnn"};
 
 // Streams one half of each case through the session "s".
 void ExpectHalf(const std::string& address, bool second) {
   const CommandRunner runner(address);
-  for (const std::string name : kRestartCases) {
-    SCOPED_TRACE(name);
-    const SharedCase c(name);
+  for (const char* path : kRestartCases) {
+    SCOPED_TRACE(path);
+    const SharedCase c(path);
+    const std::string name = c.folder.filename();
     const int64_t start = second ? c.frames / 2 : 0;
     const int64_t count = second ? c.frames - start : c.frames / 2;
     ASSERT_GT(count, 0);
@@ -41,9 +50,10 @@ class RestartedCases : public testing::Test {
  protected:
   void SetUp() override {
     SKIP_WITHOUT_SHARED("cases");
-    for (const char* name : kRestartCases) {
-      std::filesystem::create_directory_symlink(
-          std::filesystem::absolute(SharedDir() / "cases" / name), models_.path() / name);
+    SKIP_WITHOUT_SHARED("field-cases");
+    for (const char* path : kRestartCases) {
+      const std::filesystem::path folder = std::filesystem::absolute(SharedDir() / "cases" / path);
+      std::filesystem::create_directory_symlink(folder, models_.path() / folder.filename());
     }
   }
 

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: gruve
-description: A gRPC server for GRU networks, whose replicas share their live streams
+description: A gRPC server for recurrent networks, whose replicas share their live streams
 type: application
 version: 0.1.0
 appVersion: "0.1.0"

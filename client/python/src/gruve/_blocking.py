@@ -98,7 +98,7 @@ class Client(ClientBase):
         return run_blocking(self._models.infer(model, inputs, states=False))[0]
 
     def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
-        """Like `infer`, but also returns recurrent layers' final states, [directions,batch,size]."""
+        """Like `infer`, but also returns each layer's final states, [directions,batch,size]."""
         return run_blocking(self._models.infer(model, inputs, states=True))
 
     def check_health(self) -> None:
@@ -112,7 +112,7 @@ class Client(ClientBase):
         return run_blocking(self._models.describe(model))
 
     def load_model(self, model: str, weights: State, *, reset_before: bool = False) -> ModelInfo:
-        """Serves a GRU on every replica, from weights such as a torch.nn.GRU's state_dict."""
+        """Serves a GRU or an LSTM on every replica, from weights such as its state_dict."""
         return run_blocking(self._models.load(model, weights, reset_before))
 
     def unload_model(self, model: str) -> None:
