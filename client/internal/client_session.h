@@ -87,7 +87,8 @@ struct ClientSession {
   ReplayBuffer replay_buffer;
   // Whether the server refused a replay, because another client has sent it other inputs.
   bool diverged = false;
-  // Set if the last step or checkpoint failed, other than for its inputs or a limit.
+  // Set if the last step or checkpoint failed with a code other than INVALID_ARGUMENT or
+  // RESOURCE_EXHAUSTED. A successful Sync clears it.
   bool skip_final_checkpoint = false;
   PendingOperation pending;
 

@@ -27,7 +27,7 @@ absl::StatusOr<std::string> HashOfFile(const std::filesystem::path& path,
 // Hashes the bytes of the files, and the settings in model.json that affect results.
 absl::StatusOr<std::string> FingerprintOfFiles(const std::filesystem::path& file, Paths data_files);
 
-// `weights` must be packed. Their order does not matter.
+// `weights` must be fully packed. Their order does not matter.
 std::string FingerprintOfWeights(std::span<const NamedTensor> weights, ResetForm reset);
 
 }  // namespace gruve

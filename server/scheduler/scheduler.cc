@@ -201,8 +201,9 @@ void BulkPool::RunThread() {
     while (!stopping_ && queue_.empty()) changed_.Wait(lock);
     Batch batch = queue_.Take();
     if (batch.empty()) return;
-    // Helper threads pay off only while other cores are idle. Plain tasks are not counted as
-    // running, because the task that parsed this request may not have returned yet.
+    // The batch gets the whole team of helper threads if other cores are idle, and otherwise none.
+    // Plain tasks are not counted as running, because the task that parsed this request may not
+    // have returned yet.
     const int runs = batch[0]->info_.multiply_adds > 0 ? 1 : 0;
     running_ += runs;
     const bool has_idle_cores = running_ < thread_count_ && queue_.empty();

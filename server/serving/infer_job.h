@@ -12,8 +12,8 @@
 
 namespace gruve {
 
-// One request. A protocol's handler derives from it, and calls Start. The model reads the inputs
-// where the request has them, and writes its outputs straight into the response.
+// One request. A protocol's handler derives from it, and calls Start. The inputs are copied from
+// the request into the plan's arena, and the outputs from there into the response.
 class InferJob {
  public:
   // `requester` must stay valid until Finish.

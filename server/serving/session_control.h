@@ -1,8 +1,9 @@
 // Every operation on sessions other than a step.
 //
 // Each function calls back exactly once: before it returns, or later on any thread. Whatever its
-// arguments point to must stay valid until then. With a store, a change is durable by then, and
-// UNAVAILABLE means that it was not made.
+// arguments point to must stay valid until then. With a store, a successful change is durable by
+// then. After UNAVAILABLE the change has been undone in memory, although a write that timed out may
+// still reach the store.
 
 #ifndef GRUVE_SERVING_SESSION_CONTROL_H_
 #define GRUVE_SERVING_SESSION_CONTROL_H_

@@ -15,10 +15,11 @@ using SessionDone = std::function<void(const absl::Status&, SessionContext&)>;
 // Returns whether another server may have taken the session since this one got its copy.
 bool MayBeStale(const ServedSession& session, SessionStorage storage);
 
-// Brings a session up to date with the store, and takes it from any other server that has it. After
-// UNAVAILABLE the session is unchanged. After another error it is a placeholder, with an epoch if
-// it has a record that cannot be used. Without a store, the session must be a placeholder, and the
-// error says why it is missing.
+// Brings a session up to date with the store, and takes it from any other server that has it. If
+// the store does not answer, the error is UNAVAILABLE and the session is unchanged. After any other
+// failure the session is a placeholder, which has an epoch if its record exists but could not be
+// restored. Without a store, the session must be a placeholder, and the error says why it is
+// missing.
 void FetchSession(ServedSession& session, SessionContext& context, SessionDone done);
 
 // Receives a session or an error. It must not change or keep the session.

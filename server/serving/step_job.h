@@ -30,8 +30,9 @@ class StepJob {
     uint64_t position = 0;
     absl::Status status;
 
-    // The row names no generation or position, and is its session's next step in order of arrival.
-    // Its client cannot replay it, so it is stored before it is answered.
+    // If set, the row is its session's next step in order of arrival. It names no generation, and
+    // names a position only with `checks_position`. Its client cannot replay it, so it is stored
+    // before it is answered.
     bool takes_next = false;
     // With `takes_next`, the session must still be at `position`, which makes a retry safe.
     bool checks_position = false;

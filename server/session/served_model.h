@@ -21,7 +21,8 @@ struct ServedModel {
   std::string name;
   std::shared_ptr<const Model> model;
   int64_t version = 1;
-  // A hash of the weights, in hexadecimal. Stored state opens only on a model with the same one.
+  // A hash, in hexadecimal, of the model's files or of the weights that were loaded by RPC. A
+  // stored session can be restored only on a model with the same fingerprint.
   std::string fingerprint;
   // A hash of its model.json, config.pbtxt and files of initial state.
   std::string settings_hash;

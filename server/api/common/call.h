@@ -15,7 +15,7 @@
 
 namespace gruve {
 
-// A Triton step has no position, so it is ordered only by the order of the calls on its connection.
+// A Triton step may omit its position, so steps run in the order of the calls on their connection.
 // This says whether that order is known for one step.
 enum class StepOrder : uint8_t {
   kKnown,

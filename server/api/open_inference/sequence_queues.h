@@ -1,8 +1,8 @@
 // Runs each sequence's steps one at a time, in order, and never one without those before it.
 //
-// A Triton step has no position, so the session layer cannot tell that one is missing. Here a
-// refused step is remembered, and the steps behind it fail until it is sent again or the sequence
-// starts afresh.
+// A Triton step may omit its position, so the session layer cannot tell that a step is missing.
+// SequenceQueues remembers a refused step, and fails the later steps until it is sent again or the
+// sequence starts afresh.
 
 #ifndef GRUVE_API_OPEN_INFERENCE_SEQUENCE_QUEUES_H_
 #define GRUVE_API_OPEN_INFERENCE_SEQUENCE_QUEUES_H_

@@ -1,4 +1,4 @@
-// Runs one step of a Triton sequence, which is a session whose steps name no position.
+// Runs one step of a Triton sequence, which is a session whose steps may omit their position.
 
 #ifndef GRUVE_API_OPEN_INFERENCE_SEQUENCE_STEP_H_
 #define GRUVE_API_OPEN_INFERENCE_SEQUENCE_STEP_H_

@@ -42,7 +42,7 @@ class SessionInfo:
     model: str
     id: str
     position: int
-    # None if the server has no state store.
+    # None if the session is not stored: the server has no store, or it closes with its stream.
     durable_position: int | None
     idle_seconds: float
 
