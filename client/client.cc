@@ -35,7 +35,7 @@ absl::Status CallEachReplica(ReplicaSet& replicas, const std::string& method,
   absl::Status status;
   for (const auto& replica : members) {
     const Attempt attempt = replica->connection.Call(method, request, response);
-    // The other outcomes have errors that already name the replica.
+    // Only an error that the server sent needs the address. Connection errors already have it.
     const bool add_name = members.size() > 1 && attempt.outcome == Attempt::Outcome::kAnswered;
     status.Update(add_name ? Within(replica->connection.address(), attempt.status)
                            : attempt.status);

@@ -66,8 +66,8 @@ class Client {
 
   absl::StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
   absl::StatusOr<v1::ModelInfo> DescribeModel(const std::string& model) const;
-  // Serves a GRU or an LSTM from `weights`, named as LoadModelRequest describes. These two go to
-  // every replica.
+  // Serves a GRU or an LSTM from `weights`, named as LoadModelRequest describes. LoadModel and
+  // UnloadModel go to every replica.
   absl::StatusOr<v1::ModelInfo> LoadModel(const std::string& model, const NamedTensors& weights,
                                           const LoadModelOptions& options = {}) const;
   absl::Status UnloadModel(const std::string& model) const;
@@ -89,7 +89,8 @@ class Client {
   // Lists the sessions of one model, or of all if `model` is empty, in no particular order. Fails
   // unless every replica answers.
   absl::StatusOr<std::vector<v1::SessionInfo>> ListSessions(const std::string& model = "") const;
-  // Closes every id that is open. If some are not, the error is that of the first.
+  // Closes each of the sessions that is open. If any is not, returns the error of the first such
+  // id.
   absl::Status CloseSessions(const std::string& model, const std::vector<std::string>& ids) const;
   // Does Session::Checkpoint for many sessions at once. Returns the first error.
   static absl::Status CheckpointSessions(std::span<Session> sessions);

@@ -49,7 +49,7 @@ struct ClientExtras {
   std::string token{};
   std::string token_file{};
 
-  // Called at most once a step, when a session's replay buffer is full and the state store is
+  // Called at most once per step, when a session's replay buffer is full and the state store is
   // unavailable. The rules for a callback of StepAsync apply to it.
   std::function<void(const std::string& model, const std::string& id, const absl::Status& cause)>
       on_replay_buffer_full{};

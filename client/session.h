@@ -24,8 +24,9 @@ using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
 
 // One live stream, whose state the server holds. A Client makes it, and it may outlive that Client.
 // Destroying it leaves the session open on the server, until it is closed or expires, and starts a
-// checkpoint of its answered steps. The last of a Client's copies and Sessions to be destroyed
-// waits for those, and reports a failure on stderr. Call Checkpoint to get that as a status.
+// checkpoint of its answered steps. Destroying the last copy of a Client and its last Session waits
+// for those checkpoints, and reports any failure on stderr. To get such a failure as a status, call
+// Checkpoint first.
 //
 // Steps that the Sessions of one Client make at about the same time share messages. After a broken
 // connection they are sent again, and still happen exactly once. If the server has a state store,

@@ -33,7 +33,7 @@ struct PendingOperation {
   bool reported_full = false;
 };
 
-// Its Session owns it, as does any queue that holds its pending operation.
+// A ClientSession is shared by its Session and by any queue that holds its pending operation.
 //
 // The atomic members and home() are safe from any thread. Only the caller that has claimed the
 // session may change them, or use the other mutable members.

@@ -35,7 +35,8 @@ Attempt Connection::CallWithCurrentToken(const std::string& method, const Messag
 Attempt Connection::Call(const std::string& method, const MessageLite& request,
                          MessageLite& response) {
   Attempt attempt = CallWithCurrentToken(method, request, response);
-  // A lost call does not count: a healthy server also says UNAVAILABLE when its store is down.
+  // A lost call does not mark the replica as failing: a healthy server also returns UNAVAILABLE
+  // when its store is down.
   if (attempt.outcome == Attempt::Outcome::kNotSent ||
       attempt.outcome == Attempt::Outcome::kUnresponsive) {
     NoteFailure(/*certain=*/true);

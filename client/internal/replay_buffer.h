@@ -13,7 +13,8 @@
 
 namespace gruve::internal {
 
-// The names, types and sizes of a step's inputs. A session's steps nearly always share one.
+// The names, types and sizes of a step's inputs. A session's steps nearly always share one
+// signature.
 struct StepSignature {
   struct Input {
     std::string name;

@@ -100,8 +100,8 @@ class RetryingCall {
   const std::string id_;
 };
 
-// Returns `status`, from opening sessions. If `in_doubt`, adds that an earlier attempt may have
-// opened them.
+// Returns `status`, the result of opening sessions. If `in_doubt`, its message also says that an
+// earlier attempt may have opened them.
 absl::Status ExplainOpenInDoubt(const absl::Status& status, bool in_doubt);
 
 // Returns whether `error`, from closing a session, may mean that an attempt `in_doubt` closed it.

@@ -344,7 +344,8 @@ void StepRetrier::OnCheckpointAnswer(const SessionPtr& session, const RowAnswer&
 void StepRetrier::OnStoreDown(const SessionPtr& session, const absl::Status& cause) {
   PendingOperation& pending = session->pending;
   if (pending.has_step) {
-    // Extend the deadline: if the step failed, the user would have to keep or drop its frames.
+    // Extend the deadline, so that the step waits for the store. Failing it would force the user to
+    // buffer or drop its frames.
     pending.deadline = Clock::now() + options_.timeout;
     if (!std::exchange(pending.reported_full, true) && options_.on_replay_buffer_full) {
       RunCallback([&] { options_.on_replay_buffer_full(session->model, session->id, cause); });

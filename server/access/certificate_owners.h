@@ -1,4 +1,4 @@
-// Finds the owner of sessions that a client certificate stands for.
+// Maps a client certificate to the owner of its sessions.
 
 #ifndef GRUVE_ACCESS_CERTIFICATE_OWNERS_H_
 #define GRUVE_ACCESS_CERTIFICATE_OWNERS_H_
@@ -15,7 +15,7 @@
 namespace gruve {
 
 // The owner comes from the certificate's subject together with its set of alternative names, since
-// some authorities tell their clients apart by only the one and some by only the other. The key,
+// some CAs identify their clients by subject alone, and others by alternative names alone. The key,
 // the dates and the issuer do not count, so a renewed certificate keeps its sessions.
 //
 // Parsing a certificate takes longer than a step, so the results are cached. Thread-safe.

@@ -14,7 +14,7 @@ namespace gruve {
 // names the flag that gave the path.
 absl::StatusOr<std::string> ReadFlagFile(std::string_view flag, const std::string& path);
 
-// Such as `--tls-key "server.key"`.
+// Returns text such as `--tls-key "server.key"`.
 std::string DescribeFlagFile(std::string_view flag, const std::string& path);
 
 }  // namespace gruve

@@ -15,8 +15,8 @@ namespace gruve {
 // The valid tokens, held only as digests. Its const members are thread-safe.
 class TokenSet {
  public:
-  // Adds the tokens of a file: one a line, as TOKEN or NAME TOKEN, with blank lines and # comments.
-  // It takes every valid line, even if it returns the error of one that is not.
+  // Adds the tokens of a file: one per line, as TOKEN or NAME TOKEN, with blank lines and #
+  // comments. An invalid line gives an error, but every valid line is still added.
   absl::Status Add(std::string_view text, bool is_admin);
   // Compares only SHA-256 digests, to prevent timing attacks.
   std::optional<Identity> Find(std::string_view token) const;

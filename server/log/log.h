@@ -1,5 +1,5 @@
-// The server's log: one line an event, on stderr. Thread-safe. It never holds tensor data or
-// secrets, and is not for the path of a request.
+// The server's log: one line per event, on stderr. Thread-safe. Never log tensor data or secrets,
+// and do not log individual requests.
 
 #ifndef GRUVE_LOG_LOG_H_
 #define GRUVE_LOG_LOG_H_

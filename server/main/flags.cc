@@ -65,7 +65,8 @@ class FlagGroup {
     Finish(app_.add_option_function(name, set, help), "", words[0])->check(CLI::IsMember(words));
   }
 
-  // The flag counts in `unit`s of `value`. A default of 0 is not shown.
+  // Adds an integer flag. `value` is set to the flag's number times `unit`. A default of 0 is not
+  // shown.
   template <typename Integer>
   void Number(const char* name, Integer& value, int64_t least, int64_t most, const char* help,
               int64_t unit = 1) {

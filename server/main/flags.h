@@ -26,7 +26,7 @@ struct Flags {
   EngineOptions engine;
 
   std::optional<HostPort> listen = HostPort{"127.0.0.1", 8001};
-  // 0 until it is parsed, and then one for each usable core by default.
+  // The number of workers. ParseFlags sets it to the number of usable cores by default.
   int threads = 0;
   int max_connections = 10'000;
   AccessOptions access;

@@ -72,7 +72,8 @@ absl::Status WriteLastCheckpoint(SessionPersister& persister) {
 
 absl::Status Drain(const Flags& flags, ServingCore& core, GrpcServer& server,
                    Authenticator& authenticator, SessionPersister* persister) {
-  // This comes first, since a proxy moves sessions away as soon as it finds the server unready.
+  // Make steps durable first, since a proxy moves sessions away as soon as it finds the server
+  // unready.
   if (persister != nullptr) persister->BeginDrain();
   core.BeginDrain();
   LogInfo("shutting down");

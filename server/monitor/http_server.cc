@@ -98,7 +98,7 @@ class LibeventServer final : public HttpServer {
                            ListenAt(address.host, std::to_string(address.port), *events_));
     port_ = PortOf(*listener);
     evhttp_bind_listener(http_, listener);
-    // Without this pause, it would spin when it runs out of file descriptors.
+    // Without this pause, the accept loop would spin when the process runs out of file descriptors.
     evconnlistener_set_error_cb(listener, [](evconnlistener*, void*) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     });

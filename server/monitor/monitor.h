@@ -14,7 +14,7 @@
 
 namespace gruve {
 
-// It reports the server as not ready while it has no sources.
+// Serves those endpoints. It reports the server as not ready until SetSources gives it sources.
 class Monitor {
  public:
   // Returns the port.

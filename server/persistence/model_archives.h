@@ -22,7 +22,7 @@ class SessionPersister;
 // Keeps each archive in the store for longer than the records that refer to it. Not thread-safe.
 class ArchiveWriter {
  public:
-  // Call this before writing a record of `served` with this lifetime.
+  // Notes that a record of `served` with this lifetime is about to be written.
   void Need(const std::shared_ptr<const ServedModel>& served, std::chrono::milliseconds lifetime);
   // Adds or renews the archives that have been noted. It must succeed before those records are
   // written. A model that is too large, or finds no room, is marked in the store as not archived.

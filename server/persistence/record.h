@@ -48,7 +48,8 @@ std::string EncodeRecord(std::string_view id, const SessionContents& contents);
 // Appends the checksum, with which a record ends.
 void SealRecord(std::string& bytes);
 
-// These two accept any bytes. An error is DATA_LOSS, or UNIMPLEMENTED for a newer format.
+// The two decoders are safe on untrusted input. An error is DATA_LOSS, or UNIMPLEMENTED for a newer
+// format.
 absl::StatusOr<Record> DecodeRecord(std::string_view bytes);
 // Decodes only the head, the names and the fingerprint, and does not verify the checksum.
 absl::StatusOr<Record> DecodeRecordStart(std::string_view start);

@@ -48,7 +48,7 @@ struct StoreCounters {
   int64_t unsaved_sessions = 0;
   // The sessions of all servers. One that has expired counts until the store deletes it.
   int64_t stored_sessions = 0;
-  // No step that is older than this is missing from the store.
+  // Every step that is older than this is in the store.
   double durable_lag_seconds = 0;
   // For the last checkpoint that wrote anything: the lag just before it ended, and its duration.
   double checkpoint_lag_seconds = 0;

@@ -20,7 +20,8 @@ struct ByteRange {
   int64_t end = 0;
 };
 
-// Hashes a file as if the bytes in `as_zeros`, which are in order and apart, were zero.
+// Hashes a file as if the bytes in `as_zeros` were zero. The ranges must be sorted, and must not
+// overlap.
 absl::StatusOr<std::string> HashOfFile(const std::filesystem::path& path,
                                        std::span<const ByteRange> as_zeros = {});
 

@@ -45,7 +45,7 @@ absl::StatusOr<std::filesystem::path> MakeTemporaryFolder() {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const std::string>> ArchiveOfFiles(Paths files) {
-  // A file that has gone gets its error from the read.
+  // Ignore errors here. A missing file is reported when it is read.
   std::error_code error;
   for (auto& file : files) file = std::filesystem::absolute(file, error).lexically_normal();
   const std::filesystem::path folder = DeepestFolderOfAll(files);
@@ -104,7 +104,7 @@ absl::Status UnpackedArchive::AddFile(const std::filesystem::path& relative,
     GRUVE_ASSIGN_OR_RETURN(folder_, MakeTemporaryFolder());
   }
   const std::filesystem::path file = folder_ / relative;
-  // If this fails, so does the write.
+  // Ignore an error from creating the folders, since WriteFile then fails too.
   std::error_code ignored;
   std::filesystem::create_directories(file.parent_path(), ignored);
   if (const absl::Status written = WriteFile(file, bytes); !written.ok()) {

@@ -20,7 +20,7 @@ namespace gruve {
 // and the store is blocked while it writes one.
 inline constexpr int64_t kMaxArchivedBytes = 64 << 20;
 
-// These two return null for a model that is larger than that.
+// ArchiveOfFiles and ArchiveOfWeights return null for a model larger than kMaxArchivedBytes.
 
 // The model's own file must be the first of `files`.
 absl::StatusOr<std::shared_ptr<const std::string>> ArchiveOfFiles(Paths files);

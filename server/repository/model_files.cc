@@ -27,7 +27,7 @@ bool IsModelFile(const fs::path& path) {
          (kind != FileKind::kOther && (fs::is_regular_file(path, error) || error));
 }
 
-// Whether `entry` of a model's folder is named as the model itself.
+// Returns whether `entry` of a model's folder has the name of a model file, such as model.onnx.
 bool IsModelOfFolder(const fs::path& entry) {
   const std::string leaf = entry.filename().string();
   std::error_code ignored;
@@ -80,7 +80,8 @@ VersionPolicy PolicyOf(const triton::VersionPolicy& policy) {
 void AddModelFolder(ModelFiles& model, const fs::path& folder) {
   std::string file_name;
   const fs::path file = folder / kTritonConfigName;
-  // A broken link counts, or the model would be served without its settings.
+  // Treat a broken symlink as an unreadable config.pbtxt. Otherwise the model would be served
+  // without its settings.
   if (std::error_code error; fs::exists(fs::symlink_status(file, error))) {
     model.triton_config = file;
     model.triton_config_stamp = StampOf({file});
@@ -104,7 +105,8 @@ void DropLeftoverFiles(ModelFiles& model, const fs::path& root, const std::strin
     if (kind == FileKind::kUnreadModel) files.model.resize(1);
     best = std::min(best, kind);
   }
-  // A file outside the version folders counts as version 1, but a leftover there is no version.
+  // A file outside the version folders counts as version 1, unless it is a less preferred kind of
+  // file than another version has.
   const auto first = model.versions.find(1);
   if (first == model.versions.end() || KindOfFile(first->second.model[0]) == best) return;
   const fs::path inside = first->second.model[0].lexically_relative(root / name);

@@ -52,8 +52,8 @@ Paths VisibleEntries(const std::filesystem::path& folder, std::error_code& error
 
 // Returns the models at `path` by name. `path` is a file NAME.EXT, or a folder of NAME.EXT,
 // NAME/model.EXT and NAME/VERSION/model.EXT, unless NAME/config.pbtxt gives another file name.
-// A model in a format that is not read is found too, so that it can be reported, unless the same
-// version has a file that is read. Hidden entries and other files are ignored.
+// A file in an unsupported format is returned too, so that it can be reported, unless the same
+// version also has a supported file. Hidden entries and other files are ignored.
 absl::StatusOr<std::map<std::string, ModelFiles>> FindModelFiles(const std::filesystem::path& path);
 
 // Returns a stamp: text that changes whenever one of `files` is written, replaced or removed, or a

@@ -225,7 +225,8 @@ void ModelFolder::Poll(const std::string& name, WatchedModel& model) {
     }
   }
   if (model.awaits_parts && model.quiet_polls == kPollsToAwaitOtherParts) model.settled = false;
-  // Those sessions may have ended. The wait keeps a large model from being read at every poll.
+  // Retry a reload that stored sessions blocked, since they may have ended. Retry only every few
+  // polls, because each attempt reads the model.
   if (constexpr int kPollsBetweenChecks = 10;
       !model.reload_blocker.ok() && model.quiet_polls % kPollsBetweenChecks == 0) {
     model.settled = false;

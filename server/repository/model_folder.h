@@ -61,14 +61,15 @@ class ModelFolder {
     bool had_triton_config = false;
     // The parts of each served version, when they were last known to belong together.
     std::map<int64_t, ServedParts> served_parts;
-    // Why its config.pbtxt could not be followed, when that was last logged.
+    // The last logged error about a config.pbtxt that could not be applied.
     absl::Status unmet_policy;
     // Whether some version is held back until its other parts are replaced.
     bool awaits_parts = false;
     // The reason that stored sessions block a reload, or OK.
     absl::Status reload_blocker;
-    // The stamp of the model's files at the last poll, since when and for how many polls it has
-    // been the same, and whether those files have been acted on.
+    // `stamp` is the stamp of the model's files at the last poll. It has not changed since
+    // `quiet_since`, which is `quiet_polls` polls ago. `settled` means that this change has been
+    // handled.
     std::string stamp;
     WallTime quiet_since;
     int64_t quiet_polls = 0;
@@ -90,12 +91,12 @@ class ModelFolder {
   std::optional<absl::Status> ServeBest(const std::string& name, WatchedModel& model,
                                         WallTime quiet_since, bool may_drop_missing)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns `served`, which may be null, if the files still hold it, and otherwise reads them.
+  // Returns `served` if it still matches the files. Otherwise, or if it is null, loads the files.
   std::optional<absl::StatusOr<LoadedModel>> LoadVersion(const std::string& name, int64_t version,
                                                          const LoadedModel* served,
                                                          WatchedModel& model, WallTime quiet_since)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Finds a model for stored sessions in its version's files, whatever is in memory.
+  // Loads a model for stored sessions from its version's files, without looking in memory first.
   absl::StatusOr<std::shared_ptr<const ServedModel>> ReadForStored(const std::string& name,
                                                                    int64_t version,
                                                                    const std::string& fingerprint)

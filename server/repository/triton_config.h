@@ -11,8 +11,8 @@
 
 namespace gruve {
 
-// Returns an error that names the field, if one is unknown, or would change answers in a way that
-// gruve does not follow.
+// Fails if a field is unknown, or if it affects results and gruve does not support it. The error
+// names the field.
 absl::StatusOr<triton::Config> ReadTritonConfig(const std::filesystem::path& file);
 
 // Returns an error unless `name`, the value of `field`, is a path that stays inside its folder.

@@ -169,8 +169,8 @@ class ConfigRewriter {
     return Within("initial_state", ApplyInitialState(state.initial_state(0), *port));
   }
 
-  // No request gives the sizes of state that the file leaves free. A size of 1 stays free, since it
-  // may be a batch, and is what a free axis takes by default.
+  // Fixes the free axes of a state input at the sizes in config.pbtxt, since no request gives them.
+  // A size of 1 stays free, since it may be a batch, and is what a free axis takes by default.
   static void FixStateSizes(Port& port, const Shape& shape) {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] != Axis::kFree && shape[axis] != 1) (*port.axes)[axis] = {shape[axis]};
@@ -242,7 +242,8 @@ class ConfigRewriter {
             AddFilledOutput(graph_, port.name + "_next", port.value, false_true.At(0));
         return absl::OkStatus();
       case triton::Control::CONTROL_SEQUENCE_READY: {
-        // Triton clears it only for the empty slots of a batch, and gruve's batches have none.
+        // The ready flag is always true. Triton clears it only for the empty slots of a batch, and
+        // gruve's batches have none.
         note(ControlKind::kReady);
         GRUVE_ASSIGN_OR_RETURN(Tensor ready,
                                Tensor::Allocate(port.type, ShapeWithFreeSize(port, 1)));

@@ -16,7 +16,7 @@ namespace gruve {
 struct TritonSettings {
   // An input that the server fills in, and that clients of this protocol neither see nor send.
   struct Control {
-    // The graph fills in the first two itself.
+    // The rewritten graph supplies kStart and kReady itself.
     enum class Kind : uint8_t { kStart, kReady, kEnd, kSequenceId };
 
     Kind kind = Kind::kStart;
@@ -25,14 +25,14 @@ struct TritonSettings {
     Tensor false_true;
   };
 
-  // Above 0, the first axis of every tensor is the batch.
+  // If this is above 0, the first axis of every tensor is the batch.
   int max_batch_size = 0;
   bool has_sequence_batching = false;
-  // Set if it names state or control inputs, without which a request has no meaning.
+  // Set if config.pbtxt names state or control inputs. Every request then needs a sequence_id.
   bool needs_sequence = false;
   std::vector<Control> controls;
-  // The tensors that it lists, with their whole shapes, in which -1 is any size. A shape is empty
-  // if it gives none.
+  // The tensors that config.pbtxt lists, with their full shapes, in which -1 is any size. A shape
+  // is empty if config.pbtxt gives none.
   std::map<std::string, Shape> inputs;
   std::map<std::string, Shape> outputs;
 

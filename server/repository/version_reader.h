@@ -12,8 +12,9 @@
 
 namespace gruve {
 
-// A model whose input may or may not be state takes no new sessions. Sessions that were stored
-// earlier treated that input as data, and kStoredSessions loads the model so that they can finish.
+// If the analysis cannot tell whether an input is state, the model takes no new sessions. Sessions
+// that were stored earlier treated that input as data, and kStoredSessions loads the model so that
+// they can finish.
 enum class LoadPurpose : uint8_t { kNewRequests, kStoredSessions };
 
 struct LoadOptions {
@@ -27,12 +28,12 @@ struct LoadOptions {
 absl::StatusOr<LoadedModel> ReadModelCopy(const VersionFiles& files, ServedModel identity,
                                           const LoadOptions& options);
 
-// Reads one version of a model from disk, and remembers how that went, so that files which have
-// not changed need not be read again. `files` are that version's, as FindModelFiles has just given
+// Reads one version of a model from disk, and caches the result, so that files which have not
+// changed need not be read again. `files` are that version's, as FindModelFiles has just given
 // them. Not thread-safe.
 class VersionReader {
  public:
-  // The files that only a read discovers, since other files name them.
+  // The files that the model's file or config.pbtxt refers to. They are known only after a read.
   struct NamedFiles {
     Paths data;
     Paths initial_state;

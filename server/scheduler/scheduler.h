@@ -84,7 +84,7 @@ class Worker {
   }
   // Updates the model's metrics. Work::RunBatch calls it after computing and before answering.
   void CountBatch(const Batch& batch, TimePoint now);
-  // Returns how much work has ever been added to this worker's queue.
+  // Returns the total number of Work items that have been added to this worker's queue.
   int64_t scheduled_count() const { return scheduled_count_; }
 
  private:

@@ -23,7 +23,8 @@ void ServingCore::BeginDrain() {
 }
 
 void ServingCore::BeginShutdown() {
-  // In this order, so that no stream ends without its drain message.
+  // Clear is_ready_ before setting is_shutting_down_, so that no stream ends without its drain
+  // message.
   is_ready_ = false;
   is_shutting_down_ = true;
   PostToWorkers(&EventSource::NoteDrain);

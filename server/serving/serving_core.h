@@ -92,7 +92,7 @@ class ServingCore {
   std::map<MethodName, AnswerCounters> answers_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Either member may be empty.
+// The credentials that a caller presented. Either member may be empty.
 struct CallerCredentials {
   // The value of the Authorization header.
   std::string_view authorization;
@@ -100,8 +100,9 @@ struct CallerCredentials {
   std::string_view certificate;
 };
 
-// The checks on one unary call or stream. A transport keeps one for as long as the call is open,
-// and calls Authenticate, then CountStream, and AdmitRequest for each request. Not thread-safe.
+// Applies authentication and the server's limits to one unary call or stream. A transport keeps one
+// for as long as the call is open, and calls Authenticate, then CountStream, and AdmitRequest for
+// each request. Not thread-safe.
 class CallAdmission {
  public:
   explicit CallAdmission(ServingCore& core) : core_(core) {}

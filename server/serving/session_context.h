@@ -37,8 +37,8 @@ class SessionContext {
     table().Release(session, now, used, worker_);
   }
 
-  // Returns a callback whose last argument is a Worker, which calls `callback` with a context in
-  // that place. `Arguments` are the ones before it.
+  // Adapts `callback(Arguments..., SessionContext&)` to the signature `(Arguments..., Worker&)`.
+  // Each call creates a new context on the worker that it is given.
   template <typename... Arguments, typename Callback>
   auto Bind(Callback callback) const {
     return [storage = storage_, callback = std::move(callback)](Arguments... arguments,

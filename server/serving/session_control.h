@@ -37,8 +37,8 @@ void OpenSessions(const std::shared_ptr<const ServedModel>& served,
 void OpenSessionWith(Owner owner, std::string_view id, SessionContents contents,
                      SessionContext& context, SummaryDone done);
 
-// Holds the session and calls `action`, after the steps that were asked for earlier. kInspect does
-// not postpone the session's expiry, or take it from another server.
+// WithSession waits for the session's earlier requests, acquires it, and calls `action`. kInspect
+// does not postpone the session's expiry, or take it from another server.
 enum class Access : uint8_t { kInspect, kUse };
 void WithSession(const SessionName& name, Access access, SessionContext& context,
                  SessionAction action);

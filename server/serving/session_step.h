@@ -14,8 +14,8 @@ struct SessionStep {
   // The generation and position that the request names.
   uint64_t generation = 0;
   uint64_t position = 0;
-  // If the request does not name one of those, it is taken from the session. Only a step that names
-  // its position can be repeated.
+  // If one of these flags is false, the session's own generation or position is used. Only a step
+  // that names its position can be repeated.
   bool names_generation = true;
   bool names_position = true;
   bool allows_non_finite = false;

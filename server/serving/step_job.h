@@ -50,14 +50,16 @@ class StepJob {
 
   virtual ~StepJob() = default;
 
-  // Queues for each session before it returns, so jobs run in the order in which they start.
+  // Joins each session's queue before it returns, so a session's steps run in the order in which
+  // their jobs started.
   static void Start(const std::shared_ptr<StepJob>& job, SessionStorage storage, Worker& worker);
 
  protected:
   // Returns zeroed memory for one output of all rows.
   virtual absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                                 const Shape& shape) = 0;
-  // Called once, on any thread. After an error no row has run. Otherwise each has its status.
+  // Called once, on any thread. If `status` is an error, no row has run. Otherwise each row has its
+  // own status.
   virtual void Finish(const absl::Status& status) = 0;
   // Called before the first row runs on each version of the model. An error fails those rows.
   virtual absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& /*served*/) {

@@ -54,7 +54,7 @@ struct SessionContents {
   uint64_t owning_stream_id = 0;
   uint64_t generation = 0;
   uint64_t position = 0;
-  // Null while the state is the format's initial one. The format can change until this is set.
+  // Null while the session still has the initial state. Until this is set, `format` may change.
   std::unique_ptr<std::byte[]> state;
   LastStep last_step;
 
@@ -64,7 +64,8 @@ struct SessionContents {
 
 // One entry of the SessionTable. There can be millions, so it is kept small.
 //
-// Whoever holds it may read all members but the last group, and changes them through the table.
+// The request that holds the session may read all members except those that are private to the
+// table. It must change them only through the table.
 struct ServedSession : SessionContents {
   std::string id;
   Owner owner = 0;

@@ -196,7 +196,7 @@ void SessionTable::Expire(Shard& shard, ServedSession& session)
 void SessionTable::Park(Shard& shard, ServedSession& session)
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mutex) {
   pins_.Pin(session.served, session.last_used + session.idle_timeout);
-  // If the store later turns out not to have the session, it will have expired there.
+  // Record the session as expired. That is the right error if the store later has no record of it.
   shard.NoteEnding(session.hash, EndReason::kExpired);
   ++parked_count_;
   Remove(shard, session);

@@ -46,7 +46,7 @@ class BackingStore {
   ~BackingStore() = default;
 };
 
-// Owns the sessions, and lends each to one holder at a time, in order of asking. A session that is
+// Owns the sessions, and lends each to one holder at a time, in order of arrival. A session that is
 // held never expires, and is never parked. Thread-safe.
 //
 // To rule out deadlock, nobody may hold one session while waiting for another.
@@ -78,8 +78,9 @@ class SessionTable {
   void set_backing_store(BackingStore* store) { store_ = store; }
 
   // Takes hold of a session. If another holds it, this returns null, and queues the waiter that
-  // `make_waiter` returns, if any. A name that is not in memory gets a placeholder if it may be in
-  // the store, or is to be opened on the model `opening`. Otherwise the result is MissingError.
+  // `make_waiter` returns, if any. A session that is not in memory gets a placeholder if it may be
+  // in the store, or if the caller is about to open it on the model `opening`. Otherwise the result
+  // is MissingError.
   absl::StatusOr<ServedSession*> Acquire(
       const SessionName& name, TimePoint now, absl::FunctionRef<SessionWaiter()> make_waiter,
       const std::shared_ptr<const ServedModel>& opening = nullptr);

@@ -27,7 +27,7 @@ end
 )lua";
 
 // KEYS[1] is a sorted set of the keys that have records, by which they are listed and counted.
-// KEYS[2] holds the current era, and what Redis said of itself when that was last checked.
+// KEYS[2] holds the current era, with the run id, sync setting and replication id last seen.
 //
 // Each further key has four arguments: a verb, an entry, its lifetime or the held epoch, and a
 // StoreOperation::History. Its result is a StoreOperation::Outcome or, for a record that was read,

@@ -152,7 +152,7 @@ class RedisStore final : public StateStore {
     return reply->integer == 1;
   }
 
-  // A script cannot read this setting, and some operators allow no client to.
+  // Reads appendfsync. Lua scripts cannot call CONFIG GET, and some operators disable it entirely.
   absl::Status ReadSyncSetting() {
     const auto now = std::chrono::steady_clock::now();
     if (now < reads_setting_at_) return absl::OkStatus();
@@ -160,7 +160,7 @@ class RedisStore final : public StateStore {
     if (absl::IsUnavailable(reply.status())) return reply.status();
     syncs_each_write_ =
         reply.ok() && IsRedisArray(**reply, 2) && TextOf(*(*reply)->element[1]) == "always";
-    // Each refusal costs a new connection.
+    // If Redis refuses CONFIG GET, wait before asking again: each refusal costs a reconnection.
     if (!reply.ok()) reads_setting_at_ = now + std::chrono::minutes(1);
     return absl::OkStatus();
   }

@@ -42,7 +42,7 @@ struct StoreOperation {
     kTakeOver,
     // Like kTakeOver, but a record stays with its owner.
     kRead,
-    // Is refused if the key has a record, and changes nothing.
+    // Changes nothing. The outcome is kRefused if the key has a record.
     kCheckAbsent,
   };
   enum class Outcome : uint8_t {
@@ -65,7 +65,7 @@ struct StoreOperation {
     kAny,
     // The record starts a session afresh, so it does not matter if earlier writes were lost.
     kBegins,
-    // No write since the entry's history began may have been lost.
+    // The write is refused if the store may have lost any write since the last kBegins.
     kMustBeWhole,
   };
 

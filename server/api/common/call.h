@@ -37,7 +37,7 @@ struct Turn {
 };
 
 // One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
-// it among threads, and must end it with exactly one Reply or Fail, after which it is gone.
+// it among threads, and must end it with exactly one Reply or Fail, and must not use it afterwards.
 class Call : public Requester {
  public:
   // Returns the Owner whose sessions the caller may use.
@@ -55,7 +55,7 @@ class Call : public Requester {
   // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
   virtual absl::Status Reserve(int64_t bytes) = 0;
 
-  // Returns when the call's headers arrived or, on a stream, the message.
+  // Returns the arrival time of the call's headers or, on a stream, of the message.
   virtual TimePoint began_at() const { return std::chrono::steady_clock::now(); }
   // Runs `turn` once each earlier call of the connection has had its turn or given it up: at once
   // if it can, and otherwise later on the same worker. Only a method with `refuse_in_order` may

@@ -22,7 +22,7 @@ absl::Status InferCall::Read() {
   absl::Status status = call_.Parse(request_);
   is_parsed_ = status.ok();
   if (absl::IsResourceExhausted(status)) {
-    // It has too many fields, but without its tensors it may still name its sequence.
+    // The request has too many fields. Parse it without its tensors, to find out its sequence.
     call_.DropLongFields();
     is_parsed_ = call_.Parse(request_).ok();
   }

@@ -26,8 +26,8 @@ class InferCall {
 
   InferCall(Call& call, Route route) : call_(call), route_(route) {}
 
-  // Parses the request, and checks what needs no model. Even after an error, `name()` and
-  // `sequence()` say which sequence it is a step of, if that can be told.
+  // Parses the request, and makes the checks that do not depend on the model. Even after an error,
+  // `name()` and `sequence()` identify the request's sequence, if those fields could be read.
   absl::Status Read();
 
   bool is_parsed() const { return is_parsed_; }

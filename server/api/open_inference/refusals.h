@@ -41,7 +41,8 @@ struct Refusal {
 
   Recovery recovery = Recovery::kAnyStep;
   absl::StatusCode code = absl::StatusCode::kOk;
-  // The client's calls seem to be reordered, so a start that is in flight may belong before it.
+  // Set if the client's calls seem to be reordered. A start that is still in flight may then have
+  // been sent before the refused step.
   bool may_be_shuffled = false;
   // The InferCall::Fingerprint of the refused request.
   uint64_t fingerprint = 0;

@@ -188,7 +188,8 @@ void SequenceQueues::Finish(const StepPointer& step) {
     next->mailbox->Post([self = shared_from_this(), next](Worker& own) { self->Run(next, own); });
   }
   if (starts_to_hold) {
-    // A client that has given up on the call knows already, and may send it again at once.
+    // Do not delay the error of a call that was cancelled or timed out: its client knows that it
+    // failed, and may retry at once.
     const bool is_awaited = step->error_reply.call.CheckWanted().ok();
     SendHeldErrors(step, is_awaited ? Clock::now() + kMaxErrorDelay : TimePoint::min());
   } else if (has_failed && !is_held) {
@@ -205,7 +206,7 @@ bool SequenceQueues::RecordResult(const Step& step) {
   std::optional<Refusal> earlier = refusals_.Find(step.key);
   if (step.is_behind_refusal && !step.starts) {
     if (!earlier) return false;
-    // This client does not wait for answers, so it must not be allowed to continue with any step.
+    // This client does not wait for answers, so it may continue only by resending the failed step.
     if (earlier->recovery == Recovery::kAnyStep) earlier->recovery = Recovery::kSameStep;
     if (earlier->recovery == Recovery::kSameStepNext && earlier->fingerprint != step.fingerprint) {
       earlier->recovery = Recovery::kOnlyStart;

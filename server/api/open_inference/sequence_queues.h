@@ -1,4 +1,4 @@
-// Runs each sequence's steps one at a time, in order, and never one without those before it.
+// Runs each sequence's steps one at a time, in order, and never skips a step.
 //
 // A Triton step may omit its position, so the session layer cannot tell that a step is missing.
 // SequenceQueues remembers a refused step, and fails the later steps until it is sent again or the

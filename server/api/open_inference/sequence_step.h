@@ -10,7 +10,8 @@
 
 namespace gruve::open_inference {
 
-// Queues for the session before it returns, and ends the call when the step has run.
+// Joins the session's queue before it returns, so steps run in the order of these calls. Answers
+// the request once the step has run.
 void StepSequence(const Backend& backend, std::shared_ptr<InferCall> infer, Worker& worker);
 
 absl::Status CheckStreamable(const ServedModel& served);

@@ -24,7 +24,7 @@ class CallTicket {
   // ticket may have waited for the connection with it, and so have no known order.
   bool is_first() const { return is_first_; }
   TimePoint began_at() const { return began_at_; }
-  // Returns when the first call that this one blocks began to wait, if there is any.
+  // Returns the time since which a later call has been waiting for this one, if any has.
   std::optional<TimePoint> BlockingSince() const;
 
   // Use this for a call whose order does not matter.

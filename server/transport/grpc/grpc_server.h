@@ -16,7 +16,7 @@ namespace gruve {
 class GrpcServer {
  public:
   // Serves `methods`, and reflection, on the connections of `acceptor`. It starts `threads` workers
-  // in `core`. Both must outlive the server.
+  // in `core`. `acceptor` and `core` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(std::vector<Method> methods, int threads,
                                                            const TlsFiles& tls,
                                                            ConnectionAcceptor& acceptor,

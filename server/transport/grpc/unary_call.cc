@@ -29,7 +29,8 @@ class UnaryCall final : public GrpcCall, public Call {
   }
 
   void TakeTurn(Turn&& turn, Worker& worker) override {
-    // The first call waits this long, for the calls that waited for the connection with it.
+    // Delay a connection's first call this long, so that any other calls that the client queued
+    // while it was connecting can arrive.
     constexpr std::chrono::milliseconds kOpeningTime(15);
     if (!ticket_) return turn.run(StepOrder::kUnnumbered, worker);
     const CallTicket ticket = *std::exchange(ticket_, std::nullopt);

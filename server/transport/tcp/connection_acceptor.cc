@@ -61,7 +61,7 @@ void ConnectionAcceptor::Open(std::function<void(int)> serve) {
 
 void ConnectionAcceptor::Close() {
   closing_ = true;
-  // This wakes the poll.
+  // Shutting the sockets down wakes the accepting thread from poll().
   for (const OwnedDescriptor& socket : listening_.sockets) shutdown(socket.get(), SHUT_RDWR);
   if (thread_.joinable()) thread_.join();
   listening_.sockets.clear();

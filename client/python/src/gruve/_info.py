@@ -15,7 +15,8 @@ class TensorInfo:
     shape: tuple[int | None, ...] | None
     time_axis: int | None
     optional: bool
-    # Infer takes or returns state. In a session the server holds it, and steps do not carry it.
+    # Whether the tensor is state. `infer` takes or returns it, but in a session the server holds
+    # it, and steps do not carry it.
     is_state: bool
 
 

@@ -88,7 +88,7 @@ class Transport(abc.ABC):
         await self._drop(lambda address, connection: True)
 
     async def keep_only(self, addresses: Sequence[str]) -> None:
-        """Drops other connections, once they have been idle for longer than a call can last."""
+        """Drops connections to other addresses, once they have been idle for twice the timeout."""
         before = time.monotonic() - 2 * self._settings.timeout
         await self._drop(lambda address, c: address not in addresses and c.last_used < before)
 
