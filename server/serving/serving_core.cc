@@ -66,7 +66,8 @@ absl::Status CallAdmission::Authenticate(const CallerCredentials& credentials, R
 absl::Status CallAdmission::Reauthenticate(const CallerCredentials& credentials) {
   GRUVE_ASSIGN_OR_RETURN(const Identity caller, Identify(credentials));
   if (caller.owner == owner_) return absl::OkStatus();
-  return absl::UnauthenticatedError("the token has been given another name; open a new stream");
+  return absl::UnauthenticatedError(
+      "the token's name has changed since this stream opened; open a new stream");
 }
 
 absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& credentials) {

@@ -188,7 +188,9 @@ absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
     }
     const Tensor* output = FindTensor(outputs_, name);
     if (output == nullptr || output->type() != type || output->shape() != shape) {
-      return Invalid("its version has other outputs than that of the first row; step it apart");
+      return Invalid("output ", Quoted(name),
+                     " of this session's version does not match the outputs of another version in "
+                     "the same message; send this session's step in a separate message");
     }
     steps.tensors.outputs[index] = *output;
   }

@@ -121,7 +121,7 @@ FAULTS = [
     (merged(**parameter("sequence_ID", int64_param=1)), UNSUPPORTED, '"sequence_ID"'),
     (merged(**parameter("sequence_id", double_param=1)), INVALID, '"sequence_id"'),
     (merged(**parameter("sequence_start", string_param="true")), INVALID, "bool"),
-    (merged(**parameter("sequence_end", bool_param=True)), INVALID, "no sequence_id"),
+    (merged(**parameter("sequence_end", bool_param=True)), INVALID, "sequence_id is missing"),
     (
         merged(outputs=[OUTPUT | parameter("classification", int64_param=3)]),
         UNSUPPORTED,

@@ -41,7 +41,7 @@ class NativeStep final : public StepJob {
     if (request_->generations_size() != count || request_->positions_size() != count) {
       return Invalid("the request has ", count, " ids, ", request_->generations_size(),
                      " generations and ", request_->positions_size(),
-                     " positions, expected one of each a row");
+                     " positions, expected one of each per row");
     }
     GRUVE_ASSIGN_OR_RETURN(inputs_, BorrowTensors(request_->inputs()));
     model_name_ = request_->model();

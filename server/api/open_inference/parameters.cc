@@ -45,7 +45,8 @@ absl::Status CheckTensorParameters(const char* kind, const Tensors& tensors) {
 absl::StatusOr<std::string> ReadSequenceId(const InferParameter& value) {
   if (value.has_string_param()) return value.string_param();
   if (!value.has_int64_param() && !value.has_uint64_param()) {
-    return Invalid("parameter \"sequence_id\" has another type than int64, uint64 or string");
+    return Invalid(
+        "parameter \"sequence_id\" has the wrong type, expected int64, uint64 or string");
   }
   // Triton's ids are unsigned, and its C++ client sends the upper half as negative numbers.
   const uint64_t number =
@@ -56,12 +57,12 @@ absl::StatusOr<std::string> ReadSequenceId(const InferParameter& value) {
 absl::StatusOr<uint64_t> ReadPosition(const InferParameter& value) {
   if (value.has_uint64_param()) return value.uint64_param();
   if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
-  return Invalid("parameter \"sequence_position\" is not a whole number from 0");
+  return Invalid("parameter \"sequence_position\" must be an integer of 0 or more");
 }
 
 absl::StatusOr<bool> ReadFlag(const std::string& name, const InferParameter& value) {
   if (value.has_bool_param()) return value.bool_param();
-  return Invalid("parameter ", Quoted(name), " has another type than bool");
+  return Invalid("parameter ", Quoted(name), " has the wrong type, expected bool");
 }
 
 }  // namespace
@@ -83,7 +84,8 @@ absl::StatusOr<SequenceParameters> ReadParameters(const inference::ModelInferReq
   }
   if (sequence.id.empty() && (sequence.start || sequence.end || sequence.position)) {
     const char* name = sequence.start ? "start" : sequence.end ? "end" : "position";
-    return Invalid("the request has sequence_", name, ", but no sequence_id other than 0 or empty");
+    return Invalid("the request has sequence_", name,
+                   ", but its sequence_id is missing, 0 or empty");
   }
   GRUVE_RETURN_IF_ERROR(CheckTensorParameters("input ", request.inputs()));
   GRUVE_RETURN_IF_ERROR(CheckTensorParameters("output ", request.outputs()));

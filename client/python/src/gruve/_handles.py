@@ -105,7 +105,7 @@ class GroupBase(Sequence[S]):
         for member in self._members:
             if member._api is not self._api or member.model != first.model:
                 raise invalid(
-                    f"{member._session} has another client or model than {first._session}"
+                    f"{member._session} and {first._session} must have the same client and model"
                 )
             if member.id in ids:
                 raise invalid(f"{member._session} is in the group twice")

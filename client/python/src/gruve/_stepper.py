@@ -43,7 +43,7 @@ def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays) -> list[Step]
         if array.shape[:1] != (len(sessions),):
             raise invalid(
                 f"input {quoted(name)} has shape {list(array.shape)}, expected a first axis of "
-                f"{len(sessions)}, one row a session"
+                f"{len(sessions)}, with one row per session"
             )
     # Sort by name, so that a repeat is the same step however its dict was ordered.
     arrays = dict(sorted(inputs.items()))
@@ -76,7 +76,8 @@ def _join_rows(
                 errors[index] = Error(
                     "FAILED_PRECONDITION",
                     f"the outputs of {sessions[index]} are {shapes[0]} and those of the group are "
-                    f"{shapes[1]}, since they run different versions: repeat its step apart",
+                    f"{shapes[1]}, since they run different versions of the model; send the same "
+                    "step again for this session, outside this group",
                 )
             continue
         rows = [answers[index].row for index in indexes]
@@ -175,7 +176,8 @@ class Stepper:
                 errors[behind[place]] = error
         for index, session in enumerate(sessions):
             if session.kept:
-                errors.setdefault(index, Error("UNAVAILABLE", f"{session} keeps falling behind"))
+                message = f"{session} is still not durable after {_MAX_REPLAYS} replays"
+                errors.setdefault(index, Error("UNAVAILABLE", message))
         return errors
 
     async def save_all(self, sessions: Sequence[ClientSession]) -> dict[ClientSession, Error]:
