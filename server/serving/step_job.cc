@@ -175,6 +175,12 @@ StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
 absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
   if (steps.tensors.frames == 0) return absl::OkStatus();
   const bool is_first = outputs_.empty();
+  const auto mismatch = [] {
+    return Invalid(
+        "the outputs of this session's version do not match those of another version in the same "
+        "message; send this session's step in a separate message");
+  };
+  size_t bound = 0;
   steps.tensors.outputs.resize(model.outputs().size());
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!model.analysis().IsStepOutput(index)) continue;
@@ -187,14 +193,12 @@ absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
       outputs_.push_back({name, std::move(tensor)});
     }
     const Tensor* output = FindTensor(outputs_, name);
-    if (output == nullptr || output->type() != type || output->shape() != shape) {
-      return Invalid("output ", Quoted(name),
-                     " of this session's version does not match the outputs of another version in "
-                     "the same message; send this session's step in a separate message");
-    }
+    if (output == nullptr || output->type() != type || output->shape() != shape) return mismatch();
     steps.tensors.outputs[index] = *output;
+    ++bound;
   }
-  return absl::OkStatus();
+  // An output that this version lacks would reach its rows as zeros.
+  return bound == outputs_.size() ? absl::OkStatus() : mismatch();
 }
 
 void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,

@@ -149,6 +149,22 @@ TEST_F(Steps, SessionsKeepTheVersionThatTheyOpenedOn) {
   EXPECT_FALSE(IsClose(job->y(1), y_));
 }
 
+TEST_F(Steps, AVersionWithOtherOutputsCannotShareAMessage) {
+  GraphBuilder builder;
+  const ValueId y = builder.Gru(builder.Input("x", {-1, -1, kInput}), kInput, kHidden).y;
+  builder.Output("y", y);
+  builder.Output("negated", builder.Op("Neg", {y}));
+  served = std::make_shared<const ServedModel>(ServedModel{"gru", builder.Compile(), 2, "two"});
+  const Tensor both = x_.View(x_.dims().With(0, 2, 0));
+  for (const std::vector<SessionSummary>& sessions :
+       {std::vector{Open("b"), a_}, {a_, Open("c")}}) {
+    const auto job = Send(sessions, both);
+    worker.RunAll();
+    EXPECT_OK(job->row(0).status);
+    EXPECT_ERROR(job->row(1).status, kInvalidArgument, "in a separate message");
+  }
+}
+
 TEST_F(Steps, AResetStartsANewUniqueNumberAndRefusesTheOld) {
   ASSERT_TRUE(Continues(a_, 0, 4));
   const SessionSummary reset = Must(Reset("a"));
