@@ -188,8 +188,8 @@ absl::Status OpContext::Emit(Kernel kernel, double work) {
   return folding_ ? planner_.RunNow(kernel, work) : planner_.AddKernel(std::move(kernel), work);
 }
 
-void OpContext::AddHeldBytes(int64_t bytes) {
-  if (will_run()) planner_.AddHeldBytes(bytes);
+absl::Status OpContext::AddHeldBytes(int64_t bytes) {
+  return will_run() ? planner_.AddHeldBytes(bytes) : absl::OkStatus();
 }
 
 absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {

@@ -113,8 +113,9 @@ class OpContext {
 
   // Adds a kernel to the plan. `work` counts one row's multiply-adds, if they outnumber outputs.
   absl::Status Emit(Kernel kernel, double work = 0);
-  // Charges memory that a kernel has captured to the model's cache of plans.
-  void AddHeldBytes(int64_t bytes);
+  // Charges memory that a kernel has captured to the model's cache of plans. Fails if the plan's
+  // kernels together hold more than Planner::kMaxHeldBytes.
+  absl::Status AddHeldBytes(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
 
   // Offers to fuse the kernel just emitted, which reads only `source`, into the only node that

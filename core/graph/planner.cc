@@ -245,6 +245,13 @@ absl::Status Planner::AddKernel(Kernel kernel, double work) {
   return absl::OkStatus();
 }
 
+absl::Status Planner::AddHeldBytes(int64_t bytes) {
+  plan_.held_bytes_ += bytes;
+  if (plan_.held_bytes_ <= kMaxHeldBytes) return absl::OkStatus();
+  return TooLarge("the tables of the operators so far take ", plan_.held_bytes_,
+                  " bytes, above the limit of ", kMaxHeldBytes);
+}
+
 void Planner::OfferFusion(const Value& source, const Value& result, std::any fusable) {
   offer_ = {source, result, std::move(fusable)};
 }

@@ -29,6 +29,8 @@ class Planner {
   static constexpr int64_t kMaxRowBytes = int64_t{1} << 31;
   static constexpr int64_t kMaxFoldedBytes = int64_t{1} << 29;
   static constexpr double kMaxFoldedWork = 2e9;
+  // The limit on the tables that the kernels of one plan hold, such as the roots of an FFT.
+  static constexpr int64_t kMaxHeldBytes = int64_t{1} << 30;
   // The limit on nodes and values together, counted again for each iteration of a Loop.
   static constexpr int kMaxGraphSize = 1 << 20;
 
@@ -54,7 +56,7 @@ class Planner {
   absl::StatusOr<Value> NewConstant(DataType type, const Shape& shape);
   absl::StatusOr<Value> Packed(const Value& value, DataType type);
   absl::Status AddKernel(Kernel kernel, double work);
-  void AddHeldBytes(int64_t bytes) { plan_.held_bytes_ += bytes; }
+  absl::Status AddHeldBytes(int64_t bytes);
   void KeepDenormals() { plan_.keeps_denormals_ = true; }
   absl::Status RunNow(const Kernel& kernel, double work);
   void OfferFusion(const Value& source, const Value& result, std::any fusable);

@@ -5,6 +5,7 @@
 
 #include "gruve/graph/arena_layout.h"
 #include "gruve/graph/lru_cache.h"
+#include "gruve/graph/operator.h"
 #include "gruve/graph/planner.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/elementwise.h"
@@ -208,6 +209,26 @@ TEST(Plan, CountsTheListOfRunsThatAScatterHolds) {
   const auto plan =
       Must(MakePlan(builder.graph, AsPlanInputs(DeclaredShapes(builder.graph, 1)), packed));
   EXPECT_GT(plan->held_bytes(), 16 * kRuns);
+}
+
+absl::Status PlanLargeTable(OpContext& context) {
+  GRUVE_RETURN_IF_ERROR(context.AddHeldBytes(Planner::kMaxHeldBytes / 2));
+  return context.SetOutput(0, context.input(0));
+}
+
+TEST(Plan, LimitsTheTablesThatItsKernelsHoldTogether) {
+  static constexpr Operator kLargeTable = {"LargeTable", PlanLargeTable};
+  RegisterOperatorForTesting(kLargeTable);
+  const auto plan_chain = [](int length) {
+    GraphBuilder builder;
+    ValueId value = builder.Input("x", {4});
+    for (int node = 0; node < length; ++node) value = builder.Op("LargeTable", {value});
+    builder.Output("y", value);
+    PackedWeights packed;
+    return MakePlan(builder.graph, AsPlanInputs(DeclaredShapes(builder.graph, 1)), packed).status();
+  };
+  EXPECT_OK(plan_chain(2));
+  EXPECT_ERROR(plan_chain(3), kResourceExhausted, "the tables of the operators");
 }
 
 TEST(Weights, KeepTheirSmallValuesInInt8BesideAFewLargeOnes) {

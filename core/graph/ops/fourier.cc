@@ -46,8 +46,8 @@ absl::StatusOr<Value> EmitTransforms(OpContext& context, const FourierSpec& spec
   Fft::Kind kind = is_real ? Fft::Kind::kRealInput : Fft::Kind::kComplex;
   if (real_output) kind = Fft::Kind::kRealOutput;
   GRUVE_ASSIGN_OR_RETURN(const Fft fft, Fft::Make(spec.length, kind, spec.inverse));
-  context.AddHeldBytes(fft.byte_count());
-  // The making of the tables counts too, so that folding many transforms is bounded.
+  GRUVE_RETURN_IF_ERROR(context.AddHeldBytes(fft.byte_count()));
+  // A folded node is also charged for making its tables, which bounds the time that loading takes.
   const auto length = static_cast<double>(spec.length);
   const auto count = static_cast<double>(signals.dims.CountBetween(0, axis));
   const double work = count * 4 * length * std::log2(length + 1) +

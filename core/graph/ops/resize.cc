@@ -59,6 +59,11 @@ struct ResizeTaps {
 
   std::vector<int32_t> firsts = {0};
   std::vector<Tap> taps;
+
+  int64_t byte_count() const {
+    return static_cast<int64_t>(taps.capacity() * sizeof(Tap) +
+                                firsts.capacity() * sizeof(int32_t));
+  }
 };
 
 // Returns the enumerator at the index of the attribute's value in `names`. The first is the
@@ -278,11 +283,12 @@ absl::StatusOr<Value> ResizeOneAxis(OpContext& context, const ResizeSpec& spec,
   if (context.only_traced() || y.element_count() == 0) return y;
   GRUVE_ASSIGN_OR_RETURN(const Value x, context.Packed(input));
   GRUVE_ASSIGN_OR_RETURN(ResizeTaps taps, MakeResizeTaps(spec, axis));
-  context.AddHeldBytes(static_cast<int64_t>(taps.taps.capacity() * sizeof(ResizeTaps::Tap) +
-                                            taps.firsts.capacity() * sizeof(int32_t)));
+  GRUVE_RETURN_IF_ERROR(context.AddHeldBytes(taps.byte_count()));
   const int64_t outer = x.dims.CountBetween(0, axis.axis);
   const int64_t inner = x.dims.CountBetween(axis.axis + 1, x.rank());
-  const double work = static_cast<double>(outer * inner) * static_cast<double>(taps.taps.size());
+  // A folded node is also charged for making its taps, which bounds the time that loading takes.
+  const double work = static_cast<double>(outer * inner) * static_cast<double>(taps.taps.size()) +
+                      (context.will_run() ? 0 : 4 * static_cast<double>(taps.byte_count()));
   GRUVE_RETURN_IF_ERROR(context.Emit(
       [=, taps = std::move(taps)](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {

@@ -106,7 +106,8 @@ absl::Status EmitConstantScatter(OpContext& context, const IndexedBlocks& blocks
         return absl::OkStatus();
       }));
   runs.shrink_to_fit();
-  context.AddHeldBytes(static_cast<int64_t>(runs.size() * sizeof(ElementRun)));
+  GRUVE_RETURN_IF_ERROR(
+      context.AddHeldBytes(static_cast<int64_t>(runs.size() * sizeof(ElementRun))));
   return context.Emit(
       [runs = std::move(runs), updates, out, bytes = ElementBytes(out.type)](const Rows& rows) {
         for (int64_t row = 0; row < rows.count(); ++row) {
