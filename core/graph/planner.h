@@ -46,6 +46,10 @@ class Planner {
 
   PackedWeights& weights() const { return weights_; }
   bool is_tracing() const { return tracing_; }
+  // Returns whether folding has passed its limit on bytes or on work.
+  bool is_over_folding_limit() const {
+    return folded_bytes_ > kMaxFoldedBytes || folded_work_ > kMaxFoldedWork;
+  }
 
   // Returns whether the node being planned makes the last read of the buffer of `value`.
   bool IsLastRead(const Value& value) const;

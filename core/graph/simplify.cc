@@ -160,8 +160,12 @@ void FoldBranches(Graph& graph, Planner& planner) {
           branch.inputs.push_back(std::move(port));
         }
       }
-      // A node that fails stays in the branch, and is an error only if the branch is taken.
-      for (Node& inner : branch.nodes) FoldIfConstant(branch, inner, planner).IgnoreError();
+      for (Node& inner : branch.nodes) {
+        // An operator may do much work before it finds that the limit has been passed.
+        if (planner.is_over_folding_limit()) break;
+        // A node that fails stays in the branch, and is an error only if the branch is taken.
+        FoldIfConstant(branch, inner, planner).IgnoreError();
+      }
       FoldBranches(branch, planner);
       Prune(branch);
       node.attributes.Set(name, std::make_shared<const Graph>(std::move(branch)));

@@ -7,6 +7,7 @@
 #include "gruve/graph/lru_cache.h"
 #include "gruve/graph/operator.h"
 #include "gruve/graph/planner.h"
+#include "gruve/graph/simplify.h"
 #include "gruve/model_testing/rows.h"
 #include "gruve/tensor/elementwise.h"
 
@@ -229,6 +230,29 @@ TEST(Plan, LimitsTheTablesThatItsKernelsHoldTogether) {
   };
   EXPECT_OK(plan_chain(2));
   EXPECT_ERROR(plan_chain(3), kResourceExhausted, "the tables of the operators");
+}
+
+TEST(Folding, EntersTheBranchesOfAnIfUntilItPassesItsLimit) {
+  using Subgraph = std::shared_ptr<const Graph>;
+  const auto nodes_left = [](int64_t zero_count) {
+    GraphBuilder branch;
+    branch.graph.next_node_id = 1000;
+    branch.Output("", branch.Op("ConstantOfShape", {branch.Ints({zero_count})}));
+    branch.Output("", branch.Op("Transpose", {branch.graph.AddInput({})}));
+    const Subgraph both = std::make_shared<const Graph>(branch.graph);
+    GraphBuilder builder;
+    const ValueId w = builder.Weights({2, 3});
+    const std::vector outputs = {builder.graph.AddValue(), builder.graph.AddValue()};
+    builder.graph.AddNode({.op = "If",
+                           .inputs = {builder.Input("flag", {1}, DataType::kBool), w, w},
+                           .outputs = outputs,
+                           .attributes = {{"then_branch", both}, {"else_branch", both}}});
+    builder.Output("y", outputs[1]);
+    EXPECT_OK(FoldConstants(builder.graph));
+    return std::ssize((*builder.graph.nodes.at(0).attributes.Get<Subgraph>("else_branch"))->nodes);
+  };
+  EXPECT_EQ(nodes_left(5), 0);
+  EXPECT_EQ(nodes_left(Planner::kMaxFoldedBytes / 4 + 1), 2);
 }
 
 TEST(Weights, KeepTheirSmallValuesInInt8BesideAFewLargeOnes) {
