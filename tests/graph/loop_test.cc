@@ -26,6 +26,7 @@ struct KerasLoop {
   Shape constant_factor_shape = {4};
   int64_t batch = 2;
   Shape state_shape = {2, 3};
+  bool output_gains_axis = false;
   // If it is set, the node is a Scan with these further attributes.
   std::optional<Attributes> scan;
   // Each of these makes it something other than a cell.
@@ -109,6 +110,7 @@ struct KerasLoop {
     const ValueId done = stops_early ? b.Op("Add", {counted, Index(b, 1)}) : counted;
     if (!scan) b.Output("", b.Op("Less", {done, limit}));
     const ValueId next_held = mask == LoopMask::kGivesPrevious ? output : held;
+    if (output_gains_axis) output = b.Op("Unsqueeze", {output, b.Ints({0})});
     for (const ValueId value : {counted, next_h, next_c, next_held, b.Op("Identity", {output})}) {
       b.Output("", value);
     }
@@ -195,6 +197,16 @@ TEST(Loop, BecomesACellIfItIsAScan) {
     ExpectBecomesACell({.cell = cell, .mask = LoopMask::kGivesState, .scan = reverse},
                        /*streams=*/false);
   }
+}
+
+TEST(Loop, CountsANegativeScanAxisFromTheEndOfAReshapedOutput) {
+  const auto stacked_along = [](int64_t axis) {
+    return KerasLoop{.output_gains_axis = true,
+                     .scan = Attributes{{"scan_output_axes", Shape{axis}}}};
+  };
+  ExpectBecomesACell(stacked_along(-4));
+  const KerasLoop loop = stacked_along(-3);
+  EXPECT_EQ(RunWhole(*loop.Compile(), loop.Inputs())[0].tensor.shape(), (Shape{1, 11, 2, 3}));
 }
 
 TEST(Loop, KeepsTheBroadcastOfAProductWithOnes) {

@@ -290,27 +290,29 @@ std::optional<LoopBody::Length> LoopBody::FirstLimit() const {
   return less != nullptr ? LimitOf(less->inputs[1]) : std::nullopt;
 }
 
-// Reads entry `index` of two of a Scan's attributes, which must have `count` entries.
+// Reads entry `index` of two of a Scan's attributes, which must have `count` entries. `rank` is
+// that of the sequence that the entry describes.
 std::optional<LoopBody::Order> LoopBody::ScanOrder(const char* axes, const char* directions,
-                                                   int index, int count) const {
+                                                   int index, int count, int rank) const {
   const Shape all_axes = loop_.attributes.Ints(axes, Shape(count, 0));
   const Shape all_directions = loop_.attributes.Ints(directions, Shape(count, 0));
   if (std::ssize(all_axes) != count || std::ssize(all_directions) != count) return std::nullopt;
-  const int64_t axis = all_axes[index] < 0 ? all_axes[index] + 3 : all_axes[index];
+  const int64_t axis = all_axes[index] < 0 ? all_axes[index] + rank : all_axes[index];
   if (axis != 0 && axis != 1) return std::nullopt;
   return Order{axis == 1, all_directions[index] != 0};
 }
 
-std::optional<LoopBody::Order> LoopBody::OrderOfOutput(int output) const {
+std::optional<LoopBody::Order> LoopBody::OrderOfOutput(int output, int rank) const {
   return ScanOrder("scan_output_axes", "scan_output_directions", output - ports_.carried,
-                   static_cast<int>(loop_.outputs.size()) - ports_.carried);
+                   static_cast<int>(loop_.outputs.size()) - ports_.carried, rank);
 }
 
 std::optional<LoopBody::Sequence> LoopBody::IndexedBy(ValueId frame) const {
   if (is_scan()) {
     const int index = InputIndex(frame) - ports_.carried;
     if (index < 0 || index >= ports_.scanned) return std::nullopt;
-    const auto order = ScanOrder("scan_input_axes", "scan_input_directions", index, ports_.scanned);
+    const auto order =
+        ScanOrder("scan_input_axes", "scan_input_directions", index, ports_.scanned, /*rank=*/3);
     const ValueId outer = loop_.inputs[ports_.carried + index];
     return order && outer != kNoValue ? std::optional(Sequence{outer, *order}) : std::nullopt;
   }

@@ -52,8 +52,8 @@ class LoopBody {
   std::optional<Sequence> IndexedBy(ValueId frame) const;
   // Works like IndexedBy, and also proves the loop's trip count.
   std::optional<Sequence> SequenceOf(ValueId frame) const;
-  // Requires an output of the node that stacks a value of each iteration.
-  std::optional<Order> OrderOfOutput(int output) const;
+  // Requires an output of the node that stacks a value of each iteration, and has `rank` axes.
+  std::optional<Order> OrderOfOutput(int output, int rank) const;
 
   // The shape of an outer value or, if that is kNoValue, a fixed one.
   struct Broadcast {
@@ -87,8 +87,8 @@ class LoopBody {
   bool is_scan() const { return ports_.scanned > 0; }
   int InputIndex(ValueId value) const;
   ValueId OuterValue(ValueId value) const;
-  std::optional<Order> ScanOrder(const char* axes, const char* directions, int index,
-                                 int count) const;
+  std::optional<Order> ScanOrder(const char* axes, const char* directions, int index, int count,
+                                 int rank) const;
 
   void RemoveIfHarmless(Node& node);
   bool RemovesNeutralOperand(ValueId operand, ValueId neutral, double number);

@@ -129,7 +129,9 @@ std::optional<LoopOutputs> MatchLoopOutputs(const LoopBody& body, const std::vec
     LoopOutput output = {.index = index};
     const char* masked_output =
         MaskedOutputOf(body, states[0], SkipReshaping(body.pattern(), body.Result(index), output));
-    const std::optional<LoopBody::Order> order = body.OrderOfOutput(index);
+    const int frame_rank =
+        output.shape ? static_cast<int>(output.shape->size()) : (output.gains_axis ? 3 : 2);
+    const std::optional<LoopBody::Order> order = body.OrderOfOutput(index, 1 + frame_rank);
     if (masked_output == nullptr || !order || order->reverse != sequence.order.reverse ||
         (order->batch_major && (output.shape || output.gains_axis)) ||
         (!all.masked_output.empty() && all.masked_output != masked_output)) {
