@@ -24,6 +24,8 @@ struct KerasLoop {
   LoopMask mask = LoopMask::kNone;
   LoopDropout dropout = LoopDropout::kNone;
   Shape constant_factor_shape = {4};
+  // For kLikeFirstFrame: whether the factors keep a time axis of size 1.
+  bool factors_keep_time_axis = false;
   int64_t batch = 2;
   Shape state_shape = {2, 3};
   bool output_gains_axis = false;
@@ -55,7 +57,8 @@ struct KerasLoop {
       return bias ? b.Op("Add", {product, b.Weights({shape[1]})}) : product;
     };
     const auto part = [&](ValueId all, int64_t index) {
-      return b.Op("Slice", {all, b.Ints({3 * index}), b.Ints({3 * index + 3}), b.Ints({1})});
+      return b.Op("Slice", {all, b.Ints({3 * index}), b.Ints({3 * index + 3}),
+                            b.Ints({factors_keep_time_axis ? -1 : 1})});
     };
     const ValueId of_frame = dense(frame, {4, 12});
     const ValueId of_state = dense(h, {3, 12});
@@ -124,7 +127,8 @@ struct KerasLoop {
     const ValueId x = batch_major ? b.Op("Transpose", {given}, {{"perm", Shape{1, 0, 2}}}) : given;
     const ValueId frames = b.Op("Gather", {b.Op("Shape", {given}), Index(b, 0)});
     const ValueId flags = b.Op("Greater", {b.Op("ReduceSum", {x, b.Ints({-1})}), b.Weights({})});
-    const ValueId factors = FactorsLike(b, b.Op("Gather", {given, Index(b, 0)}));
+    const ValueId first = factors_keep_time_axis ? b.Ints({0}) : Index(b, 0);
+    const ValueId factors = FactorsLike(b, b.Op("Gather", {given, first}));
     Node node = {
         .op = scan ? "Scan" : "Loop",
         .inputs = {Index(b, first_frame), b.Weights(state_shape), b.Weights(state_shape),
@@ -212,6 +216,11 @@ TEST(Loop, CountsANegativeScanAxisFromTheEndOfAReshapedOutput) {
 TEST(Loop, KeepsTheBroadcastOfAProductWithOnes) {
   ExpectBecomesACell(
       {.dropout = LoopDropout::kConstant, .constant_factor_shape = {2, 4}, .batch = 1});
+}
+
+TEST(Loop, StaysALoopIfAProductWithOnesAddsAnAxis) {
+  const KerasLoop loop = {.dropout = LoopDropout::kLikeFirstFrame, .factors_keep_time_axis = true};
+  EXPECT_EQ(RunWhole(*loop.Compile(), loop.Inputs())[0].tensor.shape(), (Shape{11, 1, 2, 3}));
 }
 
 TEST(Loop, StaysALoopUnlessItIsExactlyACell) {

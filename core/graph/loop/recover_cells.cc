@@ -114,10 +114,16 @@ ValueId AddFramesRead(Graph& graph, const LoopBody::Sequence& sequence, ValueId 
   return graph.Apply("Slice", {value, zero, graph.AddInts({*sequence.frames}), zero});
 }
 
-ValueId AddBroadcasts(Graph& graph, const CellOperand& operand, ValueId value) {
+// Broadcasts `value` as the loop would. If `is_sequence`, it is each frame of `value` that is
+// broadcast.
+ValueId AddBroadcasts(Graph& graph, const CellOperand& operand, ValueId value, bool is_sequence) {
   for (const LoopBody::Broadcast& broadcast : operand.broadcasts) {
-    const ValueId shape = broadcast.outer != kNoValue ? graph.Apply("Shape", {broadcast.outer})
-                                                      : graph.AddInts(broadcast.shape);
+    ValueId shape = broadcast.outer != kNoValue ? graph.Apply("Shape", {broadcast.outer})
+                                                : graph.AddInts(broadcast.shape);
+    // A fixed shape has at most two axes. An outer one may have more, which must not meet time.
+    if (is_sequence && broadcast.outer != kNoValue) {
+      shape = graph.Apply("Concat", {graph.AddInts({1}), shape}, {{"axis", int64_t{0}}});
+    }
     value = graph.Apply("Expand", {value, shape});
   }
   return value;
@@ -141,7 +147,8 @@ void AddRecoveredCell(Graph& graph, const Node& loop, const CellLoop& cell) {
   Node node = {
       .op = step.op,
       .name = loop.name,
-      .inputs = {AddBroadcasts(graph, cell.x, AddFramesRead(graph, cell.sequence, cell.x.value)),
+      .inputs = {AddBroadcasts(graph, cell.x, AddFramesRead(graph, cell.sequence, cell.x.value),
+                               /*is_sequence=*/true),
                  graph.AddConstant(step.w), graph.AddConstant(step.r),
                  graph.AddConstant(step.bias)},
       .outputs = {graph.AddValue()},
@@ -159,7 +166,8 @@ void AddRecoveredCell(Graph& graph, const Node& loop, const CellLoop& cell) {
   for (size_t state = 0; state < states.size(); ++state) {
     const CellOperand& initial = cell.initial_states[state];
     node.inputs[states[state].initial_input] = graph.Apply(
-        "Unsqueeze", {AddBroadcasts(graph, initial, initial.value), graph.AddInts({0})});
+        "Unsqueeze",
+        {AddBroadcasts(graph, initial, initial.value, /*is_sequence=*/false), graph.AddInts({0})});
     node.outputs[states[state].final_output] = graph.AddValue();
   }
   const std::vector<ValueId> results = graph.AddNode(std::move(node)).outputs;
