@@ -148,6 +148,10 @@ TEST_F(RecurrentOperators, NameWhatDoesNotFit) {
   EXPECT_THAT(
       error_of(Layer("LSTM", x_, {{"activations", std::vector<std::string>{"Relu", "Relu"}}})),
       HasSubstr("2 activations, expected 3"));
+  EXPECT_THAT(error_of(Layer("RNN", x_, {{"layout", int64_t{2}}})),
+              HasSubstr("layout is 2, expected 0 or 1"));
+  EXPECT_THAT(error_of(Layer("RNN", x_, {{"masked_output", std::string("last")}})),
+              HasSubstr("expected zero, state or previous"));
 }
 
 }  // namespace

@@ -220,8 +220,17 @@ absl::StatusOr<RecurrentSpec> ReadRecurrentSpec(const CellOperator& op, const No
                      ", expected forward, reverse or bidirectional");
   }
   const std::string masked_output = attributes.String("masked_output", "zero");
-  if (masked_output == "state") spec.masked_output = MaskedOutput::kState;
-  if (masked_output == "previous") spec.masked_output = MaskedOutput::kPrevious;
+  if (masked_output == "state") {
+    spec.masked_output = MaskedOutput::kState;
+  } else if (masked_output == "previous") {
+    spec.masked_output = MaskedOutput::kPrevious;
+  } else if (masked_output != "zero") {
+    return Malformed("its masked_output is ", Quoted(masked_output),
+                     ", expected zero, state or previous");
+  }
+  if (const int64_t layout = attributes.Int("layout", 0); layout != 0 && layout != 1) {
+    return Malformed("its layout is ", layout, ", expected 0 or 1");
+  }
   GRUVE_ASSIGN_OR_RETURN(spec.shape, ReadCellShape(op, attributes, spec.directions, weights));
   if (const auto* clip = attributes.Get<float>("clip")) {
     if (!(*clip > 0)) return Malformed("its clip is ", *clip, ", expected a positive number");
