@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "gruve/graph/op_context.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/graph/subgraphs.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -43,15 +44,8 @@ std::vector<std::string> UnknownAttributes(const Node& node, const Operator& op)
 // Returns the nodes of `graph`, and then those of its subgraphs.
 std::vector<const Node*> NodesWithin(const Graph& graph) {
   std::vector<const Node*> nodes;
-  const auto add = [&](const Graph& more) {
-    for (const Node& node : more.nodes) nodes.push_back(&node);
-  };
-  add(graph);
-  for (size_t next = 0; next != nodes.size();) {
-    for (const auto& [name, setting] : nodes[next++]->attributes.entries()) {
-      const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&setting);
-      if (subgraph != nullptr && *subgraph != nullptr) add(**subgraph);
-    }
+  for (const Graph* holder : GraphAndSubgraphs(graph)) {
+    for (const Node& node : holder->nodes) nodes.push_back(&node);
   }
   return nodes;
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "gruve/kernels/fft_kernel.h"
 #include "gruve/tensor/status.h"
@@ -31,7 +32,7 @@ bool FactorIntoRadices(int64_t size, std::vector<int>& radices) {
   return size == 1;
 }
 
-// Fills in the tables of a complex transform that needs no convolution, of at least `size`.
+// Fills in the radices and roots for the smallest size, from `size` up, that factors into radices.
 void AddPasses(FftTables& tables, int64_t size) {
   while (!FactorIntoRadices(size, tables.radices)) ++size;
   tables.padded_size = size;
@@ -39,6 +40,7 @@ void AddPasses(FftTables& tables, int64_t size) {
   for (int64_t k = 0; k < size; ++k) tables.roots[k] = RootOfUnity(k, size);
 }
 
+// Fills in the tables for Bluestein's algorithm.
 void AddConvolution(FftTables& tables) {
   const int64_t size = tables.size;
   FftTables passes;
@@ -116,7 +118,7 @@ int64_t Fft::byte_count() const {
 
 absl::Status Fft::Run(const Tensor& in, const Tensor& window, const Tensor& out,
                       Scratch& scratch) const {
-  // Longer signals take one lane each, which bounds the working memory.
+  // Longer signals are transformed one at a time, which bounds the working memory.
   constexpr int64_t kMaxSizeInLanes = 1 << 14;
   const FftTables& tables = *tables_;
   const bool real_output = tables.kind == Kind::kRealOutput;

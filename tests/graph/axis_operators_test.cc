@@ -1,5 +1,5 @@
 // Operators that work along one axis: where they stream, and the forms and errors that the
-// standard's own tests leave out. Expected values are worked by hand.
+// standard's own tests leave out.
 
 #include <functional>
 #include <limits>

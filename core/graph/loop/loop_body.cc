@@ -102,7 +102,7 @@ std::unique_ptr<const LoopBody> LoopBody::Make(const PatternMatcher& outside, co
 
 LoopBody::LoopBody(const PatternMatcher& outside, const Node& loop, const Ports& ports, Graph body)
     : outside_(outside), loop_(loop), ports_(ports), body_(std::move(body)), inside_(body_) {
-  for (Node& node : body_.nodes) RemoveIfHarmless(node);
+  for (Node& node : body_.nodes) ReplaceIfIdentity(node);
 }
 
 // Returns the index of the body's input that `value` is, or the number of inputs.
@@ -120,7 +120,7 @@ ValueId LoopBody::OuterValue(ValueId value) const {
 
 // Turns `node` into an Identity if its output equals one of its inputs. Dropout leaves such nodes
 // behind, even in a model that is exported for inference.
-void LoopBody::RemoveIfHarmless(Node& node) {
+void LoopBody::ReplaceIfIdentity(Node& node) {
   const auto keep_only = [&](ValueId input) {
     node.op = "Identity";
     node.inputs = {input};
@@ -138,15 +138,15 @@ void LoopBody::RemoveIfHarmless(Node& node) {
   if (!commutes && node.op != "Div" && node.op != "Sub") return;
   const double neutral = node.op == "Mul" || node.op == "Div" ? 1 : 0;
   for (int side = 0; side < (commutes ? 2 : 1); ++side) {
-    if (RemovesNeutralOperand(inside_.Source(node.inputs[side]), node.inputs[1 - side], neutral)) {
+    if (TryDropNeutralOperand(inside_.Source(node.inputs[side]), node.inputs[1 - side], neutral)) {
       return keep_only(node.inputs[side]);
     }
   }
 }
 
-// Returns whether every element of `neutral` is `number`, and its shape either is harmless or has
-// been added to the broadcasts.
-bool LoopBody::RemovesNeutralOperand(ValueId operand, ValueId neutral, double number) {
+// Returns whether `neutral` can be dropped from its node, because every element of it is `number`.
+// If it might broadcast `operand` to a larger shape, that is recorded in broadcasts().
+bool LoopBody::TryDropNeutralOperand(ValueId operand, ValueId neutral, double number) {
   const bool is_filled = IsFilledWith(inside_, neutral, number);
   if (is_filled && (inside_.Scalar(neutral, 0) || FilledLike(inside_, neutral) == operand)) {
     return true;
@@ -168,7 +168,8 @@ bool LoopBody::RemovesNeutralOperand(ValueId operand, ValueId neutral, double nu
   return true;
 }
 
-// Keras 2 shapes its ones like the first frame. A graph that took that frame would not stream.
+// Returns whether `outer` is a fill with the shape of one frame of `sequence`. Keras 2 takes that
+// shape from the first frame, and a graph that still read the first frame would not stream.
 bool LoopBody::IsShapedLikeFrameOf(ValueId outer, const Sequence& sequence) const {
   const Node* pick = outside_.Producer(FilledLike(outside_, outer));
   if (pick == nullptr) return false;

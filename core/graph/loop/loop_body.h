@@ -62,8 +62,9 @@ class LoopBody {
 
     friend bool operator==(const Broadcast&, const Broadcast&) = default;
   };
-  // A product with ones changes no element, but may broadcast its operand. Returns each frame or
-  // carried value whose product was removed, unless the ones were proved to have its shape.
+  // A product with ones changes no element, but may broadcast its operand. For each such product
+  // that was removed, returns the operand (a frame or a carried value) and the shape of the ones.
+  // Ones that were proved to have the operand's shape are not listed.
   const std::vector<std::pair<ValueId, Broadcast>>& broadcasts() const { return broadcasts_; }
 
  private:
@@ -90,8 +91,8 @@ class LoopBody {
   std::optional<Order> ScanOrder(const char* axes, const char* directions, int index, int count,
                                  int rank) const;
 
-  void RemoveIfHarmless(Node& node);
-  bool RemovesNeutralOperand(ValueId operand, ValueId neutral, double number);
+  void ReplaceIfIdentity(Node& node);
+  bool TryDropNeutralOperand(ValueId operand, ValueId neutral, double number);
   bool IsShapedLikeFrameOf(ValueId outer, const Sequence& sequence) const;
 
   bool IsIterationNumber(ValueId value) const;

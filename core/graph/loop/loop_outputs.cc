@@ -5,8 +5,7 @@
 namespace gruve {
 namespace {
 
-// Returns the node that computes `value`, if it only changes a shape in a way that ApplyReshaping
-// may know.
+// Returns the node that computes `value` if it is a Reshape, Squeeze or Unsqueeze, or else null.
 const Node* ReshapingOf(const PatternMatcher& pattern, ValueId value) {
   const Node* node = pattern.Producer(value);
   return node != nullptr &&

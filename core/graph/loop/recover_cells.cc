@@ -42,7 +42,8 @@ std::pair<CarriedState, ValueId> UpdateOf(const LoopBody& body, int index) {
   return {{index, body.Carried(index), update.taken}, update.mask};
 }
 
-// Gives each of the body's broadcasts to the operand that it widens. Returns whether each has one.
+// Attaches each of the body's broadcasts to the cell's input or to one of its states. Returns false
+// if a broadcast applies to any other value.
 bool AssignBroadcasts(const LoopBody& body, CellLoop& cell) {
   for (const auto& [operand, broadcast] : body.broadcasts()) {
     CellOperand* target = operand == cell.step.frame ? &cell.x : nullptr;
@@ -180,8 +181,9 @@ void AddRecoveredCell(Graph& graph, const Node& loop, const CellLoop& cell) {
 }
 
 // The matchers assume that frames and states are [batch,features], with one batch size. A loop can
-// also take other shapes, which it broadcasts. Returns whether that makes only `recovered` fail.
-bool OnlyLoopsTakeTheShapes(const Graph& original, const Graph& recovered) {
+// also take other shapes, which it broadcasts. Returns whether the declared input shapes fail in
+// `recovered` but work in `original`, in which case the loops must stay.
+bool OnlyOriginalAcceptsShapes(const Graph& original, const Graph& recovered) {
   if (!WhyNotTraceable(original).empty()) return false;
   PackedWeights unshared;
   // Some graphs need a multiple of a stride, and others a batch of 1.
@@ -215,7 +217,7 @@ void RecoverCells(Graph& graph) {
     }
   }
   Prune(recovered);
-  if (!OnlyLoopsTakeTheShapes(graph, recovered)) graph = std::move(recovered);
+  if (!OnlyOriginalAcceptsShapes(graph, recovered)) graph = std::move(recovered);
 }
 
 }  // namespace gruve

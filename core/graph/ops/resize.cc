@@ -50,7 +50,8 @@ struct ResizedAxis {
   bool is_unchanged() const { return from == to && scale == 1 && start == 0 && end == 1; }
 };
 
-// Output i is the weighted sum of taps firsts[i] to firsts[i + 1]. With none, it is extrapolated.
+// Output i is the weighted sum of the taps in [firsts[i], firsts[i + 1]). An output that has no
+// taps is the extrapolation value.
 struct ResizeTaps {
   struct Tap {
     int32_t index;
