@@ -85,7 +85,9 @@ absl::StatusOr<Tensor> TensorFromDataFile(const onnx::TensorProto& proto, DataTy
 
   GRUVE_ASSIGN_OR_RETURN(const std::filesystem::path file, FindDataFile(location, folder));
   std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(file, error);
+  // The path must exist as it is written. Otherwise `file` may still be a link, since
+  // weakly_canonical reduces "missing/../link" to "link" without following it.
+  const uintmax_t size = std::filesystem::file_size(folder.path / location, error);
   if (error) return Invalid("cannot read its data file ", Quoted(location), ": ", error.message());
   if (offset > size || length > size - offset) {
     return Invalid("its data file ", Quoted(location), " is truncated: it has ", size,

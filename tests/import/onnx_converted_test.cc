@@ -250,6 +250,13 @@ TEST_F(OnnxInCache, RefusesALinkToAnyOtherFolder) {
   EXPECT_ERROR(ImportSnapshot(), kInvalidArgument, "outside the model's folder");
 }
 
+TEST_F(OnnxInCache, RefusesALinkThatIsNamedThroughAMissingFolder) {
+  folder_.Write("other/weights", "1234");
+  Link("a.data", "../../../other/weights");
+  MoveToDataFile(a_, "missing/../a.data");
+  EXPECT_ERROR(ImportSnapshot(), kInvalidArgument, "cannot read its data file");
+}
+
 TEST_F(OnnxInCache, RefusesABlobThatTheSnapshotDoesNotLink) {
   MoveToDataFile(a_, "../../blobs/weights");
   EXPECT_ERROR(ImportSnapshot(), kInvalidArgument, "outside the model's folder");
