@@ -214,7 +214,13 @@ class OnnxReader {
     std::ranges::stable_partition(graph_.inputs, [](const Port& port) {
       return port.if_omitted == Port::IfOmitted::kRefuse;
     });
-    for (const onnx::NodeProto& node : proto.node()) GRUVE_RETURN_IF_ERROR(AddNode(node));
+    for (const onnx::NodeProto& node : proto.node()) {
+      GRUVE_RETURN_IF_ERROR(AddNode(node));
+      if (graph_.next_node_id > kMaxOnnxNodes) {
+        return TooLarge("with its fused and quantised operators written as their parts, it has ",
+                        "more than the limit of ", kMaxOnnxNodes, " nodes");
+      }
+    }
     for (const onnx::ValueInfoProto& output : proto.output()) {
       GRUVE_RETURN_IF_ERROR(Within("output " + Quoted(output.name()), AddOutput(output)));
     }

@@ -195,6 +195,14 @@ TEST_F(OnnxConverted, RefusesWhatAFusedOperatorHasBeyondItsParts) {
   EXPECT_ERROR(Import(), kFailedPrecondition, "input 1 is missing");
 }
 
+TEST_F(OnnxConverted, CountsThePartsOfFusedOperatorsTowardsTheLimitOnNodes) {
+  // Each becomes three nodes.
+  for (int index = 0; index < 70'000; ++index) {
+    AddOnnxNode(graph_, "com.microsoft.QuickGelu", "x", absl::StrCat("y", index));
+  }
+  EXPECT_ERROR(Import(), kResourceExhausted, "limit of 200000 nodes");
+}
+
 TEST_F(OnnxConverted, RefusesAQuantisedWeightThatIsNotFullyCopied) {
   onnx::TensorProto& matrix = AddWeights("matrix", Must(Ones({64, 64}, DataType::kInt8)));
   AddOnnxNode(graph_, "DynamicQuantizeLinear", "x", "levels");
