@@ -17,8 +17,8 @@ namespace gruve {
 // Returns the format for the extension of `file`, such as "onnx", or "" if gruve reads none such.
 std::string_view FormatOf(const std::filesystem::path& file);
 
-// What a file's name says that it is. Of the files that claim one model's name, those of the
-// earliest kind are meant.
+// The kind of a file, judged by its name. If a model has files of several kinds, the kind that is
+// listed first here is preferred.
 enum class FileKind : uint8_t {
   kModel,
   // A file of torch.save. It can be served, but is often left beside the export that was made of

@@ -50,7 +50,7 @@ struct FunctionCall {
   std::map<std::string, const onnx::AttributeProto*> attributes;
   // The caller's name for each of the function's inputs and outputs.
   std::map<std::string, std::string> names;
-  // It starts the name of each other value, and of each node.
+  // The prefix that makes the names of the function's nodes and inner values unique to this call.
   std::string prefix;
 
   // Returns null if neither the call nor the function gives the attribute.
@@ -88,7 +88,7 @@ class FunctionInliner {
   }
 
  private:
-  // Calls and subgraphs count alike.
+  // Each nested call or subgraph adds one to the depth.
   static constexpr int kMaxDepth = 64;
   static constexpr size_t kMaxCopiedBytes = size_t{1} << 29;
 

@@ -17,9 +17,10 @@ Lowering::Outputs LowerCast(Lowering& lowering) {
   auto to = lowering.Take<int64_t>("to", 0);
   const int64_t float32 = TypeToOnnx(DataType::kFloat32);
   if (const auto type = ComputedTypeFromOnnx(to); type.ok()) to = TypeToOnnx(*type);
+  // An integer product was computed as floats, so a cast back to float32 reads those directly.
   const auto product = lowering.float_products.find(lowering.input(0));
-  const bool is_at_hand = to == float32 && product != lowering.float_products.end();
-  Node& cast = lowering.MainNode("Cast", {is_at_hand ? product->second : lowering.input(0)}, 1);
+  const bool has_floats = to == float32 && product != lowering.float_products.end();
+  Node& cast = lowering.MainNode("Cast", {has_floats ? product->second : lowering.input(0)}, 1);
   if (!cast.attributes.Has("to")) cast.attributes.Set("to", to);
   return cast.outputs;
 }

@@ -37,7 +37,7 @@ class Lowering {
   // may return fewer values, or more.
   Outputs Add(Node node);
 
-  // The rest is for rules, and refers to the node that is being added.
+  // Only rules use the members below. They refer to the node that is being added.
 
   Graph& graph() { return graph_; }
   const Node& node() const { return node_; }
@@ -70,7 +70,8 @@ class Lowering {
   ValueId Plus(ValueId value, ValueId term);
   ValueId Scalar(float value);
 
-  // For each quantised value, a zero point of its type, or kNoValue for uint8.
+  // Maps each value that is known to be quantised to its zero point, which shows its type. kNoValue
+  // stands for an omitted zero point, and so for uint8.
   std::map<ValueId, ValueId> zero_points;
   // For each integer product, the floats that it was computed as.
   std::map<ValueId, ValueId> float_products;

@@ -12,8 +12,8 @@
 namespace gruve {
 namespace {
 
-// Returns the nodes in order, taking always the first one that is ready. `readers` lists those that
-// wait for each node, and `waits` counts how often each is so listed.
+// Returns the nodes in topological order. Of those that are ready, the lowest index goes first.
+// `readers` lists the nodes that read each node, and `waits` holds each node's in-degree.
 std::vector<int> TopologicalOrder(const std::vector<std::vector<int>>& readers,
                                   std::vector<int> waits) {
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;

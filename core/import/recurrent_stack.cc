@@ -145,7 +145,7 @@ absl::StatusOr<DirectionWeights> TakeWeights(UnusedWeights& pool, const Recurren
       GRUVE_ASSIGN_OR_RETURN(gate_bias, pool.Take("b_" + part, layer, reverse, {hidden}));
     }
   }
-  // PyTorch makes a projection smaller than the cell state.
+  // PyTorch requires proj_size < hidden_size, so equal sizes mean that there is no projection.
   if (stack.output_size != hidden) {
     GRUVE_ASSIGN_OR_RETURN(weights.projection,
                            pool.Take("weight_hr", layer, reverse, {stack.output_size, hidden}));

@@ -195,8 +195,8 @@ absl::StatusOr<ValueId> MultiHeadMask(Call& call, const AttentionInputs& inputs)
   if (call.version().multi_head_reads_masks()) {
     add_frames(inputs.query, "query_mask", true);
     add_frames(inputs.value, "value_mask", false);
-    // The value that stands in for a missing key does not bring its mask, which value_mask=
-    // replaces.
+    // Without a key, the value is used as one. Its mask is not added again, since value_mask= may
+    // have replaced it.
     add_frames(call.inputs.size() > 2 ? inputs.key : inputs.key.WithoutMask(), "key_mask", false);
   }
   if (call.keywords.flags.contains("use_causal_mask")) mask.AddCausal();

@@ -21,8 +21,8 @@ constexpr std::string_view kCommonSettings =
     "name:s trainable:b dtype:* batch_input_shape:* batch_shape:* input_shape:* seed:* "
     "autocast:* dynamic=false";
 
-// JSON has no tuples or arrays, and each version of Keras wraps them in its own way. The same
-// goes for operations.
+// JSON has no tuples or arrays, and each version of Keras wraps them in its own way. This removes
+// those wrappers, and rewrites the operations of Keras 2 in the form of Keras 3.
 void Unwrap(Json& json) {
   if (!json.is_structured()) return;
   for (Json& item : json) Unwrap(item);

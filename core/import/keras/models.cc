@@ -44,8 +44,9 @@ bool HasMultiHeadAttention(const Layer& layer) {
          std::ranges::any_of(layer.children, HasMultiHeadAttention);
 }
 
-// The order decides the names of a model's states, so it stays as the file lists it, unless a layer
-// can change what later layers see.
+// Returns the order in which to call the layers. It is the file's, since the names of a model's
+// states depend on it. If MultiHeadAttention strips masks, the order changes the answers, so it
+// must be the one in which Keras runs them.
 std::vector<size_t> CallOrder(const Call& model, const Topology& topology) {
   if (model.version().multi_head_strips_masks() && HasMultiHeadAttention(model.layer)) {
     return KerasRunOrder(topology);

@@ -9,7 +9,7 @@
 namespace gruve::keras {
 namespace {
 
-// What a cell's node needs to know of its kind.
+// How one kind of Keras cell maps to its ONNX operator.
 struct CellKind {
   // The names of the Keras classes of this kind all contain this.
   std::string_view class_part;

@@ -53,8 +53,8 @@ constexpr std::string_view kBuiltInConstructors[] = {
     "range",     "set",   "slice",   "tuple", "type",      "xrange",
 };
 
-// A member of an Enum is pickled as a call of its class with its value. The start of a process can
-// have the same form, and is never a setting.
+// A member of an Enum is pickled as a call of its class with its value. subprocess.Popen("command")
+// has the same form, so that module is excluded.
 bool LooksLikeEnumMember(const PickleValue& call) {
   const PickleValue& callee = call.callee();
   const std::string_view name = callee.items[1]->text;
@@ -62,7 +62,7 @@ bool LooksLikeEnumMember(const PickleValue& call) {
          call.arguments()[0]->items.empty() && !callee.items[0]->IsString("subprocess");
 }
 
-bool CallsOnlyForData(const PickleValue& call) {
+bool CallsDataConstructor(const PickleValue& call) {
   const PickleValue& callee = call.callee();
   if (callee.kind != PickleValue::Kind::kGlobal) return false;
   if (callee.items[0]->IsString("builtins") || callee.items[0]->IsString("__builtin__")) {
@@ -103,7 +103,7 @@ bool IsTextKey(const PickleValue& key) {
 }
 
 // Whether this entry shows that its dict is a model's state_dict. An optimiser's tensors have other
-// names, and a loss has only a vector called "weight".
+// names. A loss function's state_dict has a vector called "weight", so that does not count.
 bool IsLayerWeight(const PickleEntry& entry) {
   if (!IsTextKey(*entry.key) || !IsTorchTensor(*entry.value)) return false;
   const std::string name(entry.key->text);
@@ -189,8 +189,8 @@ class CheckpointSearch {
 };
 
 // `suffix` is the Python that takes the state_dict from what the file holds.
-absl::Status NeedsPython(const std::string& why, std::string_view file_name,
-                         const std::string& suffix) {
+absl::Status RefuseWithConversionLine(const std::string& why, std::string_view file_name,
+                                      const std::string& suffix) {
   return Unsupported(why, ". gruve runs no code from a file. If you trust it, save its weights ",
                      "alone and serve those: torch.save(torch.load(", Quoted(file_name),
                      R"(, map_location="cpu", weights_only=False))", suffix, R"(, "weights.pt"))");
@@ -200,15 +200,15 @@ absl::Status RefuseCode(const Pickle& pickle, const CheckpointSearch& found,
                         std::string_view file_name) {
   if (found.state_dicts().empty() && found.model()) {
     const std::string name = found.model()->value->callee().GlobalName();
-    return NeedsPython(
+    return RefuseWithConversionLine(
         absl::StrCat("it holds a whole pickled model",
                      name.empty() ? "" : " of class " + Quoted(name), ", and no state_dict"),
         file_name, found.model()->subscripts + ".state_dict()");
   }
   for (const PickleValue& value : pickle.values()) {
-    if (value.kind != PickleValue::Kind::kCall || CallsOnlyForData(value)) continue;
+    if (value.kind != PickleValue::Kind::kCall || CallsDataConstructor(value)) continue;
     const std::string name = value.callee().GlobalName();
-    return NeedsPython(
+    return RefuseWithConversionLine(
         absl::StrCat("its pickle calls ", name.empty() ? "a computed function" : Quoted(name)),
         file_name,
         found.state_dicts().empty() ? ".state_dict()" : found.state_dicts()[0].subscripts);

@@ -58,7 +58,7 @@ struct PickleValue {
   std::string GlobalName() const;
 
   Kind kind = Kind::kOther;
-  // How many levels of values were inside this one when they were added to it.
+  // The levels of nesting below this value. Each item counts with the depth that it had when added.
   int depth = 0;
   int64_t integer = 0;
   std::string_view text;

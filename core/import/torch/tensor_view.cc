@@ -77,6 +77,7 @@ absl::StatusOr<TorchTensorView> ViewOfRebuildArguments(PickleValue::List argumen
   if (view.dims.element_count() == 0) return view;
 
   view.offset = arguments[1]->integer;
+  // The number of elements in the storage after the view's last one, or negative if it overruns.
   int64_t room = view.storage.element_count - 1 - view.offset;
   for (int axis = 0; axis < view.dims.rank() && room >= 0; ++axis) {
     const int64_t steps = sizes[axis] - 1;
