@@ -71,6 +71,7 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
       GraphAndSubgraphs(graph), [](const Graph* one) { return HasDenormalConstant(*one); });
   RequireHintedInputs(graph, hints);
   RecoverCells(graph);
+  GRUVE_RETURN_IF_ERROR(CheckPackedWeightCount(graph));
   // The analysis runs in float32, where rounding cannot be mistaken for a failure to stream.
   EngineOptions exact_options = options;
   exact_options.precision = Precision::kFloat32;

@@ -47,6 +47,10 @@ class PackedWeights {
   std::map<int, std::any> by_node_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Fails if the packed weights would be too large. Each node packs its own copy, so a small file
+// whose nodes share one weight can ask for any amount of memory.
+absl::Status CheckPackedWeightCount(const Graph& graph);
+
 // Frees each large constant that all its readers have packed, and lists it in
 // Graph::released_weights. Returns whether there was any.
 bool ReleasePackedWeights(Graph& graph, const PackedWeights& weights);

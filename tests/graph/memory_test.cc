@@ -87,6 +87,15 @@ TEST(Weights, StillServeEveryReaderOnceThePackedOnesAreReleased) {
   }
 }
 
+TEST(Weights, AreRefusedIfTheirCopiesForEachLayerWouldBeTooLarge) {
+  GraphBuilder builder;
+  const ValueId shared = builder.Weights({1024, 1024});
+  ValueId y = builder.Input("x", {1, 1024});
+  for (int layer = 0; layer < 1025; ++layer) y = builder.Op("MatMul", {y, shared});
+  builder.Output("y", y);
+  EXPECT_ERROR(Model::Compile(builder.graph), kResourceExhausted, "a shared weight once for each");
+}
+
 TEST(Weights, AreNotReadAsAnotherType) {
   PackedWeights packed;
   EXPECT_ERROR(packed.GetOrPack<int>(7, [] { return absl::StatusOr<int>(Invalid("no")); }),
