@@ -173,7 +173,7 @@ constexpr LayerKind kOperations[] = {
     {"Any", BuildReduction, kReductionSettings, nullptr, true},
     {"All", BuildReduction, kReductionSettings, nullptr, true},
     {"Sum", BuildReduction, kReductionSettings},
-    {"Mean", BuildReduction, kReductionSettings},
+    {"Mean", BuildReduction, kReductionSettings, nullptr, true},
     {"Max", BuildReduction, kReductionSettings},
     {"ConvertToTensor", BuildConversion, "", nullptr, true},
     {"ZerosLike", BuildFilledLike, "", nullptr, true},

@@ -109,7 +109,14 @@ absl::Status BuildReduction(Call& call) {
     const ValueId bools = call.Cast(x.value, DataType::kBool);
     return call.Return({call.ReduceBools(type == "Any", bools, axes, keep), rank, DataType::kBool});
   }
-  return call.Return({call.Reduce(("Reduce" + type).c_str(), x.value, axes, keep), rank});
+  ValueId floats = x.value;
+  if (x.type != DataType::kFloat32) {
+    if (!call.build.version.IsAtLeast(3)) {
+      return Unsupported("the mean of integers, which TensorFlow truncates, is unsupported");
+    }
+    floats = call.Cast(x.value, DataType::kFloat32);
+  }
+  return call.Return({call.Reduce(("Reduce" + type).c_str(), floats, axes, keep), rank});
 }
 
 absl::Status BuildFilledLike(Call& call) {
