@@ -152,7 +152,7 @@ TEST_F(Folder, ServesACheckpointOnlyOnceTheExportBesideItStaysAway) {
 TEST_F(Folder, TheChosenStateDictIsPartOfTheFingerprintAndTheArchive) {
   folder_.Write("m/model.pt", TorchFixture("two.pt"));
   const auto read = [&](const std::string& name) {
-    folder_.Write("m/model.json", R"({"state_dict": ")" + name + ""," + &kTaggerConfig[1]);
+    folder_.Write("m/model.json", R"({"state_dict": ")" + name + "\"," + &kTaggerConfig[1]);
     const VersionFiles files = Must(FindModelFiles(folder_.path()))["m"].versions[1];
     return Must(ReadModelCopy(files, {.name = "m"}, {.makes_archives = true})).served;
   };
