@@ -131,8 +131,9 @@ struct StepSums {
       }
       if (k != last) AddRow<LanePart::kEven>(in, k, weights, stride);
     } else {
-      // Prefetching pays only for AVX-512's large tiles, which wait for weights from beyond L2.
-      constexpr bool kPrefetches = HWY_TARGET <= HWY_AVX3 && kRows > 4;
+      // The first tile of a wide panel would wait for weights from beyond L2. Only a tile of full
+      // height has time to prefetch them. The gain has been measured only on x86.
+      constexpr bool kPrefetches = HWY_TARGET <= HWY_AVX2 && kRows * kGates == kMaxTileSums;
       constexpr int64_t kFetched = kPanelWidth / kPrefetchParts;
       const float* fetched =
           panels.weights + ahead.panel * stride + (ahead.part * panels.depth + first) * kFetched;
