@@ -1,4 +1,4 @@
-"""One GRU layer on the standard shapes, beside bare oneDNN and three runtimes."""
+"""One layer on the standard shapes, beside bare oneDNN and three runtimes."""
 
 import functools
 from pathlib import Path
@@ -31,13 +31,11 @@ def time_runtimes(row: Figures, folder: Path, rounds: int) -> Figures:
         return runtimes.compare(ours, peers, 1e-5, rounds)
 
 
-def measure(folder: Path, rounds: int, *shapes: str) -> Report:
-    figures = time_engines(*shapes)
-    rows = [row | time_runtimes(row, folder, rounds) for row in figures["rows"]]
-    engines = table(
-        f"The engines, in microseconds a call, with {figures['instruction_set']} and oneDNN "
-        f"{figures['onednn_version']}. `auto` is {figures['geomean_vs_onednn']:.2f} times as fast "
-        f"as bare oneDNN by geometric mean, and {figures['worst_vs_onednn']:.2f} at worst.",
+def engines_table(cell: str, figures: Figures) -> str:
+    return table(
+        f"The {cell}'s engines, in microseconds a call, with {figures['instruction_set']} and "
+        f"oneDNN {figures['onednn_version']}. `auto` is {figures['geomean_vs_onednn']:.2f} times "
+        f"as fast as bare oneDNN by geometric mean, and {figures['worst_vs_onednn']:.2f} at worst.",
         ["Size, batch, steps", "Bare oneDNN", "`auto`", "Spread", "Ratio", "Of FMA peak"],
         [
             [
@@ -48,11 +46,17 @@ def measure(folder: Path, rounds: int, *shapes: str) -> Report:
                 number(row["vs_onednn"]),
                 f"{row['share_of_peak']:.0%}",
             ]
-            for row in rows
+            for row in figures["rows"]
         ],
     )
+
+
+def measure(folder: Path, rounds: int, *shapes: str) -> Report:
+    figures = time_engines(*shapes)
+    rows = [row | time_runtimes(row, folder, rounds) for row in figures["rows"]]
+    engines = [engines_table("GRU", figures), engines_table("LSTM", figures["lstm"])]
     peers = table(
-        "The same layer as a model: how many times as long each peer takes.",
+        "The same GRU as a model: how many times as long each peer takes.",
         ["Size, batch, steps", "gruve, µs", *map(runtimes.peer_title, runtimes.PEER_NAMES)],
         [
             [shape_name(row), number(row["gruve_us"])]
@@ -60,4 +64,4 @@ def measure(folder: Path, rounds: int, *shapes: str) -> Report:
             for row in rows
         ],
     )
-    return Report(figures | {"rows": rows}, f"{engines}\n\n{peers}")
+    return Report(figures | {"rows": rows}, "\n\n".join([*engines, peers]))
