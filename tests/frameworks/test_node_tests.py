@@ -23,6 +23,8 @@ from server import ROOT
 NARROW_INTEGERS = (TensorProto.UINT8, TensorProto.INT8, TensorProto.UINT16, TensorProto.INT16)
 # The rounding error of a transform grows with its largest result, and reaches those that are zero.
 TRANSFORMS = {"DFT", "STFT"}
+# What the standard's own runner allows an output of this type.
+BFLOAT16_RTOL = 2**-6
 # Whether these forms are supported depends on the input's shape, so they are refused as bad input.
 REFUSED_AS_INVALID = {"test_constant_pad_negative_pads"}
 
@@ -64,7 +66,9 @@ def write_node_test(case: Any, folder: Path) -> None:
     data = folder / "test_data_set_0"
     data.mkdir(parents=True)
     inputs, outputs = case.data_sets[0]
-    atol = case.atol
+    atol, rtol = case.atol, case.rtol
+    if any(port.type.tensor_type.elem_type == TensorProto.BFLOAT16 for port in graph.output):
+        rtol = max(rtol, BFLOAT16_RTOL)
     if operators_of(graph) & TRANSFORMS:
         atol = max(atol, 1e-6 * float(np.abs(outputs[0]).max()))
     for kind, ports, values in (("input", graph.input, inputs), ("output", graph.output, outputs)):
@@ -73,7 +77,7 @@ def write_node_test(case: Any, folder: Path) -> None:
             array = adapt_port(graph, port, np.asarray(array), kind == "input")
             onnx.save_tensor(numpy_helper.from_array(array, port.name), data / f"{kind}_{index}.pb")
     onnx.save(case.model, folder / "model.onnx")
-    (folder / "tolerances.txt").write_text(f"{atol} {case.rtol}")
+    (folder / "tolerances.txt").write_text(f"{atol} {rtol}")
 
 
 def write_node_tests(root: Path) -> dict[str, str]:
