@@ -110,6 +110,7 @@ constexpr std::pair<std::string_view, std::string_view> kListedTypes[] = {
     {"Dropout", ""},
     {"LastStep", ""},
     {"FinalState", ""},
+    {"Unused", "name"},
 };
 
 absl::Status ReadCount(const Json& value, int64_t least, int64_t& count) {

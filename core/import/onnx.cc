@@ -211,7 +211,7 @@ class OnnxReader {
     for (const onnx::ValueInfoProto& input : proto.input()) {
       GRUVE_RETURN_IF_ERROR(Within("input " + Quoted(input.name()), AddInput(input)));
     }
-    std::ranges::stable_partition(graph_.inputs, [](const Port& port) {
+    std::stable_partition(graph_.inputs.begin(), graph_.inputs.end(), [](const Port& port) {
       return port.if_omitted == Port::IfOmitted::kRefuse;
     });
     for (const onnx::NodeProto& node : proto.node()) {

@@ -88,6 +88,7 @@ class LayerChain {
   absl::Status Add(const ListedLayer& layer) {
     layer_ = &layer;
     const std::string& type = layer.type;
+    if (type == "Unused") return MarkUnused();
     const TorchCell* cell = FindTorchCell(type);
     if (cell != nullptr || type == "Conv1d" || type == "LastStep" || type == "FinalState") {
       if (!is_sequence_) return Invalid("it needs a sequence, and an earlier layer has ended that");
@@ -106,7 +107,9 @@ class LayerChain {
 
   absl::StatusOr<Graph> Finish() {
     if (const std::string unused = used_.ListUnused(); !unused.empty()) {
-      return Invalid("the layers in model.json leave out these tensors: ", unused);
+      return Invalid(
+          "the layers in model.json leave out these tensors: ", unused,
+          R"(. If a module serves only in training, end the list with {"type": "Unused", "name": NAME})");
     }
     if (batch_first_ && is_sequence_) Permute({1, 0, 2});
     graph_.outputs = {{.name = "y", .value = x_}};
@@ -114,6 +117,19 @@ class LayerChain {
   }
 
  private:
+  // Counts the tensor of the layer's name, and all those of a module of that name, as used.
+  absl::Status MarkUnused() {
+    const std::string prefix = Key("");
+    bool found = false;
+    for (const auto& [name, tensor] : tensors_) {
+      if (prefix.empty() || !(name + ".").starts_with(prefix)) continue;
+      used_.Add(tensor);
+      found = true;
+    }
+    return found ? absl::OkStatus()
+                 : Invalid("no module or tensor is named ", Quoted(layer_->name));
+  }
+
   std::string Key(const char* part) const {
     const std::string prefix = layer_->name.empty() ? "" : layer_->name + ".";
     const auto found = prefixes_.find(prefix);

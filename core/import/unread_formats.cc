@@ -12,7 +12,7 @@ namespace gruve {
 const UnreadFormat kTorchScriptFormat = {
     ".torchscript .jit .ptl", "a TorchScript archive",
     "export the original model with torch.onnx.export, or use the PyTorch that wrote it to save "
-    "its weights alone, and serve those: "
+    "its weights alone, and put that file in its place: "
     R"(torch.save(torch.jit.load(FILE, map_location="cpu").state_dict(), "weights.pt"))"};
 
 const UnreadFormat kTorchExportFormat = {
@@ -23,7 +23,7 @@ const UnreadFormat kTorchExportFormat = {
 const UnreadFormat kPickleFormat = {
     "model.pkl model.pickle model.joblib", "a Python pickle",
     "if you trust it, load it in Python, and save the model with "
-    R"(torch.save(model.state_dict(), "weights.pt") or Keras's model.save("model.keras"))"};
+    R"(torch.save(model.state_dict(), "model.pt") or Keras's model.save("model.keras"))"};
 
 namespace {
 

@@ -124,4 +124,5 @@ def test_each_passes_or_is_refused_by_name(request: pytest.FixtureRequest, tmp_p
         if status != "OK":
             print(name, status)
             assert status.startswith("UNIMPLEMENTED") or name in REFUSED_AS_INVALID
-    assert set(passed) == set(operators.values())
+    # The tests of Not have opset 1, which is refused.
+    assert set(operators.values()) - set(passed) == {"Not"}

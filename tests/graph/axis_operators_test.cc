@@ -50,6 +50,13 @@ std::map<std::string, AlongAxis> OperatorsAlongAnAxis() {
                      {{"axes", Shape{axis}}, {"mode", std::string("cubic")}});
        }},
       {"TopK", [](GraphBuilder& b, ValueId x, int64_t axis) { return AddTopK(b, x, axis, 1, 0); }},
+      {"GatherND",
+       [](GraphBuilder& b, ValueId x, int64_t axis) {
+         const Attributes swap = {{"perm", Shape{axis, 1, 2 - axis}}};
+         const ValueId indices = b.graph.AddConstant(Must(CreateInts({3, 1}, {0, -1, 0})));
+         const ValueId picked = b.Op("GatherND", {b.Op("Transpose", {x}, swap), indices});
+         return b.Op("Transpose", {picked}, swap);
+       }},
       {"GatherElements",
        [](GraphBuilder& b, ValueId x, int64_t axis) {
          const ValueId signs = b.Op("Cast", {b.Op("Floor", {x})}, {{"to", int64_t{7}}});

@@ -125,7 +125,9 @@ struct KerasLoop {
     const ValueId given = b.Input("x", {-1, batch, 4});
     const bool batch_major = scan && scan->Has("scan_input_axes");
     const ValueId x = batch_major ? b.Op("Transpose", {given}, {{"perm", Shape{1, 0, 2}}}) : given;
-    const ValueId frames = b.Op("Gather", {b.Op("Shape", {given}), Index(b, 0)});
+    // ONNX Runtime's optimiser writes the default of "start" out.
+    const ValueId shape = b.Op("Shape", {given}, {{"start", int64_t{0}}});
+    const ValueId frames = b.Op("Gather", {shape, Index(b, 0)});
     const ValueId flags = b.Op("Greater", {b.Op("ReduceSum", {x, b.Ints({-1})}), b.Weights({})});
     const ValueId first = factors_keep_time_axis ? b.Ints({0}) : Index(b, 0);
     const ValueId factors = FactorsLike(b, b.Op("Gather", {given, first}));

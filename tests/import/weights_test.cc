@@ -148,6 +148,18 @@ TEST(StateDict, RefusesLayersThatDoNotFitTheTensors) {
                "layer 2 in model.json (GRU): it takes 3 features, and is given 5");
 }
 
+TEST(StateDict, LeavesOutOnlyTheModulesThatAreListedAsUnused) {
+  const auto without = [](const std::string& name) {
+    return ImportWithConfig("text", R"({"layers": [{"type": "Embedding", "name": "embed"},
+        {"type": "GRU", "name": "rnn"}, {"type": "Unused", "name": ")" +
+                                        name + "\"}]}");
+  };
+  EXPECT_OK(without("fc"));
+  EXPECT_ERROR(without("fc.bias"), kInvalidArgument, R"(these tensors: "fc.weight". If a module)");
+  EXPECT_ERROR(without("f"), kInvalidArgument, R"(no module or tensor is named "f")");
+  EXPECT_ERROR(without(""), kInvalidArgument, "no module or tensor");
+}
+
 TEST(StateDict, LayersAreAnErrorForOtherFormats) {
   const TempDir folder;
   folder.Write("model.json", R"({"layers": [{"type": "GRU"}]})");

@@ -38,8 +38,10 @@ std::optional<std::pair<ValueId, int64_t>> ConstantCount(const PatternMatcher& p
 // Returns the value whose shape `sizes` is, or kNoValue.
 ValueId ShapeSource(const PatternMatcher& pattern, ValueId sizes) {
   const Node* shape = pattern.Producer(SkipCasts(pattern, sizes), "Shape");
-  return shape != nullptr && shape->attributes.entries().empty() ? pattern.Source(shape->inputs[0])
-                                                                 : kNoValue;
+  if (shape == nullptr || shape->attributes.Int("start", 0) != 0 || shape->attributes.Has("end")) {
+    return kNoValue;
+  }
+  return pattern.Source(shape->inputs[0]);
 }
 
 // Returns x if `value` is one number repeated to the shape of x, as ones_like(x) is, or kNoValue.

@@ -323,7 +323,8 @@ absl::Status PlanResize(OpContext& context) {
     }
   }
   // Axes that shrink go first, so that no step is larger than both the input and the output.
-  std::ranges::stable_partition(axes, [](const ResizedAxis& axis) { return axis.to < axis.from; });
+  std::stable_partition(axes.begin(), axes.end(),
+                        [](const ResizedAxis& axis) { return axis.to < axis.from; });
   for (const ResizedAxis& axis : axes) {
     if (axis.is_unchanged()) continue;
     GRUVE_ASSIGN_OR_RETURN(y, ResizeOneAxis(context, spec, axis, y));

@@ -178,6 +178,7 @@ absl::Status PlanGatherNd(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const IndexedBlocks blocks, ReadIndexedBlocks(context));
   GRUVE_ASSIGN_OR_RETURN(const Value data, context.Packed(context.input(0)));
   GRUVE_ASSIGN_OR_RETURN(const Value out, context.NewOutput(0, data.type, blocks.shape));
+  context.KeepAxes(0, blocks.depth, data.rank(), out.rank() - data.rank());
   context.KeepAxes(1, 0, blocks.indices.rank() - 1);
   return context.Emit([=, bytes = ElementBytes(data.type)](const Rows& rows) {
     for (int64_t row = 0; row < rows.count(); ++row) {

@@ -10,9 +10,13 @@
 namespace gruve {
 namespace {
 
-constexpr char kNoTimeAxisMessage[] =
-    "no recurrent layer was found to run along an axis of an input; if one is time, name it in "
-    "model.json, such as {\"time_axis\": {\"x\": 1}}";
+std::string NoTimeAxisMessage(const Graph& graph) {
+  return absl::StrCat(
+      "no recurrent layer was found to run along a free axis of an input; if an axis is time, name "
+      "it "
+      R"(in model.json, such as {"time_axis": {)",
+      Quoted(graph.inputs.empty() ? "x" : graph.inputs[0].name), ": 1}}");
+}
 
 absl::Status CheckHintedNames(const Graph& graph, const ModelHints& hints) {
   for (const auto& [name, axis] : hints.time_axis) {
@@ -244,9 +248,9 @@ class StreamAnalyzer {
       may_hide_sequences |= !analysis_.IsStateInput(input) && axes.size() > 2 &&
                             std::any_of(axes.begin(), axes.end() - 1, is_long);
     }
-    if (may_hide_sequences && !hints_.state) return kNoTimeAxisMessage;
+    if (may_hide_sequences && !hints_.state) return NoTimeAxisMessage(graph_);
     const bool has_data = analysis_.state.size() < graph_.inputs.size();
-    return analysis_.state.empty() || has_sequences || !has_data ? kNoTimeAxisMessage : "";
+    return analysis_.state.empty() || has_sequences || !has_data ? NoTimeAxisMessage(graph_) : "";
   }
 
   // State that is mistaken for data gives wrong answers, which the proof cannot notice.

@@ -192,8 +192,9 @@ class CheckpointSearch {
 absl::Status RefuseWithConversionLine(const std::string& why, std::string_view file_name,
                                       const std::string& suffix) {
   return Unsupported(why, ". gruve runs no code from a file. If you trust it, save its weights ",
-                     "alone and serve those: torch.save(torch.load(", Quoted(file_name),
-                     R"(, map_location="cpu", weights_only=False))", suffix, R"(, "weights.pt"))");
+                     "alone, and put that file in its place: torch.save(torch.load(",
+                     Quoted(file_name), R"(, map_location="cpu", weights_only=False))", suffix,
+                     R"(, "weights.pt"))");
 }
 
 absl::Status RefuseCode(const Pickle& pickle, const CheckpointSearch& found,
