@@ -127,7 +127,7 @@ class SqliteStore final : public StateStore {
              wanted / std::ssize(operations) * static_cast<int64_t>(count) > space.free) {
         count /= 2;
       }
-      const absl::Status status = InTransaction([&] {
+      absl::Status status = InTransaction([&] {
         const int64_t now = Now();
         for (StoreOperation& operation : operations.first(count)) {
           GRUVE_RETURN_IF_ERROR(ApplyOne(operation, now, space));

@@ -13,8 +13,7 @@ namespace {
 std::string NoTimeAxisMessage(const Graph& graph) {
   return absl::StrCat(
       "no recurrent layer was found to run along a free axis of an input; if an axis is time, name "
-      "it "
-      R"(in model.json, such as {"time_axis": {)",
+      R"(it in model.json, such as {"time_axis": {)",
       Quoted(graph.inputs.empty() ? "x" : graph.inputs[0].name), ": 1}}");
 }
 
