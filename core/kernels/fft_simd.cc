@@ -45,6 +45,10 @@ class LaneFft {
  private:
   using V = hn::Vec<D>;
   struct Complex {
+    // GCC would compile an implicit constructor for the baseline CPU, where it cannot make vectors.
+    HWY_INLINE Complex() {}  // NOLINT(modernize-use-equals-default)
+    HWY_INLINE Complex(V real, V imaginary) : re(real), im(imaginary) {}
+
     V re;
     V im;
   };

@@ -151,8 +151,9 @@ TEST(StateDict, RefusesLayersThatDoNotFitTheTensors) {
 TEST(StateDict, LeavesOutOnlyTheModulesThatAreListedAsUnused) {
   const auto without = [](const std::string& name) {
     return ImportWithConfig("text", R"({"layers": [{"type": "Embedding", "name": "embed"},
-        {"type": "GRU", "name": "rnn"}, {"type": "Unused", "name": ")" +
-                                        name + "\"}]}");
+        {"type": "GRU", "name": "rnn"}, {"type": "Unused", "name": "norm"},
+        {"type": "Unused", "name": ")" + name +
+                                        "\"}]}");
   };
   EXPECT_OK(without("fc"));
   EXPECT_ERROR(without("fc.bias"), kInvalidArgument, R"(these tensors: "fc.weight". If a module)");
