@@ -89,7 +89,8 @@ struct SequenceQueues::Step {
     // Refuse a start that arrived after its own steps, or later steps would run without those.
     if (starts) return !(IsEarly(refusal) && refusal.may_be_shuffled && is_unary());
     if (IsEarly(refusal) || refusal.recovery == Recovery::kOnlyStart) return false;
-    return refusal.recovery == Recovery::kAnyStep ||
+    // A step that names its position cannot run while an earlier one is missing.
+    return names_position || refusal.recovery == Recovery::kAnyStep ||
            refusal.fingerprint == (infer != nullptr ? infer->Fingerprint() : fingerprint);
   }
 
@@ -97,6 +98,7 @@ struct SequenceQueues::Step {
 
   const SequenceKey key;
   const bool starts;
+  const bool names_position;
   const TimePoint began_at;
   const ErrorReply error_reply;
   // The mailbox of the worker that received the step, which is also the one to run it.
@@ -118,6 +120,7 @@ void SequenceQueues::Add(std::shared_ptr<InferCall> infer, const absl::Status& a
   const auto step = std::make_shared<Step>(
       Step{.key = {call.owner(), std::string(infer->name().model), infer->sequence().id},
            .starts = infer->sequence().start,
+           .names_position = infer->sequence().position.has_value(),
            .began_at = call.began_at(),
            .error_reply = infer->error_reply(),
            .mailbox = worker.mailbox()});
