@@ -325,6 +325,28 @@ absl::StatusOr<Session> Client::AttachSession(const std::string& model,
   return Session(core_, std::make_shared<ClientSession>(info, home));
 }
 
+absl::StatusOr<Session> Client::AttachOrOpenSession(const std::string& model, const std::string& id,
+                                                    const SessionOptions& options) const {
+  if (options.close_with_connection) {
+    return Invalid("a session that may be attached cannot have close_with_connection");
+  }
+  // Replicas that share no store do not know each other's sessions, so ask them all first.
+  if (core_->replicas.may_have_several()) {
+    absl::StatusOr<Session> found = AttachSession(model, id);
+    if (!absl::IsNotFound(found.status()) && !absl::IsFailedPrecondition(found.status()))
+      return found;
+  }
+  v1::AttachOrOpenSessionRequest request;
+  request.set_model(model);
+  request.set_id(id);
+  GRUVE_RETURN_IF_ERROR(TensorsToProto(options.state, *request.mutable_state()));
+  request.set_idle_timeout_seconds(std::chrono::duration<double>(options.idle_timeout).count());
+  RetryingCall call(core_->replicas, model, id);
+  v1::SessionInfo info;
+  GRUVE_RETURN_IF_ERROR(call.Call("AttachOrOpenSession", request, info));
+  return Session(core_, std::make_shared<ClientSession>(info, call.policy().replica()));
+}
+
 absl::StatusOr<v1::SessionInfo> Client::DescribeSession(const std::string& model,
                                                         const std::string& id) const {
   v1::SessionInfo info;

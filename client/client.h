@@ -84,6 +84,10 @@ class Client {
                                                     const SessionOptions& options = {}) const;
   // Continues a session that is already open, from its current position.
   absl::StatusOr<Session> AttachSession(const std::string& model, const std::string& id) const;
+  // Does the same, after opening the session if it is not open. Only then does `options` apply, and
+  // it must not have close_with_connection. Callers that race all get the one session.
+  absl::StatusOr<Session> AttachOrOpenSession(const std::string& model, const std::string& id,
+                                              const SessionOptions& options = {}) const;
   absl::StatusOr<v1::SessionInfo> DescribeSession(const std::string& model,
                                                   const std::string& id) const;
   // Lists the sessions of one model, or of all if `model` is empty, in no particular order. Fails

@@ -81,11 +81,37 @@ std::optional<uint64_t> Session::durable_position() const {
 }
 
 absl::StatusOr<NamedTensors> Session::Step(const NamedTensors& inputs) {
-  return core_->steps.Step(session_, inputs);
+  return core_->steps.Step(session_, &inputs);
 }
 
 absl::Status Session::StepAsync(const NamedTensors& inputs, StepCallback done) {
-  return core_->steps.StepAsync(session_, inputs, std::move(done));
+  return core_->steps.StepAsync(session_, &inputs, std::move(done));
+}
+
+absl::StatusOr<NamedTensors> Session::Finish() { return core_->steps.Step(session_, nullptr); }
+
+absl::Status Session::FinishAsync(StepCallback done) {
+  return core_->steps.StepAsync(session_, nullptr, std::move(done));
+}
+
+absl::StatusOr<NamedTensors> Session::Forecast(const NamedTensors& next, int64_t frames,
+                                               const Feedback& feedback) const {
+  auto request = RequestFor<v1::ForecastRequest>(*session_);
+  request.set_generation(session_->generation);
+  request.set_position(position());
+  GRUVE_RETURN_IF_ERROR(TensorsToProto(next, *request.mutable_inputs()));
+  request.set_frames(frames);
+  request.set_feedback_output(feedback.output);
+  request.set_feedback_input(feedback.input);
+  v1::ForecastResponse response;
+  absl::Status status = SessionCall(*core_, *session_).Call("Forecast", request, response);
+  if (absl::IsOutOfRange(status) && session_->stored) {
+    // A checkpoint replays the steps that the server has lost.
+    GRUVE_RETURN_IF_ERROR(core_->steps.StartCheckpoint(session_).get());
+    status = SessionCall(*core_, *session_).Call("Forecast", request, response);
+  }
+  GRUVE_RETURN_IF_ERROR(status);
+  return TensorsFromProto(response.outputs());
 }
 
 absl::Status Session::Checkpoint() { return core_->steps.StartCheckpoint(session_).get(); }

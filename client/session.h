@@ -22,6 +22,13 @@ struct ClientSession;
 
 using StepCallback = std::function<void(absl::StatusOr<NamedTensors> outputs)>;
 
+// Which output of a forecast is fed back, and to which input. Either may be left empty if the model
+// has only one that could be meant.
+struct Feedback {
+  std::string output{};
+  std::string input{};
+};
+
 // One live stream, whose state the server holds. A Client makes it, and it may outlive that Client.
 // Destroying it leaves the session open on the server, until it is closed or expires, and starts a
 // checkpoint of its answered steps. Destroying the last copy of a Client and its last Session waits
@@ -43,14 +50,15 @@ class Session {
 
   const std::string& model() const;
   const std::string& id() const;
-  // Returns the number of frames that the session is known to have taken.
+  // Returns the number of frames that the session is known to have taken. A finish counts as one.
   uint64_t position() const;
   // Returns how many of those are known to be in the server's state store, or nothing if the
   // session is not stored.
   std::optional<uint64_t> durable_position() const;
 
   // Advances by the frames in `inputs`, which are the model's inputs other than state, and returns
-  // its outputs other than state.
+  // its outputs other than state. With a delay, a stride or windows, they have just the frames that
+  // are now settled, which may be none.
   //
   // After UNAVAILABLE or DEADLINE_EXCEEDED the step may or may not have been applied. Retry it
   // with the same inputs, which is safe either way, or call Sync. After any other error the
@@ -62,6 +70,16 @@ class Session {
   // Sessions are destroyed first. Callbacks run one at a time and hold up other answers, so keep
   // them short. They may call StepAsync but not Step, and must not throw.
   absl::Status StepAsync(const NamedTensors& inputs, StepCallback done);
+
+  // Ends the sequence, and returns the output frames that were held back. The session stays open,
+  // in the model's initial state. These are steps in every other way.
+  absl::StatusOr<NamedTensors> Finish();
+  absl::Status FinishAsync(StepCallback done);
+
+  // Returns `frames` answers, along a new first axis: one to `next`, which holds the inputs of one
+  // frame, and then one to each answer before. The session is left as it was.
+  absl::StatusOr<NamedTensors> Forecast(const NamedTensors& next, int64_t frames,
+                                        const Feedback& feedback = {}) const;
 
   // Waits until every answered step is in the state store, for up to ClientOptions::timeout. It
   // does nothing for a session that is not stored. A callback may not call it.

@@ -188,6 +188,15 @@ class FlagDefinitions {
     AddCount(app, "--chunk", arguments_.chunk, "Frames in each step");
     CLI::Option* session = AddText(app, "--session", arguments_.session, "ID",
                                    "Continue this session, or open it, and leave it open");
+    app.add_flag("--finish", arguments_.finish,
+                 "End the sequence of --session: give its last frames, and close it");
+    CLI::Option* forecast = AddCount(
+        app, "--forecast", arguments_.forecast,
+        "Write N answers instead: that to the last frame, and then to each answer in turn");
+    forecast->default_str("");
+    AddText(app, "--feed-back", arguments_.feed_back, "OUTPUT",
+            "The output that --forecast feeds back")
+        ->needs(forecast);
     app.add_option_function<std::string>(
            "--position",
            [this](const std::string& text) { arguments_.position = ParsePosition(text); },
@@ -205,7 +214,8 @@ class FlagDefinitions {
     app.footer(
         "Examples:\n"
         "  gruve stream vad --input monday.npz --output speech.npz --session kitchen\n"
-        "  read-sensor | gruve stream vad        # answers each row as it comes");
+        "  read-sensor | gruve stream vad        # answers each row as it comes\n"
+        "  gruve stream load --input history.csv --forecast 24");
   }
 
   void DefineInspect(CLI::App& parent) {
@@ -283,6 +293,8 @@ class FlagDefinitions {
         AddForModel(parent, "bench", "Measure how fast the server steps sessions", Bench);
     LoadOptions& load = arguments_.load;
     AddCount(app, "--sessions", load.sessions, "Sessions, each stepped a frame at a time");
+    AddText(app, "--input", arguments_.input, "FILE",
+            "The inputs of every step, in place of a random frame");
     AddCount(app, "--per-message", load.per_message, "Steps in each message");
     AddCount(app, "--connections", load.connections, "Connections to spread the sessions over");
     AddPositiveNumber(app, "--seconds", "How long to measure", [&load](double value) {

@@ -32,6 +32,10 @@ struct Arguments {
   std::vector<std::string> columns;
   MissingFrames missing = MissingFrames::kStop;
   int64_t chunk = 1;
+  bool finish = false;
+  // The number of answers that `gruve stream` forecasts, or 0, and the output that it feeds back.
+  int64_t forecast = 0;
+  std::string feed_back;
   bool reset_before = false;
 
   std::string session;

@@ -2,6 +2,8 @@
 
 #include "absl/strings/str_format.h"
 #include "gruve/client/command/commands.h"
+#include "gruve/client/command/input_file.h"
+#include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/load/load.h"
 #include "gruve/tensor/status.h"
@@ -15,6 +17,15 @@ absl::StatusOr<LoadResult> RunWithProgress(const Arguments& arguments) {
   options.client = arguments.client;
   options.extras = arguments.extras;
   options.model = arguments.model;
+  if (!arguments.input.empty()) {
+    GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model,
+                           DescribeServed(Connect(arguments), arguments.model));
+    GRUVE_ASSIGN_OR_RETURN(InputFile file, ReadWholeSequences(arguments, model));
+    options.inputs = std::move(file.tensors);
+    std::erase_if(options.inputs, [&](const NamedTensor& input) {
+      return FindInfo(model.inputs(), input.name)->is_state();
+    });
+  }
   Progress progress;
   options.on_progress = [&](double seconds, int64_t steps) {
     if (!progress.IsDue()) return;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
@@ -15,10 +16,14 @@
 namespace gruve::command {
 namespace {
 
-// A model without a time axis runs once a step, so streaming a CSV row by row could give different
-// outputs from running it whole.
+bool TakesCalls(const v1::ModelInfo& model) {
+  return model.session().kind() == v1::SESSION_KIND_CALLS;
+}
+
+// A model whose steps are calls could give other outputs for a CSV's single rows than for them all.
 absl::Status CheckRowsCanBeSteps(const v1::ModelInfo& model, const v1::TensorInfo& input) {
-  if (!HasFreeLengthWithoutTime(model, input)) return absl::OkStatus();
+  if (input.has_time_axis() ? !TakesCalls(model) : !HasFreeLengthWithoutTime(model, input))
+    return absl::OkStatus();
   return Invalid("each step of this model is one call on input ", Quoted(input.name()), " ",
                  AxesToString(input),
                  ", so CSV rows cannot be streamed: use an .npy file, or gruve infer");
@@ -84,23 +89,29 @@ absl::StatusOr<FileChunks> FileChunks::Read(const Arguments& arguments,
 
 absl::Status FileChunks::CountFrames() {
   if (file_.csv_input != nullptr) {
-    GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(*model_, *file_.csv_input));
+    // With a time axis, the rows of a file can all be one step.
+    if (!file_.csv_input->has_time_axis())
+      GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(*model_, *file_.csv_input));
     frames_ = file_.tensors[0].tensor.size(0);
     return Slice(0, std::min<int64_t>(frames_, 1)).status();
   }
+  counts_calls_ = std::ranges::any_of(
+      file_.tensors, [&](const NamedTensor& input) { return HasAxisOfCalls(input); });
   const std::string* counted = nullptr;
   for (const v1::TensorInfo& info : model_->inputs()) {
     const Tensor* tensor = FindTensor(file_.tensors, info.name());
     if (tensor == nullptr && !info.optional() && !info.is_state()) {
       return Invalid("input ", Quoted(info.name()), " is missing");
     }
-    if (tensor == nullptr || !info.has_time_axis()) continue;
-    if (tensor->rank() <= info.time_axis() ||
-        (!info.unknown_rank() && tensor->rank() != info.axes_size())) {
+    if (tensor == nullptr ||
+        (counts_calls_ ? !HasAxisOfCalls({info.name(), *tensor}) : !info.has_time_axis()))
+      continue;
+    if (!counts_calls_ && (tensor->rank() <= info.time_axis() ||
+                           (!info.unknown_rank() && tensor->rank() != info.axes_size()))) {
       return Invalid("input ", Quoted(info.name()), " has shape ", ShapeToString(tensor->shape()),
                      ", expected ", AxesToString(info));
     }
-    const int64_t frames = tensor->size(info.time_axis());
+    const int64_t frames = tensor->size(counts_calls_ ? 0 : info.time_axis());
     if (counted != nullptr && frames != frames_) {
       return Invalid("input ", Quoted(info.name()), " has ", frames, " frames, but ",
                      Quoted(*counted), " has ", frames_);
@@ -111,11 +122,28 @@ absl::Status FileChunks::CountFrames() {
   return absl::OkStatus();
 }
 
+bool FileChunks::HasAxisOfCalls(const NamedTensor& input) const {
+  const v1::TensorInfo& info = *FindInfo(model_->inputs(), input.name);
+  const bool feeds_state_back = std::ranges::any_of(model_->inputs(), &v1::TensorInfo::is_state);
+  return (TakesCalls(*model_) || feeds_state_back) && !info.unknown_rank() &&
+         input.tensor.rank() == info.axes_size() + 1;
+}
+
+int64_t FileChunks::StepFrames(int64_t chunk) const {
+  if (counts_calls_) return 1;
+  if (!TakesCalls(*model_)) return chunk;
+  // One call on part of a sequence is not part of one call on all of it.
+  const bool has_time = std::ranges::any_of(model_->inputs(), &v1::TensorInfo::has_time_axis);
+  return has_time ? frames_ : 1;
+}
+
 absl::StatusOr<NamedTensors> FileChunks::Slice(int64_t start, int64_t count) const {
   NamedTensors inputs = file_.tensors;
   for (auto& [name, tensor] : inputs) {
     if (file_.csv_input != nullptr) {
       GRUVE_ASSIGN_OR_RETURN(tensor, LayOutRows(*file_.csv_input, tensor.Slice(0, start, count)));
+    } else if (counts_calls_) {
+      if (HasAxisOfCalls({name, tensor})) tensor = tensor.At(start);
     } else if (const std::optional<int> axis = TimeAxis(model_->inputs(), name)) {
       tensor = tensor.Slice(*axis, start, count);
     }
@@ -128,7 +156,7 @@ absl::Status ReadStdinChunks(const v1::ModelInfo& model, CsvOptions options, int
   GRUVE_ASSIGN_OR_RETURN(const v1::TensorInfo* input, SoleInput(model));
   GRUVE_RETURN_IF_ERROR(CheckRowsCanBeSteps(model, *input));
   CsvReader reader(std::move(options));
-  RowBuffer rows(*input, chunk, sink);
+  RowBuffer rows(*input, TakesCalls(model) ? 1 : chunk, sink);
   std::array<char, 65536> bytes{};
   while (true) {
     GRUVE_RETURN_IF_ERROR(AwaitStdin());

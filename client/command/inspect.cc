@@ -1,7 +1,9 @@
 // `gruve inspect`, with its --profile.
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <numeric>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -143,15 +145,38 @@ std::string PrecisionText(const v1::ModelInfo& model) {
                          100 * model.precision_error());
 }
 
+std::string SessionText(const v1::SessionLayout& session) {
+  if (session.kind() != v1::SESSION_KIND_WINDOWS) return KindName(session.kind());
+  return absl::StrCat("windows of ", session.window(), " frames, with a hop of ", session.hop());
+}
+
+std::vector<Cells> TimingRows(const v1::SessionLayout& session) {
+  std::vector<Cells> rows;
+  if (!session.frame_counts_vary() && std::ranges::all_of(session.outputs(), [](const auto& each) {
+        return each.frames_per_hop() == 1;
+      })) {
+    return rows;
+  }
+  for (const v1::OutputTiming& timing : session.outputs()) {
+    const int64_t common = std::gcd(timing.frames_per_hop(), session.hop());
+    rows.push_back({timing.name(), absl::StrCat("delay ", timing.delay()),
+                    absl::StrCat(timing.frames_per_hop() / common, " out for ",
+                                 session.hop() / common, " in")});
+  }
+  return rows;
+}
+
 void PrintModel(const v1::ModelInfo& model) {
-  PrintColumns({
+  std::vector<Cells> facts = {
       {"Model", model.name()},
       {"Version", absl::StrCat(model.version())},
       {"Format", model.format()},
       {"Parameters", absl::StrCat(model.parameter_count())},
       {"Precision", PrecisionText(model)},
       {"Streams", model.streams() ? "yes" : "no: " + model.why_not_streaming()},
-  });
+  };
+  if (model.streams()) facts.push_back({"Sessions", SessionText(model.session())});
+  PrintColumns(facts);
   PrintSection("Inputs", TensorRows(model.inputs()));
   std::vector<Cells> columns;
   for (const std::string& name : model.columns()) {
@@ -159,6 +184,7 @@ void PrintModel(const v1::ModelInfo& model) {
   }
   PrintSection("Columns of a CSV, in the order of the features", columns);
   PrintSection("Outputs", TensorRows(model.outputs()));
+  PrintSection("Delay and rate of a session's outputs, in frames", TimingRows(model.session()));
   PrintSection(absl::StrCat("State of a session: ", model.state_bytes(), " bytes"),
                TensorRows(model.state()));
 

@@ -1,6 +1,10 @@
 #include "gruve/client/command/model_info.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -37,6 +41,23 @@ std::vector<std::string> NamesOf(const TensorInfos& infos,
 std::string QuotedList(const std::vector<std::string>& names) {
   return absl::StrJoin(names, ", ",
                        [](std::string* list, const std::string& name) { *list += Quoted(name); });
+}
+
+TensorInfos WithFirstAxis(TensorInfos infos, const std::string& axis_name) {
+  for (v1::TensorInfo& info : infos) {
+    if (info.is_state()) continue;
+    v1::Axis& axis = *info.add_axes();
+    axis.set_size(-1);
+    axis.set_name(axis_name);
+    auto& axes = *info.mutable_axes();
+    std::rotate(axes.pointer_begin(), axes.pointer_end() - 1, axes.pointer_end());
+    info.set_time_axis(0);
+  }
+  return infos;
+}
+
+std::string KindName(v1::SessionKind kind) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::SessionKind_Name(kind), "SESSION_KIND_"));
 }
 
 std::string AxesToString(const v1::TensorInfo& info) {

@@ -27,6 +27,12 @@ std::vector<std::string> NamesOf(const TensorInfos& infos,
 // Returns text such as `"x", "h0"`.
 std::string QuotedList(const std::vector<std::string>& names);
 
+// Returns `infos` with a new first axis, which counts as time, on each tensor that is not state.
+TensorInfos WithFirstAxis(TensorInfos infos, const std::string& axis_name);
+
+// Returns "frames", "windows" or "calls".
+std::string KindName(v1::SessionKind kind);
+
 // Returns text such as "[time,batch,34]".
 std::string AxesToString(const v1::TensorInfo& info);
 

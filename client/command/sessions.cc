@@ -51,7 +51,9 @@ absl::Status ShowSession(const Arguments& arguments) {
                          client.DescribeSession(arguments.model, arguments.session));
   PrintColumns({
       {"Model", info.model()},
+      {"Version", absl::StrCat(info.model_version())},
       {"Id", info.id()},
+      {"Kind", KindName(info.kind())},
       {"Position", absl::StrCat(info.position())},
       {"Durable", info.has_durable_position() ? absl::StrCat("position ", info.durable_position())
                                               : "not stored"},

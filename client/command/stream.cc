@@ -1,116 +1,44 @@
 // `gruve stream`.
 
 #include <algorithm>
-#include <limits>
-#include <map>
 #include <utility>
 
 #include "gruve/client/command/chunks.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/output.h"
+#include "gruve/client/command/step_outputs.h"
 #include "gruve/client/command/stream_session.h"
 #include "gruve/client/command/terminal.h"
-#include "gruve/io/csv.h"
-#include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
 
-absl::Status CheckHasAxis(const Tensor& output, int axis) {
-  if (axis >= 0 && axis < output.rank()) return absl::OkStatus();
-  return absl::DataLossError(
-      absl::StrCat("a step gave ", output.Describe(), ", which lacks its time axis ", axis));
-}
-
-absl::StatusOr<Tensor> Concatenate(const std::vector<Tensor>& parts, int axis) {
-  Shape sizes = parts.front().shape();
-  int64_t frames = 0;
-  for (const Tensor& part : parts) {
-    GRUVE_RETURN_IF_ERROR(CheckHasAxis(part, axis));
-    frames += part.size(axis);
+// Rows on stdin are answered at once, side by side, which needs outputs that keep in step.
+absl::Status CheckOutputsKeepInStep(const v1::ModelInfo& model) {
+  const v1::OutputTiming* first = nullptr;
+  for (const v1::OutputTiming& timing : model.session().outputs()) {
+    if (!TimeAxis(model.outputs(), timing.name())) continue;
+    if (first == nullptr) first = &timing;
+    if (timing.delay() == first->delay() && timing.frames_per_hop() == first->frames_per_hop())
+      continue;
+    return Invalid(
+        "outputs ", Quoted(first->name()), " and ", Quoted(timing.name()),
+        " differ in delay or rate, so they cannot share CSV rows: give --output with an .npz file");
   }
-  sizes[axis] = frames;
-  GRUVE_ASSIGN_OR_RETURN(Tensor whole, Tensor::Allocate(parts.front().type(), sizes));
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    GRUVE_RETURN_IF_ERROR(Copy(part, whole.Slice(axis, start, part.size(axis))));
-    start += part.size(axis);
-  }
-  return whole;
-}
-
-absl::Status PrintRow(const std::string& time, const std::vector<Tensor>& tensors) {
-  std::string line;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.element_count() == 0) continue;
-    if (!line.empty()) line.back() = ',';
-    GRUVE_RETURN_IF_ERROR(AppendCsvRow(tensor, line));
-  }
-  if (!line.empty()) Print(time + line);
   return absl::OkStatus();
 }
 
-// Prints a CSV row for each frame, with the outputs that have a time axis side by side. If none has
-// one, prints a single row with all outputs. `times` has each frame's timestamp, or is empty.
-absl::Status PrintFrames(const NamedTensors& outputs, const TensorInfos& infos,
-                         std::span<const std::string> times) {
-  std::vector<std::pair<Tensor, int>> timed;
-  std::vector<Tensor> row;
-  int64_t frames = std::numeric_limits<int64_t>::max();
-  for (const auto& [name, tensor] : outputs) {
-    row.push_back(tensor);
-    if (const std::optional<int> axis = TimeAxis(infos, name)) {
-      GRUVE_RETURN_IF_ERROR(CheckHasAxis(tensor, *axis));
-      timed.emplace_back(tensor, *axis);
-      frames = std::min(frames, tensor.size(*axis));
-    }
+// State that a session does not hold is an ordinary input and output of its steps.
+void KeepOnlyStateOfSessions(v1::ModelInfo& model) {
+  for (v1::TensorInfo& input : *model.mutable_inputs()) {
+    if (FindInfo(model.state(), input.name()) == nullptr) input.set_is_state(false);
   }
-  if (timed.empty()) GRUVE_RETURN_IF_ERROR(PrintRow(times.empty() ? "" : times.back(), row));
-  for (int64_t frame = 0; !timed.empty() && frame < frames; ++frame) {
-    row.clear();
-    for (const auto& [tensor, axis] : timed) row.push_back(tensor.At(frame, axis));
-    GRUVE_RETURN_IF_ERROR(PrintRow(frames == std::ssize(times) ? times[frame] : "", row));
+  for (v1::TensorInfo& output : *model.mutable_outputs()) {
+    if (FindInfo(model.state(), output.fed_back_to()) == nullptr) output.set_is_state(false);
   }
-  return FlushOutput();
 }
-
-// Joins the outputs of steps into those of the whole sequence. `infos` must outlive it.
-class JoinedOutputs {
- public:
-  explicit JoinedOutputs(const TensorInfos& infos) : infos_(infos) {}
-
-  bool empty() const { return parts_.empty(); }
-
-  // An output with a time axis is appended. Any other output replaces its previous value.
-  void Add(const NamedTensors& outputs) {
-    for (const auto& [name, tensor] : outputs) {
-      std::vector<Tensor>& parts = parts_[name];
-      if (!TimeAxis(infos_, name)) parts.clear();
-      parts.push_back(tensor);
-    }
-  }
-
-  // Returns the outputs in the model's order.
-  absl::StatusOr<NamedTensors> Join() const {
-    NamedTensors outputs;
-    for (const v1::TensorInfo& info : infos_) {
-      const auto found = parts_.find(info.name());
-      if (found == parts_.end()) continue;
-      Tensor whole = found->second.front();
-      if (info.has_time_axis()) {
-        GRUVE_ASSIGN_OR_RETURN(whole, Concatenate(found->second, info.time_axis()));
-      }
-      outputs.push_back({info.name(), std::move(whole)});
-    }
-    return outputs;
-  }
-
- private:
-  const TensorInfos& infos_;
-  std::map<std::string, std::vector<Tensor>> parts_;
-};
 
 // One run of `gruve stream`.
 class StreamCommand {
@@ -120,61 +48,91 @@ class StreamCommand {
       : arguments_(arguments),
         client_(client),
         model_(model),
+        layout_(model.session()),
         session_(session),
-        outputs_(model.outputs()) {
-    const bool timed = std::ranges::any_of(model.inputs(), &v1::TensorInfo::has_time_axis);
-    chunk_ = timed ? arguments.chunk : 1;
-  }
+        infos_(arguments.forecast > 0 ? WithFirstAxis(model.outputs(), "ahead")
+               : has_windows()        ? WithFirstAxis(model.outputs(), "window")
+                                      : model.outputs()) {}
 
   absl::Status Run() {
-    GRUVE_ASSIGN_OR_RETURN(const Output output,
-                           Output::Prepare(arguments_.output, model_.outputs()));
-    const bool from_stdin = arguments_.input.empty() || arguments_.input == kStdin;
-    absl::Status status = from_stdin ? StepStdin() : StepFile();
+    // This finds a bad path before any work. The input may yet add an axis to `infos_`.
+    GRUVE_RETURN_IF_ERROR(Output::Prepare(arguments_.output, infos_).status());
+    if (has_windows()) {
+      GRUVE_ASSIGN_OR_RETURN(frames_, session_.FramesOfSequence());
+    }
+    absl::Status status = from_stdin() ? StepStdin() : StepFile();
+    const bool took_all_input = status.ok();
+    if (status.ok() && finishes() && layout_.frame_counts_vary()) status = Finish();
     if (status.ok()) status = session_.End();
-    const bool joins = !(from_stdin && arguments_.output.empty());
-    if (status.ok() && joins) status = AddStateOutputs();
-    if (!status.ok() && joins) return WritePartialOutputs(output, status);
-    if (status.ok() && joins) status = WriteJoined(output);
+    if (status.ok() && joins() && arguments_.forecast == 0) status = AddStateOutputs();
+    if (!status.ok() && joins()) return WritePartialOutputs(status, took_all_input);
+    if (status.ok() && joins()) status = WriteJoined();
+    if (status.ok() && arguments_.finish) status = session_.Close();
     if (status.ok()) session_.PrintNotices();
     return session_.Conclude(status);
   }
 
  private:
+  bool has_windows() const { return layout_.kind() == v1::SESSION_KIND_WINDOWS; }
+  bool finishes() const { return arguments_.session.empty() || arguments_.finish; }
+  // A forecast must know which frame is the last, so it reads stdin as a file.
+  bool from_stdin() const {
+    return arguments_.forecast == 0 && (arguments_.input.empty() || arguments_.input == kStdin);
+  }
+  bool joins() const { return !from_stdin() || !arguments_.output.empty(); }
+
   absl::Status StepFile() {
-    GRUVE_ASSIGN_OR_RETURN(const FileChunks file, FileChunks::Read(arguments_, model_));
+    Arguments source = arguments_;
+    if (source.input.empty()) source.input = kStdin;
+    GRUVE_ASSIGN_OR_RETURN(const FileChunks file, FileChunks::Read(source, model_));
     for (const std::string& notice : file.notices()) session_.AddNotice(notice);
+    counts_calls_ = file.counts_calls();
+    if (counts_calls_ && arguments_.forecast == 0) infos_ = WithFirstAxis(infos_, "call");
     if (file.frames() == 0) GRUVE_RETURN_IF_ERROR(AddEmptyOutputs(file));
     GRUVE_RETURN_IF_ERROR(session_.Start(file.state()));
+    if (arguments_.forecast > 0) GRUVE_RETURN_IF_ERROR(CheckForecast(file));
+    const int64_t chunk = file.StepFrames(arguments_.chunk);
+    const int64_t last = file.frames() - (arguments_.forecast > 0 ? file.StepFrames(1) : 0);
     Progress progress;
     for (int64_t start = 0; start < file.frames();) {
-      const int64_t count = std::min(chunk_, file.frames() - start);
+      const int64_t count = std::min(chunk, (start < last ? last : file.frames()) - start);
       GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, file.Slice(start, count));
-      GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, session_.Step(inputs));
-      outputs_.Add(outputs);
-      if (!file.times().empty()) AddTimes(std::span(file.times()).subspan(start, count));
+      if (start == last) GRUVE_RETURN_IF_ERROR(AddForecast(inputs));
+      GRUVE_RETURN_IF_ERROR(Step(inputs, file.Times(start, count)));
       start += count;
       if (progress.IsDue()) progress.Show(absl::StrCat("frame ", start, " of ", file.frames()));
     }
     return absl::OkStatus();
   }
 
-  void AddTimes(std::span<const std::string> times) {
-    times_.insert(times_.end(), times.begin(), times.end());
+  // Tries a forecast before any step, so that a refusal leaves a named session where it was.
+  absl::Status CheckForecast(const FileChunks& file) {
+    if (frames_ + file.frames() < layout_.window()) {
+      return Invalid("a forecast needs a window of ", layout_.window(), " frames, and there are ",
+                     frames_ + file.frames());
+    }
+    GRUVE_ASSIGN_OR_RETURN(const NamedTensors first, file.Slice(0, file.StepFrames(1)));
+    absl::Status status = session_.Forecast(first, 1, arguments_.feed_back).status();
+    const bool lacks_only_history =
+        absl::IsFailedPrecondition(status) && layout_.hop() == 1 && frames_ + 1 < layout_.window();
+    return lacks_only_history ? absl::OkStatus() : status;
   }
 
   // An empty step has no outputs, so the shapes of those with a time axis come from Infer.
   absl::Status AddEmptyOutputs(const FileChunks& file) {
+    if (arguments_.forecast > 0) return Invalid("the input has no frame to forecast from");
+    if (counts_calls_) return Invalid("the input has no calls");
+    if (layout_.frame_counts_vary()) return absl::OkStatus();
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, file.Slice(0, 0));
     GRUVE_ASSIGN_OR_RETURN(InferResult result, client_.Infer(model_.name(), inputs));
-    std::erase_if(result.outputs, [&](const NamedTensor& named) {
-      return !TimeAxis(model_.outputs(), named.name);
-    });
+    std::erase_if(result.outputs,
+                  [&](const NamedTensor& named) { return !TimeAxis(infos_, named.name); });
     outputs_.Add(result.outputs);
     return absl::OkStatus();
   }
 
   absl::Status StepStdin() {
+    if (!joins() && !has_windows()) GRUVE_RETURN_IF_ERROR(CheckOutputsKeepInStep(model_));
     std::vector<std::string> notices;
     GRUVE_ASSIGN_OR_RETURN(CsvOptions options, ChooseCsvOptions(arguments_, model_, notices));
     const auto notify = [&](std::string notice) { session_.AddNotice(std::move(notice)); };
@@ -184,31 +142,87 @@ class StreamCommand {
     int64_t steps = 0;
     const auto step = [&](const NamedTensors& inputs,
                           std::span<const std::string> times) -> absl::Status {
-      GRUVE_ASSIGN_OR_RETURN(NamedTensors outputs, session_.Step(inputs));
-      // Print notices now, since a live stream may never end.
-      session_.PrintNotices();
-      if (!arguments_.output.empty()) {
-        outputs_.Add(outputs);
-        AddTimes(times);
-        ++steps;
-        if (progress.IsDue()) progress.Show(absl::StrCat("step ", steps));
-        return absl::OkStatus();
-      }
-      GRUVE_RETURN_IF_ERROR(PrintFrames(outputs, model_.outputs(), times));
-      session_.MarkDelivered();
+      GRUVE_RETURN_IF_ERROR(Step(inputs, times));
+      ++steps;
+      if (joins() && progress.IsDue()) progress.Show(absl::StrCat("step ", steps));
       return absl::OkStatus();
     };
-    GRUVE_RETURN_IF_ERROR(ReadStdinChunks(model_, std::move(options), chunk_, step, notify));
-    if (steps > 0 || arguments_.output.empty()) return absl::OkStatus();
+    GRUVE_RETURN_IF_ERROR(
+        ReadStdinChunks(model_, std::move(options), arguments_.chunk, step, notify));
+    if (steps > 0 || !joins() || arguments_.finish) return absl::OkStatus();
     return Invalid("stdin has no rows, so there is nothing to write to ",
                    Quoted(arguments_.output));
   }
 
-  // After a failure, writes the outputs so far. A named session has moved past their frames, so the
-  // user could not compute them again.
-  absl::Status WritePartialOutputs(const Output& output, const absl::Status& failure) {
+  absl::Status Step(const NamedTensors& inputs, std::span<const std::string> times) {
+    GRUVE_ASSIGN_OR_RETURN(NamedTensors outputs, session_.Step(inputs));
+    // Print notices now, since a live stream may never end.
+    if (from_stdin()) session_.PrintNotices();
+    if (counts_calls_) {
+      for (auto& [name, tensor] : outputs) tensor = tensor.View(tensor.dims().By(1));
+    }
+    return Deliver(outputs, AnswerTimes(times));
+  }
+
+  // Returns the timestamps that go with a step's answers. A window has that of its last frame.
+  std::vector<std::string> AnswerTimes(std::span<const std::string> times) {
+    if (!has_windows()) {
+      // Delayed frames line up with their timestamps only in a whole sequence that has as many.
+      const bool lines_up = !layout_.frame_counts_vary() || (joins() && arguments_.session.empty());
+      return {times.begin(), lines_up ? times.end() : times.begin()};
+    }
+    std::vector<std::string> kept;
+    for (const std::string& time : times) {
+      const int64_t past_first = ++frames_ - layout_.window();
+      if (past_first >= 0 && past_first % layout_.hop() == 0) kept.push_back(time);
+    }
+    return kept;
+  }
+
+  absl::Status Finish() {
+    GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, session_.Finish());
+    if (has_windows() && !has_answered_) {
+      session_.AddNotice(absl::StrCat("there is no answer, since the input completes no window of ",
+                                      layout_.window(), " frames"));
+    }
+    // An answer without a time axis comes again, even if no frame has been settled since.
+    const auto is_same = [](const NamedTensor& a, const NamedTensor& b) {
+      return a.tensor.bytes() == b.tensor.bytes();
+    };
+    const bool has_frames = std::ranges::any_of(infos_, &v1::TensorInfo::has_time_axis);
+    if (!joins() && !has_frames && std::ranges::equal(outputs, printed_, is_same))
+      return absl::OkStatus();
+    return Deliver(outputs, {});
+  }
+
+  absl::Status Deliver(const NamedTensors& outputs, const std::vector<std::string>& times) {
+    has_answered_ |= !outputs.empty() && outputs[0].tensor.element_count() > 0;
+    if (arguments_.forecast > 0) return absl::OkStatus();
+    if (joins()) {
+      outputs_.Add(outputs);
+      times_.insert(times_.end(), times.begin(), times.end());
+      return absl::OkStatus();
+    }
+    GRUVE_RETURN_IF_ERROR(PrintFrames(outputs, infos_, times));
+    if (!outputs.empty()) printed_ = outputs;
+    session_.MarkDelivered();
+    return absl::OkStatus();
+  }
+
+  absl::Status AddForecast(const NamedTensors& last_frame) {
+    GRUVE_ASSIGN_OR_RETURN(
+        const NamedTensors answers,
+        session_.Forecast(last_frame, arguments_.forecast, arguments_.feed_back));
+    outputs_.Add(answers);
+    return absl::OkStatus();
+  }
+
+  // After a failure, writes the outputs so far if the user could not compute them again: a named
+  // session has moved past their frames, and a finish that was refused would be refused again.
+  absl::Status WritePartialOutputs(const absl::Status& failure, bool took_all_input) {
     const bool written =
-        !arguments_.session.empty() && !outputs_.empty() && WriteJoined(output).ok();
+        (!arguments_.session.empty() || (took_all_input && absl::IsInvalidArgument(failure))) &&
+        !outputs_.empty() && WriteJoined().ok();
     absl::Status status = session_.Conclude(failure);
     if (!written) return status;
     return {status.code(), absl::StrCat(status.message(), "; the outputs so far were written")};
@@ -220,7 +234,8 @@ class StreamCommand {
     return absl::OkStatus();
   }
 
-  absl::Status WriteJoined(const Output& output) {
+  absl::Status WriteJoined() {
+    GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments_.output, infos_));
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, outputs_.Join());
     GRUVE_RETURN_IF_ERROR(output.Write(outputs, times_));
     GRUVE_RETURN_IF_ERROR(FlushOutput());
@@ -231,11 +246,18 @@ class StreamCommand {
   const Arguments& arguments_;
   const Client& client_;
   const v1::ModelInfo& model_;
+  const v1::SessionLayout& layout_;
   StreamSession& session_;
-  JoinedOutputs outputs_;
+  // Describes the outputs as this command gives them.
+  TensorInfos infos_;
+  JoinedOutputs outputs_{infos_};
   // The timestamp of each frame in outputs_, if the input has timestamps.
   std::vector<std::string> times_;
-  int64_t chunk_;
+  NamedTensors printed_;
+  // For windows, the frames that the sequence had at the start, and those with timestamps since.
+  int64_t frames_ = 0;
+  bool counts_calls_ = false;
+  bool has_answered_ = false;
 };
 
 }  // namespace
@@ -249,7 +271,8 @@ absl::Status Stream(const Arguments& arguments) {
   };
   const Client client(arguments.server, arguments.client, extras);
   StreamSession session(client, arguments);
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, session.Find());
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo model, session.Find());
+  KeepOnlyStateOfSessions(model);
   if (!model.streams()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "model ", Quoted(model.name()), " does not stream: ", model.why_not_streaming()));

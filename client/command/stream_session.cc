@@ -138,15 +138,43 @@ absl::Status StreamSession::OpenNamed() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<NamedTensors> StreamSession::Step(const NamedTensors& inputs) {
+absl::Status StreamSession::OpenFor(const NamedTensors& inputs) {
   GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
-  if (!session_) {
-    GRUVE_RETURN_IF_ERROR(TryFirstStep(inputs));
-    GRUVE_RETURN_IF_ERROR(OpenNamed());
-  }
-  absl::StatusOr<NamedTensors> outputs = session_->Step(inputs);
+  if (session_) return absl::OkStatus();
+  GRUVE_RETURN_IF_ERROR(TryFirstStep(inputs));
+  return OpenNamed();
+}
+
+absl::StatusOr<NamedTensors> StreamSession::NoteDoubt(absl::StatusOr<NamedTensors> outputs) {
   in_doubt_ = absl::IsUnavailable(outputs.status()) || absl::IsDeadlineExceeded(outputs.status());
   return outputs;
+}
+
+absl::StatusOr<NamedTensors> StreamSession::Step(const NamedTensors& inputs) {
+  GRUVE_RETURN_IF_ERROR(OpenFor(inputs));
+  return NoteDoubt(session_->Step(inputs));
+}
+
+absl::StatusOr<NamedTensors> StreamSession::Finish() {
+  GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
+  if (!session_) GRUVE_RETURN_IF_ERROR(OpenNamed());
+  return NoteDoubt(session_->Finish());
+}
+
+absl::StatusOr<NamedTensors> StreamSession::Forecast(const NamedTensors& next, int64_t frames,
+                                                     const std::string& output) {
+  GRUVE_RETURN_IF_ERROR(OpenFor(next));
+  return session_->Forecast(next, frames, {.output = output});
+}
+
+absl::StatusOr<int64_t> StreamSession::FramesOfSequence() const {
+  if (!found_) return 0;
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_->GetState());
+  const Tensor* count = FindTensor(state, "frames");
+  if (count == nullptr || count->type() != DataType::kInt64 || count->element_count() != 1) {
+    return absl::DataLossError("the session's state does not count its frames");
+  }
+  return *count->data<int64_t>();
 }
 
 absl::Status StreamSession::End() { return session_ ? AwaitDurable() : OpenNamed(); }

@@ -15,7 +15,7 @@
 namespace gruve::command {
 
 // The session behind `gruve stream`: the one that --session names, or one for this command alone.
-// Call Find, Start, Step for each chunk, End and Conclude, in that order. `client` must outlive it.
+// Call Find, Start, then the steps, End, perhaps Close, and Conclude. `client` must outlive it.
 class StreamSession {
  public:
   StreamSession(const Client& client, const Arguments& arguments);
@@ -30,10 +30,16 @@ class StreamSession {
   // `state` is the initial state, if the session is new.
   absl::Status Start(const NamedTensors& state);
   absl::StatusOr<NamedTensors> Step(const NamedTensors& inputs);
+  absl::StatusOr<NamedTensors> Finish();
+  absl::StatusOr<NamedTensors> Forecast(const NamedTensors& next, int64_t frames,
+                                        const std::string& output);
+  // For a session of windows, returns how many frames its present sequence has had.
+  absl::StatusOr<int64_t> FramesOfSequence() const;
   // Records that the user has been given the outputs of every step so far.
   void MarkDelivered();
   // Leaves a named session open and durable.
   absl::Status End();
+  absl::Status Close() { return session_->Close(); }
   // Returns the model's state outputs, as Infer would give them for the stream so far.
   absl::StatusOr<NamedTensors> StateOutputs(const v1::ModelInfo& model) const;
 
@@ -49,6 +55,9 @@ class StreamSession {
   void BeginNote(const v1::SessionInfo& info);
   absl::Status TryFirstStep(const NamedTensors& inputs) const;
   absl::Status OpenNamed();
+  // Opens a named session that is new, unless the inputs of its first step are wrong.
+  absl::Status OpenFor(const NamedTensors& inputs);
+  absl::StatusOr<NamedTensors> NoteDoubt(absl::StatusOr<NamedTensors> outputs);
   absl::Status AwaitDurable();
 
   const Client& client_;

@@ -47,7 +47,8 @@ absl::StatusOr<std::shared_ptr<const StepSignature>> SignatureOf(const std::stri
 }  // namespace
 
 absl::Status PackedStep::Assign(const std::string& model, const NamedTensors& inputs) {
-  if (!signature || !std::ranges::equal(inputs, signature->inputs, MatchesInput)) {
+  if (!signature || signature->finishes ||
+      !std::ranges::equal(inputs, signature->inputs, MatchesInput)) {
     GRUVE_ASSIGN_OR_RETURN(signature, SignatureOf(model, inputs));
   }
   bytes.clear();
@@ -56,6 +57,14 @@ absl::Status PackedStep::Assign(const std::string& model, const NamedTensors& in
     bytes.append(packed.bytes());
   }
   return absl::OkStatus();
+}
+
+void PackedStep::AssignFinish(const std::string& model, const std::string& id) {
+  // It has no inputs to show that its outputs have the shapes of another session's, so it has a
+  // message of its own.
+  signature = std::make_shared<const StepSignature>(StepSignature{
+      .batch_key = absl::StrCat("finish ", model.size(), ":", model, id), .finishes = true});
+  bytes.clear();
 }
 
 void ReplayBuffer::Add(PackedStep step) {

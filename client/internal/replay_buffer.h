@@ -26,12 +26,15 @@ struct StepSignature {
   // Steps with equal keys can be rows of one message.
   std::string batch_key;
   std::vector<Input> inputs;
+  bool finishes = false;
 };
 
 // A validated copy of a step's inputs.
 struct PackedStep {
   // Copies `inputs`. Reuses the current signature and memory if they fit.
   absl::Status Assign(const std::string& model, const NamedTensors& inputs);
+  // Makes it a finish without frames.
+  void AssignFinish(const std::string& model, const std::string& id);
 
   std::shared_ptr<const StepSignature> signature;
   // The bytes of all inputs, one after another.

@@ -1,5 +1,6 @@
 #include "gruve/client/internal/step_batcher.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "gruve/proto/convert.h"
@@ -14,13 +15,29 @@ constexpr size_t kFullBytes = 1 << 20;
 // A message also takes no more rows once it is this old, since its rows share one deadline.
 constexpr auto kFillTime = std::chrono::milliseconds(100);
 
-absl::StatusOr<NamedTensors> CopyRow(const NamedTensors& outputs, int64_t row) {
+// Returns the real frames of one row. An output without a time axis is left out until it has one.
+absl::StatusOr<NamedTensors> CopyRow(const v1::StepResponse& step, const NamedTensors& outputs,
+                                     int row) {
   NamedTensors copies;
-  for (const auto& [name, tensor] : outputs) {
-    GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(tensor.At(row)));
-    copies.push_back({name, std::move(copy)});
+  for (int index = 0; index < std::ssize(outputs); ++index) {
+    Tensor real = outputs[index].tensor.At(row);
+    if (!step.frame_counts().empty()) {
+      const v1::FrameCounts& frames = step.frame_counts(index);
+      if (!frames.has_axis() && frames.counts(row) == 0) continue;
+      if (frames.has_axis()) real = real.Slice(frames.axis(), 0, frames.counts(row));
+    }
+    GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(real));
+    copies.push_back({outputs[index].name, std::move(copy)});
   }
   return copies;
+}
+
+bool CountsFit(const v1::FrameCounts& frames, const Tensor& output) {
+  if (frames.axis() < 0 || (frames.has_axis() && frames.axis() >= output.rank() - 1)) return false;
+  const int64_t room = frames.has_axis() ? output.size(frames.axis() + 1) : 1;
+  return frames.counts_size() == output.size(0) &&
+         std::ranges::all_of(frames.counts(),
+                             [&](int64_t count) { return count >= 0 && count <= room; });
 }
 
 absl::StatusOr<NamedTensors> BorrowOutputs(const v1::StepResponse& step, int rows) {
@@ -29,6 +46,9 @@ absl::StatusOr<NamedTensors> BorrowOutputs(const v1::StepResponse& step, int row
   for (const auto& [name, tensor] : outputs) {
     fits = fits && tensor.rank() > 0 && tensor.size(0) == rows;
   }
+  fits = fits &&
+         (step.frame_counts().empty() ||
+          std::ranges::equal(step.frame_counts(), outputs, CountsFit, {}, &NamedTensor::tensor));
   if (!fits) return absl::DataLossError("the server's answer does not have a row for each step");
   return outputs;
 }
@@ -52,7 +72,7 @@ void PendingMessage::Deliver(const v1::StreamResponse& response) {
       answer.generation = error->generation();
       answer.position = error->position();
       ++error;
-    } else if (absl::StatusOr<NamedTensors> copies = CopyRow(*outputs, i); copies.ok()) {
+    } else if (absl::StatusOr<NamedTensors> copies = CopyRow(step, *outputs, i); copies.ok()) {
       answer.outputs = *std::move(copies);
     } else {
       answer.status = copies.status();
@@ -81,6 +101,8 @@ void StepBatcher::AddStep(const PackedStep& step, PendingMessage::Row row, Clock
   if (filling == nullptr || filling->deadline < now + timeout_) {
     filling = &AddMessage(step.signature->batch_key, now);
     filling->request.mutable_step()->set_model(row.session->model);
+    filling->request.mutable_step()->set_finish(step.signature->finishes);
+    filling->request.mutable_step()->set_accepts_frame_counts(true);
     for (const StepSignature::Input& declared : step.signature->inputs) {
       v1::Tensor& input = *filling->request.mutable_step()->add_inputs();
       input.set_name(declared.name);
@@ -121,6 +143,8 @@ void StepBatcher::AddHalves(PendingMessage message, Clock::time_point now) {
     PendingMessage& half = AddMessage(message.batch_key, now);
     v1::StepRequest& request = *half.request.mutable_step();
     request.set_model(whole.model());
+    request.set_finish(whole.finish());
+    request.set_accepts_frame_counts(true);
     for (int row = first; row < last; ++row) {
       request.add_ids(whole.ids(row));
       request.add_generations(whole.generations(row));

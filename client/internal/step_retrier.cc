@@ -131,7 +131,7 @@ StepRetrier::~StepRetrier() {
 }
 
 absl::StatusOr<NamedTensors> StepRetrier::Step(const SessionPtr& session,
-                                               const NamedTensors& inputs) {
+                                               const NamedTensors* inputs) {
   struct {
     Mutex mutex;
     CondVar answered;
@@ -143,7 +143,7 @@ absl::StatusOr<NamedTensors> StepRetrier::Step(const SessionPtr& session,
     call.answered.NotifyOne();
   };
   GRUVE_RETURN_IF_ERROR(CheckNotInCallback());
-  GRUVE_RETURN_IF_ERROR(Begin(*session, &inputs, done));
+  GRUVE_RETURN_IF_ERROR(BeginStep(*session, inputs, done));
   // The first attempt, which is nearly always the last, runs on the caller's own thread.
   if (const PackedStep* step = NextStep(*session)) {
     Replica& replica = *session->pending.retry.ChooseReplica(session->model, session->id);
@@ -156,10 +156,10 @@ absl::StatusOr<NamedTensors> StepRetrier::Step(const SessionPtr& session,
   return *std::move(call.result);
 }
 
-absl::Status StepRetrier::StepAsync(const SessionPtr& session, const NamedTensors& inputs,
+absl::Status StepRetrier::StepAsync(const SessionPtr& session, const NamedTensors* inputs,
                                     StepCallback done) {
   if (!done) return Invalid("the step has no callback");
-  GRUVE_RETURN_IF_ERROR(Begin(*session, &inputs, std::move(done)));
+  GRUVE_RETURN_IF_ERROR(BeginStep(*session, inputs, std::move(done)));
   session->pending.done_is_callback = true;
   Dispatch(session);
   return absl::OkStatus();
@@ -172,7 +172,7 @@ std::future<absl::Status> StepRetrier::StartCheckpoint(const SessionPtr& session
     promise->set_value(result.status());
   };
   absl::Status status = CheckNotInCallback();
-  if (status.ok()) status = Begin(*session, nullptr, done);
+  if (status.ok()) status = Begin(*session, done);
   if (status.ok()) {
     Dispatch(session);
   } else {
@@ -191,7 +191,7 @@ void StepRetrier::StartFinalCheckpoint(const SessionPtr& session) {
     const MutexLock lock(final_mutex_);
     if (--final_checkpoints_ == 0) final_checkpoint_ended_.NotifyAll();
   };
-  if (!wanted || !Begin(*session, nullptr, done).ok()) return;
+  if (!wanted || !Begin(*session, done).ok()) return;
   {
     const MutexLock lock(final_mutex_);
     ++final_checkpoints_;
@@ -209,22 +209,28 @@ void StepRetrier::SetHome(ClientSession& session, const std::shared_ptr<Replica>
   if (session.SetHome(replica)) ++failovers_;
 }
 
-absl::Status StepRetrier::Begin(ClientSession& session, const NamedTensors* inputs,
-                                StepCallback done) {
+absl::Status StepRetrier::Begin(ClientSession& session, StepCallback done) {
   GRUVE_RETURN_IF_ERROR(session.Claim());
-  if (inputs != nullptr) {
-    if (absl::Status status = session.step.Assign(session.model, *inputs); !status.ok()) {
-      session.Release();
-      return status;
-    }
-    session.step.start = session.position;
-  }
   // Only a stored session can move to another replica.
   ReplicaSet* const replicas = session.stored ? &replicas_ : nullptr;
-  session.pending = {.has_step = inputs != nullptr,
-                     .done = std::move(done),
+  session.pending = {.done = std::move(done),
                      .retry = {replicas, session.home(), options_.resume_timeout},
                      .deadline = Clock::now() + options_.timeout};
+  return absl::OkStatus();
+}
+
+absl::Status StepRetrier::BeginStep(ClientSession& session, const NamedTensors* inputs,
+                                    StepCallback done) {
+  GRUVE_RETURN_IF_ERROR(Begin(session, nullptr));
+  if (inputs == nullptr) {
+    session.step.AssignFinish(session.model, session.id);
+  } else if (absl::Status status = session.step.Assign(session.model, *inputs); !status.ok()) {
+    session.Release();
+    return status;
+  }
+  session.step.start = session.position;
+  session.pending.has_step = true;
+  session.pending.done = std::move(done);
   return absl::OkStatus();
 }
 

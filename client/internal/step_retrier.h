@@ -34,9 +34,9 @@ class StepRetrier {
   int64_t failovers() const { return failovers_; }
   int64_t replayed_steps() const { return replayed_steps_; }
 
-  // These implement Session::Step and Session::StepAsync.
-  absl::StatusOr<NamedTensors> Step(const SessionPtr& session, const NamedTensors& inputs);
-  absl::Status StepAsync(const SessionPtr& session, const NamedTensors& inputs, StepCallback done);
+  // These implement the members of Session. Null `inputs` stand for a finish.
+  absl::StatusOr<NamedTensors> Step(const SessionPtr& session, const NamedTensors* inputs);
+  absl::Status StepAsync(const SessionPtr& session, const NamedTensors* inputs, StepCallback done);
   std::future<absl::Status> StartCheckpoint(const SessionPtr& session);
   // Saves the steps of a Session that is being destroyed, in the background. Does nothing during a
   // step, or if `skip_final_checkpoint` is set.
@@ -48,8 +48,9 @@ class StepRetrier {
   void SetHome(ClientSession& session, const std::shared_ptr<Replica>& replica);
 
  private:
-  // Claims the session for a step, or for a checkpoint if `inputs` is null.
-  absl::Status Begin(ClientSession& session, const NamedTensors* inputs, StepCallback done);
+  // These claim the session. Begin alone starts a checkpoint.
+  absl::Status Begin(ClientSession& session, StepCallback done);
+  absl::Status BeginStep(ClientSession& session, const NamedTensors* inputs, StepCallback done);
   // Returns the step to send now, or null if the operation needs a checkpoint.
   const PackedStep* NextStep(ClientSession& session) const;
   void RunCallback(absl::FunctionRef<void()> callback);

@@ -34,22 +34,33 @@ constexpr auto kProgressInterval = std::chrono::milliseconds(200);
 constexpr size_t kMaxUnansweredBytes = 16 << 20;
 constexpr int64_t kSessionsPerOpen = 8192;
 
-// Makes one random frame for each row. Integers are 1: a valid token, length or bool.
-absl::Status MakeInputs(const v1::ModelInfo& model, int64_t rows, TensorMessages& messages) {
+// Makes one random frame. Integers are 1: a valid token, length or bool.
+absl::StatusOr<NamedTensors> MakeUpFrame(const v1::ModelInfo& model) {
+  NamedTensors frame;
   for (const v1::TensorInfo& input : model.inputs()) {
     if (input.is_state() || input.optional()) continue;
     if (input.unknown_rank()) {
       return Unsupported("cannot make up input ", Quoted(input.name()),
                          ", since the model does not declare its shape");
     }
-    Shape sizes = {rows};
+    Shape sizes;
     for (const v1::Axis& axis : input.axes()) sizes.push_back(axis.size() < 0 ? 1 : axis.size());
+    if (model.session().window() > 0 && input.has_time_axis()) sizes[input.time_axis()] = 1;
     GRUVE_ASSIGN_OR_RETURN(const DataType type, TypeFromProto(input.type()));
+    GRUVE_ASSIGN_OR_RETURN(Tensor values,
+                           IsFloating(type) ? Random(sizes, frame.size() + 1) : Ones(sizes, type));
+    frame.push_back({input.name(), std::move(values)});
+  }
+  return frame;
+}
+
+absl::Status RepeatInRows(const NamedTensors& inputs, int64_t rows, TensorMessages& messages) {
+  for (const auto& [name, tensor] : inputs) {
+    Shape sizes = tensor.shape();
+    sizes.insert(sizes.begin(), rows);
     GRUVE_ASSIGN_OR_RETURN(const Tensor data,
-                           AllocateInProto(input.name(), type, sizes, *messages.Add()));
-    GRUVE_ASSIGN_OR_RETURN(const Tensor values,
-                           IsFloating(type) ? Random(sizes, messages.size()) : Ones(sizes, type));
-    GRUVE_RETURN_IF_ERROR(Copy(values, data));
+                           AllocateInProto(name, tensor.type(), sizes, *messages.Add()));
+    GRUVE_RETURN_IF_ERROR(Copy(tensor, data));
   }
   return absl::OkStatus();
 }
@@ -122,26 +133,36 @@ class LoadConnection {
     return absl::DataLossError("the server's answer does not have a session for each id");
   }
 
-  // Makes a group of the next open sessions, and steps it once. Groups are numbered from 0.
+  // Makes a group of the next open sessions, and warms it up. Groups are numbered from 0.
   absl::Status AddGroup(const v1::ModelInfo& model, int64_t sessions) {
     const MutexLock lock(mutex_);
     if (!inputs_by_rows_.contains(sessions)) {
-      GRUVE_RETURN_IF_ERROR(MakeInputs(model, sessions, inputs_by_rows_[sessions]));
+      GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs,
+                             options_.inputs.empty() ? MakeUpFrame(model) : options_.inputs);
+      GRUVE_RETURN_IF_ERROR(RepeatInRows(inputs, sessions, inputs_by_rows_[sessions]));
     }
 
     Group& group = groups_.emplace_back();
     group.request.set_tag(groups_.size() - 1);
     v1::StepRequest& step = *group.request.mutable_step();
     step.set_model(options_.model);
+    step.set_accepts_frame_counts(true);
     for (int64_t i = 0; i < sessions; ++i, ++grouped_) {
       step.add_ids(opened_.ids(grouped_));
       step.add_generations(opened_.generations(grouped_));
     }
     step.mutable_positions()->Resize(step.ids_size(), 0);
-    Send(group);
-    v1::StreamResponse response;
-    GRUVE_RETURN_IF_ERROR(AwaitResponse(response));
-    *step.mutable_positions() = response.step().positions();
+    // Until its first window is full, a session would be timed at steps that compute nothing.
+    for (int64_t frame = 0; frame < std::max<int64_t>(model.session().window(), 1); ++frame) {
+      Send(group);
+      v1::StreamResponse response;
+      const absl::Status status = AwaitResponse(response);
+      if (absl::IsInvalidArgument(status) && options_.inputs.empty()) {
+        return Invalid(status.message(), "; its input was made up, so give that of a real step");
+      }
+      GRUVE_RETURN_IF_ERROR(status);
+      *step.mutable_positions() = response.step().positions();
+    }
 
     if (max_unanswered_ == 0) {
       size_t bytes = group.request.ByteSizeLong();

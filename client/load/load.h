@@ -35,6 +35,8 @@ struct LoadOptions {
   std::function<void(double seconds, int64_t steps)> on_progress;
 
   ClientExtras extras{};
+  // The inputs of every step, without an axis of rows. If there are none, one frame is made up.
+  NamedTensors inputs{};
 };
 
 struct LoadResult {

@@ -5,7 +5,9 @@
 #ifndef GRUVE_GRAPH_AXIS_USE_H_
 #define GRUVE_GRAPH_AXIS_USE_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 namespace gruve {
 
@@ -28,6 +30,24 @@ struct AxisUse {
     kConcat,
     // A recurrent operator runs forward along the axis. It must have a Recurrence.
     kRecurrent,
+
+    // Only a block graph, which stream/block_graph.h describes, streams the kinds below. They need
+    // a `reason` too.
+
+    // As kWindow, but output frame i starts at frame i × `stride`. A negative `before` drops
+    // frames.
+    kStrided,
+    // Input frame i adds to output frames i × `stride` to i × `stride` + `reach`. Then the first
+    // `before` output frames are dropped.
+    kTransposed,
+    // Each frame is repeated `stride` times.
+    kRepeated,
+    // `before` frames are put in front and `after` frames behind. They repeat the first and the
+    // last frame, or mirror the frames that are next to those.
+    kEdge,
+    kReflected,
+    // Each output frame is the sum of the input frames so far.
+    kRunningSum,
   };
   static constexpr int kAllOutputs = -1;
 
@@ -39,10 +59,23 @@ struct AxisUse {
   int64_t before = 0;
   int64_t after = 0;
   int64_t reach = 0;
+  int64_t stride = 1;
   float fill = 0;
-  // For kMixed: the reason, worded to follow the node's name, as in "runs backward in time".
+  // For kStrided: the node is an average that leaves the padding out.
+  bool averages_real_frames = false;
+  // Why a step of frames cannot simply run the node, worded to follow the node's name, as in "runs
+  // backward in time".
   const char* reason = nullptr;
 };
+
+// Returns the use that leads from an axis of an input to `output`, or null.
+inline const AxisUse* FindUse(std::span<const AxisUse> uses, int input, int axis, int output) {
+  const auto found = std::ranges::find_if(uses, [&](const AxisUse& use) {
+    return use.input == input && (use.axis == axis || use.kind == AxisUse::Kind::kReshape) &&
+           (use.output == output || use.output == AxisUse::kAllOutputs);
+  });
+  return found == uses.end() ? nullptr : &*found;
+}
 
 }  // namespace gruve
 

@@ -38,6 +38,9 @@ struct Node {
   // Only step graphs set this. A stream's earlier frames have been joined to the front of the first
   // input on this axis, so the operator must leave out its own leading padding.
   std::optional<int> history_axis;
+  // Only block graphs set this. The first input already has all the frames that the node reads on
+  // this axis, so the operator must neither pad, cut nor resize it. A stride still applies.
+  std::optional<int> prepared_axis;
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : kNoValue; }

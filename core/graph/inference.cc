@@ -32,9 +32,18 @@ Inference Inference::Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor>
   return inference;
 }
 
+Inference Inference::BatchOfWhole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
+                                  int64_t frames, int64_t count, bool adds_axis) {
+  Inference inference = Whole(std::move(plan), std::move(inputs), frames);
+  inference.count_ = count;
+  inference.adds_axis_ = adds_axis;
+  return inference;
+}
+
 absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer,
                                              const StreamAnalysis& analysis,
                                              std::vector<Tensor> inputs) {
+  if (!analysis.has_step_graph()) return absl::InternalError("the model has no step graph");
   NamedTensors state;
   for (size_t index = 0; index < analysis.state.size(); ++index) {
     Tensor given = std::exchange(inputs[analysis.state[index].input], {});
@@ -45,7 +54,7 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer,
   GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps, streamer.PrepareMatched(std::move(inputs)));
 
   Inference inference;
-  inference.runner_ = std::move(steps.runner);
+  inference.runner_ = std::static_pointer_cast<const FrameRunner>(steps.runner);
   inference.tensors_ = std::move(steps.tensors);
   const StateFormat& format = *inference.runner_->state_format();
   GRUVE_ASSIGN_OR_RETURN(inference.state_, format.Build(state));
@@ -79,11 +88,16 @@ void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis
 }
 
 DataType Inference::OutputType(int output) const {
-  return plan_ ? plan_->outputs()[output].type : runner_->OutputType(output);
+  return plan_ ? plan_->outputs()[output].type : runner_->output(output).type;
 }
 
 Shape Inference::OutputShape(int output) const {
-  return plan_ ? plan_->outputs()[output].shape() : runner_->OutputShape(output, tensors_.frames);
+  if (!plan_) return runner_->ShapeFor(output, tensors_.frames);
+  Shape shape = plan_->outputs()[output].shape();
+  if (count_ == 1 && !adds_axis_) return shape;
+  if (adds_axis_ || shape.empty() || shape[0] != 1) shape.insert(shape.begin(), 1);
+  shape[0] = count_;
+  return shape;
 }
 
 void Inference::SetDestination(int output, Tensor tensor) {
@@ -93,7 +107,8 @@ void Inference::SetDestination(int output, Tensor tensor) {
 }
 
 double Inference::work() const {
-  return plan_ ? plan_->work() : runner_->frame_work() * static_cast<double>(tensors_.frames);
+  return plan_ ? plan_->work() * static_cast<double>(count_)
+               : runner_->frame_work() * static_cast<double>(tensors_.frames);
 }
 
 const void* Inference::batch_key() const {
@@ -112,24 +127,40 @@ void Inference::RunAll(std::span<Inference* const> inferences, Workspace& worksp
 }
 
 void Inference::RunWhole(std::span<Inference* const> batch, Workspace& workspace) {
+  struct Part {
+    Inference* inference;
+    int64_t index;
+    absl::Status status;
+
+    absl::Status CheckWanted() const { return inference->CheckWanted(); }
+  };
   const Plan& plan = *batch[0]->plan_;
-  const auto write = [&](Inference& inference, const Rows& rows, int64_t row) {
+  const auto write = [&](const Part& part, const Rows& rows, int64_t row) {
     for (size_t index = 0; index < plan.inputs().size(); ++index) {
       const Value& input = plan.inputs()[index];
       if (input.buffer < 0) continue;
-      CopyInParallel(inference.whole_inputs_[index].data(), input.byte_count(),
-                     rows.Data(input, row), rows.scratch());
+      CopyInParallel(part.inference->whole_inputs_[index].data() + part.index * input.byte_count(),
+                     input.byte_count(), rows.Data(input, row), rows.scratch());
     }
   };
-  const auto read = [&](Inference& inference, const Rows& rows, int64_t row) {
-    for (size_t index = 0; index < inference.tensors_.outputs.size(); ++index) {
-      const Tensor& destination = inference.tensors_.outputs[index];
-      if (!destination.IsDefined()) continue;
-      CopyInParallel(rows.Data(plan.outputs()[index], row), destination.byte_count(),
-                     destination.data(), rows.scratch());
+  const auto read = [&](const Part& part, const Rows& rows, int64_t row) {
+    const std::vector<Tensor>& destinations = part.inference->tensors_.outputs;
+    for (size_t index = 0; index < destinations.size(); ++index) {
+      if (!destinations[index].IsDefined()) continue;
+      const Value& output = plan.outputs()[index];
+      CopyInParallel(rows.Data(output, row), output.byte_count(),
+                     destinations[index].data() + part.index * output.byte_count(), rows.scratch());
     }
   };
-  RunRows<Inference>(plan, batch, workspace, write, read);
+  std::vector<Part> parts;
+  parts.reserve(batch.size());
+  for (Inference* inference : batch) {
+    for (int64_t index = 0; index < inference->count_; ++index) parts.push_back({inference, index});
+  }
+  std::vector<Part*> rows(parts.size());
+  std::ranges::transform(parts, rows.begin(), [](Part& part) { return &part; });
+  RunRows<Part>(plan, rows, workspace, write, read);
+  for (const Part& part : parts) part.inference->status.Update(part.status);
 }
 
 void Inference::RunInSteps(std::span<Inference* const> batch, Workspace& workspace) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gruve/graph/plan.h"
+#include "gruve/graph/stream/frame_runner.h"
 #include "gruve/graph/stream/streamer.h"
 
 namespace gruve {
@@ -19,7 +20,13 @@ class Inference {
   // Makes a request that runs `plan` once. `inputs` are packed and in the model's order.
   static Inference Whole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
                          int64_t frames);
-  // Makes a request that runs as a stream would, starting from any state among `inputs`.
+  // Makes a request that runs `plan` for each of `count` parts of `inputs`. The outputs are stacked
+  // along a new first axis. Without `adds_axis`, they are joined along a first axis of size 1 where
+  // they have one.
+  static Inference BatchOfWhole(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs,
+                                int64_t frames, int64_t count, bool adds_axis);
+  // Makes a request that runs as a stream would, starting from any state among `inputs`. The model
+  // must have a step graph.
   static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& analysis,
                                            std::vector<Tensor> inputs);
 
@@ -56,8 +63,11 @@ class Inference {
 
   // The request runs in steps if `runner_` is set. If `plan_` is set too, it can still run whole.
   std::shared_ptr<const Plan> plan_;
-  std::shared_ptr<const StepRunner> runner_;
+  std::shared_ptr<const FrameRunner> runner_;
   std::vector<Tensor> whole_inputs_;
+  // As in BatchOfWhole.
+  int64_t count_ = 1;
+  bool adds_axis_ = false;
   // The number of outputs before the final states. Asking for a final state forces a whole run.
   int own_outputs_ = 0;
   StepTensors tensors_;

@@ -9,7 +9,8 @@
 #include "gruve/graph/ports.h"
 #include "gruve/graph/sample_checks.h"
 #include "gruve/graph/simplify.h"
-#include "gruve/graph/stream/stream_analysis.h"
+#include "gruve/graph/stream/call_analysis.h"
+#include "gruve/graph/stream/session_kinds.h"
 #include "gruve/graph/subgraphs.h"
 #include "gruve/graph/trace.h"
 #include "gruve/tensor/copy.h"
@@ -113,6 +114,11 @@ absl::Status Model::Analyze(const ModelHints& hints) {
   decides_shape_ = FindShapeInputs(graph_);
   GRUVE_RETURN_IF_ERROR(CheckSmallestPlanFits(graph_, weights_));
 
+  if (hints.carries_state) {
+    GRUVE_ASSIGN_OR_RETURN(const StreamAnalysis fixed,
+                           AnalyzeFrameSessions(graph_, output_count_, hints, weights_));
+    GRUVE_RETURN_IF_ERROR(FreeTimeAxes(graph_, fixed, weights_));
+  }
   const absl::Status frames = AnalyzeFrames(hints);
   // Implicit state persists between frames, but is reset by each call.
   const bool frames_equal_calls = streamer_ != nullptr && analysis_.implicit_state.empty();
@@ -121,6 +127,17 @@ absl::Status Model::Analyze(const ModelHints& hints) {
     GRUVE_RETURN_IF_ERROR(AnalyzeCalls(hints));
   } else {
     GRUVE_RETURN_IF_ERROR(frames);
+    if (streamer_ == nullptr || hints.window) AnalyzeOtherKinds(hints);
+  }
+  if ((hints.window || hints.hop) && !analysis_.windows) {
+    return Invalid(
+        "model.json has ", hints.window ? R"("window")" : R"("hop")",
+        ", but the model has no sessions of windows",
+        analysis_.obstacle.empty() ? R"(; give it a "window" too, or remove "hop")" : ": ",
+        analysis_.obstacle);
+  }
+  if (hints.carries_state && streamer_ == nullptr) {
+    return Invalid(R"(remove "carry_state" from model.json, since )", analysis_.obstacle);
   }
   std::ranges::copy(analysis_.warnings, std::back_inserter(graph_.warnings));
   return absl::OkStatus();
@@ -145,6 +162,28 @@ absl::Status Model::AnalyzeCalls(const ModelHints& hints) {
   return absl::OkStatus();
 }
 
+void Model::AnalyzeOtherKinds(const ModelHints& hints) {
+  streamer_ = nullptr;
+  absl::StatusOr<StreamAnalysis> other = AnalyzeOtherSessions(graph_, analysis_, hints, weights_);
+  absl::Status streams = other.status();
+  if (other.ok()) {
+    // The streamer refers to `analysis_`, so the analysis must be in place before it is tried.
+    std::swap(analysis_, *other);
+    const std::vector<Port> inputs = graph_.inputs;
+    ApplyInitialState(hints);
+    auto streamer = Streamer::Make(graph_, analysis_, weights_);
+    streams = streamer.status();
+    if (streams.ok() && analysis_.blocks) streams = CheckBlocksMatchWhole(*this, **streamer);
+    if (streams.ok()) {
+      streamer_ = *std::move(streamer);
+      return;
+    }
+    graph_.inputs = inputs;
+    std::swap(analysis_, *other);
+  }
+  analysis_.obstacle = std::string(streams.message());
+}
+
 absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
   GRUVE_ASSIGN_OR_RETURN(analysis_, AnalyzeFrameSessions(graph_, output_count_, hints, weights_));
   ApplyInitialState(hints);
@@ -161,6 +200,7 @@ absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
 
 absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) const {
   GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(graph_.inputs, inputs));
+  if (auto batch = PrepareBatchOfWindows(matched)) return *std::move(batch);
   const bool frame_by_frame = analysis_.one_frame && !analysis_.call && streamer_ != nullptr;
   bool has_more_frames = false;
   int64_t frames = 0;
@@ -184,8 +224,35 @@ absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) co
   if (has_more_frames) return Inference::InSteps(*streamer_, analysis_, std::move(matched));
   GRUVE_ASSIGN_OR_RETURN(auto plan, PlanFor(matched));
   Inference inference = Inference::Whole(std::move(plan), std::move(matched), frames);
-  if (streamer_ != nullptr) inference.PreferStepsIfLong(*streamer_, analysis_);
+  if (streamer_ != nullptr && analysis_.has_step_graph())
+    inference.PreferStepsIfLong(*streamer_, analysis_);
   return inference;
+}
+
+std::optional<absl::StatusOr<Inference>> Model::PrepareBatchOfWindows(
+    const std::vector<Tensor>& inputs) const {
+  if (!analysis_.windows) return std::nullopt;
+  // The windows lie along an extra first axis, or along a first axis that the model fixes at 1.
+  std::optional<int64_t> count;
+  bool has_extra_axis = true;
+  std::vector<Tensor> first(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Tensor& input = inputs[index];
+    const Port& port = graph_.inputs[index];
+    if (!input.IsDefined()) continue;
+    if (input.rank() == 0 || input.size(0) == 0 || input.size(0) != count.value_or(input.size(0)))
+      return std::nullopt;
+    count = input.size(0);
+    const bool is_extra = input.rank() > std::ssize(*port.axes);
+    first[index] = is_extra ? input.At(0) : input.Slice(0, 0, 1);
+    if (CheckShape(port, input.shape()).ok() || !CheckShape(port, first[index].shape()).ok())
+      return std::nullopt;
+    has_extra_axis &= is_extra;
+  }
+  const absl::StatusOr<std::shared_ptr<const Plan>> plan = PlanFor(first);
+  if (!plan.ok()) return plan.status();
+  return Inference::BatchOfWhole(*plan, inputs, analysis_.windows->frames, count.value_or(1),
+                                 has_extra_axis);
 }
 
 absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, Workspace& workspace,

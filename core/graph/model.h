@@ -64,9 +64,15 @@ class Model {
   // These set `analysis_` and, if the model can have sessions of that kind, `streamer_`.
   absl::Status AnalyzeFrames(const ModelHints& hints);
   absl::Status AnalyzeCalls(const ModelHints& hints);
+  // Tries the kinds of session that AnalyzeFrames does not. If none fits, only the obstacle
+  // changes.
+  void AnalyzeOtherKinds(const ModelHints& hints);
   void ApplyInitialState(const ModelHints& hints);
   // Copies the analysis of `exact`, which is the same graph in float32, and measures the error.
   absl::Status CopyAnalysisFrom(const Model& exact);
+  // Returns nothing unless `inputs` hold several windows of a model that takes one.
+  std::optional<absl::StatusOr<Inference>> PrepareBatchOfWindows(
+      const std::vector<Tensor>& inputs) const;
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const std::vector<Tensor>& inputs) const;
   absl::StatusOr<std::shared_ptr<const Plan>> MakePlanFor(const std::vector<Tensor>& inputs,
                                                           const InputShapes& shapes) const;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -54,6 +55,8 @@ struct Recurrence {
   std::span<const RecurrentState> states;
   // Describes a node, apart from its name. It packs constant weights, and so checks them at load.
   absl::StatusOr<LayerSummary> (*summarize)(const Graph&, const Node&, PackedWeights&) = nullptr;
+  // A bool input, shaped like the first two axes of the sequence, that is false for frames to skip.
+  std::optional<int> mask_input;
 
   bool IsFinalState(int output) const {
     return std::ranges::count(states, output, &RecurrentState::final_output) > 0;
@@ -83,6 +86,8 @@ struct Operator {
   int max_outputs = 1;
   bool fuses_activation = false;
   bool reads_shape_only = false;
+  // Whether its shape inputs say how to pad, cut or resize, and it obeys Node::prepared_axis.
+  bool changes_sizes = false;
   const Recurrence* recurrence = nullptr;
   // Replaces `plan` for an operator that plans the nodes of its subgraphs.
   absl::Status (*plan_subgraphs)(OpContext&, Planner&) = nullptr;
@@ -102,6 +107,8 @@ absl::Status CheckGraph(const Graph& graph);
 inline const Recurrence* RecurrenceOf(const Node& node) {
   return FindOperator(node.op)->recurrence;
 }
+
+inline bool IsLoop(const Node& node) { return node.op == "Loop" || node.op == "Scan"; }
 
 // Returns the time axis of a recurrent node's sequence input: 1 if it is batch-major, otherwise 0.
 inline int RecurrentTimeAxis(const Node& node) {

@@ -5,11 +5,16 @@
 #include <limits>
 #include <utility>
 
+#include "gruve/graph/stream/local_session.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/elementwise.h"
 
 namespace gruve {
 namespace {
+
+// This many frames run as passes of 8, 4 and 1.
+constexpr int64_t kSampleFrames = 13;
+constexpr double kMaxSampleWork = 2e10;
 
 // Returns the largest difference over the largest value, ignoring where `wanted` is not finite.
 double RelativeError(std::span<const float> got, std::span<const float> wanted) {
@@ -57,17 +62,27 @@ bool AreClose(const Tensor& a, const Tensor& b) {
   });
 }
 
+absl::Status CompareWithWhole(const NamedTensors& streamed, const NamedTensors& whole) {
+  for (const auto& [name, tensor] : whole) {
+    const Tensor* other = FindTensor(streamed, name);
+    if (other == nullptr || !AreClose(tensor, *other)) {
+      return Invalid("output ", Quoted(name),
+                     " differs between a random sequence run whole and in chunks");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact) {
-  constexpr double kMaxWork = 2e10;
   Workspace workspace;
   // The usual length may be too costly, or too short for the model's windows.
   for (const int64_t frames : {50, 8, 1024}) {
     absl::StatusOr<NamedTensors> inputs = exact.RandomInputs(frames, /*seed=*/2);
     if (!inputs.ok()) continue;
     const absl::StatusOr<Inference> prepared = exact.Prepare(*inputs);
-    if (!prepared.ok() || prepared->work() > kMaxWork) continue;
+    if (!prepared.ok() || prepared->work() > kMaxSampleWork) continue;
     CentreInputsIfSafe(exact, *inputs, workspace);
     const absl::StatusOr<NamedTensors> wanted = exact.Infer(*inputs, workspace, true);
     const absl::StatusOr<NamedTensors> got = model.Infer(*inputs, workspace, true);
@@ -87,14 +102,12 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
 }
 
 absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer) {
-  // This many frames run as passes of 8, 4 and 1.
-  constexpr int64_t kFrames = 13;
-  const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kFrames, /*seed=*/1);
+  const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kSampleFrames, /*seed=*/1);
   if (!inputs.ok()) return absl::OkStatus();
-  constexpr double kMaxWork = 2e10;
-  if (const auto prepared = model.Prepare(*inputs); prepared.ok() && prepared->work() > kMaxWork) {
+  if (const auto prepared = model.Prepare(*inputs);
+      prepared.ok() && prepared->work() > kMaxSampleWork) {
     if (model.analysis().state.empty()) return absl::OkStatus();
-    return TooLarge("checking its state takes over ", kMaxWork, " operations");
+    return TooLarge("checking its state takes over ", kMaxSampleWork, " operations");
   }
   Workspace workspace;
   const absl::StatusOr<NamedTensors> whole = model.Infer(*inputs, workspace);
@@ -105,11 +118,31 @@ absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer)
   GRUVE_ASSIGN_OR_RETURN(Inference streamed,
                          Inference::InSteps(streamer, model.analysis(), matched));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors chunked, streamed.RunAlone(model.outputs(), workspace));
-  for (size_t index = 0; index < chunked.size(); ++index) {
-    if (!AreClose((*whole)[index].tensor, chunked[index].tensor)) {
-      return Invalid("output ", Quoted(chunked[index].name),
-                     " differs between a random sequence run whole and in chunks");
-    }
+  return CompareWithWhole(chunked, *whole);
+}
+
+absl::Status CheckBlocksMatchWhole(const Model& model, const Streamer& streamer) {
+  const StepRunner& runner = streamer.default_runner();
+  int64_t blocks = 0;
+  for (int output = 0; output < std::ssize(model.outputs()); ++output) {
+    blocks = std::max(blocks, runner.output(output).schedule.BlocksFor(1));
+  }
+  const BlockSize& size = runner.block_size();
+  Workspace workspace;
+  // The second sequence ends inside a block, if blocks have several frames.
+  for (int64_t extra = 0; extra < std::min<int64_t>(size.frames, 2); ++extra) {
+    const auto inputs =
+        model.RandomInputs(size.FramesIn(blocks + kSampleFrames) + extra, /*seed=*/1);
+    if (!inputs.ok()) continue;
+    const absl::StatusOr<Inference> prepared = model.Prepare(*inputs);
+    if (!prepared.ok() || prepared->work() > kMaxSampleWork) continue;
+    const absl::StatusOr<NamedTensors> whole = model.Infer(*inputs, workspace);
+    if (!whole.ok()) continue;
+
+    GRUVE_ASSIGN_OR_RETURN(LocalSession session, LocalSession::Open(model, streamer));
+    GRUVE_ASSIGN_OR_RETURN(const NamedTensors streamed,
+                           session.Step(*inputs, workspace, /*finishes=*/true));
+    GRUVE_RETURN_IF_ERROR(CompareWithWhole(streamed, *whole));
   }
   return absl::OkStatus();
 }

@@ -17,6 +17,9 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
 // backs up the streaming proof, above all its pairing of explicit state. Passing proves nothing.
 absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer);
 
+// Does the same for a model that has a block graph, with a sequence that outlasts its delay.
+absl::Status CheckBlocksMatchWhole(const Model& model, const Streamer& streamer);
+
 }  // namespace gruve
 
 #endif  // GRUVE_GRAPH_SAMPLE_CHECKS_H_

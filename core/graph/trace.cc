@@ -1,8 +1,23 @@
 #include "gruve/graph/trace.h"
 
 #include "gruve/graph/simplify.h"
+#include "gruve/tensor/copy.h"
 
 namespace gruve {
+
+Tensor DistinctElements(const Value& constant) {
+  Tensor tensor = constant.constant();
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.dims().stride(axis) == 0 && tensor.size(axis) > 1) tensor = tensor.Slice(axis, 0, 1);
+  }
+  return tensor;
+}
+
+bool AreSameConstants(const Value& a, const Value& b) {
+  const auto left = Packed(DistinctElements(a), a.type);
+  const auto right = Packed(DistinctElements(b), b.type);
+  return left.ok() && right.ok() && left->bytes() == right->bytes();
+}
 
 std::string WhyNotTraceable(const Graph& graph) {
   const std::vector<bool> decides_shape = FindShapeInputs(graph);

@@ -52,6 +52,12 @@ inline constexpr int64_t kLongProofFrames = 10007;
 // larger, or a file's 32-bit arithmetic on shapes could overflow.
 inline constexpr int64_t kMaxProofFrames = 1'000'003;
 
+// Returns a constant's elements without the repeats of a broadcast.
+Tensor DistinctElements(const Value& constant);
+// Compares the elements of two constants, apart from the sizes of axes that they are broadcast
+// along.
+bool AreSameConstants(const Value& a, const Value& b);
+
 // Returns why the graph cannot be traced from its declared inputs, or an empty string if it can.
 std::string WhyNotTraceable(const Graph& graph);
 

@@ -1,8 +1,10 @@
 #include "gruve/import/import.h"
 
 #include "absl/strings/ascii.h"
+#include "gruve/graph/port_rewrites.h"
 #include "gruve/import/readers.h"
 #include "gruve/import/unread_formats.h"
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/file.h"
 
 namespace gruve {
@@ -62,6 +64,26 @@ absl::Status CheckKeysFitFormat(const ModelConfig& config, const FileFormat& for
   return absl::OkStatus();
 }
 
+absl::Status FixToConstant(Graph& graph, const std::string& name, const ConstantInput& constant) {
+  const auto port = std::ranges::find(graph.inputs, name, &Port::name);
+  if (port == graph.inputs.end()) return Invalid("it is not an input");
+  const Shape shape =
+      constant.shape.empty() && port->axes ? ShapeWithFreeSize(*port, 1) : constant.shape;
+  GRUVE_RETURN_IF_ERROR(CheckShape(*port, shape));
+  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(constant.shape));
+  const Tensor given = Tensor::Borrow(DataType::kFloat64, dims, constant.values.data());
+  GRUVE_ASSIGN_OR_RETURN(const Tensor converted, CopyOf(given, port->type));
+  GRUVE_ASSIGN_OR_RETURN(const Tensor back, CopyOf(converted, DataType::kFloat64));
+  if (!IsFloating(port->type) &&
+      !std::ranges::equal(back.values<const double>(), constant.values)) {
+    return Invalid("it has a number that ", TypeName(port->type), " cannot hold");
+  }
+  GRUVE_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(port->type, shape));
+  GRUVE_RETURN_IF_ERROR(Copy(converted, value));
+  FixInput(graph, *port, std::move(value));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::string_view FormatOf(const std::filesystem::path& file) {
@@ -90,6 +112,10 @@ absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
   absl::StatusOr<Graph> graph = format->read({bytes, folder, config, data_files, name});
   if (!graph.ok()) return Within(Quoted(name), graph.status());
+  for (const auto& [input, constant] : config.constants) {
+    GRUVE_RETURN_IF_ERROR(Within("\"constants\" in model.json: " + Quoted(input),
+                                 FixToConstant(*graph, input, constant)));
+  }
   return ImportedGraph{*std::move(graph), config.hints};
 }
 

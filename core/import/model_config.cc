@@ -123,6 +123,39 @@ absl::Status ReadCount(const Json& value, int64_t least, int64_t& count) {
   return absl::OkStatus();
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the depth is at most that of a tensor's axes.
+absl::Status ReadConstant(const Json& json, size_t depth, ConstantInput& constant) {
+  const bool is_first = constant.values.empty();
+  if (json.is_array() && is_first && !json.empty() && depth < Dims::kMaxRank)
+    constant.shape.push_back(std::ssize(json));
+  if (depth == constant.shape.size() && (json.is_number() || json.is_boolean())) {
+    constant.values.push_back(json.is_boolean() ? static_cast<double>(json.get<bool>())
+                                                : json.get<double>());
+    return absl::OkStatus();
+  }
+  if (!json.is_array() || depth == constant.shape.size() ||
+      std::ssize(json) != constant.shape[depth]) {
+    return Invalid("expected a number, true, false, or lists of those that have one shape");
+  }
+  for (const Json& entry : json) GRUVE_RETURN_IF_ERROR(ReadConstant(entry, depth + 1, constant));
+  return absl::OkStatus();
+}
+
+absl::Status ReadConstants(const Json& json, ModelConfig& config) {
+  if (!json.is_object()) return Invalid(R"(expected an object such as {"sr": 16000})");
+  for (const auto& [name, value] : json.items()) {
+    GRUVE_RETURN_IF_ERROR(Within(Quoted(name), ReadConstant(value, 0, config.constants[name])));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadFlag(const Json& value, bool& flag) {
+  if (!value.is_boolean())
+    return Invalid("it is ", Quoted(value.dump()), ", expected true or false");
+  flag = value.get<bool>();
+  return absl::OkStatus();
+}
+
 absl::Status ReadLayerSetting(const std::string& key, const Json& value, ListedLayer& layer) {
   if (key == "nonlinearity") return ReadNonlinearity(value, layer.nonlinearity);
   if (key == "stride") return ReadCount(value, 1, layer.stride);
@@ -187,19 +220,20 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
   if (key == "state") return ReadStateHints(value, config.hints);
   if (key == "columns") return ReadColumns(value, config.hints);
   if (key == "layers") return ReadListedLayers(value, config.layers);
-  if (key == "batch_first") {
-    if (!value.is_boolean())
-      return Invalid("it is ", Quoted(value.dump()), ", expected true or false");
-    config.batch_first = value.get<bool>();
-    return absl::OkStatus();
-  }
+  if (key == "constants") return ReadConstants(value, config);
+  if (key == "window") return ReadCount(value, 1, config.hints.window.emplace());
+  if (key == "hop") return ReadCount(value, 1, config.hints.hop.emplace());
+  if (key == "carry_state") return ReadFlag(value, config.hints.carries_state);
+  if (key == "batch_first") return ReadFlag(value, config.batch_first);
   if (key == "nonlinearity") return ReadNonlinearity(value, config.nonlinearity.emplace());
   if (key == "state_dict") return ReadStateDictNames(value, config.state_dicts);
   if (key == "reset_gate") return ReadResetGate(value, config);
   if (key == "allow_zeros") return ReadAllowZeros(value, config);
   if (key == "version") return absl::OkStatus();
-  return Invalid(R"(unknown key; expected "version", "time_axis", "state", "columns", "layers", )",
-                 R"("batch_first", "nonlinearity", "state_dict", "reset_gate" or "allow_zeros")");
+  return Invalid(
+      R"(unknown key; expected "version", "time_axis", "state", "columns", "constants", )",
+      R"("window", "hop", "carry_state", "layers", )",
+      R"("batch_first", "nonlinearity", "state_dict", "reset_gate" or "allow_zeros")");
 }
 
 }  // namespace
@@ -230,6 +264,9 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   }
   if (config.batch_first && config.layers.empty()) {
     return Invalid(R"("batch_first" needs "layers", such as [{"type": "GRU"}])");
+  }
+  if (config.hints.carries_state && (config.hints.window || config.hints.hop)) {
+    return Invalid(R"("carry_state" replaces windows, so it excludes "window" and "hop")");
   }
   if (config.nonlinearity && !config.layers.empty()) {
     return Invalid(R"(with "layers", "nonlinearity" belongs in the entry of each RNN)");

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -37,6 +38,13 @@ struct ListedLayer {
   std::array<int64_t, 2> padding = {0, 0};
 };
 
+// The numbers that model.json gives an input, in row-major order.
+struct ConstantInput {
+  // Empty for a single number, which fills the input.
+  Shape shape;
+  std::vector<double> values;
+};
+
 struct ModelConfig {
   // A file without "version" is read as this version.
   static constexpr int kVersion = 1;
@@ -45,6 +53,8 @@ struct ModelConfig {
   // The layers of a state_dict. docs/weights.md has their format.
   std::vector<ListedLayer> layers;
   bool batch_first = false;
+  // The inputs whose values are fixed, by name.
+  std::map<std::string, ConstantInput> constants;
   // The activation of an RNN that is alone in its file. It excludes `layers`.
   std::optional<Nonlinearity> nonlinearity;
   // Which state_dicts of a PyTorch checkpoint to read. It is empty if the key is left out.

@@ -22,13 +22,19 @@ void DescribePort(const Port& port, int time_axis, v1::TensorInfo& info) {
 
 void DescribePorts(const Model& model, v1::ModelInfo& info) {
   const StreamAnalysis& analysis = model.analysis();
+  // Steps that are calls have no time axes, but a whole run may.
+  const bool has_whole_axes = analysis.call && !analysis.call->whole_input_axes.empty();
+  const auto& input_axes = has_whole_axes ? analysis.call->whole_input_axes : analysis.input_axes;
+  const auto& output_axes =
+      has_whole_axes ? analysis.call->whole_output_axes : analysis.output_axes;
   for (size_t index = 0; index < model.inputs().size(); ++index) {
-    DescribePort(model.inputs()[index], analysis.input_axes[index], *info.add_inputs());
+    DescribePort(model.inputs()[index], input_axes[index], *info.add_inputs());
   }
   for (size_t index = 0; index < model.outputs().size(); ++index) {
-    DescribePort(model.outputs()[index], analysis.output_axes[index], *info.add_outputs());
+    DescribePort(model.outputs()[index], output_axes[index], *info.add_outputs());
   }
-  for (const auto [input, output] : analysis.state) {
+  for (const auto [input, output] :
+       analysis.state.empty() ? analysis.whole_state : analysis.state) {
     info.mutable_inputs(input)->set_is_state(true);
     info.mutable_outputs(output)->set_is_state(true);
     info.mutable_outputs(output)->set_fed_back_to(model.inputs()[input].name);
@@ -84,7 +90,37 @@ void DescribeState(const StateFormat& format, v1::ModelInfo& info) {
   }
 }
 
+void DescribeSessions(const Model& model, v1::SessionLayout& layout) {
+  const StreamAnalysis& analysis = model.analysis();
+  const StepRunner& runner = model.streamer()->default_runner();
+  layout.set_kind(SessionKindOf(model));
+  layout.set_frame_counts_vary(runner.counts_vary());
+  layout.set_window(analysis.windows ? analysis.windows->frames : 0);
+  layout.set_hop(runner.block_size().frames);
+  if (analysis.kind() == SessionKind::kCalls) return;
+  for (int index = 0; index < std::ssize(model.outputs()); ++index) {
+    if (!analysis.IsStepOutput(index)) continue;
+    const FrameSchedule& schedule = runner.output(index).schedule;
+    v1::OutputTiming& timing = *layout.add_outputs();
+    timing.set_name(model.outputs()[index].name);
+    timing.set_delay(std::max<int64_t>(runner.block_size().FramesIn(schedule.BlocksFor(1)) - 1, 0));
+    timing.set_frames_per_hop(schedule.per_block);
+  }
+}
+
 }  // namespace
+
+v1::SessionKind SessionKindOf(const Model& model) {
+  switch (model.analysis().kind()) {
+    case SessionKind::kFrames:
+      return v1::SESSION_KIND_FRAMES;
+    case SessionKind::kWindows:
+      return v1::SESSION_KIND_WINDOWS;
+    case SessionKind::kCalls:
+      return v1::SESSION_KIND_CALLS;
+  }
+  return v1::SESSION_KIND_UNSPECIFIED;
+}
 
 absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   v1::ModelInfo info;
@@ -92,7 +128,10 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   DescribeLayers(model.summary(), info);
   info.set_streams(model.streamer() != nullptr);
   info.set_why_not_streaming(model.analysis().obstacle);
-  if (info.streams()) DescribeState(*model.streamer()->default_format(), info);
+  if (info.streams()) {
+    DescribeState(*model.streamer()->default_format(), info);
+    DescribeSessions(model, *info.mutable_session());
+  }
   info.set_precision(PrecisionName(model.options().precision));
   if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
   for (const std::string& column : model.columns()) info.add_columns(column);

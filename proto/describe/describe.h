@@ -12,6 +12,9 @@ namespace gruve {
 
 class Model;
 
+// The model must stream.
+v1::SessionKind SessionKindOf(const Model& model);
+
 // Fills all but the name, version and format. Fails if a name in the model is not UTF-8.
 absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model);
 

@@ -193,7 +193,10 @@ absl::StatusOr<std::shared_ptr<const StateFormat>> FormatOfPieces(const RecordPi
   const auto has_shape = [](const Record::Piece* piece, const StateFormat::Piece& wanted) {
     return piece->shape == wanted.dims.Sizes();
   };
-  if (std::ranges::equal(pieces, usual.pieces(), has_shape)) return streamer.default_format();
+  const bool records_frames =
+      std::ranges::count(usual.pieces(), kFrameShapesPiece, &StateFormat::Piece::name) > 0;
+  if (!records_frames && std::ranges::equal(pieces, usual.pieces(), has_shape))
+    return streamer.default_format();
   NamedTensors tensors;
   for (const Record::Piece* piece : pieces) {
     const StateFormat::Piece& wanted = usual.pieces()[tensors.size()];

@@ -43,6 +43,12 @@ enum class Access : uint8_t { kInspect, kUse };
 void WithSession(const SessionName& name, Access access, SessionContext& context,
                  SessionAction action);
 
+// Works like WithSession with kInspect, after opening the session on `served` if it is not open. If
+// `served` is an error, that is the result only for a session that is not open.
+void AttachOrOpenSession(const SessionName& name,
+                         absl::StatusOr<std::shared_ptr<const ServedModel>> served,
+                         OpenOptions options, SessionContext& context, SessionAction action);
+
 // Starts a new generation at position 0. An empty `state` resets the session.
 void SetSessionState(const SessionName& name, NamedTensors state, SessionContext& context,
                      SummaryDone done);

@@ -1,5 +1,6 @@
 // Opens several sessions, all or none. session_control.h declares the functions.
 
+#include "gruve/base/error_reasons.h"
 #include "gruve/base/mutex.h"
 #include "gruve/persistence/store_key.h"
 #include "gruve/serving/session_change.h"
@@ -149,7 +150,66 @@ class OpenOperation : public std::enable_shared_from_this<OpenOperation> {
   absl::Status first_error_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Looks for a session and opens it, in turns, since another request may open or close it between.
+class AttachOperation : public std::enable_shared_from_this<AttachOperation> {
+ public:
+  AttachOperation(const SessionName& name,
+                  absl::StatusOr<std::shared_ptr<const ServedModel>> served, OpenOptions options,
+                  SessionAction action)
+      : name_(name),
+        served_(std::move(served)),
+        options_(std::move(options)),
+        action_(std::move(action)) {}
+
+  void Look(SessionContext& context) {
+    const auto seen = [self = shared_from_this()](
+                          const absl::StatusOr<const ServedSession*>& session,
+                          SessionContext& own) {
+      const std::string reason = ReasonOf(session.status());
+      const bool is_absent = absl::IsNotFound(session.status()) || reason == kReasonSessionClosed ||
+                             reason == kReasonSessionExpired;
+      if (!is_absent) return self->action_(session, own);
+      if (!self->served_.ok()) return self->action_(self->served_.status(), own);
+      if (++self->opens_ > kMaxTakeovers)
+        return self->action_(SessionContestedError(self->name_), own);
+      // The name is held until this callback returns, so the open has to come later.
+      own.worker().Schedule(own.Bind([self](SessionContext& later) { self->Open(later); }),
+                            /*is_long=*/false);
+    };
+    WithSession(name_, Access::kInspect, context, seen);
+  }
+
+ private:
+  void Open(SessionContext& context) {
+    const auto go_on = context.Bind<const absl::Status&>(
+        [self = shared_from_this()](const absl::Status& status, SessionContext& own) {
+          if (!status.ok() && !absl::IsAlreadyExists(status)) return self->action_(status, own);
+          self->Look(own);
+        });
+    OpenSessions(*served_, {&name_.id, 1}, options_, context,
+                 [go_on, mailbox = context.worker().mailbox()](const auto& opened) {
+                   mailbox->Post([go_on, status = opened.status()](Worker& worker) {
+                     go_on(status, worker);
+                   });
+                 });
+  }
+
+  const SessionName name_;
+  const absl::StatusOr<std::shared_ptr<const ServedModel>> served_;
+  const OpenOptions options_;
+  const SessionAction action_;
+  int opens_ = 0;
+};
+
 }  // namespace
+
+void AttachOrOpenSession(const SessionName& name,
+                         absl::StatusOr<std::shared_ptr<const ServedModel>> served,
+                         OpenOptions options, SessionContext& context, SessionAction action) {
+  if (name.id.empty()) return action(Invalid("the session's id is empty"), context);
+  std::make_shared<AttachOperation>(name, std::move(served), std::move(options), std::move(action))
+      ->Look(context);
+}
 
 void OpenSessions(const std::shared_ptr<const ServedModel>& served,
                   std::span<const std::string_view> ids, const OpenOptions& options,

@@ -49,6 +49,7 @@ absl::Status ReadStepInputs(SessionStep& step) {
     step.input_hash = std::rotl(step.input_hash, 17) * 5 +
                       StableHash({reinterpret_cast<const char*>(floats), bytes.size()});
   });
+  if (tensors.finishes) step.input_hash = ~step.input_hash;
   return status;
 }
 
@@ -56,17 +57,13 @@ absl::Status CheckStep(const StepRunner& runner, SessionStep& step) {
   const ServedSession& session = *step.session;
   if (!step.names_generation) step.generation = session.generation;
   if (!step.names_position) step.position = session.position;
-  if (step.generation != session.generation) {
-    return StepError(absl::StatusCode::kAborted, session, " is in generation ", session.generation,
-                     ", not ", step.generation, ": it was reset, given a state or opened again");
-  }
+  if (step.generation != session.generation) return WrongGenerationError(session, step.generation);
   const LastStep& last = session.last_step;
   step.is_repeat = last.frames > 0 && step.position == session.position - last.frames;
   if (step.position != session.position && !step.is_repeat) {
-    return StepError(absl::StatusCode::kOutOfRange, session, " is at position ", session.position,
-                     ", not ", step.position);
+    return WrongPositionError(session, step.position);
   }
-  if (session.state && step.row.tensors->frames > 0 &&
+  if (session.state && step.row.tensors->positions() > 0 &&
       !session.format->HasShapesOf(*runner.state_format())) {
     return StepError(absl::StatusCode::kInvalidArgument, session, " has state ",
                      session.format->Describe(), ", but these inputs need ",
@@ -74,7 +71,7 @@ absl::Status CheckStep(const StepRunner& runner, SessionStep& step) {
   }
   GRUVE_RETURN_IF_ERROR(ReadStepInputs(step));
   if (step.is_repeat &&
-      (step.row.tensors->frames != last.frames || step.input_hash != last.input_hash ||
+      (step.row.tensors->positions() != last.frames || step.input_hash != last.input_hash ||
        (last.kept_outputs && last.kept_bytes != OutputBytes(step.row)))) {
     return StepError(absl::StatusCode::kOutOfRange, session, " is at position ", session.position,
                      ", and took other input at position ", step.position);
@@ -85,7 +82,7 @@ absl::Status CheckStep(const StepRunner& runner, SessionStep& step) {
 // Returns whether the step has to be computed, and if so sets the state to start from.
 bool BeginStep(const StepRunner& runner, SessionStep& step) {
   step.row.status = CheckStep(runner, step);
-  if (!step.row.status.ok() || step.row.tensors->frames == 0) return false;
+  if (!step.row.status.ok() || step.row.tensors->positions() == 0) return false;
   const ServedSession& session = *step.session;
   if (!step.is_repeat) {
     step.row.state = session.state ? session.state.get() : runner.state_format()->initial();
@@ -104,8 +101,9 @@ bool BeginStep(const StepRunner& runner, SessionStep& step) {
 }
 
 // Keeps what is needed to answer a repeat of the step: its outputs, or the previous state if the
-// outputs would take more than twice as much.
-void RememberStep(const SessionStep& step, int64_t state_bytes) {
+// outputs would take more than twice as much. Outputs whose counts vary are always computed again.
+void RememberStep(const StepRunner& runner, const SessionStep& step) {
+  const int64_t state_bytes = runner.state_format()->bytes();
   LastStep& last = step.session->last_step;
   if (!step.names_position) {
     last = {};
@@ -113,8 +111,8 @@ void RememberStep(const SessionStep& step, int64_t state_bytes) {
   }
   const int64_t output_bytes = OutputBytes(step.row);
   last.input_hash = step.input_hash;
-  last.frames = static_cast<int32_t>(step.row.tensors->frames);
-  last.kept_outputs = output_bytes <= 2 * state_bytes;
+  last.frames = static_cast<int32_t>(step.row.tensors->positions());
+  last.kept_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
   const auto bytes = static_cast<int32_t>(last.kept_outputs ? output_bytes : state_bytes);
   if (!last.kept || last.kept_bytes != bytes) {
     last.kept = std::make_unique_for_overwrite<std::byte[]>(bytes);
@@ -144,9 +142,9 @@ absl::Status CommitStep(const StepRunner& runner, const SessionStep& step, Sessi
   if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, runner.state_format()));
   table.UpdateContents(session, [&] {
     if (!session.state) session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
-    RememberStep(step, format.bytes());
+    RememberStep(runner, step);
     std::copy_n(step.row.next_state, format.bytes(), session.state.get());
-    session.position += step.row.tensors->frames;
+    session.position += step.row.tensors->positions();
   });
   return absl::OkStatus();
 }
@@ -174,8 +172,21 @@ void RunStepGroup(const StepRunner& runner, std::span<SessionStep> steps, int64_
 }  // namespace
 
 void ClearStepOutputs(const StepRow& row) {
-  ForEachRowOf(row.tensors->outputs, row.row,
-               [](size_t, std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{0}); });
+  const auto clear = [](size_t, std::span<std::byte> bytes) {
+    std::ranges::fill(bytes, std::byte{0});
+  };
+  ForEachRowOf(row.tensors->outputs, row.row, clear);
+  ForEachRowOf(row.tensors->output_frames, row.row, clear);
+}
+
+absl::Status WrongGenerationError(const ServedSession& session, uint64_t generation) {
+  return StepError(absl::StatusCode::kAborted, session, " is in generation ", session.generation,
+                   ", not ", generation, ": it was reset, given a state or opened again");
+}
+
+absl::Status WrongPositionError(const ServedSession& session, uint64_t position) {
+  return StepError(absl::StatusCode::kOutOfRange, session, " is at position ", session.position,
+                   ", not ", position);
 }
 
 void RunSessionSteps(const StepRunner& runner, std::span<SessionStep> steps, SessionTable& table,

@@ -34,6 +34,10 @@ void RunSessionSteps(const StepRunner& runner, std::span<SessionStep> steps, Ses
 
 void ClearStepOutputs(const StepRow& row);
 
+// These return the errors of a step for a session that is not where the request expects it.
+absl::Status WrongGenerationError(const ServedSession& session, uint64_t generation);
+absl::Status WrongPositionError(const ServedSession& session, uint64_t position);
+
 }  // namespace gruve
 
 #endif  // GRUVE_SERVING_SESSION_STEP_H_

@@ -148,57 +148,91 @@ void StepJob::EndRow(const HeldRow& held, absl::Status status, TimePoint now,
   context.Release(session, now, used);
 }
 
+StepOptions StepJob::OptionsFor(const HeldRow& held) const {
+  return {finishes_, held.row - rows_.data(),
+          held.row->starts ? nullptr : held.session->format.get()};
+}
+
 StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
   const std::shared_ptr<const ServedModel>& served =
       held.row->starts ? start_model_ : held.session->served;
+  const Streamer* streamer = served->model->streamer();
+  const auto row_key = [&] { return streamer->RowKey(inputs_, OptionsFor(held)); };
+  int keys = 0;
   for (Binding& binding : bindings_) {
-    if (binding.served == served) return binding;
+    if (binding.served != served) continue;
+    if (!binding.row_key || *binding.row_key == row_key()) return binding;
+    ++keys;
   }
-  const Model& model = *served->model;
-  absl::Status refusal =
-      model.streamer() ? AcceptModel(served) : StartingContents(served, {}).status();
-  if (!refusal.ok()) return bindings_.emplace_back(Binding{served, std::move(refusal)});
-  absl::StatusOr<PreparedSteps> steps = model.streamer()->Prepare(inputs_, std::ssize(rows_));
-  absl::Status status = steps.ok() ? BindOutputs(model, *steps) : steps.status();
-  if (status.ok()) {
-    const bool keeps_format = steps->tensors.frames == 0 && !held.row->starts;
-    status = ExpectState(keeps_format ? *held.session->format : *steps->runner->state_format());
+  // Each key may need a plan of its own, which takes the worker milliseconds to make.
+  constexpr int kMaxRowKeys = 16;
+  absl::Status refusal = streamer ? AcceptModel(served) : StartingContents(served, {}).status();
+  if (keys == kMaxRowKeys) {
+    refusal.Update(TooLarge("the rows of one message may differ in at most ", kMaxRowKeys,
+                            " ways that decide a shape or a branch"));
   }
-  if (status.ok()) {
-    steps->tensors.requester = requester_;
-  } else {
-    steps = Within("model " + Quoted(served->name), status);
-  }
-  return bindings_.emplace_back(Binding{served, std::move(steps)});
+  if (!refusal.ok()) return bindings_.emplace_back(Binding{served, {}, std::move(refusal)});
+  absl::StatusOr<PreparedSteps> steps = PrepareSteps(*served->model, held);
+  if (!steps.ok()) steps = Within("model " + Quoted(served->name), steps.status());
+  return bindings_.emplace_back(Binding{served, row_key(), std::move(steps)});
+}
+
+absl::StatusOr<PreparedSteps> StepJob::PrepareSteps(const Model& model, const HeldRow& held) {
+  GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps,
+                         model.streamer()->Prepare(inputs_, std::ssize(rows_), OptionsFor(held)));
+  GRUVE_RETURN_IF_ERROR(BindOutputs(model, steps));
+  const bool keeps_format = steps.tensors.positions() == 0 && !held.row->starts;
+  GRUVE_RETURN_IF_ERROR(
+      ExpectState(keeps_format ? *held.session->format : *steps.runner->state_format()));
+  steps.tensors.requester = requester_;
+  return steps;
 }
 
 absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
-  if (steps.tensors.frames == 0) return absl::OkStatus();
+  auto& [runner, tensors] = steps;
+  if (tensors.positions() == 0) return absl::OkStatus();
   const bool is_first = outputs_.empty();
   const auto mismatch = [] {
     return Invalid(
-        "the outputs of this session's version do not match those of another version in the same "
-        "message; send this session's step in a separate message");
+        "the outputs of this session do not match those of another in the same message, which has "
+        "another version or shape; send this session's step in a separate message");
   };
+  if (!is_first && runner->counts_vary() == output_frames_.empty()) return mismatch();
   size_t bound = 0;
-  steps.tensors.outputs.resize(model.outputs().size());
+  tensors.outputs.resize(model.outputs().size());
+  if (runner->counts_vary()) tensors.output_frames.resize(model.outputs().size());
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!model.analysis().IsStepOutput(index)) continue;
+    std::optional<Shape> shape = runner->OutputShape(index, tensors);
+    if (!shape) continue;
+    shape->insert(shape->begin(), std::ssize(rows_));
     const std::string& name = model.outputs()[index].name;
-    const DataType type = steps.runner->OutputType(index);
-    Shape shape = steps.runner->OutputShape(index, steps.tensors.frames);
-    shape.insert(shape.begin(), std::ssize(rows_));
-    if (is_first) {
-      GRUVE_ASSIGN_OR_RETURN(Tensor tensor, AllocateOutput(name, type, shape));
-      outputs_.push_back({name, std::move(tensor)});
+    const StepRunner::Output& wanted = runner->output(index);
+    if (is_first) GRUVE_RETURN_IF_ERROR(AddOutput(name, wanted, *shape, runner->counts_vary()));
+    const auto found = std::ranges::find(outputs_, name, &NamedTensor::name);
+    if (found == outputs_.end() || found->tensor.type() != wanted.type ||
+        found->tensor.shape() != *shape) {
+      return mismatch();
     }
-    const Tensor* output = FindTensor(outputs_, name);
-    if (output == nullptr || output->type() != type || output->shape() != shape) return mismatch();
-    steps.tensors.outputs[index] = *output;
+    tensors.outputs[index] = found->tensor;
     ++bound;
+    if (!runner->counts_vary()) continue;
+    const OutputFrames& frames = output_frames_[found - outputs_.begin()];
+    if (frames.axis != wanted.axis) return mismatch();
+    tensors.output_frames[index] = frames.counts;
   }
   // An output that this version lacks would reach its rows as zeros.
   return bound == outputs_.size() ? absl::OkStatus() : mismatch();
+}
+
+absl::Status StepJob::AddOutput(const std::string& name, const StepRunner::Output& output,
+                                const Shape& shape, bool has_counts) {
+  GRUVE_ASSIGN_OR_RETURN(Tensor counts,
+                         has_counts ? Tensor::Allocate(DataType::kInt64, {shape[0]}) : Tensor());
+  GRUVE_ASSIGN_OR_RETURN(Tensor tensor, AllocateOutput(name, output.type, shape));
+  outputs_.push_back({name, std::move(tensor)});
+  if (has_counts) output_frames_.push_back({name, output.axis, std::move(counts)});
+  return absl::OkStatus();
 }
 
 void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -55,13 +56,22 @@ class StepJob {
   static void Start(const std::shared_ptr<StepJob>& job, SessionStorage storage, Worker& worker);
 
  protected:
+  struct OutputFrames {
+    std::string name;
+    // As in StepRunner::Output.
+    int axis;
+    // The number of real frames in each row, as int64.
+    Tensor counts;
+  };
+
   // Returns zeroed memory for one output of all rows.
   virtual absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                                 const Shape& shape) = 0;
   // Called once, on any thread. If `status` is an error, no row has run. Otherwise each row has its
   // own status.
   virtual void Finish(const absl::Status& status) = 0;
-  // Called before the first row runs on each version of the model. An error fails those rows.
+  // Called before the first row runs on each version of the model, and perhaps again. An error
+  // fails those rows.
   virtual absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& /*served*/) {
     return absl::OkStatus();
   }
@@ -74,6 +84,8 @@ class StepJob {
   std::string_view model_name_;
   std::vector<Row> rows_;
   NamedTensors inputs_;
+  // Whether each row's sequence ends with this step. AcceptModel may still change it.
+  bool finishes_ = false;
   Owner owner_ = 0;
   // If this is set, rows are dropped when it cancels, and are subject to the WorkLimits.
   const Requester* requester_ = nullptr;
@@ -82,13 +94,18 @@ class StepJob {
   // The model and the initial state of the rows that have `starts`.
   std::shared_ptr<const ServedModel> start_model_;
   NamedTensors start_state_;
+  // For Finish to read. If the model's counts vary, it has an entry for each AllocateOutput.
+  std::vector<OutputFrames> output_frames_;
 
  private:
   friend class StepWork;
 
-  // The request, prepared for one version of the model. There is nearly always just one.
+  // The request, prepared for one version of the model and one Streamer::RowKey. There is nearly
+  // always just one.
   struct Binding {
     std::shared_ptr<const ServedModel> served;
+    // Empty for a refusal that applies to every key.
+    std::optional<std::string> row_key;
     absl::StatusOr<PreparedSteps> steps;
   };
   struct HeldRow {
@@ -109,8 +126,13 @@ class StepJob {
                      SessionContext& context, bool used = true);
 
   Binding& BindingFor(const HeldRow& held) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<PreparedSteps> PrepareSteps(const Model& model, const HeldRow& held)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StepOptions OptionsFor(const HeldRow& held) const;
   absl::Status BindOutputs(const Model& model, PreparedSteps& steps)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AddOutput(const std::string& name, const StepRunner::Output& output,
+                         const Shape& shape, bool has_counts) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,
                        std::vector<HeldRow> rows, SessionContext& context);
   // The thread that ends the last row has sole access to the job, and needs no lock.

@@ -28,7 +28,8 @@ SessionSummary SummaryOf(const ServedSession& session, TimePoint now) {
           .model_version = session.served->version,
           .durable_position =
               session.epoch == 0 ? std::nullopt : std::optional(session.durable_position.load()),
-          .owner = session.owner};
+          .owner = session.owner,
+          .served = session.served};
 }
 
 absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,

@@ -39,7 +39,7 @@ struct LastStep {
   uint64_t input_hash = 0;
   // The step's outputs or, if they are over twice the size of the state, the state before it.
   std::unique_ptr<std::byte[]> kept;
-  // 0 if there is no step to repeat.
+  // Its frames, with 1 more for a finish. It is 0 if there is no step to repeat.
   int32_t frames = 0;
   int32_t kept_bytes : 31 = 0;
   bool kept_outputs : 1 = false;
@@ -107,6 +107,8 @@ struct SessionSummary {
   // Empty unless it is stored.
   std::optional<uint64_t> durable_position;
   Owner owner = 0;
+  // Null in a listing.
+  std::shared_ptr<const ServedModel> served;
 
   SessionName name() const { return {owner, model, id}; }
 };

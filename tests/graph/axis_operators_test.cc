@@ -71,7 +71,7 @@ std::map<std::string, AlongAxis> OperatorsAlongAnAxis() {
   };
 }
 
-TEST(AxisOperators, StreamAlongFeaturesAndNeverAlongTime) {
+TEST(AxisOperators, StreamAlongFeaturesAndAlongTimeOnlyIfTheyAreCausal) {
   for (const auto& [name, apply] : OperatorsAlongAnAxis()) {
     SCOPED_TRACE(name);
     const auto compile = [&, &apply = apply](int64_t axis) {
@@ -81,6 +81,10 @@ TEST(AxisOperators, StreamAlongFeaturesAndNeverAlongTime) {
     };
     EXPECT_TRUE(StreamsLikeWhole(*compile(2), {{"x", Must(Random({11, 1, 4}, 3, -2, 2))}}));
     const auto along_time = compile(0);
+    if (std::string_view(name) == "CumSum" || std::string_view(name) == "STFT") {
+      EXPECT_TRUE(StreamsLikeWhole(*along_time, {{"x", Must(Random({23, 1, 4}, 3))}}));
+      continue;
+    }
     EXPECT_EQ(along_time->streamer(), nullptr);
     EXPECT_THAT(along_time->analysis().obstacle, ::testing::HasSubstr(name));
   }

@@ -164,7 +164,7 @@ TEST(StepRunner, AdvancesRowsOfDifferentLengthsTogetherAndKeepsThemApart) {
     const Tensor x = Must(Random({1, 1 + 5 * row, 1, 4}, row));
     if (row == kSpoilt) x.data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
     auto& [runner, tensors] = steps.emplace_back(Must(model->streamer()->PrepareMatched({x})));
-    tensors.outputs = {Must(Zeros(runner->OutputShape(0, tensors.frames)))};
+    tensors.outputs = {Must(Zeros(runner->OutputShape(0, tensors).value_or(Shape())))};
     states.push_back(Must(Zeros({6})));
     rows[row] = {&tensors, 0, runner->state_format()->initial(), states.back().data()};
     all.push_back(&rows[row]);

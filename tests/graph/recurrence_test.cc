@@ -105,7 +105,7 @@ TEST_F(TwoStates, ArePairedWithTheirOwnOutputsWhateverTheNames) {
   EXPECT_TRUE(StreamsLikeWhole(*model, Frames()));
 
   const ModelHints crossed = {.state = {{{"a", "p"}, {"b", "q"}}}};
-  EXPECT_THAT(StateOf(*Compile(crossed)), ::testing::HasSubstr("a state that is not its own"));
+  EXPECT_EQ(Compile(crossed)->analysis().kind(), SessionKind::kCalls);
 }
 
 TEST_F(TwoStates, MayBeOneExplicitAndOneImplicit) {

@@ -110,8 +110,9 @@ TEST_F(Streaming, HoldsAnInputWithoutTimeForEveryStep) {
 }
 
 TEST_F(Streaming, NamesAGruThatRunsBackward) {
-  EXPECT_EQ(ObstacleWithOutput(Gru(x_, 4, 6, kNoValue, "bidirectional").y),
-            "GRU node \"rnn\" runs backward in time");
+  EXPECT_THAT(ObstacleWithOutput(Gru(x_, 4, 6, kNoValue, "bidirectional").y),
+              ::testing::StartsWith(
+                  "GRU node \"rnn\" runs backward in time; for an answer to each window"));
 }
 
 TEST_F(Streaming, RefusesANodeThatMixesFrames) {
@@ -169,12 +170,14 @@ TEST_F(Streaming, RefusesACapThatIsHiddenInTheSizeOfATable) {
   const ValueId length = Op("Shape", {x_}, {{"end", int64_t{1}}});
   const ValueId capped = Op("Shape", {Op("Slice", {Weights({16000}), Ints({0}), length})});
   const ValueId y = Gru(Op("Slice", {x_, Ints({0}), capped}), 4, 6).y;
-  EXPECT_THAT(ObstacleWithOutput(y), HasSubstr("Slice"));
+  EXPECT_THAT(ObstacleWithOutput(y), HasSubstr("depends on the number of frames"));
 }
 
-TEST_F(Streaming, RefusesAGruThatStartsFromAnInputThatIsNotFedBack) {
-  EXPECT_THAT(ObstacleWithOutput(Gru(x_, 4, 6, Input("speaker", {1, 1, 6})).y),
-              HasSubstr("no output feeds back"));
+TEST_F(Streaming, StartsAGruFromAnInputThatIsNotFedBack) {
+  Output("y", Gru(x_, 4, 6, Input("speaker", {1, 1, 6})).y);
+  NamedTensors inputs = Sequence();
+  inputs.push_back({"speaker", Must(Random({1, 1, 6}, 2))});
+  EXPECT_TRUE(StreamsLikeWhole(*Compile(), inputs));
 }
 
 TEST_F(Streaming, RefusesABatchSizeAtWhichAReshapeMixesFrames) {
@@ -187,7 +190,7 @@ TEST_F(Streaming, RefusesABatchSizeAtWhichAReshapeMixesFrames) {
   EXPECT_ERROR(model->streamer()->Prepare(two, 1), kInvalidArgument, "splits the time axis");
 }
 
-TEST_F(Streaming, RefusesStateThatIsFedBackToTheWrongGru) {
+TEST_F(Streaming, TakesOnlyCallsIfStateIsFedBackToTheWrongGru) {
   const GruValues first = Gru(x_, 4, 6, Input("a", {1, 1, 6}));
   const GruValues second = Gru(first.y, 6, 6, Input("b", {1, 1, 6}));
   Output("y", second.y);
@@ -195,20 +198,24 @@ TEST_F(Streaming, RefusesStateThatIsFedBackToTheWrongGru) {
   Output("q", first.final_state);
   EXPECT_TRUE(StreamsLikeWhole(*Compile(), Sequence()));
   const auto crossed = Compile({.state = {{{"a", "p"}, {"b", "q"}}}});
-  EXPECT_THAT(crossed->analysis().obstacle, HasSubstr("a state that is not its own"));
+  EXPECT_EQ(crossed->analysis().kind(), SessionKind::kCalls);
 }
 
-TEST_F(Streaming, RefusesStateThatComesBackInAnotherOrder) {
+TEST_F(Streaming, DoesNotFeedBackStateThatComesInAnotherOrder) {
   const GruValues gru = Gru(x_, 4, 6, Input("h", {1, 1, 6}));
   Output("h_out", Op("Slice", {gru.final_state, Ints({-1}), Ints({-kEnd}), Ints({2}), Ints({-1})}));
-  EXPECT_THAT(ObstacleWithOutput(gru.y), HasSubstr("whole and in chunks"));
+  Output("y", gru.y);
+  EXPECT_TRUE(Compile()->analysis().state.empty());
+  EXPECT_TRUE(StreamsLikeWhole(*Compile(), Sequence()));
 }
 
-TEST_F(Streaming, RefusesStateThatIsChangedInAWayThatNoTestSequenceShows) {
+TEST_F(Streaming, DoesNotFeedBackStateThatIsChangedInAWayThatNoTestSequenceShows) {
   const ValueId cap = graph.AddConstant(Must(Create({}, {0.999F})));
   const GruValues gru = Gru(x_, 4, 6, Op("Min", {Input("h", {1, 1, 6}), cap}));
   Output("h_out", gru.final_state);
-  EXPECT_THAT(ObstacleWithOutput(gru.y), HasSubstr("Min node #0 changes the state"));
+  Output("y", gru.y);
+  EXPECT_TRUE(Compile()->analysis().state.empty());
+  EXPECT_TRUE(StreamsLikeWhole(*Compile(), Sequence()));
 }
 
 TEST_F(Streaming, DoesNotTakeAModelWithAShortTableOfPositionsForACell) {
@@ -244,10 +251,10 @@ std::shared_ptr<const Model> ModelOfLength(int64_t frames, bool explicit_state) 
   return builder.Compile();
 }
 
-TEST(FixedLength, IsEnforcedAndDoesNotStream) {
+TEST(FixedLength, IsEnforcedAndMakesWindows) {
   const auto model = ModelOfLength(30, false);
   EXPECT_THAT(model->analysis().input_axes, ElementsAre(0));
-  EXPECT_EQ(model->analysis().obstacle, "input \"x\" is fixed at 30 frames");
+  EXPECT_EQ(model->analysis().kind(), SessionKind::kWindows);
   const NamedTensors shorter = {{"x", Must(Zeros({29, 1, 4}))}};
   EXPECT_ERROR(model->Prepare(shorter), kInvalidArgument, "has shape [29,1,4], expected [30,1,4]");
 }
@@ -284,7 +291,8 @@ TEST(FixedLength, OfOneFrameDoesNotStreamIfItsStateCannotBeFedBack) {
   GraphBuilder builder;
   const auto gru = builder.Gru(builder.Input("x", {1, 1, 4}), 4, 6, builder.Input("h", {1, 1, 6}));
   builder.Output("h_out", builder.Op("Squeeze", {gru.final_state, builder.Ints({0})}));
-  EXPECT_THAT(builder.Compile()->analysis().obstacle, HasSubstr("\"h_out\" has another shape"));
+  EXPECT_THAT(builder.Compile()->analysis().obstacle,
+              HasSubstr("state must keep its type and shape"));
 }
 
 TEST(FixedLength, OfOneFrameIsRunFrameByFrame) {

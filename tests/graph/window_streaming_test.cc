@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "gmock/gmock.h"
+#include "gruve/graph/stream/local_session.h"
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/make.h"
 
@@ -76,25 +77,71 @@ TEST_F(WindowStreaming, GivesAViewOfTheLastFrame) {
   EXPECT_TRUE(StreamsLikeWhole(*Compile(), {{"x", Must(Random({2, 4, 23}, 5))}}));
 }
 
-TEST_F(WindowStreaming, NamesTheNodeThatLooksAhead) {
-  ExpectObstacle(Conv(x_, {{"auto_pad", std::string("SAME_UPPER")}}),
-                 "Conv node \"filter\" looks 1 frame ahead");
+TEST_F(WindowStreaming, DelaysAConvolutionThatLooksAhead) {
+  ExpectStreams(Conv(x_, {{"auto_pad", std::string("SAME_UPPER")}}));
 }
 
-TEST_F(WindowStreaming, RefusesAStrideAlongTime) {
-  ExpectObstacle(Conv(x_, {{"pads", Shape{2, 0}}, {"strides", Shape{2}}}),
-                 "changes the frame rate");
+TEST_F(WindowStreaming, DelaysASkipAsMuchAsTheBranchThatItMeets) {
+  const ValueId ahead = Conv(x_, {{"pads", Shape{2, 2}}, {"dilations", Shape{2}}});
+  ExpectStreams(Op("Add", {x_, Conv(Op("Tanh", {ahead}), {{"pads", Shape{1, 1}}})}));
 }
 
-TEST_F(WindowStreaming, RefusesAnAverageThatLeavesOutThePadding) {
-  ExpectObstacle(Op("AveragePool", {x_}, {{"kernel_shape", Shape{3}}, {"pads", Shape{2, 0}}}),
-                 "treats the ends of a sequence differently");
+TEST_F(WindowStreaming, RaisesTheRateWithATransposedConvolution) {
+  ExpectStreams(
+      Conv(Conv(x_, {}), {{"pads", Shape{1, 0}}, {"strides", Shape{3}}}, "ConvTranspose"));
 }
 
-TEST_F(WindowStreaming, RefusesReflectedPadding) {
+TEST_F(WindowStreaming, ShiftsAheadByANegativePad) {
+  ExpectStreams(Op("Add", {x_, Op("Pad", {x_, Ints({0, 0, -2, 0, 0, 2})})}));
+}
+
+TEST_F(WindowStreaming, RefusesAnAverageWhoseLastWindowPassesTheEnd) {
+  const Attributes ceiled = {{"kernel_shape", Shape{2}},
+                             {"strides", Shape{2}},
+                             {"ceil_mode", int64_t{1}},
+                             {"count_include_pad", int64_t{1}}};
+  ExpectObstacle(Op("AveragePool", {x_}, ceiled), "AveragePool");
+}
+
+TEST_F(WindowStreaming, FinishesAShortSequenceAsAWholeRunOrNotAtAll) {
+  const ValueId mirrored =
+      Op("Pad", {x_, Ints({0, 0, 2, 0, 0, 2})}, {{"mode", std::string("reflect")}});
+  const ValueId shrunk = Conv(Conv(Conv(mirrored, {}), {}), {{"dilations", Shape{2}}});
+  const auto model = BeforeGru(Op("Pad", {shrunk, Ints({0, 0, 3, 0, 0, 3})}));
+  Workspace workspace;
+  for (int64_t frames = 1; frames < 12; ++frames) {
+    const NamedTensors inputs = {{"x", Must(Random({1, 4, frames}, 5, -1))}};
+    LocalSession session = Must(LocalSession::Open(*model, *model->streamer()));
+    const absl::StatusOr<NamedTensors> streamed =
+        session.Step(inputs, workspace, /*finishes=*/true);
+    if (frames <= 4) {
+      EXPECT_ERROR(streamed, kInvalidArgument, "too short");
+    } else {
+      EXPECT_TRUE(IsClose(Must(streamed)[0].tensor, RunWhole(*model, inputs)[0].tensor));
+    }
+  }
+}
+
+TEST_F(WindowStreaming, RefusesADelayPastTheLimitOnState) {
+  constexpr int64_t kFrames = 5'000'000;
+  ExpectObstacle(Conv(x_, {{"pads", Shape{kFrames, kFrames}}, {"dilations", Shape{kFrames}}}),
+                 "limit");
+}
+
+TEST_F(WindowStreaming, LowersTheRateWithAStride) {
+  ExpectStreams(Conv(x_, {{"pads", Shape{2, 0}}, {"strides", Shape{2}}}));
+}
+
+TEST_F(WindowStreaming, AveragesOnlyTheRealFramesOfAWindow) {
+  const ValueId causal =
+      Op("AveragePool", {x_}, {{"kernel_shape", Shape{3}}, {"pads", Shape{2, 0}}});
+  ExpectStreams(Op("AveragePool", {causal},
+                   {{"kernel_shape", Shape{2}}, {"strides", Shape{2}}, {"ceil_mode", int64_t{1}}}));
+}
+
+TEST_F(WindowStreaming, WaitsForTheFramesThatPaddingReflects) {
   const ValueId pads = Ints({0, 0, 2, 0, 0, 0});
-  ExpectObstacle(Conv(Op("Pad", {x_, pads}, {{"mode", std::string("reflect")}}), {}),
-                 "something other than a constant");
+  ExpectStreams(Conv(Op("Pad", {x_, pads}, {{"mode", std::string("reflect")}}), {}));
 }
 
 TEST_F(WindowStreaming, RefusesAClampToTheMaximumOverTime) {

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "gmock/gmock.h"
+#include "gruve/graph/stream/local_session.h"
 #include "gruve/import/import.h"
 #include "gruve/import/json.h"
 #include "gruve/model_testing/models.h"
@@ -14,10 +15,6 @@
 
 namespace gruve {
 namespace {
-
-// These are causal in ways that the streaming proof does not know, so a session may be refused.
-constexpr std::string_view kCasesNotProvedCausal[] = {"cumulative-norm", "shift-by-cat",
-                                                      "speaker-start"};
 
 // On a CPU with AVX2 and no VNNI, ONNX Runtime adds pairs of 8-bit products in 16 bits, which can
 // saturate. This case's expected values were made there, and some are up to 0.081 from what ONNX
@@ -33,15 +30,15 @@ class SharedCase : public ::testing::TestWithParam<SharedCaseParam> {
   void SetUp() override {
     const auto& [group, name, engine] = GetParam();
     SKIP_WITHOUT_SHARED(group + "/" + name);
-    const std::filesystem::path folder = SharedDir() / group / name;
-    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    folder_ = SharedDir() / group / name;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
       if (entry.path().stem() != "model" || FormatOf(entry.path()).empty()) continue;
       model_ = Must(ImportModel(entry.path(), {.engine = engine}));
     }
     ASSERT_NE(model_, nullptr);
-    about_ = Must(ParseJson(Must(ReadFile(folder / "case.json"))));
-    inputs_ = Must(FromFile(folder / "input.npz"));
-    expected_ = Must(FromFile(folder / "expected.npz"));
+    about_ = Must(ParseJson(Must(ReadFile(folder_ / "case.json"))));
+    inputs_ = Must(FromFile(folder_ / "input.npz"));
+    expected_ = Must(FromFile(folder_ / "expected.npz"));
   }
 
   void ExpectOutput(const NamedTensors& outputs, const NamedTensor& expected) {
@@ -68,6 +65,32 @@ class SharedCase : public ::testing::TestWithParam<SharedCaseParam> {
     }
   }
 
+  void ExpectWindowsInChunks() {
+    ASSERT_TRUE(model_->analysis().windows) << model_->analysis().obstacle;
+    EXPECT_EQ(model_->analysis().windows->frames, about_["window"]);
+    const NamedTensors inputs = Must(FromFile(folder_ / "long_input.npz"));
+    const NamedTensors answers = Must(FromFile(folder_ / "long_expected.npz"));
+    for (const int64_t chunk : {1, 7, 1000}) {
+      const NamedTensors streamed = RunInChunks(*model_, inputs, chunk);
+      for (const NamedTensor& expected : answers) ExpectOutput(streamed, expected);
+    }
+  }
+
+  void ExpectCalls() {
+    ASSERT_NE(model_->streamer(), nullptr) << model_->analysis().obstacle;
+    const NamedTensors inputs = Must(FromFile(folder_ / "calls_input.npz"));
+    const NamedTensors answers = Must(FromFile(folder_ / "calls_expected.npz"));
+    LocalSession session = Must(LocalSession::Open(*model_, *model_->streamer()));
+    Workspace workspace;
+    for (int64_t call = 0; call < inputs[0].tensor.size(0); ++call) {
+      NamedTensors step;
+      for (const auto& [name, tensor] : inputs) step.push_back({name, tensor.At(call)});
+      const NamedTensors outputs = Must(session.Step(step, workspace));
+      for (const auto& [name, tensor] : answers) ExpectOutput(outputs, {name, tensor.At(call)});
+    }
+  }
+
+  std::filesystem::path folder_;
   std::shared_ptr<const Model> model_;
   Json about_;
   NamedTensors inputs_;
@@ -93,10 +116,9 @@ TEST_P(SharedCase, GivesTheExpectedValuesWholeAndInChunks) {
   }
   for (const NamedTensor& expected : expected_) ExpectOutput(whole, expected);
 
-  const bool may_be_refused =
-      about_.value("delayed", false) ||
-      std::ranges::count(kCasesNotProvedCausal, std::get<1>(GetParam())) > 0;
-  if (about_.contains("stream") && !(is_refused && may_be_refused)) ExpectOutputsInChunks();
+  if (about_.contains("stream")) ExpectOutputsInChunks();
+  if (about_.contains("window")) ExpectWindowsInChunks();
+  if (about_.value("calls", false)) ExpectCalls();
 }
 
 std::string SharedCaseName(const ::testing::TestParamInfo<SharedCaseParam>& info) {

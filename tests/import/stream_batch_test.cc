@@ -37,7 +37,8 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
       PreparedSteps& step = steps[stream] = Must(model->streamer()->Prepare(given, 1));
       ASSERT_EQ(step.runner, steps[0].runner);
       step.tensors.outputs.resize(model->outputs().size());
-      step.tensors.outputs[0] = Must(Zeros(step.runner->OutputShape(0, 1)));
+      step.tensors.outputs[0] =
+          Must(Zeros(step.runner->OutputShape(0, step.tensors).value_or(Shape())));
       states[stream] = Must(CopyOf(before[stream]));
       rows[stream] = {&step.tensors, 0, before[stream].data(), states[stream].data()};
       batch.push_back(&rows[stream]);

@@ -152,6 +152,8 @@ TEST_F(GuardedServer, KeepsEachOwnersSessionsFromTheOthers) {
                  "unknown");
     EXPECT_ERROR((Ask<Info, v1::ForkSessionRequest>(other, "ForkSession", one)), kNotFound,
                  "unknown");
+    EXPECT_ERROR((Ask<v1::ForecastResponse, v1::ForecastRequest>(other, "Forecast", one)),
+                 kNotFound, "unknown");
     EXPECT_EQ(
         Must(Ask<v1::ListSessionsResponse, v1::ListSessionsRequest>(other, "ListSessions", ""))
             .sessions_size(),

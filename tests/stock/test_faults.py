@@ -28,7 +28,8 @@ from pysupport.paths import BIN
 from pysupport.processes import Redis, Server, clean_environment, wait_until
 from python.support import Relay
 from stock.long_streams import WIDTH, StreamModel, request
-from stock.onnx_text import random
+from stock.onnx_text import assert_close, random
+from stock.session_kinds import KINDS, save_kinds
 from stock.triton import Stream
 
 MODEL = StreamModel()
@@ -80,6 +81,29 @@ class TritonSequence:
     def close(self) -> None:
         self._send = None
         self._connection.close()
+
+
+class KindSession:
+    """Steps two frames at a time, and finishes its sequence after every few steps."""
+
+    STEPS = 6
+
+    def __init__(self, client: gruve.Client, name: str, x: np.ndarray) -> None:
+        self._session, self._name, self._x = client.open_session(name), name, x
+
+    def step(self, number: int) -> np.ndarray | None:
+        if number % self.STEPS == self.STEPS - 1:
+            return self._session.finish().get("y")
+        return self._session.step(self._x[:, number : number + 2])["y"]
+
+    def check(self, outputs: list[np.ndarray], undisturbed: gruve.Client) -> None:
+        again = KindSession(undisturbed, self._name, self._x)
+        for number, output in enumerate(outputs):
+            np.testing.assert_array_equal(output, again.step(number), strict=True)
+        kind = KINDS[self._name]
+        frames = np.concatenate([self._x[:, at : at + 2] for at in range(self.STEPS - 1)], 1)
+        parts = [part for part in outputs[: self.STEPS] if part is not None]
+        assert_close(np.concatenate(parts, kind.axis), kind.answer(frames))
 
 
 @contextlib.contextmanager
@@ -175,9 +199,9 @@ class Faults:
 def test_no_answered_step_is_lost_or_changed(
     start_server: StartServer, redis: Redis, tmp_path: Path, store: str
 ) -> None:
-    file = MODEL.save(tmp_path / "m.onnx")
+    models = save_kinds(MODEL.save(tmp_path / "models/m.onnx").parent)
     states = [redis.url] * 3 if store == "redis" else [tmp_path / "state"]
-    servers = [start_server("--state", state, models=file) for state in states]
+    servers = [start_server("--state", state, models=models) for state in states]
     inputs = [random(seed, 1, MAX_FRAMES, WIDTH) for seed in range(12)]
     with contextlib.ExitStack() as stack:
         relays = [stack.enter_context(contextlib.closing(Relay(server))) for server in servers]
@@ -189,6 +213,8 @@ def test_no_answered_step_is_lost_or_changed(
             session = client.open_session("m")
             steps.append(lambda frame, to=session, x=x: to.step(x[:, frame : frame + 1])["y"])
         steps.append(stack.enter_context(command_session(addresses, inputs[11])))
+        of_kinds = [KindSession(client, name, x) for name in KINDS for x in inputs[:2]]
+        steps += [each.step for each in of_kinds]
         crowd = Crowd(stack.enter_context(ThreadPoolExecutor(len(steps))), steps)
         stack.callback(crowd.stop)
 
@@ -202,8 +228,11 @@ def test_no_answered_step_is_lost_or_changed(
             fault()
         crowd.await_steps()
 
-    for x, outputs in zip(inputs, crowd.outputs, strict=True):
+    for x, outputs in zip(inputs, crowd.outputs[:12], strict=True):
         MODEL.check(x[:, : len(outputs)], outputs)
+    with gruve.Client(start_server(models=models).address) as undisturbed:
+        for session, outputs in zip(of_kinds, crowd.outputs[12:], strict=True):
+            session.check(outputs, undisturbed)
     # Faults that met no step would prove nothing.
     resent = sum(sequence.resent for sequence in sequences)
     assert resent >= FAULTS

@@ -202,7 +202,7 @@ void RecoverCells(Graph& graph) {
   const PatternMatcher outside(graph);
   int examined = 0;
   for (const Node& node : graph.nodes) {
-    if ((node.op != "Loop" && node.op != "Scan") || node.inputs.size() > kMaxLoopInputs) continue;
+    if (!IsLoop(node) || node.inputs.size() > kMaxLoopInputs) continue;
     if (++examined > kMaxLoopsExamined) break;
     if (auto cell = MatchCellLoop(outside, node)) by_id.emplace(node.id, *std::move(cell));
   }

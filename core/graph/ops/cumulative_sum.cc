@@ -2,6 +2,7 @@
 
 #include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/tensor/make.h"
 
 namespace gruve {
 namespace {
@@ -14,11 +15,10 @@ struct RunningSum {
   bool exclusive = false;
   bool reverse = false;
 
-  // `totals` has room for `inner` elements.
+  // `totals` is [outer,inner]. It holds the sums to start from, and then the final ones.
   template <typename T, typename Total>
   void Apply(const T* in, T* out, Total* totals) const {
-    for (int64_t block = 0; block < outer; ++block) {
-      std::fill_n(totals, inner, Total{0});
+    for (int64_t block = 0; block < outer; ++block, totals += inner) {
       for (int64_t step = 0; step < length; ++step) {
         const int64_t first = (block * length + (reverse ? length - 1 - step : step)) * inner;
         for (int64_t i = 0; i < inner; ++i) {
@@ -31,7 +31,8 @@ struct RunningSum {
   }
 };
 
-// Floats are totalled in float64. Integers are totalled in int64, and wrap.
+// Floats are totalled in float64. Integers are totalled in int64, and wrap. Beyond ONNX, a third
+// input has totals to start from, and a second output has the final ones. Neither has the axis.
 absl::Status PlanCumSum(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(ExpectNumbers(context, 0));
   const DataType type = context.input(0).type;
@@ -48,14 +49,20 @@ absl::Status PlanCumSum(OpContext& context) {
   context.KeepAxes(0, 0, axis);
   context.KeepAxes(0, axis + 1, x.rank());
   context.DeclareAxis({.axis = axis,
-                       .kind = AxisUse::Kind::kMixed,
+                       .kind = sum.reverse ? AxisUse::Kind::kMixed : AxisUse::Kind::kRunningSum,
                        .output_axis = axis,
                        .reason = sum.reverse ? "runs backward in time" : "sums along time"});
 
   GRUVE_ASSIGN_OR_RETURN(const Value sums, context.NewTemporary(x.type, x.shape()));
-  GRUVE_ASSIGN_OR_RETURN(
-      const Value totals,
-      context.NewTemporary(floats ? DataType::kFloat64 : DataType::kInt64, {sum.inner}));
+  GRUVE_ASSIGN_OR_RETURN(const Value totals,
+                         context.NewTemporary(floats ? DataType::kFloat64 : DataType::kInt64,
+                                              x.dims.Without(axis).Sizes()));
+  GRUVE_RETURN_IF_ERROR(context.ExpectType(2, totals.type));
+  GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, totals.shape(), "its totals"));
+  GRUVE_ASSIGN_OR_RETURN(const Tensor zero, Zeros({}, totals.type));
+  GRUVE_RETURN_IF_ERROR(context.EmitCopy(
+      context.input(2).is_present() ? context.input(2) : Value::Constant(zero), totals));
+  if (context.WantsOutput(1)) GRUVE_RETURN_IF_ERROR(context.SetOutput(1, totals));
   GRUVE_RETURN_IF_ERROR(context.Emit([=](const Rows& rows) {
     for (int64_t row = 0; row < rows.count() && sums.element_count() > 0; ++row) {
       if (floats) {
@@ -75,6 +82,12 @@ absl::Status PlanCumSum(OpContext& context) {
 }  // namespace
 
 constexpr std::initializer_list<Operator> kCumulativeSumOperators = {
-    {"CumSum", PlanCumSum, 2, 2, "exclusive:i reverse:i", /*shape_inputs=*/{1}}};
+    {.name = "CumSum",
+     .plan = PlanCumSum,
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .attributes = "exclusive:i reverse:i",
+     .shape_inputs = {1},
+     .max_outputs = 2}};
 
 }  // namespace gruve

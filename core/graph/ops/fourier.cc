@@ -114,8 +114,10 @@ absl::Status PlanStft(OpContext& context) {
   }
   context.KeepAxes(0, 0, 1);
   context.DeclareAxis({.axis = 1,
-                       .kind = AxisUse::Kind::kMixed,
+                       .kind = AxisUse::Kind::kStrided,
                        .output_axis = 1,
+                       .reach = length - 1,
+                       .stride = hop,
                        .reason = "cuts its input into windows along time"});
 
   const int64_t stride = x.dims.stride(1);

@@ -42,6 +42,7 @@ absl::StatusOr<PadCounts> ReadPadCounts(OpContext& context) {
   }
   PadCounts counts = {Shape(x.rank()), Shape(x.rank())};
   for (size_t index = 0; index < axes.size(); ++index) {
+    if (context.node().prepared_axis == axes[index]) continue;
     const int64_t before = counts.before[axes[index]] = (*pads)[index];
     const int64_t after = counts.after[axes[index]] = (*pads)[index + axes.size()];
     const int64_t size = x.size(static_cast<int>(axes[index]));
@@ -79,9 +80,11 @@ std::optional<float> HistoryFill(const Value& fill) {
   return exact && std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
 
-AxisUse PadUse(int axis, int64_t before, int64_t after, std::optional<float> fill) {
+AxisUse PadUse(int axis, PadMode mode, int64_t before, int64_t after, std::optional<float> fill) {
   AxisUse use = {.axis = axis, .kind = AxisUse::Kind::kMixed, .output_axis = axis};
-  if (before <= 0 && after <= 0) {
+  // Even a Pad that adds nothing states its fill, since it may add frames at other lengths.
+  const bool is_idle = fill && before == 0 && after == 0;
+  if (before <= 0 && after <= 0 && !is_idle) {
     use.kind = AxisUse::Kind::kSlice;
     use.before = -before;
     use.after = -after;
@@ -90,8 +93,21 @@ AxisUse PadUse(int axis, int64_t before, int64_t after, std::optional<float> fil
     use.before = before;
     use.after = after;
     use.fill = *fill;
+  } else if (fill) {
+    use = {.axis = axis,
+           .kind = AxisUse::Kind::kStrided,
+           .output_axis = axis,
+           .before = before,
+           .after = after,
+           .fill = *fill,
+           .reason = "looks ahead"};
   } else {
     use.reason = "pads time with something other than a constant";
+    if (before >= 0 && after >= 0 && (mode == PadMode::kEdge || mode == PadMode::kReflect)) {
+      use.kind = mode == PadMode::kEdge ? AxisUse::Kind::kEdge : AxisUse::Kind::kReflected;
+      use.before = before;
+      use.after = after;
+    }
   }
   return use;
 }
@@ -141,7 +157,7 @@ absl::Status PlanPad(OpContext& context) {
   for (int axis = 0; axis < kept.rank(); ++axis) {
     const int64_t before = counts.before[axis];
     const int64_t after = counts.after[axis];
-    context.DeclareAxis(PadUse(axis, before, after, history));
+    context.DeclareAxis(PadUse(axis, mode, before, after, history));
     const int64_t first = std::max<int64_t>(-before, 0);
     kept = kept.Slice(axis, first, shape[axis] - first + std::min<int64_t>(after, 0));
     shape[axis] += before + after;
@@ -166,7 +182,11 @@ absl::Status PlanPad(OpContext& context) {
 
 }  // namespace
 
-constexpr std::initializer_list<Operator> kPadOperators = {
-    {"Pad", PlanPad, 1, 4, "mode:s pads:I value:f", /*shape_inputs=*/{1, 3}}};
+constexpr std::initializer_list<Operator> kPadOperators = {{.name = "Pad",
+                                                            .plan = PlanPad,
+                                                            .max_inputs = 4,
+                                                            .attributes = "mode:s pads:I value:f",
+                                                            .shape_inputs = {1, 3},
+                                                            .changes_sizes = true}};
 
 }  // namespace gruve

@@ -135,7 +135,7 @@ absl::Status PlanPool(OpContext& context) {
   // This is not -infinity, since a stream's state must be finite.
   if (!average) fill = std::numeric_limits<float>::lowest();
   if (average && pool.counts_padding) fill = 0;
-  DeclareWindowAxes(context, pool.window, fill);
+  DeclareWindowAxes(context, pool.window, fill, /*fills_only_padding=*/average);
   context.KeepAxes(0, 1, 2);
 
   GRUVE_ASSIGN_OR_RETURN(pool.input, ChannelsLastInput(context));

@@ -273,9 +273,12 @@ absl::StatusOr<LayerSummary> SummarizeCell(const Graph& graph, const Node& node,
 constexpr RecurrentState kSingleState[] = {{kCellInitialState, kCellFinalState}};
 constexpr RecurrentState kLstmStates[] = {{kCellInitialState, kCellFinalState, "_h"},
                                           {kLstmInitialCell, kLstmFinalCell, "_c"}};
-constexpr Recurrence kGruRecurrence = {"gru_", kCellX, kSingleState, SummarizeCell<kGruOperator>};
-constexpr Recurrence kLstmRecurrence = {"lstm_", kCellX, kLstmStates, SummarizeCell<kLstmOperator>};
-constexpr Recurrence kRnnRecurrence = {"rnn_", kCellX, kSingleState, SummarizeCell<kRnnOperator>};
+constexpr Recurrence kGruRecurrence = {"gru_", kCellX, kSingleState, SummarizeCell<kGruOperator>,
+                                       kCellInitialState + 1};
+constexpr Recurrence kLstmRecurrence = {"lstm_", kCellX, kLstmStates, SummarizeCell<kLstmOperator>,
+                                        kLstmMask};
+constexpr Recurrence kRnnRecurrence = {"rnn_", kCellX, kSingleState, SummarizeCell<kRnnOperator>,
+                                       kCellInitialState + 1};
 
 }  // namespace
 

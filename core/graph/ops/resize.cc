@@ -305,10 +305,26 @@ absl::StatusOr<Value> ResizeOneAxis(OpContext& context, const ResizeSpec& spec,
   return y;
 }
 
+// Returns whether output i is simply input i / n, for a whole number n.
+bool RepeatsEachElement(const ResizeSpec& spec, const ResizedAxis& axis) {
+  using enum ResizeRounding;
+  if (spec.mode != ResizeMode::kNearest || spec.policy != AspectPolicy::kStretch ||
+      axis.from == 0 || axis.to % axis.from != 0 || axis.scale != std::floor(axis.scale)) {
+    return false;
+  }
+  if (spec.coordinates == ResizeCoordinates::kAsymmetric) {
+    return spec.rounding == kFloor || spec.rounding == kBeforeOpset11;
+  }
+  return spec.coordinates == ResizeCoordinates::kHalfPixel && spec.rounding != kFloor &&
+         spec.rounding != kCeil;
+}
+
 absl::Status PlanResize(OpContext& context) {
   GRUVE_RETURN_IF_ERROR(context.ExpectType(0, DataType::kFloat32));
   GRUVE_ASSIGN_OR_RETURN(const ResizeSpec spec, ReadResizeSpec(context.node()));
   GRUVE_ASSIGN_OR_RETURN(std::vector<ResizedAxis> axes, ReadResizedAxes(context, spec));
+  std::erase_if(axes,
+                [&](const ResizedAxis& axis) { return context.node().prepared_axis == axis.axis; });
   Value y = context.input(0);
   for (int axis = 0; axis < y.rank(); ++axis) {
     const auto found = std::ranges::find(axes, axis, &ResizedAxis::axis);
@@ -317,8 +333,10 @@ absl::Status PlanResize(OpContext& context) {
       context.KeepAxes(0, axis, axis + 1);
     } else {
       context.DeclareAxis({.axis = axis,
-                           .kind = AxisUse::Kind::kMixed,
+                           .kind = RepeatsEachElement(spec, *found) ? AxisUse::Kind::kRepeated
+                                                                    : AxisUse::Kind::kMixed,
                            .output_axis = axis,
+                           .stride = found->to / std::max<int64_t>(found->from, 1),
                            .reason = "resamples time"});
     }
   }
@@ -335,11 +353,20 @@ absl::Status PlanResize(OpContext& context) {
 }  // namespace
 
 constexpr std::initializer_list<Operator> kResizeOperators = {
-    {"Resize", PlanResize, 1, 4,
-     "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
-     "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s",
-     /*shape_inputs=*/{1, 2, 3}},
-    {"Upsample", PlanResize, 1, 2, "mode:s scales:F", /*shape_inputs=*/{1}},
+    {.name = "Resize",
+     .plan = PlanResize,
+     .max_inputs = 4,
+     .attributes =
+         "antialias:i axes:I coordinate_transformation_mode:s cubic_coeff_a:f exclude_outside:i "
+         "extrapolation_value:f keep_aspect_ratio_policy:s mode:s nearest_mode:s",
+     .shape_inputs = {1, 2, 3},
+     .changes_sizes = true},
+    {.name = "Upsample",
+     .plan = PlanResize,
+     .max_inputs = 2,
+     .attributes = "mode:s scales:F",
+     .shape_inputs = {1},
+     .changes_sizes = true},
 };
 
 }  // namespace gruve

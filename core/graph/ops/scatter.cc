@@ -1,11 +1,13 @@
 // Operators that address blocks by several indices at once.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
 #include "gruve/graph/ops/map.h"
 #include "gruve/graph/ops/table.h"
+#include "gruve/graph/trace.h"
 #include "gruve/tensor/elementwise.h"
 
 namespace gruve {
@@ -137,6 +139,71 @@ absl::StatusOr<TensorArithmetic> ReadScatterReduction(const Attributes& attribut
   return Unsupported("reduction=", Quoted(reduction), " is unsupported");
 }
 
+// Returns whether the tuples along axis `along` of constant indices differ only in their entry for
+// `axis` of the data, which counts up from 0. An assignment to a slice of other axes has those.
+bool CountsAlong(const IndexedBlocks& blocks, int along, int axis) {
+  const Dims& dims = blocks.indices.dims;
+  const int64_t size = dims.size(along);
+  if (size != blocks.data.size(axis) || size < 2) return false;
+  const int64_t stride = dims.CountBetween(along + 1, dims.rank());
+  const int64_t* entries = blocks.indices.constant().data<int64_t>();
+  for (int64_t place = 0; place < dims.element_count(); ++place) {
+    const int64_t index = place / stride % size;
+    if (entries[place] !=
+        (place % blocks.depth == axis ? index : entries[place - index * stride])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// An assignment to a range along one axis of a constant, as in `zeros[:, 1:] = x`, pads that axis.
+void DeclareScatterAsPad(OpContext& context, const IndexedBlocks& blocks) {
+  const Value& data = context.input(0);
+  const Dims& updates = context.input(2).dims;
+  if (!context.only_traced() || !blocks.indices.is_constant() || !data.is_constant() ||
+      data.type != DataType::kFloat32 || blocks.indices.rank() - 1 != blocks.depth ||
+      updates.element_count() == 0 || blocks.depth == 0) {
+    return;
+  }
+  const Tensor distinct = DistinctElements(data);
+  if (distinct.element_count() != 1 || !std::isfinite(*distinct.data<float>())) return;
+  const int64_t* entries = blocks.indices.constant().data<int64_t>();
+  for (int64_t place = 0; place < blocks.indices.element_count(); ++place) {
+    const int axis = static_cast<int>(place % blocks.depth);
+    const int64_t index =
+        place / blocks.depth / updates.CountBetween(axis + 1, blocks.depth) % updates.size(axis);
+    if (entries[axis] < 0 || entries[place] != entries[axis] + index) return;
+  }
+  for (int axis = 0; axis < blocks.depth; ++axis) {
+    if (updates.size(axis) == data.size(axis) ||
+        !updates.Without(axis).Conforms(data.dims.Without(axis)))
+      continue;
+    context.DeclareAxis({.input = 2,
+                         .axis = axis,
+                         .kind = AxisUse::Kind::kStrided,
+                         .output_axis = axis,
+                         .before = entries[axis],
+                         .after = data.size(axis) - updates.size(axis) - entries[axis],
+                         .fill = *distinct.data<float>(),
+                         .reason = "assigns to a range of frames"});
+  }
+}
+
+void DeclareScatterAxes(OpContext& context, const IndexedBlocks& blocks) {
+  const int rank = blocks.data.rank();
+  const int listed = blocks.indices.rank() - 1;
+  context.KeepAxes(0, blocks.depth, rank);
+  context.KeepAxes(2, listed, listed + rank - blocks.depth, blocks.depth - listed);
+  for (int axis = 0; axis < blocks.depth && blocks.indices.is_constant(); ++axis) {
+    for (int along = 0; along < listed && context.only_traced(); ++along) {
+      if (!CountsAlong(blocks, along, axis)) continue;
+      context.KeepAxes(0, axis, axis + 1);
+      context.KeepAxes(2, along, along + 1, axis - along);
+    }
+  }
+}
+
 absl::Status PlanScatterNd(OpContext& context) {
   const Value& data = context.input(0);
   GRUVE_ASSIGN_OR_RETURN(const TensorArithmetic combine,
@@ -144,6 +211,8 @@ absl::Status PlanScatterNd(OpContext& context) {
   GRUVE_ASSIGN_OR_RETURN(const IndexedBlocks blocks, ReadIndexedBlocks(context));
   GRUVE_RETURN_IF_ERROR(context.ExpectType(2, data.type));
   GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, blocks.shape, "its input of updates"));
+  DeclareScatterAxes(context, blocks);
+  if (combine == ReplaceBlock) DeclareScatterAsPad(context, blocks);
   // Update the input in place if no later node reads it.
   Value out = data;
   if (!context.CanOverwrite(0)) {

@@ -29,11 +29,19 @@ AxisUse SliceUse(int axis, int64_t size, const SliceRange& range, int64_t start,
   // size would truncate a longer stream.
   constexpr int64_t kToEnd = std::numeric_limits<int32_t>::max();
   const bool capped = (end > size && end < kToEnd) || (start < -size && start > -kToEnd);
+  if (range.step > 1 && !capped) {
+    return {.axis = axis,
+            .kind = AxisUse::Kind::kStrided,
+            .output_axis = axis,
+            .before = -range.start,
+            .stride = range.step,
+            .reason = "skips frames"};
+  }
   if (range.step != 1 || capped) {
     return {.axis = axis,
             .kind = AxisUse::Kind::kMixed,
             .output_axis = axis,
-            .reason = capped ? "limits the number of frames" : "skips or reverses frames"};
+            .reason = capped ? "limits the number of frames" : "reverses frames"};
   }
   return {.axis = axis,
           .kind = AxisUse::Kind::kSlice,
@@ -62,8 +70,11 @@ absl::Status PlanSlice(OpContext& context) {
     if (steps[i] == 0) return Invalid("a step is 0");
     const int axis = static_cast<int>(axes[i]);
     const int64_t stride = out.dims.stride(axis);
-    const SliceRange range = ClampRange((*starts)[i], (*ends)[i], steps[i], out.size(axis));
-    context.DeclareAxis(SliceUse(axis, out.size(axis), range, (*starts)[i], (*ends)[i]));
+    const bool is_prepared = context.node().prepared_axis == axis;
+    const int64_t start = is_prepared ? 0 : (*starts)[i];
+    const int64_t end = is_prepared ? out.size(axis) : (*ends)[i];
+    const SliceRange range = ClampRange(start, end, steps[i], out.size(axis));
+    context.DeclareAxis(SliceUse(axis, out.size(axis), range, start, end));
     out = out.View(out.dims.With(axis, range.count, range.count > 1 ? stride * range.step : stride),
                    range.start * stride);
   }
@@ -102,8 +113,13 @@ absl::Status PlanSplit(OpContext& context) {
 }  // namespace
 
 constexpr std::initializer_list<Operator> kSliceOperators = {
-    {"Slice", PlanSlice, 1, 5, "starts:I ends:I axes:I", /*shape_inputs=*/{1, 2, 3, 4},
-     /*moved_inputs=*/{0}},
+    {.name = "Slice",
+     .plan = PlanSlice,
+     .max_inputs = 5,
+     .attributes = "starts:I ends:I axes:I",
+     .shape_inputs = {1, 2, 3, 4},
+     .moved_inputs = {0},
+     .changes_sizes = true},
     {.name = "Split",
      .plan = PlanSplit,
      .max_inputs = 2,

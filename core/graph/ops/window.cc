@@ -28,7 +28,7 @@ void SplitPadding(WindowAxis& axis, int64_t total, bool more_after) {
   axis.after = total - axis.before;
 }
 
-// These two set `axis.out`, and return it.
+// These three set `axis.out`, and return it.
 
 int64_t FitForward(WindowAxis& axis, const std::string& auto_pad, bool ceil, bool has_history) {
   if (auto_pad.starts_with("SAME")) {
@@ -55,6 +55,41 @@ int64_t FitTransposed(WindowAxis& axis, const std::string& auto_pad, int64_t ext
     SplitPadding(axis, full - asked, auto_pad == "SAME_UPPER");
   }
   return axis.out = full - axis.before - axis.after;
+}
+
+// Keeps only the outputs that are complete without any frame beyond the input's ends.
+int64_t FitPrepared(WindowAxis& axis) {
+  axis.before = axis.after = 0;
+  if (!axis.transposed) return FitForward(axis, "VALID", /*ceil=*/false, /*has_history=*/false);
+  axis.before = axis.reach() / axis.stride * axis.stride;
+  axis.out = axis.in * axis.stride - axis.before;
+  axis.after = (axis.in - 1) * axis.stride + axis.reach() + 1 - axis.before - axis.out;
+  return axis.out;
+}
+
+AxisUse WindowUse(int index, const WindowAxis& axis, std::optional<float> fill) {
+  AxisUse use = {.axis = index,
+                 .output_axis = index,
+                 .reach = axis.reach(),
+                 .stride = axis.stride,
+                 .fill = fill.value_or(0)};
+  const bool is_reversed = axis.transposed && axis.stride == 1;
+  use.before = is_reversed ? axis.reach() - axis.before : axis.before;
+  use.after = (axis.out - 1) * axis.stride + axis.reach() + 1 - axis.in - use.before;
+  use.reason = axis.stride == 1 ? "drops frames" : "changes the frame rate";
+  if (!fill && (use.before != 0 || use.after > 0 || axis.stride > 1)) {
+    use.kind = AxisUse::Kind::kStrided;
+    use.averages_real_frames = true;
+    if (axis.stride == 1) use.reason = "treats the ends of a sequence differently";
+  } else if (axis.stride == 1 && use.before >= 0 && use.after >= 0) {
+    use.kind = AxisUse::Kind::kWindow;
+  } else if (axis.transposed) {
+    use.kind = AxisUse::Kind::kTransposed;
+    use.before = axis.before;
+  } else {
+    use.kind = AxisUse::Kind::kStrided;
+  }
+  return use;
 }
 
 }  // namespace
@@ -105,9 +140,10 @@ absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, b
         axis.reach() + 1 + extra[index] < axis.stride) {
       return Unsupported("auto_pad=", auto_pad, " with a stride above the window is unsupported");
     }
-    const int64_t out = transposed ? FitTransposed(axis, auto_pad, extra[index], asked[index])
-                                   : FitForward(axis, auto_pad, ceil && axis.stride > 1,
-                                                context.node().history_axis == 2 + index);
+    const int64_t out = context.node().prepared_axis == 2 + index ? FitPrepared(axis)
+                        : transposed ? FitTransposed(axis, auto_pad, extra[index], asked[index])
+                                     : FitForward(axis, auto_pad, ceil && axis.stride > 1,
+                                                  context.node().history_axis == 2 + index);
     if (out < 1) {
       return Invalid("axis ", 2 + index, " of its input ", ShapeToString(x.shape()),
                      " is too short for a window of ", axis.reach() + 1);
@@ -121,25 +157,16 @@ absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, b
   return window;
 }
 
-void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill) {
+void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill,
+                       bool fills_only_padding) {
   const int rank = context.input(0).rank();
   context.KeepAxes(0, 0, 1);
   for (int index = 2; index < rank; ++index) {
     const WindowAxis& axis = window[index + 2 - rank];
-    const int64_t before = axis.transposed ? axis.reach() - axis.before : axis.before;
-    const int64_t after = axis.out + axis.reach() - axis.in - before;
-    AxisUse use = {.axis = index, .kind = AxisUse::Kind::kMixed, .output_axis = index};
-    if (axis.stride != 1) {
-      use.reason = "changes the frame rate";
-    } else if (!fill && (before != 0 || after != 0)) {
-      use.reason = "treats the ends of a sequence differently";
-    } else if (before >= 0 && after >= 0) {
-      use.kind = AxisUse::Kind::kWindow;
-      use.before = before;
-      use.after = after;
-      use.reach = axis.reach();
-      use.fill = fill.value_or(0);
-    }
+    const bool overhangs =
+        (axis.out - 1) * axis.stride + axis.reach() >= axis.before + axis.in + axis.after;
+    AxisUse use = WindowUse(index, axis, fill);
+    if (fill && fills_only_padding && overhangs) use.kind = AxisUse::Kind::kMixed;
     context.DeclareAxis(use);
   }
 }

@@ -42,8 +42,10 @@ absl::Status ExpectImage(const OpContext& context);
 // Reads the node's attributes, for a window with `taps` on each spatial axis of the first input.
 absl::StatusOr<Window> ReadWindow(const OpContext& context, const Shape& taps, bool transposed);
 
-// `fill` is the value that padding acts as, if there is one.
-void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill);
+// `fill` is the value that padding acts as. It is empty for an average that leaves the padding out.
+// With `fills_only_padding`, `fill` does not apply where ceil_mode lets a window pass the padding.
+void DeclareWindowAxes(OpContext& context, const Window& window, std::optional<float> fill,
+                       bool fills_only_padding = false);
 
 // These return the first input as [N,H,W,C]. The second copies it if its channels are not adjacent.
 Value InputAsImages(const OpContext& context);

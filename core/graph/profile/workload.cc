@@ -75,8 +75,9 @@ class StepWorkload : public ModelWorkload {
     outputs_.resize(model_.outputs().size());
     for (int index = 0; index < std::ssize(outputs_); ++index) {
       if (!analysis_.IsStepOutput(index)) continue;
-      GRUVE_ASSIGN_OR_RETURN(outputs_[index], AllocateRows(runner_->OutputType(index),
-                                                           runner_->OutputShape(index, 1)));
+      GRUVE_ASSIGN_OR_RETURN(
+          outputs_[index],
+          AllocateRows(runner_->output(index).type, *runner_->OutputShape(index, first.tensors)));
     }
     return absl::OkStatus();
   }
@@ -97,13 +98,16 @@ class StepWorkload : public ModelWorkload {
 
   absl::StatusOr<NamedTensors> Answer(Workspace& workspace) override {
     GRUVE_RETURN_IF_ERROR(Restart());
+    if (analysis_.windows) return AnswerLastWindow(workspace);
+    if (runner_->counts_vary()) return Unsupported("its steps give varying numbers of frames");
     const int64_t count = std::ssize(frames_);
     std::vector<Tensor> joined(outputs_.size());
     NamedTensors answer;
     for (int index = 0; index < std::ssize(joined); ++index) {
       if (!outputs_[index].IsDefined()) continue;
-      GRUVE_ASSIGN_OR_RETURN(joined[index], Tensor::Allocate(runner_->OutputType(index),
-                                                             runner_->OutputShape(index, count)));
+      GRUVE_ASSIGN_OR_RETURN(joined[index],
+                             Tensor::Allocate(runner_->output(index).type,
+                                              *runner_->OutputShape(index, {.frames = count})));
       answer.push_back({model_.outputs()[index].name, joined[index]});
     }
     for (int64_t frame = 0; frame < count; ++frame) {
@@ -122,6 +126,16 @@ class StepWorkload : public ModelWorkload {
   }
 
  private:
+  absl::StatusOr<NamedTensors> AnswerLastWindow(Workspace& workspace) {
+    while (position_ < frames_.size()) GRUVE_RETURN_IF_ERROR(Call(workspace));
+    NamedTensors answer;
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      GRUVE_ASSIGN_OR_RETURN(Tensor last, CopyOf(outputs_[index].At(std::ssize(steps_) - 1).At(0)));
+      answer.push_back({model_.outputs()[index].name, std::move(last)});
+    }
+    return answer;
+  }
+
   absl::StatusOr<Tensor> AllocateRows(DataType type, const Shape& shape) const {
     GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
     GRUVE_ASSIGN_OR_RETURN(const Tensor all,

@@ -27,6 +27,7 @@ class ModelWorkload {
 
   virtual absl::Status Call(Workspace& workspace) = 0;
   // Runs all of the input from its start, and returns the last row's outputs, joined along time.
+  // Steps of windows give the answer to the last window.
   virtual absl::StatusOr<NamedTensors> Answer(Workspace& workspace) = 0;
 };
 

@@ -4,12 +4,57 @@
 
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/elementwise.h"
+#include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 
-absl::StatusOr<StateFormat> StateFormat::Of(std::span<const NamedTensor> initial) {
+// Each input has its rank and then its sizes, or -1 if it is absent.
+absl::StatusOr<NamedTensor> FrameShapesPiece(const InputShapes& shapes) {
+  std::vector<int64_t> numbers;
+  for (const std::optional<Shape>& shape : shapes) {
+    numbers.push_back(shape ? std::ssize(*shape) : -1);
+    if (shape) numbers.insert(numbers.end(), shape->begin(), shape->end());
+  }
+  GRUVE_ASSIGN_OR_RETURN(
+      Tensor piece,
+      CopyOf(Tensor::Borrow(DataType::kInt64, Dims::Of(std::ssize(numbers)), numbers.data())));
+  return NamedTensor{kFrameShapesPiece, std::move(piece)};
+}
+
+absl::StatusOr<InputShapes> ReadFrameShapes(const Tensor& piece, std::span<const Port> inputs) {
+  // No request has to carry a frame of these shapes, so they need a limit of their own.
+  constexpr int64_t kMaxElements = 1 << 24;
+  const absl::Status wrong = Invalid("state ", Quoted(kFrameShapesPiece), " is not of this model");
+  GRUVE_ASSIGN_OR_RETURN(const Tensor packed, Packed(piece, DataType::kInt64));
+  std::span<const int64_t> rest = packed.values<const int64_t>();
+  InputShapes shapes(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (rest.empty()) return wrong;
+    const int64_t rank = rest.front();
+    rest = rest.subspan(1);
+    if (rank == -1 && inputs[index].if_omitted != Port::IfOmitted::kRefuse) continue;
+    if (rank != std::ssize(*inputs[index].axes) || rank > std::ssize(rest)) return wrong;
+    const absl::StatusOr<Dims> dims =
+        Dims::Packed(shapes[index].emplace(rest.begin(), rest.begin() + rank));
+    if (!dims.ok() || dims->element_count() == 0 || dims->element_count() > kMaxElements)
+      return wrong;
+    rest = rest.subspan(rank);
+  }
+  return shapes;
+}
+
+absl::StatusOr<Tensor> Repeated(float fill, DataType type, const Shape& shape) {
+  GRUVE_RETURN_IF_ERROR(Dims::Packed(shape).status());
+  GRUVE_ASSIGN_OR_RETURN(Tensor one, Create({}, {fill}));
+  GRUVE_ASSIGN_OR_RETURN(one, Packed(one, type));
+  return one.View(one.dims().BroadcastTo(shape).value_or(Dims()));
+}
+
+absl::StatusOr<StateFormat> StateFormat::Of(std::span<const NamedTensor> initial,
+                                            std::optional<std::vector<PlanInput>> step_inputs) {
   StateFormat format;
+  format.step_inputs_ = std::move(step_inputs);
   int64_t end = 0;
   for (const auto& [name, tensor] : initial) {
     const int64_t alignment = ElementBytes(tensor.type());

@@ -109,17 +109,6 @@ absl::StatusOr<std::vector<StatePair>> NamedStatePairs(
   return pairs;
 }
 
-// Returns the end of a message that asks the user to list the state in model.json. Its example has
-// all of `pairs`, since that list must be complete.
-std::string AskForState(const Graph& graph, std::span<const StatePair> pairs) {
-  const auto append = [&](std::string* text, const StatePair& pair) {
-    absl::StrAppend(text, Quoted(graph.inputs[pair.input].name), ": ",
-                    Quoted(graph.outputs[pair.output].name));
-  };
-  return absl::StrCat("; list all the state in model.json, such as {\"state\": {",
-                      absl::StrJoin(pairs, ", ", append), "}}");
-}
-
 // Extends `reached`, which is indexed by ValueId, to all that is computed from those values without
 // passing through a recurrent node.
 std::vector<bool> PropagateUntilRecurrence(const Graph& graph, std::vector<bool> reached) {
@@ -243,6 +232,15 @@ class UnpairedStateFinder {
 };
 
 }  // namespace
+
+std::string AskForState(const Graph& graph, std::span<const StatePair> pairs) {
+  const auto append = [&](std::string* text, const StatePair& pair) {
+    absl::StrAppend(text, Quoted(graph.inputs[pair.input].name), ": ",
+                    Quoted(graph.outputs[pair.output].name));
+  };
+  return absl::StrCat("; list all the state in model.json, such as {\"state\": {",
+                      absl::StrJoin(pairs, ", ", append), "}}");
+}
 
 absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int output_count,
                                                          const ModelHints& hints) {

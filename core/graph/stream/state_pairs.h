@@ -15,6 +15,10 @@ namespace gruve {
 absl::StatusOr<std::vector<StatePair>> SuggestStatePairs(const Graph& graph, int output_count,
                                                          const ModelHints& hints);
 
+// Returns the end of a message that asks the user to list the state in model.json. Its example has
+// all of `pairs`, since that list must be complete.
+std::string AskForState(const Graph& graph, std::span<const StatePair> pairs);
+
 struct StatePairs {
   std::vector<StatePair> pairs;
   // An error message, if some input could be paired in several ways. That input is left unpaired.

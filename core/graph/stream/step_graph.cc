@@ -37,7 +37,8 @@ ValueId StartFrom(Graph& graph, Node& node, const ImplicitState& implicit, Value
 }  // namespace
 
 StepGraph MakeStepGraph(const Graph& graph, const StreamAnalysis& analysis, int kept_outputs) {
-  StepGraph step = {graph, analysis.state};
+  StepGraph step = {graph, analysis.state, analysis.input_axes, analysis.output_axes,
+                    analysis.one_frame};
   step.graph.nodes.clear();
   step.graph.outputs.resize(kept_outputs);
   auto implicit = analysis.implicit_state.begin();

@@ -14,6 +14,10 @@ struct StepGraph {
   Graph graph;
   // The explicit state, and then the implicit.
   std::vector<StatePair> state;
+  // The time axes of the first inputs and outputs. The rest have none.
+  std::vector<int> input_axes;
+  std::vector<int> output_axes;
+  bool takes_one_frame = false;
 };
 
 // Keeps the first `kept_outputs` outputs.

@@ -1,17 +1,16 @@
-// Runs batches of steps.
+// The interface through which every kind of session runs batches of steps.
 
 #ifndef GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
 #define GRUVE_GRAPH_STREAM_STEP_RUNNER_H_
 
-#include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "gruve/base/mutex.h"
 #include "gruve/graph/plan.h"
+#include "gruve/graph/stream/frame_schedule.h"
 #include "gruve/graph/stream/state_format.h"
-#include "gruve/graph/stream/step_graph.h"
 
 namespace gruve {
 
@@ -22,8 +21,17 @@ struct StepTensors {
   int64_t frames = 0;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
+  // For each output of a runner whose counts vary, an int64 for each row. It receives the number of
+  // the row's frames, which come first. For an output without a time axis, that is 1 or 0.
+  std::vector<Tensor> output_frames;
+  // Whether the sequence ends after these frames. The step then gives all the output frames that
+  // are left, and returns the state to its initial value. Without frames, it needs no inputs.
+  bool finishes = false;
   // If it is set, the steps fail once the requester has gone. It is not owned.
   const Requester* requester = nullptr;
+
+  // Returns how far the step advances a session's position. If that is 0, it does nothing.
+  int64_t positions() const { return frames + (finishes ? 1 : 0); }
 
   absl::Status CheckWanted() const {
     return requester != nullptr ? requester->CheckWanted() : absl::OkStatus();
@@ -47,74 +55,49 @@ struct StepRow {
 // Streamer that made it.
 class StepRunner {
  public:
-  // `shapes` are those of one frame, for every input of the step graph.
-  static absl::StatusOr<std::shared_ptr<const StepRunner>> Make(const StepGraph& step,
-                                                                const StreamAnalysis& analysis,
-                                                                InputShapes shapes,
-                                                                StateFormat state_format,
-                                                                PackedWeights& weights);
-
-  const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
-  // Returns an estimate of the multiply-adds for one frame of one row.
-  double frame_work() const { return frame_plan_->work(); }
-  // Estimates the multiply-adds of a long sequence. Returns infinity if planning fails.
-  double WorkInFullPasses(int64_t frames) const;
-  DataType OutputType(int output) const { return frame_plan_->outputs()[output].type; }
-  // Returns the shape for one row.
-  Shape OutputShape(int output, int64_t frames) const;
-
-  // Advances all the rows together, whatever their lengths. Each pass runs a plan for a power of
-  // two frames, so that a few plans serve every length and time is never padded.
-  void Advance(std::span<StepRow* const> rows, Workspace& workspace) const;
-
- private:
-  static constexpr int kPlanCount = 7;
-  static constexpr int kFullPassFrames = 1 << (kPlanCount - 1);
-
-  // Describes one row of a tensor as `blocks` runs of frames, or as one run if it has no time axis.
-  struct FrameLayout {
-    int64_t blocks = 1;
-    int64_t frame_bytes = 0;
-    bool has_time = false;
-
-    // In bytes: the size of a run in the step's tensor, its size in the pass's tensor, and the
-    // offset in the step's tensor at which the pass starts.
-    struct Range {
-      int64_t whole;
-      int64_t part;
-      int64_t start;
-    };
-    Range RangeFor(const StepRow& step, int64_t frames) const {
-      if (!has_time) return {frame_bytes, frame_bytes, step.row * frame_bytes};
-      const int64_t whole = frame_bytes * step.tensors->frames;
-      return {whole, frame_bytes * frames,
-              step.row * blocks * whole + step.frames_done * frame_bytes};
-    }
+  // What a step gives for one output of the model.
+  struct Output {
+    DataType type = DataType::kFloat32;
+    // The axis that counts frames or windows, or kNoTimeAxis.
+    int axis = kNoTimeAxis;
+    FrameSchedule schedule;
   };
 
-  StepRunner(const StepGraph& step, const StreamAnalysis& analysis, PackedWeights& weights)
-      : step_(step), analysis_(analysis), weights_(weights) {}
+  virtual ~StepRunner() = default;
 
-  int OutputAxis(int output) const;
-  absl::StatusOr<std::shared_ptr<const Plan>> MakePassPlan(int64_t frames) const;
-  absl::StatusOr<const Plan*> PlanFor(int64_t frames) const;
-  void WriteRow(const Plan& plan, int64_t frames, const StepRow& step, const Rows& rows,
-                int64_t row) const;
-  void ReadRow(const Plan& plan, int64_t frames, StepRow& step, const Rows& rows,
-               int64_t row) const;
+  const std::shared_ptr<const StateFormat>& state_format() const { return state_format_; }
+  const BlockSize& block_size() const { return block_size_; }
+  const Output& output(int index) const { return outputs_[index]; }
+  // Whether the number of a step's output frames depends on more than the number of its input
+  // frames. Steps then need StepTensors::output_frames.
+  bool counts_vary() const { return counts_vary_; }
+  // Returns an estimate of the multiply-adds for one frame of one row.
+  double frame_work() const { return frame_work_; }
 
-  const StepGraph& step_;
-  const StreamAnalysis& analysis_;
-  PackedWeights& weights_;
-  InputShapes shapes_;
+  // Returns the shape of one row of an output, with room for the most frames that `step` can give.
+  // Returns nothing if such a step never gives that output.
+  virtual std::optional<Shape> OutputShape(int output, const StepTensors& step) const = 0;
+
+  // Sets `step.outputs[output]`, and its counts if they vary, to new tensors for one row.
+  absl::Status AllocateOneRow(int output, StepTensors& step) const;
+
+  // Advances all the rows together, whatever their lengths. Their outputs must be zero at first.
+  virtual void Advance(std::span<StepRow* const> rows, Workspace& workspace) const = 0;
+
+ protected:
+  // This is 700 years of audio at 48 kHz.
+  static constexpr int64_t kMaxStreamFrames = int64_t{1} << 50;
+
+  // Reads the piece that counts a sequence's input frames. Users can set it, so it may be invalid.
+  static absl::StatusOr<int64_t> ReadFrameCount(const std::byte* piece,
+                                                int64_t most = kMaxStreamFrames);
+  static void SetOutputFrames(const StepRow& row, int output, int64_t frames);
+
   std::shared_ptr<const StateFormat> state_format_;
-  std::shared_ptr<const Plan> frame_plan_;
-  std::vector<FrameLayout> input_layouts_;
-  std::vector<FrameLayout> output_layouts_;
-
-  mutable Mutex mutex_;
-  // Entry i runs 2^i frames, and is made when it is first needed. `frame_plan_` serves for entry 0.
-  mutable std::array<std::shared_ptr<const Plan>, kPlanCount> plans_ ABSL_GUARDED_BY(mutex_);
+  BlockSize block_size_;
+  std::vector<Output> outputs_;
+  bool counts_vary_ = false;
+  double frame_work_ = 0;
 };
 
 }  // namespace gruve

@@ -11,6 +11,11 @@ namespace gruve {
 namespace {
 
 std::string NoTimeAxisMessage(const Graph& graph) {
+  if (const auto loop = std::ranges::find_if(graph.nodes, IsLoop); loop != graph.nodes.end()) {
+    return loop->Describe() +
+           " is not one that gruve recognises as a recurrent layer; if the file was converted from "
+           "Keras, serve the Keras model";
+  }
   return absl::StrCat(
       "no recurrent layer was found to run along a free axis of an input; if an axis is time, name "
       R"(it in model.json, such as {"time_axis": {)",
@@ -140,7 +145,11 @@ class StreamAnalyzer {
     if (!has_free_axis || absl::IsUnimplemented(status) || absl::IsFailedPrecondition(status)) {
       return status;
     }
-    SetObstacle(absl::StrCat("it does not run with free axes of size 1: ", status.message()));
+    if (!has_time_ && std::ranges::any_of(graph_.nodes, IsLoop))
+      SetObstacle(NoTimeAxisMessage(graph_));
+    SetObstacle(absl::StrCat(
+        "gruve found no sizes of its free axes at which it runs, so export it with fixed ones: ",
+        status.message()));
     return absl::OkStatus();
   }
 
@@ -239,8 +248,7 @@ class StreamAnalyzer {
       }
     }
     // A loop, or a layer that was unrolled, can take a whole sequence without a recurrent node.
-    bool may_hide_sequences = std::ranges::any_of(
-        graph_.nodes, [](const Node& node) { return node.op == "Loop" || node.op == "Scan"; });
+    bool may_hide_sequences = std::ranges::any_of(graph_.nodes, IsLoop);
     for (int input = 0; input < std::ssize(graph_.inputs) && !has_recurrence; ++input) {
       const std::vector<Axis>& axes = *graph_.inputs[input].axes;
       const auto is_long = [](const Axis& axis) { return axis.size != 1; };
@@ -276,39 +284,6 @@ class StreamAnalyzer {
   std::pair<int, int> first_time_axis_;
 };
 
-// Most files run on one frame. The others need a multiple of a stride, or a whole block of samples.
-constexpr int64_t kCallLengths[] = {1, 12, 240, 512};
-
-// Returns the axis of each data input that may vary from call to call. That is its time axis if one
-// was found, or else its last free axis, other than axis 0, which is likely to be the batch.
-std::vector<int> CallLengthAxes(const Graph& graph, const StreamAnalysis& analysis,
-                                const std::vector<int>& time_axes) {
-  const bool has_time = std::ranges::count(time_axes, kNoTimeAxis) < std::ssize(time_axes);
-  std::vector<int> length_axes(graph.inputs.size(), kNoTimeAxis);
-  for (int input = 0; input < std::ssize(length_axes); ++input) {
-    const std::vector<Axis>& axes = *graph.inputs[input].axes;
-    for (int axis = 0; axis < std::ssize(axes) && !analysis.IsStateInput(input); ++axis) {
-      const bool fits = has_time ? axis == time_axes[input] : axis > 0;
-      if (fits && axes[axis].is_free()) length_axes[input] = axis;
-    }
-  }
-  return length_axes;
-}
-
-absl::Status CheckCallFeedsBack(const Graph& graph, const StreamAnalysis& analysis,
-                                const Trace& trace) {
-  for (const StatePair& pair : analysis.state) {
-    if (CanFeedBack(graph, pair, trace)) continue;
-    const Port& input = graph.inputs[pair.input];
-    const Port& output = graph.outputs[pair.output];
-    return Unsupported("state ", Quoted(input.name), " is ", trace.values[input.value].Describe(),
-                       ", but ", Quoted(output.name), ", which feeds it, is ",
-                       trace.values[output.value].Describe(),
-                       "; state must keep its type and shape");
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<Tensor> StreamAnalysis::InitialState(const Graph& graph, int input,
@@ -325,6 +300,15 @@ absl::StatusOr<Tensor> StreamAnalysis::InitialState(const Graph& graph, int inpu
                    ", but these inputs need ", ShapeToString(shape));
   }
   return first.View(*repeated);
+}
+
+bool StreamAnalysis::has_time() const {
+  return std::ranges::count(input_axes, kNoTimeAxis) < std::ssize(input_axes);
+}
+
+SessionKind StreamAnalysis::kind() const {
+  if (windows) return SessionKind::kWindows;
+  return has_time() ? SessionKind::kFrames : SessionKind::kCalls;
 }
 
 bool StreamAnalysis::IsStateInput(int input) const {
@@ -355,33 +339,6 @@ absl::StatusOr<StreamAnalysis> AnalyzeFrameSessions(const Graph& graph, int outp
     GRUVE_RETURN_IF_ERROR(StreamAnalyzer(graph, hints, weights, analysis).Find(suggestions));
   }
   return analysis;
-}
-
-absl::StatusOr<StreamAnalysis> AnalyzeCallSessions(const Graph& graph, int output_count,
-                                                   const ModelHints& hints,
-                                                   const std::vector<int>& time_axes,
-                                                   PackedWeights& weights) {
-  if (const std::string obstacle = WhyNotTraceable(graph); !obstacle.empty()) {
-    return Unsupported("its state cannot be held, since ", obstacle);
-  }
-  StreamAnalysis analysis = {.input_axes = std::vector<int>(graph.inputs.size(), kNoTimeAxis),
-                             .output_axes = std::vector<int>(output_count, kNoTimeAxis),
-                             .one_frame = true};
-  GRUVE_ASSIGN_OR_RETURN(analysis.state, SuggestStatePairs(graph, output_count, hints));
-  const std::vector<int> axes = CallLengthAxes(graph, analysis, time_axes);
-  absl::Status first_error;
-  for (const int64_t length : kCallLengths) {
-    const auto traces =
-        MakeTracePair(graph, DeclaredShapes(graph, 1), axes, length, length, weights);
-    const absl::Status status =
-        traces.ok() ? CheckCallFeedsBack(graph, analysis, traces->long_trace) : traces.status();
-    if (status.ok()) {
-      analysis.call = StreamAnalysis::Call{length, axes};
-      return analysis;
-    }
-    first_error.Update(status);
-  }
-  return first_error;
 }
 
 }  // namespace gruve

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "gruve/graph/lru_cache.h"
+#include "gruve/graph/stream/step_graph.h"
 #include "gruve/graph/stream/step_runner.h"
+#include "gruve/graph/stream/window_graphs.h"
 
 namespace gruve {
 
@@ -23,8 +25,15 @@ struct PreparedSteps {
   StepTensors tensors;
 };
 
-// Owns a model's step graph, and caches a StepRunner for each shape of frame. It holds no stream's
-// state. Thread-safe.
+// What Streamer::Prepare needs to know besides the inputs.
+struct StepOptions {
+  bool finishes = false;
+  // The row to choose the runner for, and the format of its session's state. See Streamer::RowKey.
+  int64_t row = 0;
+  const StateFormat* format = nullptr;
+};
+
+// Makes and caches a StepRunner for each shape of frame. It holds no stream's state. Thread-safe.
 class Streamer {
  public:
   // The arguments must outlive it, and `analysis` must have no obstacle.
@@ -33,16 +42,23 @@ class Streamer {
                                                               PackedWeights& weights);
 
   // Returns the format for a stream whose free axes all have size 1.
-  const std::shared_ptr<const StateFormat>& default_format() const { return default_format_; }
+  const std::shared_ptr<const StateFormat>& default_format() const {
+    return default_runner_->state_format();
+  }
+  const StepRunner& default_runner() const { return *default_runner_; }
 
   // Returns a state with the pieces that are given, and the initial values of the others.
   absl::StatusOr<StreamState> BuildState(std::span<const NamedTensor> given) const;
 
   // `inputs` are the model's, other than state, each with an outermost axis of `row_count`.
-  absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs,
-                                        int64_t row_count) const;
+  absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs, int64_t row_count,
+                                        const StepOptions& options = {}) const;
   // Works like Prepare, on inputs that are in the model's order and have the axis of rows.
-  absl::StatusOr<PreparedSteps> PrepareMatched(std::vector<Tensor> inputs) const;
+  absl::StatusOr<PreparedSteps> PrepareMatched(std::vector<Tensor> inputs,
+                                               const StepOptions& options = {}) const;
+  // Rows of one step that have the same key get the same runner. Keys differ only if the values of
+  // an input decide a shape, or if a finish has no inputs to show the shape of a frame.
+  std::string RowKey(std::span<const NamedTensor> inputs, const StepOptions& options) const;
 
  private:
   // The memory that a runner is assumed to hold, apart from its initial state.
@@ -50,16 +66,24 @@ class Streamer {
 
   Streamer(const Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights);
 
-  // `shapes` are those of one frame, with the state left out.
-  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerFor(const InputShapes& shapes) const;
+  // `inputs` are those of one frame, with the state left out.
+  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerFor(
+      const std::vector<PlanInput>& inputs) const;
   absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerForFreeSize(int64_t size) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeRunner(InputShapes shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeRunner(const std::vector<PlanInput>& inputs,
+                                                               const InputShapes& shapes) const;
+  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeFrameRunner(
+      const std::vector<PlanInput>& inputs, const InputShapes& shapes) const;
+  // Returns the first value of each implicit state. It also proves that these shapes stream.
+  absl::StatusOr<std::vector<Tensor>> InitialImplicitStates(const InputShapes& shapes) const;
 
   const Graph& graph_;
   const StreamAnalysis& analysis_;
   PackedWeights& weights_;
-  const StepGraph step_;
-  std::shared_ptr<const StateFormat> default_format_;
+  // Each is set only for the sessions that use it.
+  std::shared_ptr<const StepGraph> step_;
+  std::optional<WindowGraphs> window_graphs_;
+  std::shared_ptr<const StepRunner> default_runner_;
   mutable LruCache<StepRunner> runners_{32 * kBytesPerRunner};
 };
 

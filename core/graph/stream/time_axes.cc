@@ -1,6 +1,7 @@
 #include "gruve/graph/stream/time_axes.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "gruve/graph/op_context.h"
@@ -70,6 +71,64 @@ bool SomeSequenceChangesLength(const Graph& graph, const TracePair& traces) {
   });
 }
 
+// Returns the axis of a node's output that `axis` of one of its inputs becomes, or kNoTimeAxis.
+int AxisInOutput(const Trace& trace, const Node& node, int index, int input, int axis, int output) {
+  const AxisUse* use = FindUse(trace.uses[index], input, axis, output);
+  if (use == nullptr) return kNoTimeAxis;
+  if (use->kind != AxisUse::Kind::kReshape) return use->output_axis;
+  const Dims& in = trace.values[node.inputs[input]].dims;
+  const Dims& out = trace.values[node.outputs[output]].dims;
+  for (int same = 0; same < out.rank(); ++same) {
+    if (out.size(same) == in.size(axis) && out.CountBetween(0, same) == in.CountBetween(0, axis))
+      return same;
+  }
+  return kNoTimeAxis;
+}
+
+// Returns how many single frames a node takes from along `axis` of its first input.
+int64_t SingleFramesTaken(const Trace& trace, const Node& node, int axis) {
+  const Dims& in = trace.values[node.inputs[0]].dims;
+  if (node.op == "Gather") {
+    return trace.values[node.inputs[1]].element_count() == 1 &&
+           ResolveAxis(node.attributes.Int("axis", 0), in.rank()).value_or(kNoTimeAxis) == axis;
+  }
+  if (node.op != "Split" && node.op != "Slice") return 0;
+  return std::ranges::count_if(node.outputs, [&](ValueId output) {
+    return output != kNoValue && trace.values[output].dims.Conforms(in.With(axis, 1, 0));
+  });
+}
+
+// Follows an axis of an input through everything that pads, cuts or resamples it. Returns whether a
+// recurrent layer runs along it: one that is a node, a loop, or was unrolled into single frames.
+bool IsAxisOfWindow(const Graph& graph, const Trace& trace, int graph_input, int first_axis) {
+  std::vector<int> axes(trace.values.size(), kNoTimeAxis);
+  axes[graph.inputs[graph_input].value] = first_axis;
+  std::map<ValueId, int64_t> frames_taken;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    const Recurrence* recurrence = RecurrenceOf(node);
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      const ValueId id = node.inputs[input];
+      if (id == kNoValue || axes[id] == kNoTimeAxis) continue;
+      const int axis = axes[id];
+      const int64_t frames = trace.values[id].size(axis);
+      if (frames < 2) continue;
+      if (recurrence != nullptr && input == recurrence->sequence_input &&
+          axis == RecurrentTimeAxis(node))
+        return true;
+      if (IsLoop(node) && axis == 0) return true;
+      if (input == 0 && (frames_taken[id] += SingleFramesTaken(trace, node, axis)) >= frames)
+        return true;
+      for (int output = 0; output < std::ssize(node.outputs); ++output) {
+        const ValueId result = node.outputs[output];
+        if (result == kNoValue || axes[result] != kNoTimeAxis) continue;
+        axes[result] = AxisInOutput(trace, node, index, input, axis, output);
+      }
+    }
+  }
+  return false;
+}
+
 // Fixed axes cannot be varied, so each is followed through the graph instead.
 std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair> state,
                                    PackedWeights& weights) {
@@ -87,6 +146,13 @@ std::vector<int> FindFixedTimeAxes(const Graph& graph, std::span<const StatePair
       trial[input] = axis;
       traces->short_frames = traces->long_frames = axes[axis].size;
       if (FollowTime(graph, *traces, trial, state, 0).reaches_recurrence) reaching.push_back(axis);
+    }
+    // An axis of size 1, as of a single feature, can seem to reach a layer too.
+    if (reaching.size() != 1 && state.empty()) {
+      reaching.clear();
+      for (int axis = 0; axis < std::ssize(axes); ++axis) {
+        if (IsAxisOfWindow(graph, traces->long_trace, input, axis)) reaching.push_back(axis);
+      }
     }
     if (reaching.size() == 1) found[input] = reaching[0];
   }

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "gruve/graph/axis_use.h"
 #include "gruve/graph/operator.h"
-#include "gruve/tensor/copy.h"
 #include "gruve/tensor/dims.h"
 
 namespace gruve {
@@ -120,8 +119,6 @@ AxisUseResult ApplyAxisUse(const AxisUseQuery& query) {
   const AxisUse& use = query.use;
   TimeDependence time = query.time;
   switch (use.kind) {
-    case AxisUse::Kind::kMixed:
-      break;
     case AxisUse::Kind::kFrameWise:
       time.axis = use.output_axis;
       return {time};
@@ -138,32 +135,11 @@ AxisUseResult ApplyAxisUse(const AxisUseQuery& query) {
       if (time.is_merged()) return WithObstacle(use, "runs along an axis that time is merged into");
       if (time.is_padded()) return WithObstacle(use, "runs over padding as well as frames");
       return {{.kind = TimeKind::kFrames, .axis = use.output_axis}};
+    default:
+      break;
   }
   return WithObstacle(use,
                       use.reason != nullptr ? use.reason : "mixes frames from different times");
-}
-
-// Returns `constant` without the repeats of a broadcast.
-Tensor DistinctElements(const Value& constant) {
-  Tensor tensor = constant.constant();
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.dims().stride(axis) == 0 && tensor.size(axis) > 1) tensor = tensor.Slice(axis, 0, 1);
-  }
-  return tensor;
-}
-
-bool AreSameConstants(const Value& a, const Value& b) {
-  const auto left = Packed(DistinctElements(a), a.type);
-  const auto right = Packed(DistinctElements(b), b.type);
-  return left.ok() && right.ok() && left->bytes() == right->bytes();
-}
-
-const AxisUse* FindUse(const std::vector<AxisUse>& uses, int input, int axis, int output) {
-  const auto found = std::ranges::find_if(uses, [&](const AxisUse& use) {
-    return use.input == input && (use.axis == axis || use.kind == AxisUse::Kind::kReshape) &&
-           (use.output == output || use.output == AxisUse::kAllOutputs);
-  });
-  return found == uses.end() ? nullptr : &*found;
 }
 
 class TimeFollower {

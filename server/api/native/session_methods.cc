@@ -8,6 +8,7 @@
 #include "gruve/describe/describe.h"
 #include "gruve/persistence/record.h"
 #include "gruve/serving/session_control.h"
+#include "gruve/serving/session_forecast.h"
 
 namespace gruve {
 namespace {
@@ -56,6 +57,7 @@ v1::SessionInfo InfoOf(const SessionSummary& summary) {
   info.set_idle_seconds(Seconds(summary.idle).count());
   info.set_idle_timeout_seconds(Seconds(summary.idle_timeout).count());
   info.set_model_version(summary.model_version);
+  if (summary.served) info.set_kind(SessionKindOf(*summary.served->model));
   if (summary.durable_position) info.set_durable_position(*summary.durable_position);
   return info;
 }
@@ -88,14 +90,14 @@ SummaryDone ReplyWithInfo(const std::shared_ptr<Request>& request, const Reposit
   };
 }
 
-absl::StatusOr<v1::SessionInfo> DescribeHeldSession(const v1::GetSessionRequest& request,
-                                                    const ServedSession& session, TimePoint now) {
+absl::StatusOr<v1::SessionInfo> DescribeHeldSession(const ServedSession& session, TimePoint now,
+                                                    bool with_state, bool with_model) {
   v1::SessionInfo info = InfoOf(SummaryOf(session, now));
-  if (request.return_state()) {
+  if (with_state) {
     GRUVE_RETURN_IF_ERROR(
         TensorsToProto(session.format->Views(session.current_state()), *info.mutable_state()));
   }
-  if (request.return_model()) {
+  if (with_model) {
     v1::ModelInfo& model = *info.mutable_model_info();
     GRUVE_ASSIGN_OR_RETURN(model, DescribeModel(*session.served->model));
     model.set_name(session.served->name);
@@ -110,7 +112,8 @@ void HandleGet(const std::shared_ptr<v1::GetSessionRequest>& request, Repository
   const auto answer = [request, &models, &call](const absl::StatusOr<const ServedSession*>& session,
                                                 SessionContext& own) {
     if (!session.ok()) return FailForSession(session.status(), request->model(), models, call);
-    Answer(call, DescribeHeldSession(*request, **session, own.table().Now()));
+    Answer(call, DescribeHeldSession(**session, own.table().Now(), request->return_state(),
+                                     request->return_model()));
   };
   WithSession({call.owner(), request->model(), request->id()}, Access::kInspect, context, answer);
 }
@@ -174,23 +177,60 @@ void HandleList(const std::shared_ptr<v1::ListSessionsRequest>& request, Reposit
                std::min(size, kMaxSessionsInMessage), context, answer);
 }
 
-absl::StatusOr<OpenOptions> OptionsOf(const v1::OpenSessionsRequest& request, Owner owner,
-                                      uint64_t stream_id) {
+template <typename Request>
+absl::StatusOr<OpenOptions> OptionsOf(const Request& request, Owner owner) {
   constexpr double kMaxTimeout = kMaxIdleTimeout.count();
-  if (request.ids().empty()) return Invalid("ids is empty; send an empty id to have one chosen");
-  if (request.close_with_stream() && stream_id == 0) {
-    return Invalid("close_with_stream is valid only inside a StreamRequest");
-  }
   const double timeout = request.idle_timeout_seconds();
   if (!(timeout >= 0 && timeout <= kMaxTimeout)) {
     return Invalid("idle_timeout_seconds is ", timeout, ", expected 0 to ", kMaxTimeout);
   }
   OpenOptions options = {
       .idle_timeout = std::chrono::ceil<std::chrono::nanoseconds>(Seconds(timeout)),
-      .owning_stream_id = request.close_with_stream() ? stream_id : 0,
       .owner = owner};
   GRUVE_ASSIGN_OR_RETURN(options.state, BorrowTensors(request.state()));
   return options;
+}
+
+void HandleAttachOrOpen(const std::shared_ptr<v1::AttachOrOpenSessionRequest>& request,
+                        Repository& models, Call& call, SessionContext& context) {
+  absl::StatusOr<OpenOptions> options = OptionsOf(*request, call.owner());
+  if (!options.ok()) return call.Fail(options.status());
+  const auto answer = [request, &call](const absl::StatusOr<const ServedSession*>& session,
+                                       SessionContext& own) {
+    if (!session.ok()) return call.Fail(session.status());
+    Answer(call, DescribeHeldSession(**session, own.table().Now(), /*with_state=*/false,
+                                     request->return_model()));
+  };
+  AttachOrOpenSession({call.owner(), request->model(), request->id()},
+                      models.Find(request->model()), *std::move(options), context, answer);
+}
+
+void HandleForecast(const std::shared_ptr<v1::ForecastRequest>& request, Repository& models,
+                    Call& call, SessionContext& context) {
+  struct Reply {
+    v1::ForecastResponse response;
+    int64_t bytes = 0;
+  };
+  absl::StatusOr<NamedTensors> inputs = BorrowTensors(request->inputs());
+  if (!inputs.ok()) return call.Fail(inputs.status());
+  const auto reply = std::make_shared<Reply>();
+  const auto allocate = [reply, &call](const Forecast::Result& result) {
+    return AddReplyTensor(result.name, result.type, result.shape,
+                          *reply->response.mutable_outputs(), reply->bytes, call);
+  };
+  const auto done = [request, reply, &models, &call](const absl::Status& status) {
+    if (!status.ok()) return FailForSession(status, request->model(), models, call);
+    call.Reply(reply->response);
+  };
+  ForecastSession(
+      {.name = {call.owner(), request->model(), request->id()},
+       .generation = request->generation(),
+       .position = request->position(),
+       .first_frame = *std::move(inputs),
+       .options = {request->frames(), request->feedback_output(), request->feedback_input(), &call},
+       .allocate = allocate,
+       .done = done},
+      context);
 }
 
 void HandleCheckpoint(const std::shared_ptr<v1::CheckpointSessionsRequest>& request,
@@ -283,8 +323,14 @@ void OpenRequestedSessions(
     return done(status);
   const auto served = models.Find(request.model());
   if (!served.ok()) return done(served.status());
-  const absl::StatusOr<OpenOptions> options = OptionsOf(request, owner, stream_id);
+  if (request.ids().empty())
+    return done(Invalid("ids is empty; send an empty id to have one chosen"));
+  if (request.close_with_stream() && stream_id == 0) {
+    return done(Invalid("close_with_stream is valid only inside a StreamRequest"));
+  }
+  absl::StatusOr<OpenOptions> options = OptionsOf(request, owner);
   if (!options.ok()) return done(options.status());
+  if (request.close_with_stream()) options->owning_stream_id = stream_id;
 
   const auto answer = [done](absl::StatusOr<std::vector<SessionSummary>> opened) {
     if (!opened.ok()) return done(opened.status());
@@ -303,6 +349,8 @@ void OpenRequestedSessions(
 void AddSessionMethods(const Backend& backend, std::vector<Method>& methods) {
   methods.insert(methods.end(),
                  {SessionMethod("OpenSessions", RunOn::kWorker, backend, HandleOpen),
+                  SessionMethod("AttachOrOpenSession", RunOn::kWorker, backend, HandleAttachOrOpen),
+                  SessionMethod("Forecast", RunOn::kWorker, backend, HandleForecast),
                   SessionMethod("GetSession", RunOn::kWorker, backend, HandleGet),
                   SessionMethod("SetSessionState", RunOn::kWorker, backend, HandleSetState),
                   SessionMethod("ResetSession", RunOn::kWorker, backend, HandleReset),

@@ -45,6 +45,7 @@ class NativeStep final : public StepJob {
     }
     GRUVE_ASSIGN_OR_RETURN(inputs_, BorrowTensors(request_->inputs()));
     model_name_ = request_->model();
+    finishes_ = request_->finish();
     owner_ = call_.owner();
     requester_ = &call_;
     rows_.reserve(count);
@@ -52,6 +53,26 @@ class NativeStep final : public StepJob {
       rows_.push_back({request_->ids(row), request_->generations(row), request_->positions(row)});
     }
     return absl::OkStatus();
+  }
+
+  absl::Status AcceptModel(const std::shared_ptr<const ServedModel>& served) override {
+    if (request_->accepts_frame_counts() ||
+        !served->model->streamer()->default_runner().counts_vary()) {
+      return absl::OkStatus();
+    }
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the steps of model ", Quoted(served->name),
+        " give varying numbers of frames, which this client does not read; upgrade it, or set "
+        "accepts_frame_counts and read frame_counts"));
+  }
+
+  void AddFrameCounts(v1::StepResponse& step) const {
+    for (const auto& [name, axis, counts] : output_frames_) {
+      v1::FrameCounts& added = *step.add_frame_counts();
+      if (axis != kNoTimeAxis) added.set_axis(axis);
+      const std::span<const int64_t> values = counts.values<const int64_t>();
+      added.mutable_counts()->Add(values.begin(), values.end());
+    }
   }
 
   absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
@@ -76,7 +97,11 @@ class NativeStep final : public StepJob {
       error.set_generation(row.generation);
       error.set_position(row.position);
     }
-    if (step.errors_size() == std::ssize(rows_)) step.clear_outputs();
+    if (step.errors_size() == std::ssize(rows_)) {
+      step.clear_outputs();
+    } else {
+      AddFrameCounts(step);
+    }
     if (!tag_) return call_.Reply(step);
     response_->set_tag(*tag_);
     call_.Reply(*response_);

@@ -40,6 +40,7 @@ ListedTensor ListTensor(const Port& port, const std::map<std::string, Shape>& co
 Listing ListingOf(const ServedModel& served, bool as_sequence) {
   const Model& model = *served.model;
   const TritonSettings settings = served.triton != nullptr ? *served.triton : TritonSettings();
+  const bool has_windows = as_sequence && model.analysis().windows;
   Listing listing;
   for (int index = 0; index < std::ssize(model.inputs()); ++index) {
     const Port& port = model.inputs()[index];
@@ -47,20 +48,23 @@ Listing ListingOf(const ServedModel& served, bool as_sequence) {
     // neutral value, such as `lengths`, is accepted but not listed.
     if (port.if_omitted == Port::IfOmitted::kAbsent || settings.IsControl(port.name)) continue;
     if (as_sequence && model.analysis().IsStateInput(index)) continue;
-    listing.inputs.push_back(ListTensor(port, settings.inputs));
+    Shape& shape = listing.inputs.emplace_back(ListTensor(port, settings.inputs)).shape;
+    const int time_axis = model.analysis().input_axes[index];
+    if (has_windows && time_axis != kNoTimeAxis) shape[time_axis] = Axis::kFree;
   }
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     const Port& port = model.outputs()[index];
     const bool by_default = !as_sequence || model.analysis().IsStepOutput(index);
     if (settings.outputs.empty() ? by_default : settings.outputs.contains(port.name)) {
-      listing.outputs.push_back(ListTensor(port, settings.outputs));
+      Shape& shape = listing.outputs.emplace_back(ListTensor(port, settings.outputs)).shape;
+      if (has_windows) shape.insert(shape.begin(), Axis::kFree);
     }
   }
   const auto has_batch = [](const ListedTensor& tensor) {
     return !tensor.shape.empty() && tensor.shape[0] == Axis::kFree;
   };
   // A file that is fixed at a batch of 1 is described with whole shapes.
-  if (std::ranges::all_of(listing.inputs, has_batch) &&
+  if (!has_windows && std::ranges::all_of(listing.inputs, has_batch) &&
       std::ranges::all_of(listing.outputs, has_batch)) {
     listing.max_batch_size = settings.max_batch_size;
   }

@@ -49,6 +49,9 @@ class InferCall {
   // Counts an output against those limits, for CopyOutput to add once its step has run.
   absl::StatusOr<Dims> Reserve(const std::string& output, DataType type, const Shape& shape);
   void CopyOutput(const std::string& output, const Tensor& tensor);
+  // Keeps the first `frames` of an output along `axis`, if it was added. An output without a time
+  // axis counts as one frame.
+  void CutOutput(const std::string& output, int axis, int64_t frames);
   // Returns memory, within the same limits, for an output that must be computed but is not wanted.
   absl::StatusOr<Tensor> DropOutput(const std::string& output, DataType type, const Shape& shape);
 

@@ -49,7 +49,12 @@ class SequenceStep final : public StepJob {
   void Finish(const absl::Status& status) override {
     if (!status.ok()) return infer_->Fail(status);
     const Row& row = rows_[0];
-    if (row.status.ok()) return infer_->Succeed(row.version);
+    if (row.status.ok()) {
+      for (const auto& [name, axis, counts] : output_frames_) {
+        infer_->CutOutput(name, axis, *counts.data<int64_t>());
+      }
+      return infer_->Succeed(row.version);
+    }
     const bool is_missing =
         (absl::IsNotFound(row.status) || absl::IsFailedPrecondition(row.status)) &&
         ReasonOf(row.status) != kReasonRecordUnusable;
@@ -87,6 +92,8 @@ class SequenceStep final : public StepJob {
                      "leave out sequence_id to carry it yourself");
     }
     accepted_ = served;
+    // Only such a model holds frames back. Any other keeps its state for a request that wants it.
+    finishes_ = infer_->sequence().end && model.streamer()->default_runner().counts_vary();
     GRUVE_RETURN_IF_ERROR(AddControlInputs(*served, infer_->sequence(), inputs_));
     return CheckRequestedOutputs(*served, *infer_);
   }

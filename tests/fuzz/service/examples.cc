@@ -87,8 +87,8 @@ Script NativeExample(const std::string& model, FuzzRandom& random) {
   const std::string of = "model: '" + model + "' ";
   const std::string both = of + "ids: ['1', '2'] ";
   const std::string rows = WithTensors(&v1::StepRequest::mutable_inputs, AsTwoRows(tensors.inputs));
-  const ScriptedRequest step =
-      Example("Step", both + "generations: [0, 0] positions: [0, 0]", rows);
+  const ScriptedRequest step = Example(
+      "Step", both + "generations: [0, 0] positions: [0, 0] accepts_frame_counts: true", rows);
   v1::StreamRequest streamed;
   streamed.mutable_step()->ParseFromString(step.message);
 
@@ -102,6 +102,13 @@ Script NativeExample(const std::string& model, FuzzRandom& random) {
       {Example("Stream", "tag: 1", streamed.SerializeAsString())},
       {Example("Infer", of + "return_final_states: true",
                WithTensors(&v1::InferRequest::mutable_inputs, tensors.inputs))},
+      {Example(
+           "Step",
+           both + "generations: [0, 0] positions: [0, 0] accepts_frame_counts: true finish: true"),
+       step},
+      {Example("AttachOrOpenSession", of + "id: '3'"),
+       Example("Forecast", of + "id: '1' frames: 3",
+               WithTensors(&v1::ForecastRequest::mutable_inputs, tensors.inputs))},
       {Example("GetSession", of + "id: '1' return_state: true"), Example("ListSessions", of)},
       {Example("SetSessionState", of + "id: '1'",
                WithTensors(&v1::SetSessionStateRequest::mutable_state, tensors.state)),

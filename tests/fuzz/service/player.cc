@@ -173,6 +173,15 @@ void Player::FillIn(ScriptedRequest& request) {
     CountFromSessions(*step, request.flags);
   } else if (auto* part = DynamicCastToGenerated<v1::StreamRequest>(message.get())) {
     if (part->has_step()) CountFromSessions(*part->mutable_step(), request.flags);
+  } else if (auto* forecast = DynamicCastToGenerated<v1::ForecastRequest>(message.get())) {
+    v1::StepRequest row;
+    row.set_model(forecast->model());
+    row.add_ids(forecast->id());
+    row.add_generations(forecast->generation());
+    row.add_positions(forecast->position());
+    CountFromSessions(row, request.flags);
+    forecast->set_generation(row.generations(0));
+    forecast->set_position(row.positions(0));
   } else if (auto* import = DynamicCastToGenerated<v1::ImportSessionsRequest>(message.get())) {
     v1::ExportSessionsResponse exported;
     const std::lock_guard lock(mutex_);

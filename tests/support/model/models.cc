@@ -1,5 +1,8 @@
 #include "gruve/model_testing/models.h"
 
+#include <map>
+
+#include "gruve/graph/stream/local_session.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 
@@ -48,6 +51,19 @@ NamedTensors RunWhole(const Model& model, const NamedTensors& inputs) {
   return Must(model.Infer(inputs, workspace));
 }
 
+Tensor JoinAlong(int axis, const std::vector<Tensor>& parts) {
+  Shape shape = parts.at(0).shape();
+  shape[axis] = 0;
+  for (const Tensor& part : parts) shape[axis] += part.size(axis);
+  Tensor joined = Must(Zeros(shape, parts[0].type()));
+  int64_t start = 0;
+  for (const Tensor& part : parts) {
+    EXPECT_OK(Copy(part, joined.Slice(axis, start, part.size(axis))));
+    start += part.size(axis);
+  }
+  return joined;
+}
+
 NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t chunk) {
   const StreamAnalysis& analysis = model.analysis();
   if (model.streamer() == nullptr) throw std::runtime_error("no streaming: " + analysis.obstacle);
@@ -63,45 +79,32 @@ NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t
   }
 
   Workspace workspace;
-  Tensor state;
-  std::vector<Tensor> joined(model.outputs().size());
+  LocalSession session = Must(LocalSession::Open(model, *model.streamer(), given_state));
+  std::map<std::string, std::vector<Tensor>> parts;
+  const auto keep = [&](const NamedTensors& outputs) {
+    for (const auto& [name, tensor] : outputs) parts[name].push_back(tensor);
+  };
   for (int64_t start = 0; start < frames; start += chunk) {
-    const int64_t count = std::min(chunk, frames - start);
-    std::vector<Tensor> parts;
+    NamedTensors step;
     for (size_t index = 0; index < matched.size(); ++index) {
+      if (!matched[index].IsDefined()) continue;
       const int axis = analysis.input_axes[index];
-      const Tensor part = axis == kNoTimeAxis
-                              ? matched[index]
-                              : Must(CopyOf(matched[index].Slice(axis, start, count)));
-      parts.push_back(part.View(part.dims().By(1)));
+      const Tensor& all = matched[index];
+      step.push_back(
+          {model.inputs()[index].name,
+           axis == kNoTimeAxis ? all : all.Slice(axis, start, std::min(chunk, frames - start))});
     }
-    auto [runner, tensors] = Must(model.streamer()->PrepareMatched(parts));
-    for (int index = 0; index < std::ssize(joined); ++index) {
-      const DataType type = runner->OutputType(index);
-      tensors.outputs.push_back(Must(Zeros(runner->OutputShape(index, count), type)));
-      if (start == 0) joined[index] = Must(Zeros(runner->OutputShape(index, frames), type));
-    }
-    if (start == 0) state = Must(runner->state_format()->Build(given_state));
-    const Tensor next = Must(CopyOf(state));
-    StepRow row = {&tensors, 0, state.data(), next.data()};
-    runner->Advance(std::array{&row}, workspace);
-    state = Must<Tensor>(row.status.ok() ? absl::StatusOr<Tensor>(next) : row.status);
-
-    for (size_t index = 0; index < joined.size(); ++index) {
-      const Tensor& part = tensors.outputs[index];
-      const int axis = analysis.output_axes[index];
-      const Tensor place =
-          axis == kNoTimeAxis
-              ? joined[index]
-              : joined[index].Slice(axis, start * part.size(axis) / count, part.size(axis));
-      EXPECT_OK(Copy(part, place));
-    }
+    keep(Must(session.Step(step, workspace)));
   }
+  keep(Must(session.Step({}, workspace, /*finishes=*/true)));
 
   NamedTensors outputs;
-  for (int index = 0; index < std::ssize(joined); ++index) {
-    if (!analysis.IsStateOutput(index))
-      outputs.push_back({model.outputs()[index].name, joined[index]});
+  for (int index = 0; index < std::ssize(model.outputs()); ++index) {
+    if (analysis.IsStateOutput(index)) continue;
+    const std::string& name = model.outputs()[index].name;
+    const int axis = model.streamer()->default_runner().output(index).axis;
+    outputs.push_back(
+        {name, axis == kNoTimeAxis ? parts.at(name).back() : JoinAlong(axis, parts.at(name))});
   }
   return outputs;
 }

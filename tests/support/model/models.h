@@ -41,8 +41,11 @@ class GraphBuilder {
 
 NamedTensors RunWhole(const Model& model, const NamedTensors& inputs);
 
-// Feeds `inputs`, which may include state, to one stream `chunk` frames at a time. Outputs are
-// joined along their time axes, or else are the last step's. State outputs are left out.
+Tensor JoinAlong(int axis, const std::vector<Tensor>& parts);
+
+// Feeds `inputs`, which may include state, to one stream `chunk` frames at a time, and finishes it.
+// Outputs are joined along their axes of frames or windows, or else are the last step's. State
+// outputs are left out.
 NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t chunk);
 
 // Holds if the model streams, and its answers in chunks of 1, 3 and 7 are those of a whole run.

@@ -17,6 +17,17 @@ class AsyncSession(SessionBase):
     async def step(self, inputs: Inputs) -> Arrays:
         return await self._api.step(self._session, inputs)
 
+    async def finish(self) -> Arrays:
+        return await self._api.step(self._session, {}, finishes=True)
+
+    async def forecast(
+        self, inputs: Inputs, frames: int, *, output: str = "", input: str = ""
+    ) -> Arrays:
+        return await self._api.forecast(self._session, inputs, frames, output, input)
+
+    async def describe(self) -> SessionInfo:
+        return await self._api.describe(self._session)
+
     async def get_state(self) -> Arrays:
         return await self._api.get_state(self._session)
 
@@ -56,6 +67,9 @@ class AsyncSessionGroup(GroupBase[AsyncSession]):
 
     async def step(self, inputs: Inputs) -> Arrays:
         return await self._api.step_rows(self._sessions, inputs)
+
+    async def finish(self) -> Arrays:
+        return await self._api.step_rows(self._sessions, {}, finishes=True)
 
     async def checkpoint(self) -> None:
         raise_all(await self._api.checkpoint(self._sessions))
@@ -130,6 +144,18 @@ class AsyncClient(ClientBase):
 
     async def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> AsyncSession:
         return AsyncSession(self._sessions, await self._sessions.attach(model, id, keep_open))
+
+    async def attach_or_open_session(
+        self,
+        model: str,
+        id: str,
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = True,
+    ) -> AsyncSession:
+        session = await self._sessions.attach_or_open(model, id, state, idle_timeout, keep_open)
+        return AsyncSession(self._sessions, session)
 
     async def list_sessions(self, model: str = "") -> list[SessionInfo]:
         return await self._sessions.list_all(model)

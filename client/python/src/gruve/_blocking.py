@@ -18,8 +18,23 @@ class Session(SessionBase):
     """
 
     def step(self, inputs: Inputs) -> Arrays:
-        """Advances by any number of frames, and returns their outputs by name."""
+        """Advances by any number of frames, and returns the output frames that are now settled."""
         return run_blocking(self._api.step(self._session, inputs))
+
+    def finish(self) -> Arrays:
+        """Ends the sequence, and returns the frames that were held back. It can take another."""
+        return run_blocking(self._api.step(self._session, {}, finishes=True))
+
+    def forecast(self, inputs: Inputs, frames: int, *, output: str = "", input: str = "") -> Arrays:
+        """Answers one next frame, and then each answer in turn. The session is left as it was.
+
+        Each output has a new first axis of `frames`. If it is not plain which output feeds which
+        input, name them.
+        """
+        return run_blocking(self._api.forecast(self._session, inputs, frames, output, input))
+
+    def describe(self) -> SessionInfo:
+        return run_blocking(self._api.describe(self._session))
 
     def get_state(self) -> Arrays:
         return run_blocking(self._api.get_state(self._session))
@@ -66,8 +81,14 @@ class SessionGroup(GroupBase[Session]):
     """Sessions that share each RPC. A GroupError names those that fail."""
 
     def step(self, inputs: Inputs) -> Arrays:
-        """Each input and output has an extra first axis, with a row for each session."""
+        """Each input and output has an extra first axis, with a row for each session.
+
+        If the model's frame counts vary, an output's rows are arrays of their own lengths.
+        """
         return run_blocking(self._api.step_rows(self._sessions, inputs))
+
+    def finish(self) -> Arrays:
+        return run_blocking(self._api.step_rows(self._sessions, {}, finishes=True))
 
     def checkpoint(self) -> None:
         raise_all(run_blocking(self._api.checkpoint(self._sessions)))
@@ -147,6 +168,19 @@ class Client(ClientBase):
     def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> Session:
         """Continues a session that is already open."""
         return Session(self._sessions, run_blocking(self._sessions.attach(model, id, keep_open)))
+
+    def attach_or_open_session(
+        self,
+        model: str,
+        id: str,
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = True,
+    ) -> Session:
+        """Continues a session, or opens it with `state` and `idle_timeout` if it is not open."""
+        session = self._sessions.attach_or_open(model, id, state, idle_timeout, keep_open)
+        return Session(self._sessions, run_blocking(session))
 
     def list_sessions(self, model: str = "") -> list[SessionInfo]:
         """Lists the sessions of every replica, in order of model and id."""

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     layout: Layout
     # A copy of each input, since the caller may fill its arrays again.
     data: tuple[bytes, ...]
+    finishes: bool
 
     def size(self) -> int:
         return _OVERHEAD_BYTES + sum(map(len, self.data))

@@ -77,7 +77,7 @@ class SessionBase:
 
     @property
     def position(self) -> int:
-        """The number of frames that the session has taken."""
+        """The number of frames that the session has taken. A finish counts as one."""
         return self._session.position
 
     @property

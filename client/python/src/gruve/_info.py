@@ -1,11 +1,14 @@
 """The public descriptions of models and sessions, and their conversion from messages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gruve._tensors import DTYPES
+
+# Keyed by the protocol's SessionKind.
+_KINDS = {1: "frames", 2: "windows", 3: "calls"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class ModelInfo:
     precision: str
     # The names of the features, in order, if model.json has "columns".
     columns: tuple[str, ...] = ()
+    # "frames", "windows" or "calls", or empty if it does not stream.
+    session_kind: str = ""
+    # The frames in a window, or 0 for the other kinds.
+    window: int = 0
+    # For each output of a step, how many input frames its first frame waits for after the first.
+    delays: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,9 @@ class SessionInfo:
     # None if the session is not stored: the server has no store, or it closes with its stream.
     durable_position: int | None
     idle_seconds: float
+    model_version: int = 0
+    # As ModelInfo.session_kind. It is empty in a listing.
+    kind: str = ""
 
 
 def _read_tensor(info: Any) -> TensorInfo:
@@ -72,9 +84,20 @@ def read_model(info: Any) -> ModelInfo:
         fingerprint=info.fingerprint,
         precision=info.precision,
         columns=tuple(info.columns),
+        session_kind=_KINDS.get(info.session.kind, ""),
+        window=info.session.window,
+        delays={timing.name: timing.delay for timing in info.session.outputs},
     )
 
 
 def read_session(info: Any) -> SessionInfo:
     durable = info.durable_position if info.HasField("durable_position") else None
-    return SessionInfo(info.model, info.id, info.position, durable, info.idle_seconds)
+    return SessionInfo(
+        info.model,
+        info.id,
+        info.position,
+        durable,
+        info.idle_seconds,
+        info.model_version,
+        _KINDS.get(info.kind, ""),
+    )

@@ -17,7 +17,7 @@ from gruve._messages import Fields, make_request
 from gruve._models import ModelApi
 from gruve._router import Router
 from gruve._stepper import Errors, Stepper, errors_of, has_ended
-from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
+from gruve._tensors import Arrays, Inputs, State, convert, decode, encode, only_row
 from gruve._transport import Call
 
 _ATTEMPTS = 3
@@ -49,6 +49,13 @@ def _record_name(record: bytes) -> tuple[str, str]:
     except (struct.error, UnicodeDecodeError):
         return "", ""
     return names[0], names[1]
+
+
+def _opening_fields(model_info: Any, state: State | None, idle_timeout: float | None) -> Fields:
+    return {
+        "state": [] if state is None else encode(convert("state", state, model_info.state)),
+        "idle_timeout_seconds": idle_timeout or 0,
+    }
 
 
 def raise_first(errors: Errors) -> None:
@@ -98,10 +105,7 @@ class SessionApi:
             raise invalid(f"ids is {ids!r}, expected a number of sessions or a list of ids")
         wanted = [""] * ids if isinstance(ids, int | np.integer) else list(ids)
         info = await self._models.fetch(model)
-        fields = {
-            "state": [] if state is None else encode(convert("state", state, info.state)),
-            "idle_timeout_seconds": idle_timeout or 0,
-        }
+        fields = _opening_fields(info, state, idle_timeout)
         for _ in range(_ATTEMPTS):
             sessions = [ClientSession(model, _or_random(name), info, keep_open) for name in wanted]
             errors = await self._open(sessions, fields)
@@ -133,20 +137,72 @@ class SessionApi:
         self._stepper.adopt(session, info)
         return session
 
-    async def step(self, session: ClientSession, inputs: Inputs) -> Arrays:
+    async def attach_or_open(
+        self,
+        model: str,
+        session_id: str,
+        state: State | None,
+        idle_timeout: float | None,
+        keep_open: bool,
+    ) -> ClientSession:
+        # Replicas that share no store do not know each other's sessions, so ask them all first. A
+        # state needs the model's types, which a session that is open does not.
+        if state is not None or len(await self._router.replicas.addresses()) > 1:
+            try:
+                return await self.attach(model, session_id, keep_open)
+            except Error as error:
+                if not has_ended(error):
+                    raise
+        declared = None if state is None else await self._models.fetch(model)
+        fields = _opening_fields(declared, state, idle_timeout) | {"return_model": True}
+        session = ClientSession(model, _checked(session_id), None, keep_open)
+        info = await self._router.ask("AttachOrOpenSession", session, fields)
+        session.model_info = info.model_info
+        self._stepper.adopt(session, info)
+        return session
+
+    async def describe(self, session: ClientSession) -> SessionInfo:
+        with self._claim([session]):
+            raise_first(await self._stepper.catch_up([session]))
+            return read_session(await self._router.ask("GetSession", session, {}))
+
+    async def step(self, session: ClientSession, inputs: Inputs, finishes: bool = False) -> Arrays:
         arrays = convert("input", inputs, session.model_info.inputs)
         with self._claim([session]):
             rows = {name: array[None] for name, array in arrays.items()}
-            outputs, errors = await self._stepper.step([session], rows)
+            outputs, errors = await self._stepper.step([session], rows, finishes)
         raise_first(errors)
-        return {name: array[0, ...] for name, array in outputs.items()}
+        return only_row(outputs)
 
-    async def step_rows(self, sessions: Sequence[ClientSession], inputs: Inputs) -> Arrays:
+    async def step_rows(
+        self, sessions: Sequence[ClientSession], inputs: Inputs, finishes: bool = False
+    ) -> Arrays:
         arrays = convert("input", inputs, sessions[0].model_info.inputs)
         with self._claim(sessions):
-            outputs, errors = await self._stepper.step(sessions, arrays)
+            outputs, errors = await self._stepper.step(sessions, arrays, finishes)
         raise_all(errors, outputs)
         return outputs
+
+    async def forecast(
+        self, session: ClientSession, inputs: Inputs, frames: int, output: str, input: str
+    ) -> Arrays:
+        if not isinstance(frames, int | np.integer) or abs(frames) >= 2**63:
+            raise invalid(f"frames is {frames!r}, expected a number of frames")
+        fields = {
+            "inputs": encode(convert("input", inputs, session.model_info.inputs)),
+            "frames": int(frames),
+            "feedback_output": output,
+            "feedback_input": input,
+        }
+        with self._claim([session]):
+            fields |= {"generation": session.generation, "position": session.position}
+            try:
+                return decode((await self._router.ask("Forecast", session, fields)).outputs)
+            except Error as error:
+                if error.code != "OUT_OF_RANGE":
+                    raise
+            raise_first(await self._stepper.catch_up([session]))
+            return decode((await self._router.ask("Forecast", session, fields)).outputs)
 
     async def get_state(self, session: ClientSession) -> Arrays:
         with self._claim([session]):

@@ -13,7 +13,7 @@ from gruve._client_session import ClientSession, Layout, Step
 from gruve._errors import Error, invalid, quoted
 from gruve._messages import Fields
 from gruve._router import MAX_ROWS, Answer, Router
-from gruve._tensors import TYPE_CODES, Arrays, decode
+from gruve._tensors import TYPE_CODES, Arrays, decode_step
 
 _log = logging.getLogger("gruve")
 
@@ -38,7 +38,7 @@ def has_ended(error: Error) -> bool:
     return error.code in ("NOT_FOUND", "ABORTED")
 
 
-def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays) -> list[Step]:
+def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool) -> list[Step]:
     for name, array in inputs.items():
         if array.shape[:1] != (len(sessions),):
             raise invalid(
@@ -49,9 +49,18 @@ def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays) -> list[Step]
     arrays = dict(sorted(inputs.items()))
     layout = tuple((name, TYPE_CODES[a.dtype], a.shape[1:]) for name, a in arrays.items())
     return [
-        Step(session.position, layout, tuple([array[row].tobytes() for array in arrays.values()]))
+        Step(
+            session.position,
+            layout,
+            tuple([array[row].tobytes() for array in arrays.values()]),
+            finishes,
+        )
         for row, session in enumerate(sessions)
     ]
+
+
+def _row_shapes(outputs: Arrays) -> dict[str, object]:
+    return {name: "varying" if a.dtype == object else a.shape[1:] for name, a in outputs.items()}
 
 
 def _join_rows(
@@ -64,13 +73,17 @@ def _join_rows(
             responses.setdefault(id(answer.response), []).append(index)
     outputs: Arrays = {}
     for indexes in responses.values():
-        arrays = decode(answers[indexes[0]].response.outputs)
+        arrays = decode_step(answers[indexes[0]].response)
         if len(indexes) == len(answers):
             return arrays
         if not outputs:
             for name, array in arrays.items():
-                outputs[name] = np.zeros((len(answers), *array.shape[1:]), array.dtype)
-        shapes = [{name: a.shape[1:] for name, a in each.items()} for each in (arrays, outputs)]
+                outputs[name] = np.full(
+                    (len(answers), *array.shape[1:]),
+                    None if array.dtype == object else 0,
+                    array.dtype,
+                )
+        shapes = [_row_shapes(arrays), _row_shapes(outputs)]
         if shapes[0] != shapes[1]:
             for index in indexes:
                 errors[index] = Error(
@@ -112,10 +125,10 @@ class Stepper:
         self._unsaved.discard(session)
 
     async def step(
-        self, sessions: Sequence[ClientSession], inputs: Arrays
+        self, sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool
     ) -> tuple[Arrays, Errors]:
         """`inputs` and the outputs have a row for each session."""
-        steps = _split_rows(sessions, inputs)
+        steps = _split_rows(sessions, inputs, finishes)
         errors = await self._make_room(sessions, steps[0].size())
         ready = {index: step for index, step in enumerate(steps) if index not in errors}
         answers = await self._deliver(sessions, ready)
@@ -219,10 +232,10 @@ class Stepper:
         replays: collections.Counter[int] = collections.Counter()
         pending = list(steps)
         while pending:
-            groups: dict[Layout, dict[int, Step]] = {}
+            groups: dict[tuple[Layout, bool], dict[int, Step]] = {}
             for index in pending:
                 step = backlogs[index][0] if backlogs.get(index) else steps[index]
-                groups.setdefault(step.layout, {})[index] = step
+                groups.setdefault((step.layout, step.finishes), {})[index] = step
             pending = []
             for group in groups.values():
                 replies = await self._send([sessions[i] for i in group], list(group.values()))
@@ -252,6 +265,8 @@ class Stepper:
                 "ids": [sessions[row].id for row in rows],
                 "generations": [sessions[row].generation for row in rows],
                 "positions": [steps[row].position for row in rows],
+                "finish": steps[0].finishes,
+                "accepts_frame_counts": True,
                 "inputs": [
                     {
                         "name": name,

@@ -84,6 +84,30 @@ def encode(arrays: Arrays) -> list[Fields]:
     ]
 
 
+def decode_step(response: Any) -> Arrays:
+    """Returns a step's outputs. If frame counts vary, each is an array of one object for each row.
+
+    Such an object has the row's real frames. It is None until an output without a time axis has an
+    answer.
+    """
+    outputs = decode(response.outputs)
+    for name, frames in zip(outputs, response.frame_counts, strict=False):
+        padded, rows = outputs[name], np.full(len(frames.counts), None)
+        for row, count in enumerate(frames.counts):
+            if frames.HasField("axis"):
+                rows[row] = padded[(row, *[slice(None)] * frames.axis, slice(count))]
+            elif count:
+                rows[row] = padded[row, ...]
+        outputs[name] = rows
+    return outputs
+
+
+def only_row(outputs: Arrays) -> Arrays:
+    """Returns the outputs of a step that has one row."""
+    rows = {name: a[0] if a.dtype == object else a[0, ...] for name, a in outputs.items()}
+    return {name: row for name, row in rows.items() if row is not None}
+
+
 def decode(tensors: Iterable[Any]) -> Arrays:
     # The copy makes them writable.
     return {
