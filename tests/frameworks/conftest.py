@@ -13,7 +13,7 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--count", type=int, default=200, help="how many models to generate")
+    parser.addoption("--count", type=int, default=200, help="how many models of each series")
     parser.addoption("--server", type=Path, default=ROOT / "build/bin/gruve-server")
 
 

@@ -15,13 +15,23 @@ KINDS = [
     *("onnx-tools", "dynamo", "torch-save", "keras3-keras", "keras-state"),
     *("dynamo", "keras2-h5", "keras2-onnx", "keras3-onnx", "torchscript"),
 ]
+# The second series, whose models look ahead, change the rate of frames or have a fixed window.
+LATE_KINDS = [
+    *("late-torchscript", "late-keras3-keras", "late-dynamo", "late-torchscript"),
+    *("late-keras2-h5", "late-torchscript", "late-keras3-onnx", "late-torchscript"),
+]
 
 
 def model_names(count: int) -> list[str]:
-    return [f"{number:03}-{KINDS[number % len(KINDS)]}" for number in range(count)]
+    return [
+        f"{number:03}-{kinds[number % len(kinds)]}"
+        for kinds in (KINDS, LATE_KINDS)
+        for number in range(count)
+    ]
 
 
 def export(kind: str, random: Random, folder: Path) -> Subject:
+    late, kind = kind.startswith("late-"), kind.removeprefix("late-")
     # A process imports only one framework: together, their copies of MKL can abort it.
     if kind == "keras-state":
         from keras_models import export_with_state
@@ -31,7 +41,12 @@ def export(kind: str, random: Random, folder: Path) -> Subject:
         from keras_models import export_keras
 
         version, extension = kind.removeprefix("keras").split("-")
-        return export_keras(random, folder, version=int(version), extension=extension)
+        return export_keras(random, folder, version=int(version), extension=extension, late=late)
+    import torch
+
+    # The exporter swaps these operators' kernels for a free length, but leaves the old ones cached.
+    for layer in (torch.ops.aten.lstm, torch.ops.aten.gru):
+        layer.input._dispatch_cache.clear()
     if kind in ("state_dict", "torch-save"):
         from torch_state_dict import export_state_dict
 
@@ -46,7 +61,7 @@ def export(kind: str, random: Random, folder: Path) -> Subject:
         return export_habit(random, folder)
     from torch_onnx import export_onnx
 
-    return export_onnx(random, folder, dynamo=kind == "dynamo")
+    return export_onnx(random, folder, dynamo=kind == "dynamo", late=late)
 
 
 def generate(name: str, folder: Path) -> None:

@@ -31,9 +31,13 @@ class Builder:
         self.traits = Traits()
         self.layers: list[Any] = []
 
-    def layer(self, kind: str, *args: Any, streams: bool = True, **options: Any) -> Any:
+    def layer(
+        self, kind: str, *args: Any, streams: bool = True, delays: bool = False, **options: Any
+    ) -> Any:
         shown = [arg for arg in args if not isinstance(arg, self.api.layers.Layer | list)]
-        self.traits.add(f"{kind} {shown or ''} {options or ''}".strip(), streams=streams)
+        self.traits.add(
+            f"{kind} {shown or ''} {options or ''}".strip(), streams=streams, delays=delays
+        )
         self.layers.append(getattr(self.api.layers, kind)(*args, **options))
         return self.layers[-1]
 
@@ -45,11 +49,10 @@ class Builder:
         activation = self.random.choice(self.activations)
         return self.layer("Dense", units, activation, use_bias=self.random.random() < 0.8)
 
-    def conv(self, x: Any, *, streams: bool, **options: Any) -> Any:
+    def conv(self, x: Any, **options: Any) -> Any:
         filters, kernel = self.random.choice([4, 6]), self.random.randint(2, 4)
         activation = self.random.choice(self.activations)
-        options |= {"activation": activation, "streams": streams}
-        return self.layer("Conv1D", filters, kernel, **options)(x)
+        return self.layer("Conv1D", filters, kernel, activation=activation, **options)(x)
 
     def causal_block(self, x: Any) -> Any:
         random, width = self.random, x.shape[-1]
@@ -77,7 +80,7 @@ class Builder:
                 return self.layer(kind, 0.3)(x)
             case "conv":
                 dilation = random.randint(1, 3)
-                return self.conv(x, streams=True, padding="causal", dilation_rate=dilation)
+                return self.conv(x, padding="causal", dilation_rate=dilation)
             case "reshape":
                 x = self.layer("Reshape", (-1, 1, width))(x)
                 return self.layer("Reshape", (-1, width))(x)
@@ -85,16 +88,16 @@ class Builder:
                 branch = self.dense(width)(x)
                 return self.layer(random.choice(MERGES))([x, branch])
 
-    def other_block(self, x: Any) -> Any:
+    def delayed_block(self, x: Any) -> Any:
         padding = self.random.choice(["same", "valid"])
         match self.random.choice(["conv", "strided conv", "MaxPooling1D", "AveragePooling1D"]):
             case "conv":
-                return self.conv(x, streams=False, padding=padding)
+                return self.conv(x, delays=True, padding=padding)
             case "strided conv":
-                return self.conv(x, streams=False, padding=padding, strides=2)
+                return self.conv(x, delays=True, padding=padding, strides=2)
             case kind:
                 size = self.random.randint(2, 3)
-                return self.layer(kind, size, padding=padding, streams=False)(x)
+                return self.layer(kind, size, padding=padding, delays=True)(x)
 
     def blocks(self, x: Any) -> Any:
         for _ in range(self.random.randint(0, 2)):
@@ -170,7 +173,7 @@ class Builder:
             x = self.layer("Embedding", VOCABULARY, random.randint(2, 9), mask_zero=self.masked)(x)
         elif self.masked:
             x = self.layer("Masking")(x)
-        x = self.blocks(self.other_block(x) if flaw == "block" else x)
+        x = self.blocks(self.delayed_block(x) if flaw == "block" else x)
         if flaw == "attention" or random.random() < 0.3:
             x = self.blocks(self.recurrent(x, None, sequences=True))
         if flaw == "attention":
@@ -199,17 +202,22 @@ def randomize(model: Any, numbers: np.random.Generator) -> None:
         weight.assign(values.astype(np.float32))
 
 
-def export_keras(random: Random, folder: Path, *, version: int, extension: str) -> Subject:
+def export_keras(
+    random: Random, folder: Path, *, version: int, extension: str, late: bool = False
+) -> Subject:
+    """A `late` model always has delays or a fixed length."""
     api = keras if version == 3 else tf_keras
     api.backend.clear_session()
     flaws = ["block", "bidirectional", "bidirectional", "backwards", "pooling", "fixed length"]
     flaws += ["attention"] * 3
     flaw = random.choice(flaws) if random.random() < 0.5 else None
+    has_window = flaw == "fixed length" or (late and random.random() < 0.5)
+    flaw = "block" if late and not has_window else flaw
     masked = flaw not in ("block", "fixed length") and random.random() < 0.3
     builder = Builder(api, random, masked=masked, for_onnx=extension == "onnx")
     builder.sequential &= flaw != "attention"
     traits = builder.traits
-    traits.fixed_frames = random.randint(4, 9) if flaw == "fixed length" else None
+    traits.fixed_frames = random.randint(5, 12) if has_window else None
     tokens, features = random.random() < 0.25, random.randint(1, 9)
     shape = (traits.fixed_frames,) if tokens else (traits.fixed_frames, features)
     dtype = random.choice(["int32", "float32"]) if tokens else "float32"

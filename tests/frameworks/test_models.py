@@ -4,17 +4,19 @@ import os
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from random import Random
 
 import grpc
 import numpy as np
 import pytest
-from case import Case, Sample, Tensors, Traits, cut_frames
-from generate import generate_all, model_names
+from case import Array, Case, Sample, Tensors, Traits, cut_frames, stacked
+from generate import generate_all
 
 from server import ROOT, Client, decode, encode, serve
 
 CACHE = os.environ.get("GRUVE_MODEL_CACHE")
 MODELS = Path(CACHE or ROOT / "build/frameworks").resolve()
+KINDS = {1: "frames", 2: "windows", 3: "calls"}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,9 @@ def client(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Client]:
     served = tmp_path_factory.mktemp("models")
-    names = model_names(request.config.getoption("count"))
+    # Only the models of the tests that were selected are made.
+    tests = [item for item in request.session.items if item.module is request.module]
+    names = sorted({item.callspec.params["name"] for item in tests})
     cached = {name for name in names if CACHE and (MODELS / name / "case.pickle").exists()}
     generate_all([name for name in names if name not in cached], MODELS)
     for name in names:
@@ -107,9 +111,98 @@ def stream_together(name: str, case: Case, client: Client, samples: list[Sample]
         )
 
 
+class Stream:
+    """A session that is fed one sample, and keeps the real frames of each answer."""
+
+    def __init__(self, name: str, client: Client, traits: Traits, sample: Sample) -> None:
+        opened = client.call("OpenSessions", model=name, ids=[""])
+        self.id, self.generation = opened.ids[0], opened.generations[0]
+        self.sample, self.position = sample, 0
+        self.frames = next(
+            x.shape[traits.time_axes[k]] for k, x in sample.inputs.items() if k in traits.time_axes
+        )
+        self.answers: dict[str, list[Array]] = {}
+
+
+def step_streams(
+    name: str, client: Client, traits: Traits, streams: list[Stream], frames: int, finish: bool
+) -> None:
+    chunks = [cut_frames(s.sample.inputs, traits, s.position, s.position + frames) for s in streams]
+    reply = client.call(
+        "Step",
+        model=name,
+        ids=[stream.id for stream in streams],
+        generations=[stream.generation for stream in streams],
+        positions=[stream.position for stream in streams],
+        inputs=encode(stacked(chunks)) if frames else [],
+        finish=finish,
+        accepts_frame_counts=True,
+    )
+    assert not reply.errors
+    for row, stream in enumerate(streams):
+        stream.position = reply.positions[row]
+        for index, (output, array) in enumerate(decode(reply.outputs).items()):
+            real = array[row, ...]
+            if reply.frame_counts:
+                counts = reply.frame_counts[index]
+                if counts.HasField("axis"):
+                    real = real.take(range(counts.counts[row]), counts.axis)
+                elif counts.counts[row] == 0:
+                    continue
+            stream.answers.setdefault(output, []).append(real)
+
+
+def stream_staggered(name: str, case: Case, client: Client) -> None:
+    """Random sessions share each message, so its rows are at different places in their streams."""
+    traits, random = case.traits, Random(name)
+    streams = [Stream(name, client, traits, sample) for sample in case.streams * 2]
+    while active := [stream for stream in streams if stream.position <= stream.frames]:
+        rows = random.sample(active, random.randint(1, len(active)))
+        left = min(stream.frames - stream.position for stream in rows)
+        frames = min(left, random.choice([1, 1, 2, 3, 7, 40]))
+        # A finish comes with the last frames, or on its own.
+        finish = frames == 0 or (frames == left and random.random() < 0.5)
+        if finish:
+            rows = [stream for stream in rows if stream.frames - stream.position == frames]
+        step_streams(name, client, traits, rows, frames, finish)
+    for stream in streams:
+        axes = dict.fromkeys(stream.answers, 0) if traits.fixed_frames else traits.time_axes
+        joined = {
+            output: np.concatenate(parts, axes[output]) if output in axes else parts[-1]
+            for output, parts in stream.answers.items()
+        }
+        assert_close(
+            {output: joined[output] for output in stream.sample.outputs},
+            stream.sample.outputs,
+            traits,
+        )
+
+
+def stream_calls(name: str, case: Case, client: Client) -> None:
+    opened = client.call("OpenSessions", model=name, ids=[""] * len(case.streams))
+    rows = {"model": name, "ids": opened.ids, "generations": opened.generations}
+    inputs = stacked([sample.inputs for sample in case.streams])
+    expected = stacked([sample.outputs for sample in case.streams])
+    for call in range(3):
+        step = encode({key: x[:, call] for key, x in inputs.items()})
+        reply = client.call("Step", **rows, positions=[call] * len(opened.ids), inputs=step)
+        assert_close(
+            decode(reply.outputs), {key: y[:, call] for key, y in expected.items()}, case.traits
+        )
+
+
 def test_streamed(name: str, case: Case, client: Client, count_as: Callable[[str], None]) -> None:
     info = client.call("DescribeModel", model=name)
     assert not info.error
+    if case.streams and not info.streams:
+        print(info.why_not_streaming)
+        assert info.why_not_streaming
+        count_as("refused a session that it could have")
+        return
+    if case.streams:
+        (stream_calls if case.traits.takes_calls else stream_staggered)(name, case, client)
+        count_as("streamed as " + KINDS[info.session.kind])
+        return
     if case.traits.obstacles:
         assert not info.streams, f"it streams in spite of {case.traits.obstacles}"
         assert info.why_not_streaming

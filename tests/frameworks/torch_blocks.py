@@ -126,6 +126,50 @@ def max_pool(size: int, stride: int) -> nn.Module:
     return Block(lambda x: functional.max_pool2d(x[..., None], (size, 1), (stride, 1))[..., 0])
 
 
+def assigned_shift(x: Tensor) -> Tensor:
+    shifted = torch.zeros_like(x)
+    shifted[:, 1:] = x[:, :-1]
+    return x + shifted
+
+
+def two_convs_one_cut(random: Random, width: int) -> nn.Module:
+    first, second = (convolution(random, width, 3, padding=2) for _ in range(2))
+    return channels_first(first, nn.Tanh(), second, Block(lambda x: x[:, :, :-4]))
+
+
+def centred_conv(random: Random, width: int) -> nn.Module:
+    kernel, dilation = random.choice([3, 3, 5]), random.randint(1, 2)
+    mode = random.choice(["zeros"] * 4 + ["replicate", "reflect"])
+    options = {"dilation": dilation, "padding": kernel // 2 * dilation, "padding_mode": mode}
+    return channels_first(convolution(random, width, kernel, **options))
+
+
+def strided_conv(random: Random, width: int) -> nn.Module:
+    kernel, stride = random.randint(1, 5), random.randint(2, 3)
+    padding = random.choice([0, kernel // 2])
+    return channels_first(convolution(random, width, kernel, stride=stride, padding=padding))
+
+
+def upsampling(random: Random, width: int) -> nn.Module:
+    kernel, stride, padding = random.choice([(4, 2, 1), (2, 2, 0), (3, 2, 0), (5, 3, 1), (3, 1, 1)])
+    return channels_first(nn.ConvTranspose1d(width, width, kernel, stride, padding))
+
+
+def skip_over_delay(random: Random, width: int) -> nn.Module:
+    branches = centred_conv(random, width), centred_conv(random, width), padded_conv(random, width)
+    return Block(lambda x, a, b, c: x + a(b(x).tanh()) * c(x).sigmoid(), *branches)
+
+
+def skip_over_stride(random: Random, width: int) -> nn.Module:
+    """As in a U-Net, whose way up is cut to the length of the skip."""
+    stride = random.randint(2, 3)
+    down = convolution(random, width, 3, stride=stride, padding=1)
+    up = nn.ConvTranspose1d(width, width, stride + random.randint(0, 2), stride)
+    return Block(
+        lambda x, inner: x + inner(x)[:, : x.shape[1]], channels_first(down, nn.Tanh(), up)
+    )
+
+
 def plain(function: Callable[[Tensor], Tensor]) -> Maker:
     return lambda _, __: Block(function)
 
@@ -154,19 +198,32 @@ CAUSAL: dict[str, Maker] = {
     "tile": lambda _, width: Block(lambda x: x + x[..., : width // 2].repeat(1, 1, 2)),
 }
 
-# Each looks ahead, counts frames, or changes their rate.
-NOT_CAUSAL: dict[str, Maker] = {
-    "centred conv": lambda random, width: channels_first(convolution(random, width, 3, padding=1)),
+# Each looks ahead by some frames, changes their rate, or needs to know where the sequence starts.
+DELAYED: dict[str, Maker] = {
+    "centred conv": centred_conv,
     "valid conv": lambda random, width: channels_first(convolution(random, width, 3)),
-    "strided conv": lambda random, width: channels_first(convolution(random, width, 2, stride=2)),
-    "upsampling": lambda _, width: channels_first(nn.ConvTranspose1d(width, width, 4, 2, 1)),
+    "strided conv": strided_conv,
+    "upsampling": upsampling,
     "max pool": lambda _, __: channels_first(max_pool(2, 2)),
     "average pool": lambda _, __: channels_first(nn.AvgPool1d(3, 1, 1)),
+    "strided average": lambda _, __: channels_first(nn.AvgPool1d(3, 2, 1, count_include_pad=False)),
+    "look ahead": plain(lambda x: x + functional.pad(x, (0, 0, 0, 1))[:, 1:]),
+    "every other frame": plain(lambda x: x[:, ::2]),
+    "repeated frames": lambda _, __: channels_first(nn.Upsample(scale_factor=2)),
+    "skip over a delay": skip_over_delay,
+    "skip over a stride": skip_over_stride,
+    "shift by cat": plain(lambda x: x + torch.cat([torch.zeros_like(x[:, :1]), x[:, :-1]], 1)),
+    "assignment to a slice": plain(assigned_shift),
+    "two convs, one cut": two_convs_one_cut,
+    "running sum": plain(lambda x: (x.cumsum(1) / 8).tanh()),
+}
+
+# Each needs the whole sequence.
+NOT_CAUSAL: dict[str, Maker] = {
     # It has no effect on ordinary input, so only a proof can find it.
     "clamp to the peak": plain(lambda x: torch.max(x, x.max(1, keepdim=True)[0] - 80)),
     "mean removal": plain(lambda x: x - x.mean(1, keepdim=True)),
     "softmax over time": plain(lambda x: x * x.softmax(1)),
-    "look ahead": plain(lambda x: x + functional.pad(x, (0, 0, 0, 1))[:, 1:]),
     "relative to the end": plain(lambda x: x - x[:, -1:]),
     "flip": plain(lambda x: x.flip(1)),
     "share of the length": plain(lambda x: x + torch.arange(x.shape[1])[:, None] / x.shape[1]),

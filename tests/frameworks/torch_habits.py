@@ -25,7 +25,7 @@ class Unrolled(nn.Module):
         super().__init__()
         self.cell = random.choice([nn.GRUCell, nn.LSTMCell, nn.RNNCell])(WIDTH, hidden)
         layers = [f"unrolled {self.cell}"]
-        self.traits = Traits(layers, ["fixed length"], fixed_frames=5, fixed_batch=2)
+        self.traits = Traits(layers, time_axes={"x": 1}, fixed_frames=5, fixed_batch=2)
         self.free_axes: dict[str, dict[int, str]] = {}
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -51,7 +51,7 @@ class FrameByFrame(nn.Module):
         state = {"cache": "cache_out", **state_names(self.rnn)}
         self.outputs = ("y", *state.values())
         layers = ["a frame a call", repr(self.rnn)]
-        self.traits = Traits(layers, [], {"x": 1, "y": 1}, state, fixed_batch=1)
+        self.traits = Traits(layers, time_axes={"x": 1, "y": 1}, state=state, fixed_batch=1)
         self.free_axes: dict[str, dict[int, str]] = {}
 
     def forward(self, x: Tensor, cache: Tensor, *states: Tensor) -> tuple[Tensor, ...]:

@@ -10,6 +10,7 @@ from case import Subject, Tensors, Traits
 from torch import Tensor, nn
 from torch_blocks import (
     CAUSAL,
+    DELAYED,
     NOT_CAUSAL,
     randomize,
     recurrent_layer,
@@ -44,7 +45,7 @@ ENDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Network(nn.Module):
-    """Blocks, a recurrent layer, blocks and a head. `flaw` names what keeps it from streaming."""
+    """Blocks, a recurrent layer, blocks and a head. `flaw` is what makes streaming it hard."""
 
     def __init__(self, random: Random, traits: Traits, flaw: str | None, *, dynamo: bool) -> None:
         super().__init__()
@@ -57,16 +58,24 @@ class Network(nn.Module):
         traits.add("embedding" if self.tokens else "linear")
         traits.time_axes["x"] = 0 if self.time_first else 1
 
+        choices = [(1, 0), (0, 1), (1, 1), (2, 0), (2, 1)] if flaw == "delays" else [(0, 0), (1, 0)]
+        delayed_counts = iter(random.choice(choices))
+
         def blocks(width: int, flawed: bool) -> nn.Module:
             names = random.sample(sorted(CAUSAL), random.randint(0, 2))
             names += [random.choice(sorted(NOT_CAUSAL))] if flawed else []
+            if flaw in ("delays", "fixed length"):
+                names += random.sample(sorted(DELAYED), next(delayed_counts))
             random.shuffle(names)
             for name in names:
-                traits.add(name, streams=name in CAUSAL)
-            return nn.Sequential(*((CAUSAL | NOT_CAUSAL)[name](random, width) for name in names))
+                traits.add(name, streams=name not in NOT_CAUSAL, delays=name in DELAYED)
+            return nn.Sequential(
+                *((CAUSAL | DELAYED | NOT_CAUSAL)[name](random, width) for name in names)
+            )
 
         self.before = blocks(width, flaw == "before")
-        directions = 2 if flaw == "bidirectional" else 1
+        is_window = flaw == "fixed length"
+        directions = 2 if flaw == "bidirectional" or (is_window and random.random() < 0.4) else 1
         hidden, depth = random.choice([2, 6, 8, 18, 34]), random.choice([1, 1, 2, 3])
         bias, batch_first = random.random() < 0.85, random.random() < 0.6
         self.rnn = recurrent_layer(
@@ -80,6 +89,7 @@ class Network(nn.Module):
             bidirectional=directions == 2,
         )
         traits.add(repr(self.rnn), streams=directions == 1)
+        traits.reads_backward = directions == 2
         self.start = random.choice(["default", "default", "zeros", "learned", "input"])
         self.initial = nn.ParameterList(
             torch.zeros(depth * directions, 1, hidden) for _ in state_names(self.rnn)
@@ -87,12 +97,13 @@ class Network(nn.Module):
         traits.add(f"{self.start} state")
         self.after = blocks(hidden * directions, flaw == "after")
 
-        poolings = OTHER_POOLINGS if flaw == "pooling" else CAUSAL_POOLINGS
-        self.pooling = random.choice(sorted(poolings) + ["every frame"] * (flaw != "pooling"))
+        pools = flaw == "pooling" or (is_window and random.random() < 0.3)
+        poolings = OTHER_POOLINGS if pools else CAUSAL_POOLINGS
+        self.pooling = random.choice(sorted(poolings) + ["every frame"] * (not pools))
         self.head = nn.Linear(hidden * directions, random.randint(2, 7))
         self.ending = random.choice(sorted(ENDINGS))
         self.labels = random.random() < 0.15
-        traits.add(self.pooling, streams=flaw != "pooling")
+        traits.add(self.pooling, streams=not pools)
         traits.add(self.ending)
         self.output_names = ["y"] + ["label"] * self.labels
         if self.pooling == "every frame":
@@ -145,7 +156,9 @@ def free_axes(traits: Traits) -> dict[str, dict[int, str]]:
 def write_onnx(model: Network, traits: Traits, file: Path, **options: object) -> None:
     traits.add(str(options))
     inputs = model.make_inputs(
-        np.random.default_rng(0), traits.fixed_batch or 3, traits.fixed_frames or 14
+        np.random.default_rng(0),
+        traits.fixed_batch or 3,
+        traits.fixed_frames or 14 + 25 * len(traits.delays),
     )
     torch.onnx.export(
         model,
@@ -158,15 +171,17 @@ def write_onnx(model: Network, traits: Traits, file: Path, **options: object) ->
     )
 
 
-def export_onnx(random: Random, folder: Path, *, dynamo: bool) -> Subject:
+def export_onnx(random: Random, folder: Path, *, dynamo: bool, late: bool = False) -> Subject:
+    """A `late` model always has delays or a fixed length."""
     torch.manual_seed(random.getrandbits(32))
     traits = Traits()
     flaws = ["before", "before", "after", "after", "bidirectional", "pooling", "fixed length"]
     flaw = random.choice(flaws) if random.random() < 0.45 else None
+    flaw = random.choice(["delays"] * 3 + ["fixed length"]) if late else flaw
     model = randomize(Network(random, traits, flaw, dynamo=dynamo))
     if flaw == "fixed length":
-        traits.fixed_frames = random.randint(4, 9)
-        traits.add(flaw, streams=False)
+        traits.fixed_frames = random.randint(4, 9) + 10 * len(traits.delays)
+        traits.add(flaw)
     if random.random() < 0.25:
         traits.fixed_batch = 1
 
@@ -183,6 +198,7 @@ def export_onnx(random: Random, folder: Path, *, dynamo: bool) -> Subject:
     else:
         # Older opsets lack Einsum, Range, and slices with a step.
         newer = {"einsum", "share of the length", "flip", "shuffle"} & set(traits.layers)
+        newer |= set(traits.delays)
         options = {
             "opset_version": random.choice([9, 10, 11] * (not newer) + [12, 13, 14, 17, 18, 20]),
             "do_constant_folding": random.random() < 0.7,

@@ -106,7 +106,7 @@ class Stack(nn.Module):
                     conv, dilation=dilation, groups=groups, padding=[2 * dilation - ahead, ahead]
                 )
                 if ahead:
-                    self.traits.add("a centred convolution", streams=False)
+                    self.traits.add("a centred convolution", delays=True)
             case "layer norm":
                 self.add(nn.LayerNorm(width, eps=1e-3), eps=1e-3)
             case "batch norm":
