@@ -5,10 +5,17 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.compare import chart, core, models, precision, serve, stores
+from bench.compare import chart, core, kinds, models, precision, serve, stores
 from bench.compare.rounds import Figures
 
-PARTS = {"core": core, "models": models, "serve": serve, "precision": precision, "stores": stores}
+PARTS = {
+    "core": core,
+    "models": models,
+    "serve": serve,
+    "kinds": kinds,
+    "precision": precision,
+    "stores": stores,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
