@@ -87,7 +87,7 @@ def time_windows(case: Path, folder: Path, rounds: int) -> Figures:
 
 
 def measure(folder: Path, rounds: int) -> Report:
-    rows = [{"work": "real-silero, a block"} | time_silero(folder, rounds)]
+    rows: list[Figures] = [{"work": "real-silero, a block"} | time_silero(folder, rounds)]
     rows += [
         {"work": f"{case.name}, a window"} | time_windows(case, folder, rounds)
         for case in WINDOW_MODELS

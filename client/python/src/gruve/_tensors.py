@@ -95,7 +95,7 @@ def decode_step(response: Any) -> Arrays:
         padded, rows = outputs[name], np.full(len(frames.counts), None)
         for row, count in enumerate(frames.counts):
             if frames.HasField("axis"):
-                rows[row] = padded[(row, *[slice(None)] * frames.axis, slice(count))]
+                rows[row] = padded[row].take(np.arange(count), frames.axis)
             elif count:
                 rows[row] = padded[row, ...]
         outputs[name] = rows
