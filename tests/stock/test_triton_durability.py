@@ -146,3 +146,25 @@ def test_a_sequence_fails_on_a_promoted_redis_replica_that_is_behind(
         run(server, 10, 20)
         with pytest.raises(InferenceServerException, match="DATA_LOSS"):
             run(start_server("--state", copy.url, models=models), 20, 21)
+
+
+def test_a_step_with_its_position_may_follow_a_failure_that_the_replica_remembers(
+    start_server: StartServer, models: Path, redis: Redis
+) -> None:
+    first, second = (start_server("--state", redis.url, models=models) for _ in range(2))
+    outputs = run(first, 0, 3, named=True)
+    redis.kill()
+    with pytest.raises(InferenceServerException, match="UNAVAILABLE"):
+        run(first, 3, 4, named=True)
+    redis.restart()
+
+    def go_on(server: Server, frame: int) -> list[np.ndarray]:
+        try:
+            outputs.extend(run(server, frame, frame + 1, named=True))
+        except InferenceServerException as error:
+            assert "UNAVAILABLE" in error.status(), error
+        return outputs[frame:]
+
+    wait_until(lambda: go_on(second, 3), "step 3")
+    wait_until(lambda: go_on(first, 4), "step 4")
+    MODEL.check(X[:, :5], outputs)
