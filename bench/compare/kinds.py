@@ -27,7 +27,6 @@ WINDOW_MODELS = [
     FIELD_CASES / "window-keras",
     CASES / "real-traffic-flow",
     CASES / "real-emg",
-    CASES / "real-pose-fall",
 ]
 
 
