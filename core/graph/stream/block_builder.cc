@@ -26,7 +26,7 @@ BlockBuilder::BlockBuilder(BlockGraph& block) : block_(block) {
 
 Tensor BlockBuilder::Keep(absl::StatusOr<Tensor> tensor) {
   status_.Update(tensor.status());
-  return tensor.value_or(Tensor());
+  return std::move(tensor).value_or(Tensor());
 }
 
 ValueId BlockBuilder::Int(int64_t number) {
