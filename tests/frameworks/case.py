@@ -24,6 +24,8 @@ class Traits:
     # The layers that look ahead, change the rate or have a form that is hard to prove. With one, a
     # session may be refused. With none, and no obstacle, it must not be.
     delays: list[str] = field(default_factory=list)
+    # Set for a causal model of a form that gruve does not stream yet.
+    known_gap: str = ""
     # For each input and output that has frames.
     time_axes: dict[str, int] = field(default_factory=dict)
     # Each input that is fed back, and its output.

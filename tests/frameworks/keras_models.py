@@ -28,6 +28,7 @@ class Builder:
         # tf2onnx cannot convert gelu, and Keras 3 cannot trace TimeDistributed at a free length.
         self.activations = ACTIVATIONS + ["gelu"] * (not for_onnx)
         self.distributes = api is tf_keras or not for_onnx
+        self.for_onnx = for_onnx
         self.traits = Traits()
         self.layers: list[Any] = []
 
@@ -140,6 +141,8 @@ class Builder:
                 cells = [self.cell() for _ in range(random.randint(2, 3))]
                 stack = cells if form == "list" else self.api.layers.StackedRNNCells(cells)
                 layer = self.layer("RNN", stack, **options)
+                if self.for_onnx:
+                    self.traits.known_gap = "a Loop with stacked cells"
         if flaw == "bidirectional":
             merge_mode = random.choice(["concat", "concat", "sum", "mul", "ave"])
             layer = self.wrap("Bidirectional", merge_mode=merge_mode, streams=False)

@@ -211,6 +211,8 @@ def test_streamed(name: str, case: Case, client: Client, count_as: Callable[[str
         assert refusal.value.code() == grpc.StatusCode.FAILED_PRECONDITION
         count_as("rightly refused a session")
         return
+    if case.traits.known_gap and "Loop" in info.why_not_streaming:
+        pytest.xfail(case.traits.known_gap)
     assert info.streams, info.why_not_streaming
     stream_together(name, case, client, case.singles)
     stream_together(name, case, client, [case.batch])

@@ -8,6 +8,7 @@
 #include "gruve/graph/stream/block_graph.h"
 #include "gruve/graph/stream/call_analysis.h"
 #include "gruve/graph/stream/state_pairs.h"
+#include "gruve/graph/stream/time_axes.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 
@@ -82,6 +83,10 @@ absl::StatusOr<StreamAnalysis> AnalyzeWindows(const StreamAnalysis& frames, cons
 
 absl::StatusOr<StreamAnalysis> AnalyzeBlocks(const Graph& graph, const StreamAnalysis& frames,
                                              const ModelHints& hints, PackedWeights& weights) {
+  // A loop would be unrolled for each trace, which takes seconds and proves nothing.
+  if (const auto loop = std::ranges::find_if(graph.nodes, IsLoop); loop != graph.nodes.end()) {
+    return Invalid(UnrecognisedLoopMessage(*loop));
+  }
   const WholeModel model = {graph, WithFrames(DeclaredShapes(graph, 1), frames.input_axes, 1),
                             frames.input_axes, static_cast<int>(frames.output_axes.size()),
                             weights};

@@ -12,9 +12,7 @@ namespace {
 
 std::string NoTimeAxisMessage(const Graph& graph) {
   if (const auto loop = std::ranges::find_if(graph.nodes, IsLoop); loop != graph.nodes.end()) {
-    return loop->Describe() +
-           " is not one that gruve recognises as a recurrent layer; if the file was converted from "
-           "Keras, serve the Keras model";
+    return UnrecognisedLoopMessage(*loop);
   }
   return absl::StrCat(
       "no recurrent layer was found to run along a free axis of an input; if an axis is time, name "

@@ -177,6 +177,12 @@ std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> sta
   return FindFixedTimeAxes(graph, state, weights);
 }
 
+std::string UnrecognisedLoopMessage(const Node& loop) {
+  return loop.Describe() +
+         " is not one that gruve recognises as a recurrent layer; if the file was converted from "
+         "Keras, serve the Keras model";
+}
+
 absl::StatusOr<int> HintedTimeAxis(const ModelHints& hints, const Port& port, int rank) {
   const auto hint = hints.time_axis.find(port.name);
   if (hint == hints.time_axis.end()) return kNoTimeAxis;

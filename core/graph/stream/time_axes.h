@@ -22,6 +22,9 @@ std::vector<int> FindTimeAxes(const Graph& graph, std::span<const StatePair> sta
 // Returns the axis that `hints` gives `port`, which has `rank` axes, or kNoTimeAxis.
 absl::StatusOr<int> HintedTimeAxis(const ModelHints& hints, const Port& port, int rank);
 
+// Returns the obstacle of a model that has a loop which was not recovered as a recurrent layer.
+std::string UnrecognisedLoopMessage(const Node& loop);
+
 }  // namespace gruve
 
 #endif  // GRUVE_GRAPH_STREAM_TIME_AXES_H_
