@@ -1,12 +1,11 @@
 """Sessions of calls and of windows, beside the same work done in batches without sessions."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 
 from bench.compare import runtimes
-from bench.compare.programs import serve_command, started
+from bench.compare.programs import link_model, serve_command, started
 from bench.compare.rounds import (
     LAST_CORE,
     OTHER_CORES,
@@ -30,19 +29,9 @@ WINDOW_MODELS = [
 ]
 
 
-def only(case: Path, folder: Path) -> Path:
-    """A models folder with just this case."""
-    if not case.exists():
-        sys.exit(f"{case} is missing")
-    models = folder / f"only-{case.name}"
-    models.mkdir()
-    (models / case.name).symlink_to(case)
-    return models
-
-
 def time_silero(folder: Path, rounds: int) -> Figures:
     case = FIELD_CASES / "real-silero"
-    models = only(case, folder)
+    models = link_model(case, folder)
     block = {name: calls[0] for name, calls in np.load(case / "calls_input.npz").items()}
     batch = {
         "input": block["input"].repeat(PEER_BATCH, 0),

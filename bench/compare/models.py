@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from bench.compare import runtimes, scaling
-from bench.compare.programs import serve_command, started
+from bench.compare.programs import link_model, serve_command, started
 from bench.compare.rounds import (
     LAST_CORE,
     OTHER_CORES,
@@ -45,9 +45,7 @@ def time_alone(case: Case, inputs: Arrays, folder: Path, rounds: int) -> Figures
 
 def time_served(case: Case, folder: Path, rounds: int) -> Figures:
     peer = runtimes.OnnxRuntime(case.model, case.one_frame())
-    models = folder / f"only-{case.name}"
-    models.mkdir()
-    (models / case.name).symlink_to(case.model.parent)
+    models = link_model(case.model.parent, folder)
 
     def measure_round() -> Figures:
         with on_cores(LAST_CORE):

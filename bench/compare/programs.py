@@ -85,6 +85,16 @@ def started(command: Command, cores: slice = ALL_CORES) -> Iterator[Server]:
             process.kill()
 
 
+def link_model(case: Path, folder: Path) -> Path:
+    """Makes a models folder with just this case."""
+    if not case.exists():
+        sys.exit(f"{case} is missing")
+    models = folder / f"only-{case.name}"
+    models.mkdir()
+    (models / case.name).symlink_to(case)
+    return models
+
+
 def serve_command(models: Path, **options: object) -> Command:
     defaults = {"models": models, "listen": "127.0.0.1:0", "threads": 1}
     return [BIN / "gruve-server", *flags(**defaults | options)]
