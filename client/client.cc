@@ -202,6 +202,13 @@ Request RequestForRows(const std::string& model, const std::vector<std::string>&
   return request;
 }
 
+absl::Status AddTensorsAndRate(NamedTensors tensors, int sample_rate, TensorMessages& messages) {
+  if (sample_rate != 0) {
+    tensors.push_back({"sample_rate", Tensor::Borrow(DataType::kInt32, Dims::Of(1), &sample_rate)});
+  }
+  return TensorsToProto(tensors, messages);
+}
+
 }  // namespace
 
 Client::Client(std::string address, const ClientOptions& options, const ClientExtras& extras)
@@ -250,7 +257,7 @@ absl::StatusOr<InferResult> Client::Infer(const std::string& model, const NamedT
   v1::InferRequest request;
   request.set_model(model);
   request.set_return_final_states(options.return_final_states);
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(inputs, *request.mutable_inputs()));
+  GRUVE_RETURN_IF_ERROR(AddTensorsAndRate(inputs, options.sample_rate, *request.mutable_inputs()));
   v1::InferResponse response;
   GRUVE_RETURN_IF_ERROR(RetryingCall(core_->replicas).Call("Infer", request, response));
   InferResult result;
@@ -271,7 +278,8 @@ absl::StatusOr<std::vector<Session>> Client::OpenSessions(const std::string& mod
   if (options.close_with_connection) GRUVE_RETURN_IF_ERROR(core_->steps.CheckNotInCallback());
   v1::OpenSessionsRequest request;
   request.set_model(model);
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(options.state, *request.mutable_state()));
+  GRUVE_RETURN_IF_ERROR(
+      AddTensorsAndRate(options.state, options.sample_rate, *request.mutable_state()));
   request.set_idle_timeout_seconds(std::chrono::duration<double>(options.idle_timeout).count());
   request.set_close_with_stream(options.close_with_connection);
 
@@ -330,21 +338,31 @@ absl::StatusOr<Session> Client::AttachOrOpenSession(const std::string& model, co
   if (options.close_with_connection) {
     return Invalid("a session that may be attached cannot have close_with_connection");
   }
+  v1::SessionInfo info;
+  const auto attach = [&](const std::shared_ptr<Replica>& home) -> absl::StatusOr<Session> {
+    if (options.sample_rate != 0 && options.sample_rate != info.sample_rate()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("session ", Quoted(id), " is open with a sample rate of ",
+                       info.sample_rate(), " Hz, not ", options.sample_rate));
+    }
+    return Session(core_, std::make_shared<ClientSession>(info, home));
+  };
   // Replicas that share no store do not know each other's sessions, so ask them all first.
   if (core_->replicas.may_have_several()) {
-    absl::StatusOr<Session> found = AttachSession(model, id);
-    if (!absl::IsNotFound(found.status()) && !absl::IsFailedPrecondition(found.status()))
-      return found;
+    const auto home = FindSession(core_->replicas, model, id, info);
+    if (home.ok()) return attach(*home);
+    if (!absl::IsNotFound(home.status()) && !absl::IsFailedPrecondition(home.status()))
+      return home.status();
   }
   v1::AttachOrOpenSessionRequest request;
   request.set_model(model);
   request.set_id(id);
-  GRUVE_RETURN_IF_ERROR(TensorsToProto(options.state, *request.mutable_state()));
+  GRUVE_RETURN_IF_ERROR(
+      AddTensorsAndRate(options.state, options.sample_rate, *request.mutable_state()));
   request.set_idle_timeout_seconds(std::chrono::duration<double>(options.idle_timeout).count());
   RetryingCall call(core_->replicas, model, id);
-  v1::SessionInfo info;
   GRUVE_RETURN_IF_ERROR(call.Call("AttachOrOpenSession", request, info));
-  return Session(core_, std::make_shared<ClientSession>(info, call.policy().replica()));
+  return attach(call.policy().replica());
 }
 
 absl::StatusOr<v1::SessionInfo> Client::DescribeSession(const std::string& model,

@@ -20,6 +20,8 @@ namespace gruve {
 
 struct InferOptions {
   bool return_final_states = false;
+  // For an audio model, the rate of the samples in Hz. Zero takes the model's own.
+  int sample_rate = 0;
 };
 
 struct InferResult {

@@ -64,6 +64,8 @@ struct SessionOptions {
   // The server closes the session when the Client and all its Sessions are gone, the process dies
   // or the connection breaks. Such a session does not resume, and is not stored.
   bool close_with_connection = false;
+  // For an audio model, the rate of the session's samples in Hz. Zero takes the model's own.
+  int sample_rate = 0;
 };
 
 }  // namespace gruve

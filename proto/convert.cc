@@ -13,7 +13,8 @@ constexpr std::pair<DataType, v1::DataType> kWireTypes[] = {
     {DataType::kFloat32, v1::DATA_TYPE_FLOAT32},   {DataType::kInt64, v1::DATA_TYPE_INT64},
     {DataType::kInt32, v1::DATA_TYPE_INT32},       {DataType::kBool, v1::DATA_TYPE_BOOL},
     {DataType::kFloat64, v1::DATA_TYPE_FLOAT64},   {DataType::kFloat16, v1::DATA_TYPE_FLOAT16},
-    {DataType::kBFloat16, v1::DATA_TYPE_BFLOAT16},
+    {DataType::kBFloat16, v1::DATA_TYPE_BFLOAT16}, {DataType::kInt16, v1::DATA_TYPE_INT16},
+    {DataType::kUint8, v1::DATA_TYPE_UINT8},
 };
 
 absl::StatusOr<Tensor> BorrowTensor(const v1::Tensor& message) {

@@ -33,5 +33,5 @@ need_python stock --no-deps
 need_python python
 build all
 
-folders=(tests/{deploy,docs,install,operations,python,stock})
+folders=(tests/{audio,deploy,docs,install,operations,python,stock})
 exec "$venv/bin/python" -m pytest -rfEs --override-ini "testpaths=${folders[*]}" "$@"

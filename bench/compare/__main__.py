@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.compare import chart, core, kinds, models, precision, serve, stores
+from bench.compare import audio, chart, core, kinds, models, precision, serve, stores
 from bench.compare.rounds import Figures
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
     "models": models,
     "serve": serve,
     "kinds": kinds,
+    "audio": audio,
     "precision": precision,
     "stores": stores,
 }

@@ -58,6 +58,16 @@ class Server:
             sys.exit(f"the server refused {figures['errors']} steps")
         return figures
 
+    def cpu_seconds(self) -> float:
+        tasks = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+
+    def step_microseconds(self, model: str, **options: object) -> float:
+        """The server's CPU time for each step, with the opening of the sessions."""
+        before = self.cpu_seconds()
+        steps: int = self.load(model, 1.5, **options)["steps"]
+        return 1e6 * (self.cpu_seconds() - before) / steps
+
     def stream(self, model: str, inputs: Arrays, folder: Path, chunk: int = 1) -> Arrays:
         given, taken = folder / "in.npz", folder / "out.npz"
         np.savez(given, allow_pickle=False, **inputs)

@@ -10,13 +10,15 @@
 #include "absl/strings/numbers.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/io/csv_fields.h"
+#include "gruve/sound/sound_file.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
 
 constexpr char kConnectionGroup[] = "Connection";
-constexpr char kFileFormats[] = "An .npz with an array for each input, an .npy, or a CSV";
+constexpr char kFileFormats[] =
+    "A WAV or FLAC file, an .npz with an array for each input, an .npy, or a CSV";
 
 // Refuses an empty value, which usually comes from a shell variable that is not set.
 CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& value,
@@ -148,8 +150,9 @@ class FlagDefinitions {
   }
 
   void AddOutput(CLI::App& app) {
-    AddText(app, "--output", arguments_.output, "FILE",
-            "Write an .npz, .npy or .csv file instead of printing");
+    AddText(
+        app, "--output", arguments_.output, "FILE",
+        "Write an .npz, .npy or .csv file instead of printing; for audio also .wav, .flac or -");
   }
 
   void AddCsvOptions(CLI::App& app) {
@@ -166,16 +169,40 @@ class FlagDefinitions {
         ->default_str("stop");
   }
 
+  void AddAudioOptions(CLI::App& app) {
+    constexpr char kGroup[] = "Audio";
+    CLI::Option* rate = AddCount(app, "--sample-rate", arguments_.sample_rate,
+                                 "The rate of raw samples or NumPy arrays, in Hz");
+    rate->default_str("")->group(kGroup);
+    const auto parse = [this](const std::string& name) {
+      const absl::StatusOr<SampleEncoding> encoding = ParseSampleEncoding(name);
+      if (!encoding.ok()) throw CLI::ValidationError(std::string(encoding.status().message()));
+      arguments_.encoding = *encoding;
+    };
+    CLI::Option* encoding =
+        app.add_option_function<std::string>("--encoding", parse,
+                                             "The input is raw samples, as is --output -")
+            ->type_name("pcm16|f32|mulaw|alaw")
+            ->needs(rate)
+            ->group(kGroup);
+    AddCount(app, "--channels", arguments_.channels, "The channels of raw samples",
+             SoundFormat::kMaxChannels)
+        ->default_str("1")
+        ->needs(encoding)
+        ->group(kGroup);
+  }
+
   void DefineInfer(CLI::App& parent) {
     CLI::App& app = AddForModel(parent, "infer", "Run a model on whole sequences", Infer);
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + " with a row a frame; - reads stdin")
         ->required();
     AddCsvOptions(app);
+    AddAudioOptions(app);
     AddOutput(app);
     AddText(app, "--states", arguments_.states, "FILE",
             "Also write each recurrent layer's final states");
-    app.footer("Example:\n  gruve infer vad --input audio.csv --output speech.npz");
+    app.footer("Example:\n  gruve infer vad --input call.wav --output speech.csv");
   }
 
   void DefineStream(CLI::App& parent) {
@@ -184,8 +211,13 @@ class FlagDefinitions {
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + "; without it, or with -, CSV rows from stdin");
     AddCsvOptions(app);
+    AddAudioOptions(app);
     AddOutput(app);
-    AddCount(app, "--chunk", arguments_.chunk, "Frames in each step");
+    const CLI::Option* chunk = AddCount(
+        app, "--chunk", chunk_, "Frames or samples in each step; audio has a default of its own");
+    app.final_callback([this, chunk] {
+      if (chunk->count() > 0) arguments_.chunk = chunk_;
+    });
     CLI::Option* session = AddText(app, "--session", arguments_.session, "ID",
                                    "Continue this session, or open it, and leave it open");
     app.add_flag("--finish", arguments_.finish,
@@ -309,6 +341,7 @@ class FlagDefinitions {
   }
 
   Arguments& arguments_;
+  int64_t chunk_ = 1;
 };
 
 // Returns text such as "gruve sessions open".

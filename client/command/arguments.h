@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/audio/encoding.h"
 #include "gruve/client/options.h"
 #include "gruve/io/csv.h"
 #include "gruve/load/load.h"
@@ -31,7 +32,12 @@ struct Arguments {
   std::string states;
   std::vector<std::string> columns;
   MissingFrames missing = MissingFrames::kStop;
-  int64_t chunk = 1;
+  // If this is set, --input holds raw samples.
+  std::optional<SampleEncoding> encoding;
+  // These are 0 unless they are given.
+  int sample_rate = 0;
+  int channels = 0;
+  std::optional<int64_t> chunk;
   bool finish = false;
   // The number of answers that `gruve stream` forecasts, or 0, and the output that it feeds back.
   int64_t forecast = 0;

@@ -159,7 +159,7 @@ absl::Status ReadStdinChunks(const v1::ModelInfo& model, CsvOptions options, int
   RowBuffer rows(*input, TakesCalls(model) ? 1 : chunk, sink);
   std::array<char, 65536> bytes{};
   while (true) {
-    GRUVE_RETURN_IF_ERROR(AwaitStdin());
+    GRUVE_RETURN_IF_ERROR(AwaitInput(STDIN_FILENO));
     // Unlike fread, this returns as soon as any bytes have arrived.
     const ssize_t count = read(STDIN_FILENO, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;

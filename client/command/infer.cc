@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "gruve/client/command/audio_input.h"
+#include "gruve/client/command/audio_stream.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/output.h"
@@ -33,15 +35,17 @@ absl::StatusOr<Output> PrepareStates(const Arguments& arguments, const v1::Model
 }  // namespace
 
 absl::Status Infer(const Arguments& arguments) {
-  const Client client = Connect(arguments);
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, DescribeServed(client, arguments.model));
+  GRUVE_ASSIGN_OR_RETURN(const auto backend, Backend::For(arguments));
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model, backend->Describe());
+  if (NamesAudioInput(arguments) || (model.has_audio() && MayNameAudioInput(arguments))) {
+    return StreamAudio(arguments, *backend);
+  }
   GRUVE_ASSIGN_OR_RETURN(const Output output, Output::Prepare(arguments.output, model.outputs()));
   GRUVE_ASSIGN_OR_RETURN(const Output states, PrepareStates(arguments, model));
   GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, model));
 
   const InferOptions options = {.return_final_states = !arguments.states.empty()};
-  GRUVE_ASSIGN_OR_RETURN(const InferResult result,
-                         client.Infer(arguments.model, file.tensors, options));
+  GRUVE_ASSIGN_OR_RETURN(const InferResult result, backend->Infer(file.tensors, options));
   if (options.return_final_states) GRUVE_RETURN_IF_ERROR(states.Write(result.final_states));
   GRUVE_RETURN_IF_ERROR(output.Write(result.outputs, file.times));
   // Print notices last, so that a command that fails writes exactly one line to stderr.

@@ -14,6 +14,7 @@
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/file.h"
+#include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -24,6 +25,8 @@ bool FitsInType(double value, DataType type) {
   switch (type) {
     case DataType::kBool:
       return value == 0 || value == 1;
+    case DataType::kUint8:
+      return whole && value >= 0 && value < 256;
     case DataType::kInt32:
       return whole && value >= -0x1p31 && value < 0x1p31;
     case DataType::kInt64:
@@ -136,7 +139,20 @@ absl::StatusOr<InputFile> ParseInputs(std::string_view bytes, const Arguments& a
                                       const v1::ModelInfo& model) {
   const auto parse = IsZip(bytes) || IsNpy(bytes) ? ParseNumpyInputs : ParseCsvInput;
   GRUVE_ASSIGN_OR_RETURN(InputFile file, parse(bytes, arguments, model));
-  GRUVE_RETURN_IF_ERROR(ConvertAll(file.tensors, model.inputs(), "input"));
+  TensorInfos infos = model.inputs();
+  if (const Tensor* audio = FindTensor(file.tensors, "audio");
+      audio != nullptr && model.has_audio()) {
+    // Integers are not floats from -1 to 1, so they keep their type, for the model to judge.
+    if (!IsFloating(audio->type())) infos[0].set_type(TypeToProto(audio->type()));
+    if (infos[0].type() == v1::DATA_TYPE_UNSPECIFIED) {
+      return Invalid("its samples are ", TypeName(audio->type()), ", expected floats or int16");
+    }
+  }
+  if (arguments.sample_rate != 0) {
+    GRUVE_ASSIGN_OR_RETURN(Tensor rate, CreateInts({1}, {arguments.sample_rate}));
+    file.tensors.push_back({"sample_rate", std::move(rate)});
+  }
+  GRUVE_RETURN_IF_ERROR(ConvertAll(file.tensors, infos, "input"));
   return file;
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "gruve/client/command/audio_input.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/model_info.h"
@@ -17,6 +18,7 @@
 #include "gruve/graph/profile/workload.h"
 #include "gruve/import/import.h"
 #include "gruve/proto/convert.h"
+#include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -72,6 +74,15 @@ absl::Status PrintProfile(const std::string& title, ModelWorkload& workload, int
   return absl::OkStatus();
 }
 
+// Returns the start of a sound file's first channel.
+absl::StatusOr<NamedTensors> FirstSamples(const Arguments& arguments) {
+  AudioInput input(arguments);
+  GRUVE_RETURN_IF_ERROR(input.Open());
+  GRUVE_ASSIGN_OR_RETURN(const Tensor samples, input.Read());
+  GRUVE_ASSIGN_OR_RETURN(Tensor rate, CreateInts({1}, {input.format().sample_rate}));
+  return NamedTensors{{"audio", samples.Slice(0, 0, 1)}, {kSampleRateName, std::move(rate)}};
+}
+
 absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::ModelInfo& info,
                                              const Arguments& arguments) {
   if (arguments.input.empty()) {
@@ -80,6 +91,7 @@ absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::Model
     if (fits.ok()) return random;
     return Within("it does not take a random input, so give --input or other --frames", fits);
   }
+  if (NamesAudioInput(arguments)) return FirstSamples(arguments);
   GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, info));
   return file.tensors;
 }
@@ -105,7 +117,8 @@ absl::Status PrintProfiles(const Model& model, const v1::ModelInfo& info,
   if (model.streamer() == nullptr) return absl::OkStatus();
   workload.reset();
   GRUVE_ASSIGN_OR_RETURN(workload, ModelWorkload::Steps(model, inputs, arguments.rows));
-  return PrintProfile("a step of one frame", *workload, arguments.rows);
+  return PrintProfile(info.has_audio() ? "a step of one hop" : "a step of one frame", *workload,
+                      arguments.rows);
 }
 
 void PrintSection(const std::string& title, const std::vector<Cells>& rows) {
@@ -166,6 +179,15 @@ std::vector<Cells> TimingRows(const v1::SessionLayout& session) {
   return rows;
 }
 
+std::vector<Cells> AudioRows(const v1::AudioInfo& audio) {
+  std::vector<Cells> rows;
+  for (const v1::AudioTiming& timing : audio.outputs()) {
+    rows.push_back({timing.name(), absl::StrFormat("hop %.4g ms", 1e3 * timing.hop_seconds()),
+                    absl::StrFormat("delay %.4g ms", 1e3 * timing.delay_seconds())});
+  }
+  return rows;
+}
+
 void PrintModel(const v1::ModelInfo& model) {
   std::vector<Cells> facts = {
       {"Model", model.name()},
@@ -176,6 +198,8 @@ void PrintModel(const v1::ModelInfo& model) {
       {"Streams", model.streams() ? "yes" : "no: " + model.why_not_streaming()},
   };
   if (model.streams()) facts.push_back({"Sessions", SessionText(model.session())});
+  if (model.has_audio())
+    facts.push_back({"Sample rate", absl::StrCat(model.audio().sample_rate(), " Hz")});
   PrintColumns(facts);
   PrintSection("Inputs", TensorRows(model.inputs()));
   std::vector<Cells> columns;
@@ -184,6 +208,7 @@ void PrintModel(const v1::ModelInfo& model) {
   }
   PrintSection("Columns of a CSV, in the order of the features", columns);
   PrintSection("Outputs", TensorRows(model.outputs()));
+  PrintSection("Hop and delay at that sample rate", AudioRows(model.audio()));
   PrintSection("Delay and rate of a session's outputs, in frames", TimingRows(model.session()));
   PrintSection(absl::StrCat("State of a session: ", model.state_bytes(), " bytes"),
                TensorRows(model.state()));

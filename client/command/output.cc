@@ -91,10 +91,6 @@ absl::Status PrintTensor(const NamedTensor& named, const v1::TensorInfo* info) {
 
 namespace fs = std::filesystem;
 
-std::string ExtensionOf(const std::string& path) {
-  return absl::AsciiStrToLower(fs::path(path).extension().string());
-}
-
 absl::Status CheckWritable(const std::string& path) {
   const std::string cannot = "cannot write " + Quoted(path);
   std::error_code error;
@@ -157,6 +153,10 @@ std::string WithTimes(std::string_view csv, std::span<const std::string> times,
 }
 
 }  // namespace
+
+std::string ExtensionOf(const std::string& path) {
+  return absl::AsciiStrToLower(fs::path(path).extension().string());
+}
 
 absl::StatusOr<Output> Output::Prepare(const std::string& path, const TensorInfos& infos) {
   Output output(path, infos);

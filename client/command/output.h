@@ -34,6 +34,9 @@ class Output {
   std::optional<std::string> only_tensor_;
 };
 
+// Returns the extension in lower case, with its dot.
+std::string ExtensionOf(const std::string& path);
+
 // Calls `write`, which creates or replaces the file at `path`, and makes sure that only the owner
 // can read that file or any temporary one.
 absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Status()> write);

@@ -4,7 +4,7 @@
 
 #include "gruve/client/command/terminal.h"
 #include "gruve/io/csv.h"
-#include "gruve/tensor/copy.h"
+#include "gruve/tensor/join.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
@@ -14,23 +14,6 @@ absl::Status CheckHasAxis(const Tensor& output, int axis) {
   if (axis >= 0 && axis < output.rank()) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrCat("a step gave ", output.Describe(), ", which lacks its time axis ", axis));
-}
-
-absl::StatusOr<Tensor> Concatenate(const std::vector<Tensor>& parts, int axis) {
-  Shape sizes = parts.front().shape();
-  int64_t frames = 0;
-  for (const Tensor& part : parts) {
-    GRUVE_RETURN_IF_ERROR(CheckHasAxis(part, axis));
-    frames += part.size(axis);
-  }
-  sizes[axis] = frames;
-  GRUVE_ASSIGN_OR_RETURN(Tensor whole, Tensor::Allocate(parts.front().type(), sizes));
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    GRUVE_RETURN_IF_ERROR(Copy(part, whole.Slice(axis, start, part.size(axis))));
-    start += part.size(axis);
-  }
-  return whole;
 }
 
 absl::Status PrintRow(const std::string& time, const std::vector<Tensor>& tensors) {
@@ -85,6 +68,8 @@ absl::StatusOr<NamedTensors> JoinedOutputs::Join() const {
     if (found == parts_.end()) continue;
     Tensor whole = found->second.front();
     if (info.has_time_axis()) {
+      for (const Tensor& part : found->second)
+        GRUVE_RETURN_IF_ERROR(CheckHasAxis(part, info.time_axis()));
       GRUVE_ASSIGN_OR_RETURN(whole, Concatenate(found->second, info.time_axis()));
     }
     outputs.push_back({info.name(), std::move(whole)});

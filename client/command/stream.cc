@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/client/command/audio_input.h"
+#include "gruve/client/command/audio_stream.h"
 #include "gruve/client/command/chunks.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/output.h"
 #include "gruve/client/command/step_outputs.h"
-#include "gruve/client/command/stream_session.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
 
@@ -43,10 +44,10 @@ void KeepOnlyStateOfSessions(v1::ModelInfo& model) {
 // One run of `gruve stream`.
 class StreamCommand {
  public:
-  StreamCommand(const Arguments& arguments, const Client& client, const v1::ModelInfo& model,
+  StreamCommand(const Arguments& arguments, const Backend& backend, const v1::ModelInfo& model,
                 StreamSession& session)
       : arguments_(arguments),
-        client_(client),
+        backend_(backend),
         model_(model),
         layout_(model.session()),
         session_(session),
@@ -91,7 +92,7 @@ class StreamCommand {
     if (file.frames() == 0) GRUVE_RETURN_IF_ERROR(AddEmptyOutputs(file));
     GRUVE_RETURN_IF_ERROR(session_.Start(file.state()));
     if (arguments_.forecast > 0) GRUVE_RETURN_IF_ERROR(CheckForecast(file));
-    const int64_t chunk = file.StepFrames(arguments_.chunk);
+    const int64_t chunk = file.StepFrames(arguments_.chunk.value_or(1));
     const int64_t last = file.frames() - (arguments_.forecast > 0 ? file.StepFrames(1) : 0);
     Progress progress;
     for (int64_t start = 0; start < file.frames();) {
@@ -124,7 +125,7 @@ class StreamCommand {
     if (counts_calls_) return Invalid("the input has no calls");
     if (layout_.frame_counts_vary()) return absl::OkStatus();
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs, file.Slice(0, 0));
-    GRUVE_ASSIGN_OR_RETURN(InferResult result, client_.Infer(model_.name(), inputs));
+    GRUVE_ASSIGN_OR_RETURN(InferResult result, backend_.Infer(inputs, {}));
     std::erase_if(result.outputs,
                   [&](const NamedTensor& named) { return !TimeAxis(infos_, named.name); });
     outputs_.Add(result.outputs);
@@ -148,13 +149,14 @@ class StreamCommand {
       return absl::OkStatus();
     };
     GRUVE_RETURN_IF_ERROR(
-        ReadStdinChunks(model_, std::move(options), arguments_.chunk, step, notify));
+        ReadStdinChunks(model_, std::move(options), arguments_.chunk.value_or(1), step, notify));
     if (steps > 0 || !joins() || arguments_.finish) return absl::OkStatus();
     return Invalid("stdin has no rows, so there is nothing to write to ",
                    Quoted(arguments_.output));
   }
 
   absl::Status Step(const NamedTensors& inputs, std::span<const std::string> times) {
+    GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
     GRUVE_ASSIGN_OR_RETURN(NamedTensors outputs, session_.Step(inputs));
     // Print notices now, since a live stream may never end.
     if (from_stdin()) session_.PrintNotices();
@@ -180,6 +182,7 @@ class StreamCommand {
   }
 
   absl::Status Finish() {
+    GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors outputs, session_.Finish());
     if (has_windows() && !has_answered_) {
       session_.AddNotice(absl::StrCat("there is no answer, since the input completes no window of ",
@@ -244,7 +247,7 @@ class StreamCommand {
   }
 
   const Arguments& arguments_;
-  const Client& client_;
+  const Backend& backend_;
   const v1::ModelInfo& model_;
   const v1::SessionLayout& layout_;
   StreamSession& session_;
@@ -263,21 +266,17 @@ class StreamCommand {
 }  // namespace
 
 absl::Status Stream(const Arguments& arguments) {
-  ClientExtras extras = arguments.extras;
-  extras.on_replay_buffer_full = [](const std::string& /*model*/, const std::string& id,
-                                    const absl::Status& cause) {
-    PrintToStderr(absl::StrCat("the replay buffer of session ", Quoted(id),
-                               " is full, so it waits for the state store: ", cause.message()));
-  };
-  const Client client(arguments.server, arguments.client, extras);
-  StreamSession session(client, arguments);
-  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo model, session.Find());
+  GRUVE_ASSIGN_OR_RETURN(const auto backend, Backend::For(arguments));
+  if (NamesAudioInput(arguments)) return StreamAudio(arguments, *backend);
+  const std::unique_ptr<StreamSession> session = backend->NewSession(arguments.session);
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo model, session->Find());
+  if (model.has_audio() && MayNameAudioInput(arguments)) return StreamAudio(arguments, *backend);
   KeepOnlyStateOfSessions(model);
   if (!model.streams()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "model ", Quoted(model.name()), " does not stream: ", model.why_not_streaming()));
   }
-  return StreamCommand(arguments, client, model, session).Run();
+  return StreamCommand(arguments, *backend, model, *session).Run();
 }
 
 }  // namespace gruve::command

@@ -91,15 +91,15 @@ absl::Status CheckNotInterrupted() {
   return is_interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
 }
 
-absl::Status AwaitStdin() {
+absl::Status AwaitInput(int descriptor) {
   // Poll with a timeout, since a signal that goes to another thread would not end the wait.
   constexpr int kPollMilliseconds = 200;
-  for (pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};;) {
+  for (pollfd input = {.fd = descriptor, .events = POLLIN};;) {
     const int ready = poll(&input, 1, kPollMilliseconds);
     // Check this first: Ctrl-C also ends the writer of the pipe, which looks like the end of input.
     GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
     if (ready > 0) return absl::OkStatus();
-    if (ready < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot wait for stdin");
+    if (ready < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "cannot wait for input");
   }
 }
 

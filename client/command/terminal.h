@@ -51,8 +51,8 @@ void CatchInterrupts();
 // Returns CANCELLED once such a signal has come.
 absl::Status CheckNotInterrupted();
 
-// Waits until a read of stdin would not block, or such a signal comes.
-absl::Status AwaitStdin();
+// Waits until a read of `descriptor` would not block, or such a signal comes.
+absl::Status AwaitInput(int descriptor);
 
 }  // namespace gruve::command
 

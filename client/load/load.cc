@@ -34,7 +34,7 @@ constexpr auto kProgressInterval = std::chrono::milliseconds(200);
 constexpr size_t kMaxUnansweredBytes = 16 << 20;
 constexpr int64_t kSessionsPerOpen = 8192;
 
-// Makes one random frame. Integers are 1: a valid token, length or bool.
+// Makes one random frame, or one hop of audio. Integers are 1: a valid token, length or bool.
 absl::StatusOr<NamedTensors> MakeUpFrame(const v1::ModelInfo& model) {
   NamedTensors frame;
   for (const v1::TensorInfo& input : model.inputs()) {
@@ -46,6 +46,8 @@ absl::StatusOr<NamedTensors> MakeUpFrame(const v1::ModelInfo& model) {
     Shape sizes;
     for (const v1::Axis& axis : input.axes()) sizes.push_back(axis.size() < 0 ? 1 : axis.size());
     if (model.session().window() > 0 && input.has_time_axis()) sizes[input.time_axis()] = 1;
+    if (model.has_audio() && input.has_time_axis())
+      sizes[input.time_axis()] = model.session().hop();
     GRUVE_ASSIGN_OR_RETURN(const DataType type, TypeFromProto(input.type()));
     GRUVE_ASSIGN_OR_RETURN(Tensor values,
                            IsFloating(type) ? Random(sizes, frame.size() + 1) : Ones(sizes, type));

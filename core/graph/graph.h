@@ -87,6 +87,8 @@ struct Graph {
   std::map<ValueId, std::pair<DataType, Dims>> released_weights;
   // Warnings about things in the file that look wrong, but do not stop it running.
   std::vector<std::string> warnings;
+  // What the file says about itself, by key.
+  std::map<std::string, std::string> metadata;
   // Whether a constant, such as the 1e-40 in log(x + 1e-40), must not be flushed to zero.
   bool needs_denormals = false;
   int next_node_id = 0;

@@ -40,7 +40,7 @@ Inference Inference::BatchOfWhole(std::shared_ptr<const Plan> plan, std::vector<
   return inference;
 }
 
-absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer,
+absl::StatusOr<Inference> Inference::InSteps(const GraphStreamer& streamer,
                                              const StreamAnalysis& analysis,
                                              std::vector<Tensor> inputs) {
   if (!analysis.has_step_graph()) return absl::InternalError("the model has no step graph");
@@ -54,16 +54,33 @@ absl::StatusOr<Inference> Inference::InSteps(const Streamer& streamer,
   GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps, streamer.PrepareMatched(std::move(inputs)));
 
   Inference inference;
-  inference.runner_ = std::static_pointer_cast<const FrameRunner>(steps.runner);
-  inference.tensors_ = std::move(steps.tensors);
-  const StateFormat& format = *inference.runner_->state_format();
-  GRUVE_ASSIGN_OR_RETURN(inference.state_, format.Build(state));
-  GRUVE_ASSIGN_OR_RETURN(inference.next_state_,
-                         Tensor::Allocate(DataType::kUint8, {format.bytes()}));
+  GRUVE_RETURN_IF_ERROR(inference.StartSteps(std::move(steps), state));
   return inference;
 }
 
-void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& analysis) {
+absl::StatusOr<Inference> Inference::InOneStep(const Streamer& streamer,
+                                               std::span<const NamedTensor> inputs,
+                                               int output_count) {
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors rows, AsOneRow(inputs));
+  GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps, streamer.Prepare(rows, 1, {}));
+  steps.tensors.finishes = true;
+  Inference inference;
+  GRUVE_RETURN_IF_ERROR(inference.StartSteps(std::move(steps), {}));
+  for (int output = 0; output < output_count; ++output) {
+    GRUVE_ASSIGN_OR_RETURN(inference.finished_frames_.emplace_back(),
+                           inference.runner_->FramesOfSequence(output, inference.frames()));
+  }
+  return inference;
+}
+
+absl::Status Inference::StartSteps(PreparedSteps steps, std::span<const NamedTensor> state) {
+  runner_ = std::move(steps.runner);
+  tensors_ = std::move(steps.tensors);
+  GRUVE_ASSIGN_OR_RETURN(state_, runner_->state_format()->Build(state));
+  return absl::OkStatus();
+}
+
+void Inference::PreferStepsIfLong(const GraphStreamer& streamer, const StreamAnalysis& analysis) {
   constexpr int64_t kMinFrames = 512;
   constexpr int64_t kMinBytes = 8 << 20;
   constexpr double kMinWork = 1e10;
@@ -76,7 +93,10 @@ void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis
   }
   absl::StatusOr<Inference> steps = InSteps(streamer, analysis, whole_inputs_);
   // Every pass repeats what does not depend on time, and copies the state.
-  if (!steps.ok() || steps->runner_->WorkInFullPasses(frames()) > 2 * work()) return;
+  if (!steps.ok() ||
+      static_cast<const FrameRunner&>(*steps->runner_).WorkInFullPasses(frames()) > 2 * work()) {
+    return;
+  }
   own_outputs_ = static_cast<int>(analysis.output_axes.size());
   for (int output = 0; output < own_outputs_; ++output) {
     if (steps->OutputShape(output) != OutputShape(output)) return;
@@ -84,7 +104,6 @@ void Inference::PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis
   runner_ = std::move(steps->runner_);
   tensors_ = std::move(steps->tensors_);
   state_ = std::move(steps->state_);
-  next_state_ = std::move(steps->next_state_);
 }
 
 DataType Inference::OutputType(int output) const {
@@ -92,7 +111,14 @@ DataType Inference::OutputType(int output) const {
 }
 
 Shape Inference::OutputShape(int output) const {
-  if (!plan_) return runner_->ShapeFor(output, tensors_.frames);
+  if (!plan_ && finished_frames_.empty()) {
+    return static_cast<const FrameRunner&>(*runner_).ShapeFor(output, tensors_.frames);
+  }
+  if (!plan_) {
+    Shape shape = runner_->OutputShape(output, tensors_).value();
+    shape[runner_->output(output).axis] = finished_frames_[output];
+    return shape;
+  }
   Shape shape = plan_->outputs()[output].shape();
   if (count_ == 1 && !adds_axis_) return shape;
   if (adds_axis_ || shape.empty() || shape[0] != 1) shape.insert(shape.begin(), 1);
@@ -103,7 +129,8 @@ Shape Inference::OutputShape(int output) const {
 void Inference::SetDestination(int output, Tensor tensor) {
   if (plan_ && output >= own_outputs_) runner_ = nullptr;
   if (output >= std::ssize(tensors_.outputs)) tensors_.outputs.resize(output + 1);
-  tensors_.outputs[output] = std::move(tensor);
+  tensors_.outputs[output] =
+      tensors_.finishes ? tensor.View(tensor.dims().By(1)) : std::move(tensor);
 }
 
 double Inference::work() const {
@@ -168,7 +195,7 @@ void Inference::RunInSteps(std::span<Inference* const> batch, Workspace& workspa
   std::vector<StepRow*> rows;
   for (size_t index = 0; index < batch.size(); ++index) {
     const Inference& inference = *batch[index];
-    steps[index] = {&inference.tensors_, 0, inference.state_.data(), inference.next_state_.data()};
+    steps[index] = {&inference.tensors_, 0, inference.state_.data(), inference.state_.data()};
     rows.push_back(&steps[index]);
   }
   batch[0]->runner_->Advance(rows, workspace);

@@ -9,7 +9,7 @@
 
 #include "gruve/graph/plan.h"
 #include "gruve/graph/stream/frame_runner.h"
-#include "gruve/graph/stream/streamer.h"
+#include "gruve/graph/stream/graph_streamer.h"
 
 namespace gruve {
 
@@ -27,11 +27,17 @@ class Inference {
                                 int64_t frames, int64_t count, bool adds_axis);
   // Makes a request that runs as a stream would, starting from any state among `inputs`. The model
   // must have a step graph.
-  static absl::StatusOr<Inference> InSteps(const Streamer& streamer, const StreamAnalysis& analysis,
+  static absl::StatusOr<Inference> InSteps(const GraphStreamer& streamer,
+                                           const StreamAnalysis& analysis,
                                            std::vector<Tensor> inputs);
 
+  // Makes a request that runs as one step of a new session, which it finishes. Each of the model's
+  // `output_count` outputs must have a time axis.
+  static absl::StatusOr<Inference> InOneStep(const Streamer& streamer,
+                                             std::span<const NamedTensor> inputs, int output_count);
+
   // Makes a long request run in steps, which keeps its values in cache and lets it stop early.
-  void PreferStepsIfLong(const Streamer& streamer, const StreamAnalysis& analysis);
+  void PreferStepsIfLong(const GraphStreamer& streamer, const StreamAnalysis& analysis);
 
   // Outputs are numbered as in Model::outputs_and_final_states().
   DataType OutputType(int output) const;
@@ -58,12 +64,16 @@ class Inference {
   absl::Status status;
 
  private:
+  absl::Status StartSteps(PreparedSteps steps, std::span<const NamedTensor> state);
+
   static void RunWhole(std::span<Inference* const> batch, Workspace& workspace);
   static void RunInSteps(std::span<Inference* const> batch, Workspace& workspace);
 
   // The request runs in steps if `runner_` is set. If `plan_` is set too, it can still run whole.
   std::shared_ptr<const Plan> plan_;
-  std::shared_ptr<const FrameRunner> runner_;
+  std::shared_ptr<const StepRunner> runner_;
+  // For a request that runs only in steps, the length of each output that the last step completes.
+  std::vector<int64_t> finished_frames_;
   std::vector<Tensor> whole_inputs_;
   // As in BatchOfWhole.
   int64_t count_ = 1;
@@ -72,7 +82,6 @@ class Inference {
   int own_outputs_ = 0;
   StepTensors tensors_;
   Tensor state_;
-  Tensor next_state_;
 };
 
 }  // namespace gruve

@@ -11,6 +11,8 @@ namespace {
 
 bool IsRequired(const Port& port) { return port.if_omitted == Port::IfOmitted::kRefuse; }
 
+}  // namespace
+
 absl::StatusOr<size_t> FindPort(std::span<const Port> ports, const std::string& name) {
   auto found = std::ranges::find(ports, name, &Port::name);
   if (name.empty() && std::ranges::count_if(ports, IsRequired) == 1) {
@@ -22,8 +24,6 @@ absl::StatusOr<size_t> FindPort(std::span<const Port> ports, const std::string& 
     absl::StrAppend(&names, names.empty() ? "" : ", ", Quoted(port.name));
   return Invalid("there is no input ", Quoted(name), "; the inputs are ", names);
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<Tensor>> MatchInputs(std::span<const Port> ports,
                                                 std::span<const NamedTensor> given) {
@@ -46,6 +46,18 @@ absl::StatusOr<std::vector<Tensor>> MatchInputs(std::span<const Port> ports,
     }
   }
   return matched;
+}
+
+absl::StatusOr<NamedTensors> AsOneRow(std::span<const NamedTensor> tensors) {
+  NamedTensors rows;
+  rows.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.IsDefined() || tensor.rank() >= Dims::kMaxRank) {
+      return Invalid("input ", Quoted(name), " is undefined, or has too many axes");
+    }
+    rows.push_back({name, tensor.View(tensor.dims().By(1))});
+  }
+  return rows;
 }
 
 absl::Status CheckShape(const Port& port, const Shape& shape, int any_size_axis) {

@@ -18,10 +18,16 @@ inline constexpr int kNoTimeAxis = -1;
 // The shape of each input of a graph, or nothing where the input is left out.
 using InputShapes = std::vector<std::optional<Shape>>;
 
+// Returns the index of the input called `name`. An empty name stands for the only required one.
+absl::StatusOr<size_t> FindPort(std::span<const Port> ports, const std::string& name);
+
 // Returns packed tensors in the order of `ports`, undefined for optional inputs that are left out.
 // It checks names and types, but not shapes.
 absl::StatusOr<std::vector<Tensor>> MatchInputs(std::span<const Port> ports,
                                                 std::span<const NamedTensor> given);
+
+// Returns views of `tensors` that have an outermost axis of one row.
+absl::StatusOr<NamedTensors> AsOneRow(std::span<const NamedTensor> tensors);
 
 // Checks `shape` against the axes that `port` declares, except for the size of `any_size_axis`.
 absl::Status CheckShape(const Port& port, const Shape& shape, int any_size_axis = kNoTimeAxis);

@@ -87,9 +87,24 @@ absl::StatusOr<std::shared_ptr<const Model>> Model::Compile(Graph graph,
   // The streamer must be made again, since its copy of the graph keeps the released weights alive.
   if (ReleasePackedWeights(model->graph_, model->weights_) && model->streamer_ != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(model->streamer_,
-                           Streamer::Make(model->graph_, model->analysis_, model->weights_));
+                           GraphStreamer::Make(model->graph_, model->analysis_, model->weights_));
   }
   return model;
+}
+
+std::shared_ptr<const Model> Model::Compose(Composition whole) {
+  std::shared_ptr<Model> model(new Model(std::move(whole.ports), whole.options));
+  model->output_count_ = static_cast<int>(model->graph_.outputs.size());
+  model->summary_ = std::move(whole.summary);
+  model->analysis_ = std::move(whole.analysis);
+  model->precision_error_ = whole.precision_error;
+  model->composed_ = std::move(whole.streamer);
+  return model;
+}
+
+absl::Status Model::CheckHasFinalStates() const {
+  if (composed_ == nullptr) return absl::OkStatus();
+  return Unsupported("an audio model gives no final states; read the state of a session instead");
 }
 
 absl::Status Model::CopyAnalysisFrom(const Model& exact) {
@@ -100,7 +115,7 @@ absl::Status Model::CopyAnalysisFrom(const Model& exact) {
   GRUVE_ASSIGN_OR_RETURN(ModelSummary own, Summarize(graph_, weights_));
   summary_.recurrent_layers = std::move(own.recurrent_layers);
   if (exact.streamer_ != nullptr) {
-    GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, analysis_, weights_));
+    GRUVE_ASSIGN_OR_RETURN(streamer_, GraphStreamer::Make(graph_, analysis_, weights_));
   }
   precision_error_ = MeasurePrecisionError(*this, exact);
   return absl::OkStatus();
@@ -158,7 +173,7 @@ absl::Status Model::AnalyzeCalls(const ModelHints& hints) {
   GRUVE_ASSIGN_OR_RETURN(
       analysis_, AnalyzeCallSessions(graph_, output_count_, hints, analysis_.input_axes, weights_));
   ApplyInitialState(hints);
-  GRUVE_ASSIGN_OR_RETURN(streamer_, Streamer::Make(graph_, analysis_, weights_));
+  GRUVE_ASSIGN_OR_RETURN(streamer_, GraphStreamer::Make(graph_, analysis_, weights_));
   return absl::OkStatus();
 }
 
@@ -171,7 +186,7 @@ void Model::AnalyzeOtherKinds(const ModelHints& hints) {
     std::swap(analysis_, *other);
     const std::vector<Port> inputs = graph_.inputs;
     ApplyInitialState(hints);
-    auto streamer = Streamer::Make(graph_, analysis_, weights_);
+    auto streamer = GraphStreamer::Make(graph_, analysis_, weights_);
     streams = streamer.status();
     if (streams.ok() && analysis_.blocks) streams = CheckBlocksMatchWhole(*this, **streamer);
     if (streams.ok()) {
@@ -190,7 +205,7 @@ absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
   CorrectOutputs(graph_, analysis_, weights_);
   if (!analysis_.obstacle.empty()) return absl::OkStatus();
 
-  auto streamer = Streamer::Make(graph_, analysis_, weights_);
+  auto streamer = GraphStreamer::Make(graph_, analysis_, weights_);
   absl::Status streams = streamer.status();
   if (streams.ok() && !analysis_.one_frame) streams = CheckChunksMatchWhole(*this, **streamer);
   if (streams.ok()) streamer_ = *std::move(streamer);
@@ -199,6 +214,7 @@ absl::Status Model::AnalyzeFrames(const ModelHints& hints) {
 }
 
 absl::StatusOr<Inference> Model::Prepare(std::span<const NamedTensor> inputs) const {
+  if (composed_ != nullptr) return Inference::InOneStep(*composed_, inputs, output_count_);
   GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(graph_.inputs, inputs));
   if (auto batch = PrepareBatchOfWindows(matched)) return *std::move(batch);
   const bool frame_by_frame = analysis_.one_frame && !analysis_.call && streamer_ != nullptr;
@@ -257,6 +273,7 @@ std::optional<absl::StatusOr<Inference>> Model::PrepareBatchOfWindows(
 
 absl::StatusOr<NamedTensors> Model::Infer(std::span<const NamedTensor> inputs, Workspace& workspace,
                                           bool with_final_states) const {
+  if (with_final_states) GRUVE_RETURN_IF_ERROR(CheckHasFinalStates());
   GRUVE_ASSIGN_OR_RETURN(Inference inference, Prepare(inputs));
   return inference.RunAlone(with_final_states ? outputs_and_final_states() : outputs(), workspace);
 }
@@ -320,7 +337,7 @@ absl::StatusOr<NamedTensors> Model::RandomInputs(int64_t frames, uint64_t seed) 
     Shape shape = ShapeWithFreeSize(port, 1);
     const int axis = analysis_.input_axes[index];
     if (axis != kNoTimeAxis && (analysis_.one_frame || (*port.axes)[axis].is_free())) {
-      shape[axis] = frames;
+      shape[axis] = composed_ ? frames * composed_->default_runner().block_size().frames : frames;
     }
     if (analysis_.call && analysis_.call->length_axes[index] != kNoTimeAxis) {
       shape[analysis_.call->length_axes[index]] = std::max(frames, analysis_.call->sample_length);

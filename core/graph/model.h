@@ -13,7 +13,7 @@
 #include "gruve/graph/hints.h"
 #include "gruve/graph/inference.h"
 #include "gruve/graph/lru_cache.h"
-#include "gruve/graph/stream/streamer.h"
+#include "gruve/graph/stream/graph_streamer.h"
 #include "gruve/graph/summary.h"
 
 namespace gruve {
@@ -27,6 +27,18 @@ class Model {
   static absl::StatusOr<std::shared_ptr<const Model>> Compile(Graph graph,
                                                               const EngineOptions& options = {},
                                                               const ModelHints& hints = {});
+
+  // A model that is made of others, and has no nodes of its own. It runs a whole sequence as one
+  // step that finishes.
+  struct Composition {
+    Graph ports;
+    StreamAnalysis analysis;
+    ModelSummary summary;
+    EngineOptions options;
+    std::optional<double> precision_error;
+    std::unique_ptr<const Streamer> streamer;
+  };
+  static std::shared_ptr<const Model> Compose(Composition whole);
 
   std::span<const Port> inputs() const { return graph_.inputs; }
   // Output axes are those that planning finds or, if it cannot, those that the file declares.
@@ -45,14 +57,17 @@ class Model {
 
   const StreamAnalysis& analysis() const { return analysis_; }
   // Returns null if the model cannot stream. analysis().obstacle then says why.
-  const Streamer* streamer() const { return streamer_.get(); }
+  const Streamer* streamer() const { return composed_ ? composed_.get() : streamer_.get(); }
+
+  // Fails if Infer cannot give the final states of the model's recurrent layers.
+  absl::Status CheckHasFinalStates() const;
 
   absl::StatusOr<Inference> Prepare(std::span<const NamedTensor> inputs) const;
   absl::StatusOr<NamedTensors> Infer(std::span<const NamedTensor> inputs, Workspace& workspace,
                                      bool with_final_states = false) const;
 
   // Returns random values for the required inputs: floats in [0,1), and integers 0 or 1. A free
-  // time axis has size `frames`, and other free axes have size 1.
+  // time axis has size `frames`, or that many hops of audio, and other free axes have size 1.
   absl::StatusOr<NamedTensors> RandomInputs(int64_t frames, uint64_t seed) const;
 
  private:
@@ -85,7 +100,8 @@ class Model {
   std::vector<std::string> columns_;
   StreamAnalysis analysis_;
   std::optional<double> precision_error_;
-  std::unique_ptr<const Streamer> streamer_;
+  std::unique_ptr<const GraphStreamer> streamer_;
+  std::unique_ptr<const Streamer> composed_;
   mutable LruCache<Plan> plans_{kPlanCacheBytes};
 };
 

@@ -101,7 +101,7 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
   return std::nullopt;
 }
 
-absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer) {
+absl::Status CheckChunksMatchWhole(const Model& model, const GraphStreamer& streamer) {
   const absl::StatusOr<NamedTensors> inputs = model.RandomInputs(kSampleFrames, /*seed=*/1);
   if (!inputs.ok()) return absl::OkStatus();
   if (const auto prepared = model.Prepare(*inputs);
@@ -121,7 +121,7 @@ absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer)
   return CompareWithWhole(chunked, *whole);
 }
 
-absl::Status CheckBlocksMatchWhole(const Model& model, const Streamer& streamer) {
+absl::Status CheckBlocksMatchWhole(const Model& model, const GraphStreamer& streamer) {
   const StepRunner& runner = streamer.default_runner();
   int64_t blocks = 0;
   for (int output = 0; output < std::ssize(model.outputs()); ++output) {

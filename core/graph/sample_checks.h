@@ -15,10 +15,10 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
 
 // Runs a random sequence whole and in chunks, and returns an error if the answers differ. This
 // backs up the streaming proof, above all its pairing of explicit state. Passing proves nothing.
-absl::Status CheckChunksMatchWhole(const Model& model, const Streamer& streamer);
+absl::Status CheckChunksMatchWhole(const Model& model, const GraphStreamer& streamer);
 
 // Does the same for a model that has a block graph, with a sequence that outlasts its delay.
-absl::Status CheckBlocksMatchWhole(const Model& model, const Streamer& streamer);
+absl::Status CheckBlocksMatchWhole(const Model& model, const GraphStreamer& streamer);
 
 }  // namespace gruve
 

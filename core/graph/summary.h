@@ -4,6 +4,7 @@
 #define GRUVE_GRAPH_SUMMARY_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,10 +31,27 @@ struct LayerSummary {
   Engine engine = Engine::kAuto;
 };
 
+struct AudioSummary {
+  struct Output {
+    // The time from one block to the next.
+    double hop_seconds = 0;
+    // The longest that a sample waits for its audio, or the wait for another output's first entry.
+    double delay_seconds = 0;
+  };
+
+  int64_t sample_rate = 0;
+  // One for each of the model's outputs, at that rate.
+  std::vector<Output> outputs;
+  // Whether the first output is audio.
+  bool gives_audio = false;
+};
+
 struct ModelSummary {
   std::vector<LayerSummary> recurrent_layers;
   std::map<std::string, int64_t> operator_counts;
   int64_t parameter_count = 0;
+  // Set if the model takes samples.
+  std::optional<AudioSummary> audio;
 };
 
 // Also packs the weights of each recurrent layer, and so fails if any are malformed.

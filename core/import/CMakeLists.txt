@@ -1,4 +1,4 @@
 gruve_library(import
   FOLDERS . keras torch
-  PUBLIC gruve::graph
+  PUBLIC gruve::audio
   PRIVATE PkgConfig::hdf5 onnx_proto nlohmann_json::nlohmann_json)

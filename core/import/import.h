@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/audio/settings.h"
 #include "gruve/graph/model.h"
 
 namespace gruve {
@@ -20,6 +22,7 @@ std::string_view FormatOf(const std::filesystem::path& file);
 // The kind of a file, judged by its name. If a model has files of several kinds, the kind that is
 // listed first here is preferred.
 enum class FileKind : uint8_t {
+  kChain,
   kModel,
   // A file of torch.save. It can be served, but is often left beside the export that was made of
   // it.
@@ -35,6 +38,16 @@ FileKind KindOfFile(const std::filesystem::path& file);
 struct ImportedGraph {
   Graph graph;
   ModelHints hints;
+  // As in ModelConfig.
+  std::optional<AudioSettings> audio;
+  bool refuses_audio = false;
+};
+
+struct CompiledModel {
+  std::shared_ptr<const Model> model;
+  // A file whose metadata has audio settings can take samples, or its own inputs. This is the form
+  // that `model` is not, which stored sessions may need. It is null for any other file.
+  std::shared_ptr<const Model> other_form;
 };
 
 // Reads `file` and its model.json, if it has one. Appends to `data_files` each other file that the
@@ -42,7 +55,9 @@ struct ImportedGraph {
 absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
                                           std::vector<std::filesystem::path>* data_files = nullptr);
 
-// Does the same, and compiles the result.
+absl::StatusOr<CompiledModel> CompileImported(ImportedGraph imported, const EngineOptions& options);
+
+// Does both, or reads a chain.json and the files that it lists.
 absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
     const std::filesystem::path& file, const EngineOptions& options = {},
     std::vector<std::filesystem::path>* data_files = nullptr);

@@ -115,4 +115,19 @@ absl::StatusOr<Json> ParsePythonJson(std::string_view text) {
   return json;
 }
 
+absl::Status CheckFormatVersion(const Json& json, int version) {
+  if (!json.contains("version") || json["version"] == version) return absl::OkStatus();
+  return Unsupported("its version is ", Quoted(json["version"].dump()), ", expected ", version);
+}
+
+absl::Status ReadCount(const Json& value, int64_t least, int64_t most, int64_t& count) {
+  if (!value.is_number_integer() || value < least ||
+      value.get<double>() > static_cast<double>(most)) {
+    return Invalid("it is ", Quoted(value.dump()), ", expected a whole number from ", least, " to ",
+                   most);
+  }
+  count = value.get<int64_t>();
+  return absl::OkStatus();
+}
+
 }  // namespace gruve

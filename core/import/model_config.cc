@@ -5,7 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "gruve/import/json.h"
+#include "gruve/import/audio_config.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 
@@ -53,11 +53,9 @@ absl::Status ReadColumns(const Json& json, ModelHints& hints) {
 }
 
 absl::Status ReadResetGate(const Json& json, ModelConfig& config) {
-  if (json != "before" && json != "after") {
-    return Invalid("it is ", Quoted(json.dump()), R"(, expected "before" or "after")");
-  }
-  config.reset_gate = json == "before" ? ResetForm::kBefore : ResetForm::kAfter;
-  return absl::OkStatus();
+  constexpr Choice<ResetForm> kForms[] = {{"before", ResetForm::kBefore},
+                                          {"after", ResetForm::kAfter}};
+  return ReadChoice(json, kForms, config.reset_gate.emplace());
 }
 
 absl::Status ReadAllowZeros(const Json& json, ModelConfig& config) {
@@ -70,10 +68,15 @@ absl::Status ReadAllowZeros(const Json& json, ModelConfig& config) {
 }
 
 absl::Status ReadNonlinearity(const Json& json, Nonlinearity& nonlinearity) {
-  if (json != "tanh" && json != "relu") {
-    return Invalid("it is ", Quoted(json.dump()), R"(, expected "tanh" or "relu")");
-  }
-  nonlinearity = json == "tanh" ? Nonlinearity::kTanh : Nonlinearity::kRelu;
+  constexpr Choice<Nonlinearity> kNames[] = {{"tanh", Nonlinearity::kTanh},
+                                             {"relu", Nonlinearity::kRelu}};
+  return ReadChoice(json, kNames, nonlinearity);
+}
+
+absl::Status ReadAudio(const Json& json, ModelConfig& config) {
+  config.refuses_audio = json == false;
+  if (config.refuses_audio) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(config.audio, ReadAudioSettings(json));
   return absl::OkStatus();
 }
 
@@ -113,15 +116,7 @@ constexpr std::pair<std::string_view, std::string_view> kListedTypes[] = {
     {"Unused", "name"},
 };
 
-absl::Status ReadCount(const Json& value, int64_t least, int64_t& count) {
-  constexpr int64_t kMaxCount = 1 << 20;
-  if (!value.is_number_integer() || value < least || value.get<double>() > kMaxCount) {
-    return Invalid("it is ", Quoted(value.dump()), ", expected a whole number from ", least, " to ",
-                   kMaxCount);
-  }
-  count = value.get<int64_t>();
-  return absl::OkStatus();
-}
+constexpr int64_t kMaxCount = 1 << 20;
 
 // NOLINTNEXTLINE(misc-no-recursion): the depth is at most that of a tensor's axes.
 absl::Status ReadConstant(const Json& json, size_t depth, ConstantInput& constant) {
@@ -158,13 +153,13 @@ absl::Status ReadFlag(const Json& value, bool& flag) {
 
 absl::Status ReadLayerSetting(const std::string& key, const Json& value, ListedLayer& layer) {
   if (key == "nonlinearity") return ReadNonlinearity(value, layer.nonlinearity);
-  if (key == "stride") return ReadCount(value, 1, layer.stride);
-  if (key == "dilation") return ReadCount(value, 1, layer.dilation);
-  if (key == "groups") return ReadCount(value, 1, layer.groups);
+  if (key == "stride") return ReadCount(value, 1, kMaxCount, layer.stride);
+  if (key == "dilation") return ReadCount(value, 1, kMaxCount, layer.dilation);
+  if (key == "groups") return ReadCount(value, 1, kMaxCount, layer.groups);
   if (key == "padding") {
     const bool is_pair = value.is_array() && value.size() == 2;
-    GRUVE_RETURN_IF_ERROR(ReadCount(is_pair ? value[0] : value, 0, layer.padding[0]));
-    return ReadCount(is_pair ? value[1] : value, 0, layer.padding[1]);
+    GRUVE_RETURN_IF_ERROR(ReadCount(is_pair ? value[0] : value, 0, kMaxCount, layer.padding[0]));
+    return ReadCount(is_pair ? value[1] : value, 0, kMaxCount, layer.padding[1]);
   }
   if (key == "name") {
     if (!value.is_string()) return Invalid("it is ", Quoted(value.dump()), ", expected a string");
@@ -221,8 +216,9 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
   if (key == "columns") return ReadColumns(value, config.hints);
   if (key == "layers") return ReadListedLayers(value, config.layers);
   if (key == "constants") return ReadConstants(value, config);
-  if (key == "window") return ReadCount(value, 1, config.hints.window.emplace());
-  if (key == "hop") return ReadCount(value, 1, config.hints.hop.emplace());
+  if (key == "audio") return ReadAudio(value, config);
+  if (key == "window") return ReadCount(value, 1, kMaxCount, config.hints.window.emplace());
+  if (key == "hop") return ReadCount(value, 1, kMaxCount, config.hints.hop.emplace());
   if (key == "carry_state") return ReadFlag(value, config.hints.carries_state);
   if (key == "batch_first") return ReadFlag(value, config.batch_first);
   if (key == "nonlinearity") return ReadNonlinearity(value, config.nonlinearity.emplace());
@@ -232,7 +228,7 @@ absl::Status ReadConfigEntry(const std::string& key, const Json& value, ModelCon
   if (key == "version") return absl::OkStatus();
   return Invalid(
       R"(unknown key; expected "version", "time_axis", "state", "columns", "constants", )",
-      R"("window", "hop", "carry_state", "layers", )",
+      R"("audio", "window", "hop", "carry_state", "layers", )",
       R"("batch_first", "nonlinearity", "state_dict", "reset_gate" or "allow_zeros")");
 }
 
@@ -254,10 +250,7 @@ absl::Status RefuseAllowZeros(const ModelConfig& config) {
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   GRUVE_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
   if (!json.is_object()) return Invalid("expected a JSON object");
-  if (json.contains("version") && json["version"] != ModelConfig::kVersion) {
-    return Unsupported("its version is ", Quoted(json["version"].dump()), ", expected ",
-                       ModelConfig::kVersion);
-  }
+  GRUVE_RETURN_IF_ERROR(CheckFormatVersion(json, ModelConfig::kVersion));
   ModelConfig config;
   for (const auto& [key, value] : json.items()) {
     GRUVE_RETURN_IF_ERROR(Within(Quoted(key), ReadConfigEntry(key, value, config)));
@@ -267,6 +260,9 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string_view text) {
   }
   if (config.hints.carries_state && (config.hints.window || config.hints.hop)) {
     return Invalid(R"("carry_state" replaces windows, so it excludes "window" and "hop")");
+  }
+  if (config.audio && !config.hints.columns.empty()) {
+    return Invalid(R"("columns" is for CSV files, so it excludes "audio")");
   }
   if (config.nonlinearity && !config.layers.empty()) {
     return Invalid(R"(with "layers", "nonlinearity" belongs in the entry of each RNN)");
@@ -286,7 +282,6 @@ std::filesystem::path ModelConfigPathFor(const std::filesystem::path& model_file
 }
 
 absl::StatusOr<ModelConfig> ReadModelConfigFor(const std::filesystem::path& model_file) {
-  constexpr int64_t kMaxConfigBytes = 1 << 20;
   const std::filesystem::path file = ModelConfigPathFor(model_file);
   if (file.empty()) return ModelConfig();
   GRUVE_ASSIGN_OR_RETURN(const std::string text, ReadFile(file, kMaxConfigBytes));

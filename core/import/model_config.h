@@ -14,10 +14,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/audio/settings.h"
 #include "gruve/graph/hints.h"
 #include "gruve/gru/cell.h"
 
 namespace gruve {
+
+inline constexpr int64_t kMaxConfigBytes = 1 << 20;
 
 // The activation of a torch.nn.RNN.
 enum class Nonlinearity : uint8_t { kTanh, kRelu };
@@ -55,6 +58,9 @@ struct ModelConfig {
   bool batch_first = false;
   // The inputs whose values are fixed, by name.
   std::map<std::string, ConstantInput> constants;
+  std::optional<AudioSettings> audio;
+  // Set by {"audio": false}. The model then takes its own inputs, whatever its metadata says.
+  bool refuses_audio = false;
   // The activation of an RNN that is alone in its file. It excludes `layers`.
   std::optional<Nonlinearity> nonlinearity;
   // Which state_dicts of a PyTorch checkpoint to read. It is empty if the key is left out.

@@ -418,6 +418,7 @@ absl::StatusOr<Graph> ReadOnnx(const ModelFile& file) {
   OnnxReader reader(folder, opset, HasInputsWithDefaults(model, folder.weights));
   GRUVE_ASSIGN_OR_RETURN(Graph graph, reader.Read(model.graph()));
   GRUVE_RETURN_IF_ERROR(folder.check.Finish());
+  for (const auto& entry : model.metadata_props()) graph.metadata[entry.key()] = entry.value();
   return graph;
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "gruve/io/csv.h"
+#include "gruve/io/file_writer.h"
 #include "gruve/io/npy.h"
 #include "gruve/io/zip.h"
 #include "gruve/tensor/status.h"
@@ -79,24 +80,17 @@ absl::StatusOr<std::string> ReadToEnd(const fs::path& path, int64_t max_bytes) {
   return TooLarge("it is longer than the limit of ", max_bytes, " bytes");
 }
 
-absl::Status WriteAll(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return ErrnoStatus();
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return absl::OkStatus();
-}
+using WriteContents = absl::FunctionRef<absl::Status(int descriptor)>;
 
-absl::Status WriteInPlace(const fs::path& path, std::string_view bytes) {
+absl::Status WriteInPlace(const fs::path& path, WriteContents write) {
   const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
   if (file < 0) return ErrnoStatus();
   const absl::Cleanup closer = [file] { close(file); };
-  return WriteAll(file, bytes);
+  return write(file);
 }
 
 // Writes a temporary file beside `path`, then renames it. `old` is the file it replaces, or null.
-absl::Status WriteAndRename(const fs::path& path, std::string_view bytes, const struct stat* old) {
+absl::Status WriteAndRename(const fs::path& path, WriteContents write, const struct stat* old) {
   const mode_t mode = old != nullptr ? old->st_mode & 0777 : 0666;
   fs::path temporary;
   int file = -1;
@@ -107,7 +101,7 @@ absl::Status WriteAndRename(const fs::path& path, std::string_view bytes, const 
   }
   // Undoes the umask. Some file systems have no modes, so a failure is not an error.
   if (old != nullptr) fchmod(file, mode);
-  absl::Status status = WriteAll(file, bytes);
+  absl::Status status = write(file);
   if (status.ok() && fsync(file) != 0 && errno != EINVAL) status = ErrnoStatus();
   if (close(file) != 0 && status.ok()) status = ErrnoStatus();
   if (status.ok() && rename(temporary.c_str(), path.c_str()) != 0) status = ErrnoStatus();
@@ -115,16 +109,16 @@ absl::Status WriteAndRename(const fs::path& path, std::string_view bytes, const 
   return status;
 }
 
-absl::Status WriteTo(const fs::path& path, std::string_view bytes) {
+absl::Status WriteTo(const fs::path& path, WriteContents write) {
   // Reopening a descriptor would lose the file position and the append mode of a redirection.
-  if (const std::optional<int> open_file = DescriptorAt(path)) return WriteAll(*open_file, bytes);
+  if (const std::optional<int> open_file = DescriptorAt(path)) return write(*open_file);
   struct stat old {};
   if (stat(path.c_str(), &old) != 0) {
-    return errno == ENOENT ? WriteAndRename(path, bytes, nullptr) : ErrnoStatus();
+    return errno == ENOENT ? WriteAndRename(path, write, nullptr) : ErrnoStatus();
   }
-  if (!S_ISREG(old.st_mode)) return WriteInPlace(path, bytes);
+  if (!S_ISREG(old.st_mode)) return WriteInPlace(path, write);
   if (access(path.c_str(), W_OK) != 0) return ErrnoStatus();
-  return WriteAndRename(path, bytes, &old);
+  return WriteAndRename(path, write, &old);
 }
 
 struct ForeignFormat {
@@ -181,8 +175,21 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path, int64_t max_bytes) {
   return bytes;
 }
 
+absl::Status WriteAll(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return ErrnoStatus();
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteFileWith(const fs::path& path, WriteContents write) {
+  return Within("cannot write " + Quoted(path.native()), WriteTo(FollowLinks(path), write));
+}
+
 absl::Status WriteFile(const fs::path& path, std::string_view bytes) {
-  return Within("cannot write " + Quoted(path.native()), WriteTo(FollowLinks(path), bytes));
+  return WriteFileWith(path, [&](int descriptor) { return WriteAll(descriptor, bytes); });
 }
 
 absl::StatusOr<NamedTensors> FromFileBytes(std::string_view bytes, int64_t csv_columns) {

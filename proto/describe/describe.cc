@@ -97,7 +97,7 @@ void DescribeSessions(const Model& model, v1::SessionLayout& layout) {
   layout.set_frame_counts_vary(runner.counts_vary());
   layout.set_window(analysis.windows ? analysis.windows->frames : 0);
   layout.set_hop(runner.block_size().frames);
-  if (analysis.kind() == SessionKind::kCalls) return;
+  if (analysis.kind() == SessionKind::kCalls || model.summary().audio) return;
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!analysis.IsStepOutput(index)) continue;
     const FrameSchedule& schedule = runner.output(index).schedule;
@@ -105,6 +105,17 @@ void DescribeSessions(const Model& model, v1::SessionLayout& layout) {
     timing.set_name(model.outputs()[index].name);
     timing.set_delay(std::max<int64_t>(runner.block_size().FramesIn(schedule.BlocksFor(1)) - 1, 0));
     timing.set_frames_per_hop(schedule.per_block);
+  }
+}
+
+void DescribeAudio(const Model& model, const AudioSummary& audio, v1::AudioInfo& info) {
+  info.set_sample_rate(static_cast<int32_t>(audio.sample_rate));
+  info.set_gives_audio(audio.gives_audio);
+  for (size_t index = 0; index < audio.outputs.size(); ++index) {
+    v1::AudioTiming& timing = *info.add_outputs();
+    timing.set_name(model.outputs()[index].name);
+    timing.set_hop_seconds(audio.outputs[index].hop_seconds);
+    timing.set_delay_seconds(audio.outputs[index].delay_seconds);
   }
 }
 
@@ -132,6 +143,8 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
     DescribeState(*model.streamer()->default_format(), info);
     DescribeSessions(model, *info.mutable_session());
   }
+  if (const auto& audio = model.summary().audio)
+    DescribeAudio(model, *audio, *info.mutable_audio());
   info.set_precision(PrecisionName(model.options().precision));
   if (const std::optional<double> error = model.precision_error()) info.set_precision_error(*error);
   for (const std::string& column : model.columns()) info.add_columns(column);

@@ -288,6 +288,11 @@ absl::StatusOr<SessionContents> RestoreRecord(const Record& record,
         absl::StrCat("its record is of other weights: it has fingerprint ",
                      Quoted(record.fingerprint), ", expected ", Quoted(served->fingerprint)));
   }
+  if (const ServedModel* other = served->other_form;
+      other != nullptr && record.has_state &&
+      MatchPieces(record, *other->model->streamer()->default_format()).ok()) {
+    served = {served, other};
+  }
   const Streamer* streamer = served->model->streamer();
   if (streamer == nullptr) return absl::FailedPreconditionError("the model does not stream");
   SessionContents contents = {.format = streamer->default_format(),

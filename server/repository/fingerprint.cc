@@ -32,6 +32,7 @@ absl::StatusOr<std::string> SettingsOf(const std::filesystem::path& file) {
   // Adding these keys changes no state, so it must not strand stored sessions.
   if (json.is_object()) json.erase("columns");
   if (json.is_object()) json.erase("allow_zeros");
+  if (json.contains("audio") && json["audio"] == false) json.erase("audio");
   if (json.contains("reset_gate") && json["reset_gate"] == "before") json.erase("reset_gate");
   return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }

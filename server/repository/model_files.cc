@@ -33,7 +33,8 @@ bool IsModelOfFolder(const fs::path& entry) {
   std::error_code ignored;
   if (leaf == "model.onnx" && fs::is_regular_file(entry / leaf, ignored)) return true;
   const bool has_usual_name = entry.stem() == "model" || leaf == "model.pth.tar" ||
-                              leaf == kSavedModelName || leaf == "pytorch_model.bin";
+                              leaf == kSavedModelName || KindOfFile(entry) == FileKind::kChain ||
+                              leaf == "pytorch_model.bin";
   return has_usual_name && IsModelFile(entry);
 }
 

@@ -1,5 +1,7 @@
 #include "gruve/repository/prepare.h"
 
+#include <array>
+
 #include "gruve/describe/describe.h"
 #include "gruve/log/log.h"
 
@@ -18,15 +20,24 @@ void WarmUp(const Model& model) {
 
 }  // namespace
 
-absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format) {
+absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format,
+                                           std::shared_ptr<const Model> other_form) {
   GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(*served.model));
   info.set_name(served.name);
   info.set_version(served.version);
   info.set_format(std::string(format));
   info.set_fingerprint(served.fingerprint);
   WarmUp(*served.model);
-  return LoadedModel{std::make_shared<const ServedModel>(std::move(served)),
-                     std::make_shared<const v1::ModelInfo>(std::move(info))};
+  const auto forms = std::make_shared<std::array<ServedModel, 2>>();
+  auto& [own, other] = *forms;
+  own = std::move(served);
+  if (other_form != nullptr) {
+    other = own;
+    other.model = std::move(other_form);
+    other.other_form = &own;
+    own.other_form = &other;
+  }
+  return LoadedModel{{forms, &own}, std::make_shared<const v1::ModelInfo>(std::move(info))};
 }
 
 void LogLoaded(const v1::ModelInfo& info) {

@@ -10,7 +10,8 @@
 namespace gruve {
 
 // Builds the model's ModelInfo, and runs the model once as a warm-up.
-absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format);
+absl::StatusOr<LoadedModel> PrepareToServe(ServedModel served, std::string_view format,
+                                           std::shared_ptr<const Model> other_form = nullptr);
 
 // Logs a load, with the error of a reduced precision and any warnings.
 void LogLoaded(const v1::ModelInfo& info);

@@ -41,6 +41,12 @@ std::chrono::nanoseconds IdleTimeoutIn(const triton::Config& config) {
       std::min(config.sequence_batching().max_sequence_idle_microseconds(), kMaxMicroseconds));
 }
 
+bool DescribesTensors(const triton::Config& config) {
+  return config.max_batch_size() > 0 || !config.input().empty() || !config.output().empty() ||
+         !config.sequence_batching().state().empty() ||
+         !config.sequence_batching().control_input().empty();
+}
+
 absl::StatusOr<ImportedGraph> ImportWithTritonConfig(const VersionFiles& files, ServedModel& served,
                                                      VersionReader::NamedFiles& named) {
   GRUVE_ASSIGN_OR_RETURN(const triton::Config config, ReadTritonConfig(files.triton_config));
@@ -51,11 +57,33 @@ absl::StatusOr<ImportedGraph> ImportWithTritonConfig(const VersionFiles& files, 
     return Invalid("with default_model_filename, model.json must be beside the model's file");
   }
   GRUVE_ASSIGN_OR_RETURN(ImportedGraph model, ImportGraph(files.model[0], &named.data));
+  if (model.audio && DescribesTensors(config)) {
+    return Invalid(R"(with "audio" in model.json, config.pbtxt must not describe any tensors)");
+  }
+  // Triton's clients send what config.pbtxt lists, whatever the file's metadata says.
+  model.refuses_audio = !model.audio;
   GRUVE_ASSIGN_OR_RETURN(TritonSettings settings,
                          ApplyTritonConfig(config, folder, model, named.initial_state));
   served.triton = std::make_shared<const TritonSettings>(std::move(settings));
   served.idle_timeout = IdleTimeoutIn(config);
   return model;
+}
+
+absl::StatusOr<CompiledModel> CompileFiles(const VersionFiles& files, ServedModel& served,
+                                           const LoadOptions& options, LoadPurpose purpose,
+                                           VersionReader::NamedFiles& named) {
+  const std::filesystem::path& file = files.model[0];
+  if (KindOfFile(file) == FileKind::kChain) {
+    if (!files.triton_config.empty()) return Unsupported("a chain takes no config.pbtxt");
+    GRUVE_ASSIGN_OR_RETURN(auto chain, ImportModel(file, options.engine, &named.data));
+    return CompiledModel{std::move(chain)};
+  }
+  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported,
+                         files.triton_config.empty()
+                             ? ImportGraph(file, &named.data)
+                             : ImportWithTritonConfig(files, served, named));
+  imported.hints.takes_doubtful_state_for_data = purpose == LoadPurpose::kStoredSessions;
+  return CompileImported(std::move(imported), options.engine);
 }
 
 absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedModel served,
@@ -70,13 +98,9 @@ absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedMode
   if (std::error_code error; std::filesystem::is_other(file, error)) {
     return Invalid(Quoted(file.string()), " is not a regular file");
   }
-  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported,
-                         files.triton_config.empty()
-                             ? ImportGraph(file, &named.data)
-                             : ImportWithTritonConfig(files, served, named));
-  imported.hints.takes_doubtful_state_for_data = purpose == LoadPurpose::kStoredSessions;
-  GRUVE_ASSIGN_OR_RETURN(served.model,
-                         Model::Compile(std::move(imported.graph), options.engine, imported.hints));
+  GRUVE_ASSIGN_OR_RETURN(CompiledModel compiled,
+                         CompileFiles(files, served, options, purpose, named));
+  served.model = std::move(compiled.model);
   GRUVE_ASSIGN_OR_RETURN(served.fingerprint, FingerprintOfFiles(file, named.data));
   const Paths settings = SettingsFiles(files, named);
   GRUVE_ASSIGN_OR_RETURN(served.settings_hash, HashOfSettings(settings));
@@ -86,7 +110,7 @@ absl::StatusOr<LoadedModel> ReadModelFiles(const VersionFiles& files, ServedMode
     all.insert(all.end(), settings.begin(), settings.end());
     GRUVE_ASSIGN_OR_RETURN(served.archive, ArchiveOfFiles(std::move(all)));
   }
-  return PrepareToServe(std::move(served), FormatOf(file));
+  return PrepareToServe(std::move(served), FormatOf(file), std::move(compiled.other_form));
 }
 
 }  // namespace
@@ -150,7 +174,8 @@ std::optional<absl::StatusOr<LoadedModel>> VersionReader::Read(
 }
 
 Paths VersionReader::Parts(const VersionFiles& files) const {
-  Paths parts = named_.data;
+  // The files of a chain are models of their own, and each may be replaced alone.
+  Paths parts = KindOfFile(files.model[0]) == FileKind::kChain ? Paths() : named_.data;
   parts.push_back(files.model[0]);
   return parts;
 }

@@ -119,7 +119,8 @@ void WithSession(const SessionName& name, Access access, SessionContext& context
 void SetSessionState(const SessionName& name, NamedTensors state, SessionContext& context,
                      SummaryDone done) {
   const auto restart = [state = std::move(state)](ServedSession& session, SessionTable& table) {
-    absl::StatusOr<SessionContents> contents = StartingContents(session.served, state);
+    absl::StatusOr<SessionContents> contents =
+        StartingContents(session.served, state, /*allows_non_finite=*/false, session.state.get());
     if (!contents.ok()) return contents.status();
     contents->idle_timeout = session.idle_timeout;
     contents->owning_stream_id = session.owning_stream_id;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gruve/graph/stream/frame_copy.h"
 #include "gruve/serving/session_change.h"
 #include "gruve/serving/session_step.h"
 #include "gruve/tensor/status.h"
@@ -149,8 +150,9 @@ void StepJob::EndRow(const HeldRow& held, absl::Status status, TimePoint now,
 }
 
 StepOptions StepJob::OptionsFor(const HeldRow& held) const {
-  return {finishes_, held.row - rows_.data(),
-          held.row->starts ? nullptr : held.session->format.get()};
+  const int64_t row = held.row - rows_.data();
+  if (held.row->starts) return {finishes_, row};
+  return {finishes_, row, held.session->format.get(), held.session->state.get()};
 }
 
 StepJob::Binding& StepJob::BindingFor(const HeldRow& held) {
@@ -195,43 +197,70 @@ absl::Status StepJob::BindOutputs(const Model& model, PreparedSteps& steps) {
   const auto mismatch = [] {
     return Invalid(
         "the outputs of this session do not match those of another in the same message, which has "
-        "another version or shape; send this session's step in a separate message");
+        "another version, shape or encoding; send this session's step in a separate message");
   };
-  if (!is_first && runner->counts_vary() == output_frames_.empty()) return mismatch();
   size_t bound = 0;
   tensors.outputs.resize(model.outputs().size());
-  if (runner->counts_vary()) tensors.output_frames.resize(model.outputs().size());
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!model.analysis().IsStepOutput(index)) continue;
     std::optional<Shape> shape = runner->OutputShape(index, tensors);
     if (!shape) continue;
     shape->insert(shape->begin(), std::ssize(rows_));
-    const std::string& name = model.outputs()[index].name;
-    const StepRunner::Output& wanted = runner->output(index);
-    if (is_first) GRUVE_RETURN_IF_ERROR(AddOutput(name, wanted, *shape, runner->counts_vary()));
-    const auto found = std::ranges::find(outputs_, name, &NamedTensor::name);
-    if (found == outputs_.end() || found->tensor.type() != wanted.type ||
-        found->tensor.shape() != *shape) {
-      return mismatch();
+    GRUVE_ASSIGN_OR_RETURN(const Dims room, Dims::Packed(*shape));
+    const StepRunner::Output& given = runner->output(index);
+    BoundOutput output = {model.outputs()[index].name, given.type, *std::move(shape)};
+    if (runner->counts_vary()) {
+      output.counts_vary = true;
+      output.axis = given.axis;
+      if (given.axis != kNoTimeAxis) output.shape[given.axis + 1] = 0;
     }
+    if (is_first || output.counts_vary) {
+      GRUVE_RETURN_IF_ERROR(
+          ReserveOutput(output.name, room.element_count() * ElementBytes(given.type)));
+    }
+    if (is_first && !output.counts_vary) {
+      GRUVE_ASSIGN_OR_RETURN(output.tensor, AllocateOutput(output.name, output.type, output.shape));
+    }
+    if (is_first) outputs_.push_back(output);
+    const auto found = std::ranges::find(outputs_, output.name, &BoundOutput::name);
+    if (found == outputs_.end() || !found->Matches(output)) return mismatch();
     tensors.outputs[index] = found->tensor;
+    // Rows that differ in sample rate need different room, so each binding has its own.
+    if (output.counts_vary)
+      GRUVE_RETURN_IF_ERROR(runner->AllocateRows(index, std::ssize(rows_), tensors));
     ++bound;
-    if (!runner->counts_vary()) continue;
-    const OutputFrames& frames = output_frames_[found - outputs_.begin()];
-    if (frames.axis != wanted.axis) return mismatch();
-    tensors.output_frames[index] = frames.counts;
   }
   // An output that this version lacks would reach its rows as zeros.
   return bound == outputs_.size() ? absl::OkStatus() : mismatch();
 }
 
-absl::Status StepJob::AddOutput(const std::string& name, const StepRunner::Output& output,
-                                const Shape& shape, bool has_counts) {
-  GRUVE_ASSIGN_OR_RETURN(Tensor counts,
-                         has_counts ? Tensor::Allocate(DataType::kInt64, {shape[0]}) : Tensor());
-  GRUVE_ASSIGN_OR_RETURN(Tensor tensor, AllocateOutput(name, output.type, shape));
-  outputs_.push_back({name, std::move(tensor)});
-  if (has_counts) output_frames_.push_back({name, output.axis, std::move(counts)});
+absl::Status StepJob::JoinFrames(const BoundOutput& output) {
+  GRUVE_ASSIGN_OR_RETURN(Tensor counts, Tensor::Allocate(DataType::kInt64, {std::ssize(rows_)}));
+  std::vector<const Tensor*> sources(rows_.size());
+  for (const Binding& binding : bindings_) {
+    if (!binding.steps.ok() || binding.steps->tensors.outputs.empty()) continue;
+    const std::span<const Port> ports = binding.served->model->outputs();
+    const size_t index = std::ranges::find(ports, output.name, &Port::name) - ports.begin();
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      const int64_t count = binding.steps->tensors.output_frames[index].data<int64_t>()[row];
+      if (count == 0) continue;
+      counts.data<int64_t>()[row] = count;
+      sources[row] = &binding.steps->tensors.outputs[index];
+    }
+  }
+  Shape shape = output.shape;
+  const bool has_time = output.axis != kNoTimeAxis;
+  const int64_t most = has_time ? std::ranges::max(counts.values<int64_t>()) : 1;
+  if (has_time) shape[output.axis + 1] = most;
+  GRUVE_ASSIGN_OR_RETURN(const Tensor joined, AllocateOutput(output.name, output.type, shape));
+  for (int64_t row = 0; row < std::ssize(rows_); ++row) {
+    const Tensor* from = sources[row];
+    if (from == nullptr) continue;
+    const FrameLayout layout = FrameLayout::Of(output.type, from->dims().Next(), output.axis);
+    layout.CopyOverlap(layout.Row(*from, row, 0, has_time ? from->size(output.axis + 1) : 1),
+                       layout.Row(joined, row, 0, most), counts.data<int64_t>()[row]);
+  }
+  output_frames_.push_back({output.name, output.axis, std::move(counts)});
   return absl::OkStatus();
 }
 
@@ -245,12 +274,13 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
   }
   // Live steps stay on the worker, unless one message would occupy it for tens of milliseconds.
   // Steps of more frames, as from a recording, stay only if they are short work.
-  constexpr int64_t kMaxLiveFrames = 64;
+  constexpr int64_t kMaxLiveBlocks = 64;
   constexpr double kMaxLiveWork = 1e9;
   const int64_t frames = binding.steps->tensors.frames;
   const double work = binding.steps->runner->frame_work() * static_cast<double>(frames) *
                       static_cast<double>(rows.size());
-  const bool is_long = work > (frames > kMaxLiveFrames ? kMaxShortWork : kMaxLiveWork);
+  const int64_t blocks = frames / binding.steps->runner->block_size().frames;
+  const bool is_long = work > (blocks > kMaxLiveBlocks ? kMaxShortWork : kMaxLiveWork);
   // Heavy rows count as several, so that many messages do not add up to a long batch.
   constexpr double kWorkPerRow = 2e8 / WorkQueue::kFullBatchRows;
   const auto weight =
@@ -271,7 +301,16 @@ void StepJob::CountEndedRows(int64_t count) {
     bindings_[0].served->counters->CountRequest(
         std::ranges::all_of(rows_, [](const Row& row) { return row.status.ok(); }));
   }
-  Finish(none_ran && !bindings_.empty() ? bindings_[0].steps.status() : absl::OkStatus());
+  absl::Status status =
+      none_ran && !bindings_.empty() ? bindings_[0].steps.status() : absl::OkStatus();
+  for (const BoundOutput& output : outputs_) {
+    if (!status.ok() || !output.counts_vary) continue;
+    // The rows have run, so this must not look like a refusal. A repeat gets their outputs.
+    if (const absl::Status joined = JoinFrames(output); !joined.ok()) {
+      status = absl::UnavailableError(joined.message());
+    }
+  }
+  Finish(status);
 }
 
 void StepWork::RunBatch(const Batch& batch, Worker& worker) {

@@ -64,7 +64,10 @@ class StepJob {
     Tensor counts;
   };
 
-  // Returns zeroed memory for one output of all rows.
+  // Counts one output of all rows against the limits on a reply, before the rows run.
+  virtual absl::Status ReserveOutput(const std::string& name, int64_t bytes) = 0;
+  // Returns zeroed memory for an output that has been reserved. If the model's counts vary, this is
+  // called after the rows have run, with room for the most frames that any of them gave.
   virtual absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                                 const Shape& shape) = 0;
   // Called once, on any thread. If `status` is an error, no row has run. Otherwise each row has its
@@ -108,6 +111,22 @@ class StepJob {
     std::optional<std::string> row_key;
     absl::StatusOr<PreparedSteps> steps;
   };
+  // An output of the reply, which every binding must give.
+  struct BoundOutput {
+    std::string name;
+    DataType type = DataType::kFloat32;
+    // If counts vary, the size along `axis` is 0.
+    Shape shape;
+    int axis = kNoTimeAxis;
+    bool counts_vary = false;
+    // Its memory in the reply, unless counts vary.
+    Tensor tensor;
+
+    bool Matches(const BoundOutput& other) const {
+      return type == other.type && shape == other.shape && axis == other.axis &&
+             counts_vary == other.counts_vary;
+    }
+  };
   struct HeldRow {
     Row* row;
     ServedSession* session;
@@ -131,8 +150,8 @@ class StepJob {
   StepOptions OptionsFor(const HeldRow& held) const;
   absl::Status BindOutputs(const Model& model, PreparedSteps& steps)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AddOutput(const std::string& name, const StepRunner::Output& output,
-                         const Shape& shape, bool has_counts) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Copies the real frames of an output whose counts vary from each binding into the reply.
+  absl::Status JoinFrames(const BoundOutput& output) ABSL_NO_THREAD_SAFETY_ANALYSIS;
   static void Schedule(const std::shared_ptr<StepJob>& job, const Binding& binding,
                        std::vector<HeldRow> rows, SessionContext& context);
   // The thread that ends the last row has sole access to the job, and needs no lock.
@@ -140,7 +159,7 @@ class StepJob {
 
   Mutex mutex_;
   std::deque<Binding> bindings_ ABSL_GUARDED_BY(mutex_);
-  NamedTensors outputs_ ABSL_GUARDED_BY(mutex_);
+  std::vector<BoundOutput> outputs_ ABSL_GUARDED_BY(mutex_);
   std::atomic<int64_t> rows_left_ = 0;
 };
 

@@ -33,6 +33,8 @@ struct ServedModel {
   std::shared_ptr<const TritonSettings> triton;
   // The default idle time-out of its sessions. 0 means that of --idle-timeout.
   std::chrono::nanoseconds idle_timeout{};
+  // The same files in their other form, or null: see CompiledModel. The two share one owner.
+  const ServedModel* other_form = nullptr;
   // All versions of a model share their counters.
   std::shared_ptr<ModelCounters> counters = std::make_shared<ModelCounters>();
 };

@@ -34,14 +34,15 @@ SessionSummary SummaryOf(const ServedSession& session, TimePoint now) {
 
 absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,
                                                  std::span<const NamedTensor> pieces,
-                                                 bool allows_non_finite) {
+                                                 bool allows_non_finite,
+                                                 const std::byte* old_state) {
   const Streamer* streamer = served->model->streamer();
   if (streamer == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
         "model ", Quoted(served->name), " does not stream: ", served->model->analysis().obstacle));
   }
-  if (pieces.empty()) return SessionContents{streamer->default_format(), served};
-  absl::StatusOr<StreamState> state = streamer->BuildState(pieces);
+  absl::StatusOr<StreamState> state = streamer->RestartState(pieces, old_state);
+  if (state.ok() && !state->bytes.IsDefined()) return SessionContents{state->format, served};
   if (state.ok() && !allows_non_finite && !state->format->IsFinite(state->bytes.data())) {
     state = Invalid("the state holds NaN or infinity");
   }

@@ -118,9 +118,11 @@ SessionSummary SummaryOf(const ServedSession& session, TimePoint now);
 
 // Returns the contents of a new session on `served`, without a generation. State tensors that are
 // not in `pieces` get the model's initial values. With no pieces, the first step fixes the format.
+// A session that starts again from `old_state` keeps its sample rate.
 absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const ServedModel>& served,
                                                  std::span<const NamedTensor> pieces,
-                                                 bool allows_non_finite = false);
+                                                 bool allows_non_finite = false,
+                                                 const std::byte* old_state = nullptr);
 
 // Returns a copy of `bytes` bytes, aligned as a state must be.
 std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes);

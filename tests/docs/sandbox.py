@@ -17,7 +17,7 @@ import pytest
 from docs.pages import Block
 from pysupport.cases import digits_case
 from pysupport.certificates import Certificates
-from pysupport.paths import BIN, DIGITS, ROOT, need_program
+from pysupport.paths import BIN, DIGITS, ROOT, SHARED, need_program, need_shared
 from pysupport.processes import TIMEOUT_SECONDS, Redis, clean_environment, free_port
 
 _ADDRESS = re.compile(r"(127\.0\.0\.1|0\.0\.0\.0|localhost):([1-9]\d{3,4})\b")
@@ -50,6 +50,7 @@ class Sandbox:
             "GRUVE_SERVER": self._localise("127.0.0.1:8001"),
             "GRUVE_LISTEN": self._localise("127.0.0.1:8001"),
             "DOCS_BIN": str(BIN),
+            "DOCS_SHARED": str(SHARED),
             "DOCS_SERVERS": str(folder / ".servers"),
             "HOME": str(folder),
         }
@@ -98,6 +99,8 @@ class Sandbox:
     def _shell(self, code: str) -> None:
         for tool in re.findall(r"\b(?:grpcurl|helm|jq|perf_analyzer|promtool)(?= )", code):
             need_program(tool)
+        for path in re.findall(r"\$DOCS_SHARED/([\w./-]+)", code):
+            need_shared(SHARED / path)
         outside = _CHANGES_THE_MACHINE.search(code)
         assert not outside, f"{outside[1]} reaches outside the test: mark the block as not run"
         for name in re.findall(r"--input (?:\w+=)?([\w-]+\.(?:npy|npz|csv))", code):

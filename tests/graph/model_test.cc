@@ -163,7 +163,8 @@ TEST(StepRunner, AdvancesRowsOfDifferentLengthsTogetherAndKeepsThemApart) {
   for (int row = 0; row < kRows; ++row) {
     const Tensor x = Must(Random({1, 1 + 5 * row, 1, 4}, row));
     if (row == kSpoilt) x.data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
-    auto& [runner, tensors] = steps.emplace_back(Must(model->streamer()->PrepareMatched({x})));
+    auto& [runner, tensors] =
+        steps.emplace_back(Must(model->streamer()->Prepare(NamedTensors{{"", x}}, x.size(0), {})));
     tensors.outputs = {Must(Zeros(runner->OutputShape(0, tensors).value_or(Shape())))};
     states.push_back(Must(Zeros({6})));
     rows[row] = {&tensors, 0, runner->state_format()->initial(), states.back().data()};

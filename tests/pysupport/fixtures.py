@@ -17,7 +17,8 @@ from pysupport.processes import Redis, Server
 StartServer = Callable[..., Server]
 
 
-def pytest_configure() -> None:
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
     """Does for the Python client in the checkout what building its wheel would."""
     source = ROOT / "proto/gruve/v1/gruve.proto"
     descriptor = ROOT / "client/python/src/gruve/gruve.binpb"

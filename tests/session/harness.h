@@ -52,6 +52,9 @@ class TestSteps final : public StepJob {
   }
 
  private:
+  absl::Status ReserveOutput(const std::string& /*name*/, int64_t /*bytes*/) override {
+    return absl::OkStatus();
+  }
   absl::StatusOr<Tensor> AllocateOutput(const std::string& /*name*/, DataType type,
                                         const Shape& shape) override {
     return y_ = Must(Zeros(shape, type));

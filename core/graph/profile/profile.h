@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace gruve {
@@ -33,6 +34,29 @@ class Profile {
  private:
   // The key includes the operator, since the nodes that planning adds have no id.
   std::map<std::pair<int, std::string_view>, Entry> entries_;
+};
+
+// Times some work that is no node of the model, as one entry. While it lives, `profile` is null, so
+// the plans that this work runs get no entries of their own. `name` must be a literal.
+class ProfiledPart {
+ public:
+  ProfiledPart(Profile*& profile, std::string_view name)
+      : place_(profile), profile_(std::exchange(profile, nullptr)), name_(name) {
+    if (profile_ != nullptr) start_ = std::chrono::steady_clock::now();
+  }
+  ProfiledPart(const ProfiledPart&) = delete;
+  ProfiledPart& operator=(const ProfiledPart&) = delete;
+  ~ProfiledPart() {
+    place_ = profile_;
+    if (profile_ != nullptr)
+      profile_->Add(-1, name_, "", std::chrono::steady_clock::now() - start_);
+  }
+
+ private:
+  Profile*& place_;
+  Profile* const profile_;
+  const std::string_view name_;
+  std::chrono::steady_clock::time_point start_;
 };
 
 }  // namespace gruve

@@ -69,8 +69,7 @@ class StepWorkload : public ModelWorkload {
 
   absl::Status Start(std::span<const NamedTensor> inputs) {
     GRUVE_RETURN_IF_ERROR(CutFrames(inputs));
-    GRUVE_ASSIGN_OR_RETURN(const PreparedSteps first,
-                           model_.streamer()->PrepareMatched(frames_[0]));
+    GRUVE_ASSIGN_OR_RETURN(const PreparedSteps first, Prepare(0));
     runner_ = first.runner;
     outputs_.resize(model_.outputs().size());
     for (int index = 0; index < std::ssize(outputs_); ++index) {
@@ -84,8 +83,7 @@ class StepWorkload : public ModelWorkload {
 
   absl::Status Call(Workspace& workspace) override {
     if (states_.empty()) GRUVE_RETURN_IF_ERROR(Restart());
-    GRUVE_ASSIGN_OR_RETURN(PreparedSteps prepared, model_.streamer()->PrepareMatched(
-                                                       frames_[position_++ % frames_.size()]));
+    GRUVE_ASSIGN_OR_RETURN(PreparedSteps prepared, Prepare(position_++ % frames_.size()));
     prepared.tensors.outputs = outputs_;
     for (int64_t row = 0; row < std::ssize(steps_); ++row) {
       steps_[row] = {&prepared.tensors, row, states_[row].data(), next_states_[row].data()};
@@ -126,6 +124,10 @@ class StepWorkload : public ModelWorkload {
   }
 
  private:
+  absl::StatusOr<PreparedSteps> Prepare(size_t frame) const {
+    return model_.streamer()->Prepare(frames_[frame], std::ssize(steps_), {});
+  }
+
   absl::StatusOr<NamedTensors> AnswerLastWindow(Workspace& workspace) {
     while (position_ < frames_.size()) GRUVE_RETURN_IF_ERROR(Call(workspace));
     NamedTensors answer;
@@ -146,28 +148,35 @@ class StepWorkload : public ModelWorkload {
   absl::Status CutFrames(std::span<const NamedTensor> inputs) {
     // This checks the shapes.
     GRUVE_RETURN_IF_ERROR(model_.Prepare(inputs).status());
-    GRUVE_ASSIGN_OR_RETURN(std::vector<Tensor> matched, MatchInputs(model_.inputs(), inputs));
+    std::vector<std::pair<NamedTensor, int>> stepped;
     std::optional<int64_t> count;
-    for (int index = 0; index < std::ssize(matched); ++index) {
-      const int axis = analysis_.input_axes[index];
-      if (!matched[index].IsDefined()) continue;
-      if (analysis_.IsStateInput(index)) {
-        GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(std::exchange(matched[index], {})));
-        given_state_.push_back({model_.inputs()[index].name, std::move(copy)});
-      } else if (axis != kNoTimeAxis) {
-        count = std::min(matched[index].size(axis), count.value_or(Dims::kMaxElements));
+    for (const auto& [name, tensor] : inputs) {
+      GRUVE_ASSIGN_OR_RETURN(const size_t index, FindPort(model_.inputs(), name));
+      GRUVE_ASSIGN_OR_RETURN(Tensor copy, CopyOf(tensor));
+      NamedTensor input = {model_.inputs()[index].name, std::move(copy)};
+      const int axis = std::min(analysis_.input_axes[index], tensor.rank() - 1);
+      if (analysis_.IsStateInput(static_cast<int>(index))) {
+        given_state_.push_back(std::move(input));
+        continue;
       }
+      if (axis != kNoTimeAxis) count = std::min(tensor.size(axis), count.value_or(INT64_MAX));
+      stepped.emplace_back(std::move(input), axis);
     }
-    if (count == 0) return Invalid("the input has no frames");
-    frames_.resize(count.value_or(1), std::vector<Tensor>(matched.size()));
+    int64_t length = 1;
+    if (model_.summary().audio) {
+      GRUVE_ASSIGN_OR_RETURN(const NamedTensors row, AsOneRow(inputs));
+      GRUVE_ASSIGN_OR_RETURN(const PreparedSteps whole, model_.streamer()->Prepare(row, 1, {}));
+      length = whole.runner->block_size().frames;
+    }
+    frames_.resize(count.value_or(length) / length);
+    if (frames_.empty()) return Invalid("the input has no frames");
     for (int64_t frame = 0; frame < std::ssize(frames_); ++frame) {
-      for (size_t index = 0; index < matched.size(); ++index) {
-        if (!matched[index].IsDefined()) continue;
-        const int axis = analysis_.input_axes[index];
+      for (const auto& [input, axis] : stepped) {
         const Tensor part =
-            axis == kNoTimeAxis ? matched[index] : matched[index].Slice(axis, frame, 1);
-        GRUVE_ASSIGN_OR_RETURN(frames_[frame][index], AllocateRows(part.type(), part.shape()));
-        GRUVE_RETURN_IF_ERROR(Copy(part, frames_[frame][index]));
+            axis == kNoTimeAxis ? input.tensor : input.tensor.Slice(axis, frame * length, length);
+        GRUVE_ASSIGN_OR_RETURN(Tensor rows, AllocateRows(part.type(), part.shape()));
+        GRUVE_RETURN_IF_ERROR(Copy(part, rows));
+        frames_[frame].push_back({input.name, std::move(rows)});
       }
     }
     return absl::OkStatus();
@@ -188,8 +197,8 @@ class StepWorkload : public ModelWorkload {
   const StreamAnalysis& analysis_;
   std::shared_ptr<const StepRunner> runner_;
   NamedTensors given_state_;
-  // For each frame, the inputs of all the rows.
-  std::vector<std::vector<Tensor>> frames_;
+  // For each step, the inputs of all the rows.
+  std::vector<NamedTensors> frames_;
   size_t position_ = 0;
   std::vector<Tensor> outputs_;
   std::vector<Tensor> states_;

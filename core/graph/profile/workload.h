@@ -18,7 +18,8 @@ class ModelWorkload {
   static absl::StatusOr<std::unique_ptr<ModelWorkload>> Whole(const Model& model,
                                                               std::span<const NamedTensor> inputs,
                                                               int64_t rows);
-  // A call advances `rows` streams by the next frame of `inputs`, wrapping around at the end.
+  // A call advances `rows` streams by the next frame of `inputs`, or hop of audio, wrapping around
+  // at the end.
   static absl::StatusOr<std::unique_ptr<ModelWorkload>> Steps(const Model& model,
                                                               std::span<const NamedTensor> inputs,
                                                               int64_t rows);

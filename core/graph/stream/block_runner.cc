@@ -31,7 +31,7 @@ absl::Status BlockRunner::MakeFrameRunner() {
   NamedTensors state = block_.initial_state;
   count_piece_ = state.size();
   GRUVE_ASSIGN_OR_RETURN(Tensor count, Zeros({}, DataType::kInt64));
-  state.push_back({"frames", std::move(count)});
+  state.push_back({kFramesPiece, std::move(count)});
   GRUVE_ASSIGN_OR_RETURN(state.emplace_back(), FrameShapesPiece(model_.shapes));
   for (int index = 0; index < std::ssize(shapes); ++index) {
     if (!shapes[index]) continue;
@@ -131,6 +131,14 @@ absl::Status BlockRunner::ExtendToFinish(int64_t frames, BlockStep& blocks) cons
                  block_size_.FramesIn(blocks_of_short_stream_) - frames, " more before the finish");
 }
 
+absl::StatusOr<int64_t> BlockRunner::FramesOfSequence(int output, int64_t frames) const {
+  if (frames == 0) return 0;
+  BlockStep whole = {.end_block = block_size_.BlocksIn(frames),
+                     .lengths = std::vector<int64_t>(block_.sequences.size())};
+  GRUVE_RETURN_IF_ERROR(ExtendToFinish(frames, whole));
+  return std::max<int64_t>(whole.lengths[*block_.outputs[output].sequence], 0);
+}
+
 // Gives the blocks their part of an input, and keeps the rest in the next state.
 absl::Status BlockRunner::GatherInput(const Input& input, int64_t frames_before,
                                       BlockStep& blocks) const {
@@ -170,7 +178,7 @@ absl::Status BlockRunner::GatherInput(const Input& input, int64_t frames_before,
 
 absl::Status BlockRunner::Begin(StepRow& step, BlockStep& blocks) const {
   const StepTensors& tensors = *step.tensors;
-  std::copy_n(step.state, state_format_->bytes(), step.next_state);
+  CopyState(step);
   std::byte* count = step.next_state + state_format_->pieces()[count_piece_].offset;
   GRUVE_ASSIGN_OR_RETURN(const int64_t before, ReadFrameCount(count, max_frames_));
   const int64_t after = *reinterpret_cast<int64_t*>(count) = before + tensors.frames;

@@ -23,6 +23,7 @@ class BlockRunner final : public StepRunner {
                                                                  BlockSize size);
 
   std::optional<Shape> OutputShape(int output, const StepTensors& step) const override;
+  absl::StatusOr<int64_t> FramesOfSequence(int output, int64_t frames) const override;
   void Advance(std::span<StepRow* const> rows, Workspace& workspace) const override;
 
  private:

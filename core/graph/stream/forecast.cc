@@ -45,6 +45,7 @@ absl::StatusOr<Forecast> Forecast::Prepare(const Model& model, const StateFormat
     return Invalid("a forecast of ", options.frames, " frames was asked for, expected 1 to ",
                    kMaxForecastFrames);
   }
+  if (model.summary().audio) return absl::FailedPreconditionError("audio models take no forecasts");
   NamedTensors inputs;
   for (const auto& [name, tensor] : first) {
     GRUVE_ASSIGN_OR_RETURN(const Tensor copy, CopyOf(tensor));
@@ -55,7 +56,7 @@ absl::StatusOr<Forecast> Forecast::Prepare(const Model& model, const StateFormat
   }
   Forecast forecast;
   forecast.frames_ = options.frames;
-  GRUVE_ASSIGN_OR_RETURN(forecast.steps_, model.streamer()->Prepare(inputs, 1));
+  GRUVE_ASSIGN_OR_RETURN(forecast.steps_, model.streamer()->Prepare(inputs, 1, {}));
   const auto& [runner, tensors] = forecast.steps_;
   forecast.steps_.tensors.requester = options.requester;
   if (tensors.frames != 1)
@@ -83,7 +84,7 @@ absl::Status Forecast::BindOutputs(const Model& model) {
   auto& [runner, tensors] = steps_;
   for (int index = 0; index < std::ssize(model.outputs()); ++index) {
     if (!model.analysis().IsStepOutput(index)) continue;
-    GRUVE_RETURN_IF_ERROR(runner->AllocateOneRow(index, tensors));
+    GRUVE_RETURN_IF_ERROR(runner->AllocateRows(index, 1, tensors));
     const DataType type = tensors.outputs[index].type();
     Shape shape = tensors.outputs[index].shape();
     // The axis of windows already has an entry for each answer.

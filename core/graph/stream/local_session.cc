@@ -16,11 +16,10 @@ absl::StatusOr<LocalSession> LocalSession::Open(const Model& model, const Stream
 
 absl::StatusOr<NamedTensors> LocalSession::Step(std::span<const NamedTensor> inputs,
                                                 Workspace& workspace, bool finishes) {
-  NamedTensors rows;
-  for (const auto& [name, tensor] : inputs)
-    rows.push_back({name, tensor.View(tensor.dims().By(1))});
-  GRUVE_ASSIGN_OR_RETURN(PreparedSteps steps,
-                         streamer_->Prepare(rows, 1, {finishes, 0, state_.format.get()}));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors rows, AsOneRow(inputs));
+  GRUVE_ASSIGN_OR_RETURN(
+      PreparedSteps steps,
+      streamer_->Prepare(rows, 1, {finishes, 0, state_.format.get(), state_.bytes.data()}));
   auto& [runner, tensors] = steps;
   NamedTensors outputs;
   if (tensors.positions() == 0) return outputs;
@@ -31,7 +30,7 @@ absl::StatusOr<NamedTensors> LocalSession::Step(std::span<const NamedTensor> inp
   }
   for (int index = 0; index < std::ssize(model_->outputs()); ++index) {
     if (model_->analysis().IsStepOutput(index))
-      GRUVE_RETURN_IF_ERROR(runner->AllocateOneRow(index, tensors));
+      GRUVE_RETURN_IF_ERROR(runner->AllocateRows(index, 1, tensors));
   }
   GRUVE_ASSIGN_OR_RETURN(Tensor next, Tensor::Allocate(DataType::kUint8, {format.bytes()}));
   StepRow row = {&tensors, 0, state_.format != nullptr ? state_.bytes.data() : format.initial(),

@@ -59,6 +59,11 @@ class StateFormat {
   std::optional<std::vector<PlanInput>> step_inputs_;
 };
 
+// A piece that counts the input frames of a sequence, as int64.
+inline constexpr char kFramesPiece[] = "frames";
+// A piece of an audio session that counts the samples or entries that each output has given.
+inline constexpr char kGivenPiece[] = "audio_given";
+
 // A piece that records the shapes of a frame's inputs. With it, a state that is restored or set
 // shows which runner it is for, so its stream can finish without another frame.
 inline constexpr char kFrameShapesPiece[] = "frame_shapes";

@@ -6,15 +6,15 @@
 
 namespace gruve {
 
-absl::Status StepRunner::AllocateOneRow(int output, StepTensors& step) const {
+absl::Status StepRunner::AllocateRows(int output, int64_t rows, StepTensors& step) const {
   step.outputs.resize(std::max<size_t>(step.outputs.size(), output + 1));
   step.output_frames.resize(step.outputs.size());
   std::optional<Shape> shape = OutputShape(output, step);
   if (!shape) return absl::OkStatus();
-  shape->insert(shape->begin(), 1);
+  shape->insert(shape->begin(), rows);
   GRUVE_ASSIGN_OR_RETURN(step.outputs[output], Tensor::Allocate(outputs_[output].type, *shape));
   if (!counts_vary_) return absl::OkStatus();
-  GRUVE_ASSIGN_OR_RETURN(step.output_frames[output], Tensor::Allocate(DataType::kInt64, {1}));
+  GRUVE_ASSIGN_OR_RETURN(step.output_frames[output], Tensor::Allocate(DataType::kInt64, {rows}));
   return absl::OkStatus();
 }
 
@@ -22,6 +22,10 @@ absl::StatusOr<int64_t> StepRunner::ReadFrameCount(const std::byte* piece, int64
   const int64_t frames = *reinterpret_cast<const int64_t*>(piece);
   if (frames >= 0 && frames <= most) return frames;
   return Invalid("its state \"frames\" is ", frames, ", expected 0 to ", most);
+}
+
+void StepRunner::CopyState(const StepRow& row) const {
+  if (row.state != row.next_state) std::copy_n(row.state, state_format_->bytes(), row.next_state);
 }
 
 void StepRunner::SetOutputFrames(const StepRow& row, int output, int64_t frames) {

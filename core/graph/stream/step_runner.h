@@ -43,7 +43,8 @@ struct StepRow {
   const StepTensors* tensors = nullptr;
   int64_t row = 0;
   const std::byte* state = nullptr;
-  // Receives the state after the step, or garbage on failure. It must not overlap `state`.
+  // Receives the state after the step, or garbage on failure. It is either `state` itself, or apart
+  // from it.
   std::byte* next_state = nullptr;
   absl::Status status;
   int64_t frames_done = 0;
@@ -78,8 +79,14 @@ class StepRunner {
   // Returns nothing if such a step never gives that output.
   virtual std::optional<Shape> OutputShape(int output, const StepTensors& step) const = 0;
 
-  // Sets `step.outputs[output]`, and its counts if they vary, to new tensors for one row.
-  absl::Status AllocateOneRow(int output, StepTensors& step) const;
+  // Returns how many frames an output that has a time axis gives for a whole sequence. Fails if the
+  // model takes no sequence of that length.
+  virtual absl::StatusOr<int64_t> FramesOfSequence(int output, int64_t frames) const {
+    return outputs_[output].schedule.FramesAfter(block_size_.BlocksIn(frames));
+  }
+
+  // Sets `step.outputs[output]`, and its counts if they vary, to new tensors.
+  absl::Status AllocateRows(int output, int64_t rows, StepTensors& step) const;
 
   // Advances all the rows together, whatever their lengths. Their outputs must be zero at first.
   virtual void Advance(std::span<StepRow* const> rows, Workspace& workspace) const = 0;
@@ -91,6 +98,8 @@ class StepRunner {
   // Reads the piece that counts a sequence's input frames. Users can set it, so it may be invalid.
   static absl::StatusOr<int64_t> ReadFrameCount(const std::byte* piece,
                                                 int64_t most = kMaxStreamFrames);
+  // Gives the next state the values of the present one.
+  void CopyState(const StepRow& row) const;
   static void SetOutputFrames(const StepRow& row, int output, int64_t frames);
 
   std::shared_ptr<const StateFormat> state_format_;

@@ -1,18 +1,18 @@
-// Prepares the steps and the state of a model's sessions.
+// The interface that prepares the steps and the state of a model's sessions.
 
 #ifndef GRUVE_GRAPH_STREAM_STREAMER_H_
 #define GRUVE_GRAPH_STREAM_STREAMER_H_
 
 #include <memory>
 #include <span>
-#include <vector>
+#include <string>
 
-#include "gruve/graph/lru_cache.h"
-#include "gruve/graph/stream/step_graph.h"
 #include "gruve/graph/stream/step_runner.h"
-#include "gruve/graph/stream/window_graphs.h"
 
 namespace gruve {
+
+// The name of the input, and of the piece of state, that give an audio model its sample rate.
+inline constexpr char kSampleRateName[] = "sample_rate";
 
 struct StreamState {
   std::shared_ptr<const StateFormat> format;
@@ -28,63 +28,42 @@ struct PreparedSteps {
 // What Streamer::Prepare needs to know besides the inputs.
 struct StepOptions {
   bool finishes = false;
-  // The row to choose the runner for, and the format of its session's state. See Streamer::RowKey.
+  // The row to choose the runner for. See Streamer::RowKey.
   int64_t row = 0;
+  // The state of that row's session, and its format. They may be null until it has a state.
   const StateFormat* format = nullptr;
+  const std::byte* state = nullptr;
 };
 
-// Makes and caches a StepRunner for each shape of frame. It holds no stream's state. Thread-safe.
+// It holds no stream's state. Thread-safe.
 class Streamer {
  public:
-  // The arguments must outlive it, and `analysis` must have no obstacle.
-  static absl::StatusOr<std::unique_ptr<const Streamer>> Make(const Graph& graph,
-                                                              const StreamAnalysis& analysis,
-                                                              PackedWeights& weights);
+  virtual ~Streamer() = default;
 
-  // Returns the format for a stream whose free axes all have size 1.
+  // These are for a stream whose free axes all have size 1.
+  virtual const StepRunner& default_runner() const = 0;
   const std::shared_ptr<const StateFormat>& default_format() const {
-    return default_runner_->state_format();
+    return default_runner().state_format();
   }
-  const StepRunner& default_runner() const { return *default_runner_; }
 
   // Returns a state with the pieces that are given, and the initial values of the others.
-  absl::StatusOr<StreamState> BuildState(std::span<const NamedTensor> given) const;
+  virtual absl::StatusOr<StreamState> BuildState(std::span<const NamedTensor> given) const = 0;
+  // Works like BuildState for a session that starts again, and so keeps the sample rate of `old`
+  // unless it is given another. Returns no state if the session needs none of its own.
+  absl::StatusOr<StreamState> RestartState(std::span<const NamedTensor> given,
+                                           const std::byte* old) const;
+  // Returns 0 unless the model takes audio. `state` may be null.
+  virtual int64_t SampleRateOf(const std::byte* /*state*/) const { return 0; }
 
   // `inputs` are the model's, other than state, each with an outermost axis of `row_count`.
-  absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs, int64_t row_count,
-                                        const StepOptions& options = {}) const;
-  // Works like Prepare, on inputs that are in the model's order and have the axis of rows.
-  absl::StatusOr<PreparedSteps> PrepareMatched(std::vector<Tensor> inputs,
-                                               const StepOptions& options = {}) const;
+  virtual absl::StatusOr<PreparedSteps> Prepare(std::span<const NamedTensor> inputs,
+                                                int64_t row_count,
+                                                const StepOptions& options) const = 0;
   // Rows of one step that have the same key get the same runner. Keys differ only if the values of
-  // an input decide a shape, or if a finish has no inputs to show the shape of a frame.
-  std::string RowKey(std::span<const NamedTensor> inputs, const StepOptions& options) const;
-
- private:
-  // The memory that a runner is assumed to hold, apart from its initial state.
-  static constexpr int64_t kBytesPerRunner = 1 << 20;
-
-  Streamer(const Graph& graph, const StreamAnalysis& analysis, PackedWeights& weights);
-
-  // `inputs` are those of one frame, with the state left out.
-  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerFor(
-      const std::vector<PlanInput>& inputs) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> RunnerForFreeSize(int64_t size) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeRunner(const std::vector<PlanInput>& inputs,
-                                                               const InputShapes& shapes) const;
-  absl::StatusOr<std::shared_ptr<const StepRunner>> MakeFrameRunner(
-      const std::vector<PlanInput>& inputs, const InputShapes& shapes) const;
-  // Returns the first value of each implicit state. It also proves that these shapes stream.
-  absl::StatusOr<std::vector<Tensor>> InitialImplicitStates(const InputShapes& shapes) const;
-
-  const Graph& graph_;
-  const StreamAnalysis& analysis_;
-  PackedWeights& weights_;
-  // Each is set only for the sessions that use it.
-  std::shared_ptr<const StepGraph> step_;
-  std::optional<WindowGraphs> window_graphs_;
-  std::shared_ptr<const StepRunner> default_runner_;
-  mutable LruCache<StepRunner> runners_{32 * kBytesPerRunner};
+  // an input decide a shape, if sample rates differ, or if a finish has no inputs to show the shape
+  // of a frame.
+  virtual std::string RowKey(std::span<const NamedTensor> inputs,
+                             const StepOptions& options) const = 0;
 };
 
 }  // namespace gruve

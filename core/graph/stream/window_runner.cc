@@ -55,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const WindowRunner>> WindowRunner::Make(
   }
   GRUVE_ASSIGN_OR_RETURN(state.emplace_back(), FrameShapesPiece(shapes));
   GRUVE_ASSIGN_OR_RETURN(Tensor count, Zeros({}, DataType::kInt64));
-  state.push_back({"frames", std::move(count)});
+  state.push_back({kFramesPiece, std::move(count)});
   GRUVE_ASSIGN_OR_RETURN(StateFormat format, StateFormat::Of(state, AsPlanInputs(shapes)));
   runner->state_format_ = std::make_shared<const StateFormat>(std::move(format));
   GRUVE_ASSIGN_OR_RETURN(runner->window_plan_,
@@ -184,7 +184,7 @@ void WindowRunner::Advance(std::span<StepRow* const> rows, Workspace& workspace)
   std::vector<Progress> active;
   active.reserve(rows.size());
   for (StepRow* step : rows) {
-    std::copy_n(step->state, state_format_->bytes(), step->next_state);
+    CopyState(*step);
     std::byte* count = step->next_state + state_format_->pieces().back().offset;
     const absl::StatusOr<int64_t> before = ReadFrameCount(count);
     step->status = before.status();

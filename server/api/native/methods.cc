@@ -12,7 +12,11 @@ class NativeInfer final : public InferJob {
       : InferJob(std::move(served), call), request_(std::move(request)), call_(call) {}
 
  private:
-  absl::StatusOr<NamedTensors> ReadInputs() override { return BorrowTensors(request_->inputs()); }
+  absl::StatusOr<NamedTensors> ReadInputs() override {
+    if (request_->return_final_states())
+      GRUVE_RETURN_IF_ERROR(served_->model->CheckHasFinalStates());
+    return BorrowTensors(request_->inputs());
+  }
 
   std::span<const Port> Outputs() const override {
     const Model& model = *served_->model;

@@ -93,6 +93,8 @@ SummaryDone ReplyWithInfo(const std::shared_ptr<Request>& request, const Reposit
 absl::StatusOr<v1::SessionInfo> DescribeHeldSession(const ServedSession& session, TimePoint now,
                                                     bool with_state, bool with_model) {
   v1::SessionInfo info = InfoOf(SummaryOf(session, now));
+  info.set_sample_rate(
+      static_cast<int32_t>(session.served->model->streamer()->SampleRateOf(session.state.get())));
   if (with_state) {
     GRUVE_RETURN_IF_ERROR(
         TensorsToProto(session.format->Views(session.current_state()), *info.mutable_state()));

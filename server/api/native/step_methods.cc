@@ -75,10 +75,13 @@ class NativeStep final : public StepJob {
     }
   }
 
+  absl::Status ReserveOutput(const std::string& name, int64_t bytes) override {
+    return gruve::ReserveOutput(name, bytes, reply_bytes_, call_);
+  }
+
   absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                         const Shape& shape) override {
-    return AddReplyTensor(name, type, shape, *response_->mutable_step()->mutable_outputs(),
-                          reply_bytes_, call_);
+    return AllocateInProto(name, type, shape, *response_->mutable_step()->add_outputs());
   }
 
   void Finish(const absl::Status& status) override {

@@ -1,12 +1,10 @@
 #include "gruve/api/open_inference/infer_call.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/hash/hash.h"
 #include "gruve/api/common/handlers.h"
 #include "gruve/api/open_inference/tensors.h"
-#include "gruve/graph/stream/frame_copy.h"
 
 namespace gruve::open_inference {
 namespace {
@@ -124,23 +122,13 @@ std::string& InferCall::DescribeOutput(const std::string& output, DataType type,
                    : *response_.mutable_raw_output_contents(place);
 }
 
-absl::StatusOr<Dims> InferCall::Reserve(const std::string& output, DataType type,
-                                        const Shape& shape) {
-  GRUVE_ASSIGN_OR_RETURN(Dims dims, Dims::Packed(shape));
-  GRUVE_RETURN_IF_ERROR(
-      ReserveOutput(output, dims.element_count() * ElementBytes(type), reply_bytes_, call_));
-  return dims;
-}
-
-absl::StatusOr<Tensor> InferCall::DropOutput(const std::string& output, DataType type,
-                                             const Shape& shape) {
-  GRUVE_RETURN_IF_ERROR(Reserve(output, type, shape).status());
-  return Tensor::Allocate(type, shape);
+absl::Status InferCall::Reserve(const std::string& output, int64_t bytes) {
+  return ReserveOutput(output, bytes, reply_bytes_, call_);
 }
 
 absl::StatusOr<Tensor> InferCall::AddOutput(const std::string& output, DataType type,
                                             const Shape& shape) {
-  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Reserve(output, type, shape));
+  GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
   std::string& bytes = DescribeOutput(output, type, shape);
   bytes.assign(dims.element_count() * ElementBytes(type), '\0');
   return Tensor::Borrow(type, dims, bytes.data());
@@ -150,26 +138,9 @@ void InferCall::CopyOutput(const std::string& output, const Tensor& tensor) {
   DescribeOutput(output, tensor.type(), tensor.shape()) = tensor.bytes();
 }
 
-void InferCall::CutOutput(const std::string& output, int axis, int64_t frames) {
-  for (int place = 0; place < response_.outputs_size(); ++place) {
-    auto& entry = *response_.mutable_outputs(place);
-    if (entry.name() != output) continue;
-    std::string& bytes = *response_.mutable_raw_output_contents(place);
-    if (axis == kNoTimeAxis) {
-      if (frames == 0) entry.clear_datatype();
-      return;
-    }
-    const auto& shape = entry.shape();
-    const int64_t room = shape[axis];
-    if (frames == room) return;
-    const int64_t runs =
-        std::reduce(shape.begin(), shape.begin() + axis, int64_t{1}, std::multiplies());
-    const FrameLayout layout = {runs, std::ssize(bytes) / std::max<int64_t>(runs * room, 1)};
-    // Each run moves towards the start, so none is overwritten before it has moved.
-    auto* data = reinterpret_cast<std::byte*>(bytes.data());
-    layout.CopyOverlap({data, 0, room}, {data, 0, frames});
-    bytes.resize(layout.Bytes(frames));
-    entry.set_shape(axis, frames);
+void InferCall::WithdrawOutput(const std::string& output) {
+  for (auto& entry : *response_.mutable_outputs()) {
+    if (entry.name() == output) entry.clear_datatype();
   }
 }
 

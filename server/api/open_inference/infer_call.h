@@ -44,16 +44,13 @@ class InferCall {
   absl::Status CheckOutputs(const Model& model) const;
   bool wants_all_outputs() const { return request_.outputs().empty(); }
   bool NamesOutput(const std::string& output) const { return OutputIndexOf(output) >= 0; }
-  // Adds a wanted output to the response, within the limits on a reply. Returns its zeroed memory.
+  // Counts an output against the limits on a reply.
+  absl::Status Reserve(const std::string& output, int64_t bytes);
+  // These add a wanted output that has been reserved. The first returns its zeroed memory.
   absl::StatusOr<Tensor> AddOutput(const std::string& output, DataType type, const Shape& shape);
-  // Counts an output against those limits, for CopyOutput to add once its step has run.
-  absl::StatusOr<Dims> Reserve(const std::string& output, DataType type, const Shape& shape);
   void CopyOutput(const std::string& output, const Tensor& tensor);
-  // Keeps the first `frames` of an output along `axis`, if it was added. An output without a time
-  // axis counts as one frame.
-  void CutOutput(const std::string& output, int axis, int64_t frames);
-  // Returns memory, within the same limits, for an output that must be computed but is not wanted.
-  absl::StatusOr<Tensor> DropOutput(const std::string& output, DataType type, const Shape& shape);
+  // Leaves an output out of the response, if it was added.
+  void WithdrawOutput(const std::string& output);
 
   // Each of these ends the call.
   void Succeed(int64_t version);

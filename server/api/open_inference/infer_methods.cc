@@ -30,6 +30,8 @@ class WholeInfer final : public InferJob {
   absl::StatusOr<Tensor> AllocateOutput(int index, DataType type, const Shape& shape) override {
     const std::string& name = Outputs()[index].name;
     if (!WantsOutput(*served_, *infer_, name, /*by_default=*/true)) return Tensor();
+    GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
+    GRUVE_RETURN_IF_ERROR(infer_->Reserve(name, dims.element_count() * ElementBytes(type)));
     return infer_->AddOutput(name, type, shape);
   }
 

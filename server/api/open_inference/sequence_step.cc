@@ -51,7 +51,7 @@ class SequenceStep final : public StepJob {
     const Row& row = rows_[0];
     if (row.status.ok()) {
       for (const auto& [name, axis, counts] : output_frames_) {
-        infer_->CutOutput(name, axis, *counts.data<int64_t>());
+        if (axis == kNoTimeAxis && *counts.data<int64_t>() == 0) infer_->WithdrawOutput(name);
       }
       return infer_->Succeed(row.version);
     }
@@ -98,10 +98,14 @@ class SequenceStep final : public StepJob {
     return CheckRequestedOutputs(*served, *infer_);
   }
 
+  absl::Status ReserveOutput(const std::string& name, int64_t bytes) override {
+    return infer_->Reserve(name, bytes);
+  }
+
   absl::StatusOr<Tensor> AllocateOutput(const std::string& name, DataType type,
                                         const Shape& shape) override {
     if (!WantsOutput(*accepted_, *infer_, name, /*by_default=*/true)) {
-      return infer_->DropOutput(name, type, shape);
+      return Tensor::Allocate(type, shape);
     }
     GRUVE_ASSIGN_OR_RETURN(const Dims one_row, Dims::Packed(shape));
     GRUVE_ASSIGN_OR_RETURN(const Tensor output,
@@ -128,7 +132,7 @@ class SequenceStep final : public StepJob {
 
   absl::Status ExpectState(const StateFormat& format) override {
     for (const auto& [name, tensor] : WantedState(*accepted_, format, format.initial())) {
-      GRUVE_RETURN_IF_ERROR(infer_->Reserve(name, tensor.type(), tensor.shape()).status());
+      GRUVE_RETURN_IF_ERROR(infer_->Reserve(name, tensor.byte_count()));
     }
     return absl::OkStatus();
   }

@@ -2,35 +2,54 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::open_inference {
 namespace {
 
 struct WireType {
+  DataType type;
   const char* name;
   inference::DataType in_config;
 };
 
-// In the order of DataType. A model's inputs and outputs have no other types.
-constexpr std::array<WireType, 4> kWireTypes = {{
-    {"FP32", inference::TYPE_FP32},
-    {"INT64", inference::TYPE_INT64},
-    {"INT32", inference::TYPE_INT32},
-    {"BOOL", inference::TYPE_BOOL},
+// A model's inputs and outputs have no other types. The last two are for audio.
+constexpr std::array<WireType, 6> kWireTypes = {{
+    {DataType::kFloat32, "FP32", inference::TYPE_FP32},
+    {DataType::kInt64, "INT64", inference::TYPE_INT64},
+    {DataType::kInt32, "INT32", inference::TYPE_INT32},
+    {DataType::kBool, "BOOL", inference::TYPE_BOOL},
+    {DataType::kInt16, "INT16", inference::TYPE_INT16},
+    {DataType::kUint8, "UINT8", inference::TYPE_UINT8},
 }};
 
 WireType WireTypeOf(DataType type) {
-  const auto index = static_cast<size_t>(type);
-  return index < kWireTypes.size() ? kWireTypes[index] : WireType{"", inference::TYPE_INVALID};
+  const auto* found = std::ranges::find(kWireTypes, type, &WireType::type);
+  return found != kWireTypes.end() ? *found : WireType{type, "", inference::TYPE_INVALID};
 }
 
 absl::StatusOr<DataType> ParseDatatype(const std::string& name) {
-  for (size_t index = 0; index < kWireTypes.size(); ++index) {
-    if (name == kWireTypes[index].name) return static_cast<DataType>(index);
+  for (const WireType& each : kWireTypes) {
+    if (name == each.name) return each.type;
   }
-  return Invalid("its datatype is ", Quoted(name), ", expected FP32, INT64, INT32 or BOOL");
+  return Invalid("its datatype is ", Quoted(name),
+                 ", expected FP32, INT64, INT32 or BOOL, or for audio INT16 or UINT8");
+}
+
+// The protocol holds narrow integers in fields of 32 bits.
+template <typename Narrow>
+absl::StatusOr<Tensor> Narrowed(const absl::StatusOr<Tensor>& wide, DataType type) {
+  GRUVE_RETURN_IF_ERROR(wide.status());
+  GRUVE_ASSIGN_OR_RETURN(const Tensor values, CopyOf(*wide, DataType::kInt64));
+  for (const int64_t value : values.values<int64_t>()) {
+    if (!std::in_range<Narrow>(value)) {
+      return Invalid("it holds ", value, ", which does not fit ", DatatypeName(type));
+    }
+  }
+  return CopyOf(values, type);
 }
 
 int64_t CountElements(const inference::InferTensorContents& contents) {
@@ -43,7 +62,8 @@ int64_t CountElements(const inference::InferTensorContents& contents) {
 absl::StatusOr<Tensor> BorrowTyped(DataType type, const Shape& shape,
                                    const inference::InferTensorContents& contents) {
   GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
-  const auto borrow = [&](const char* name, const auto& field) -> absl::StatusOr<Tensor> {
+  const auto borrow = [&](const char* name, const auto& field,
+                          DataType held) -> absl::StatusOr<Tensor> {
     if (field.size() != CountElements(contents)) {
       return Invalid("it is ", DatatypeName(type), ", but has contents other than ", name);
     }
@@ -52,13 +72,21 @@ absl::StatusOr<Tensor> BorrowTyped(DataType type, const Shape& shape,
                      dims.element_count(), " for shape ", ShapeToString(shape));
     }
     // An empty field's data is null, which must not be passed even to a copy of zero bytes.
-    if (field.empty()) return Tensor::Borrow(type, dims, &contents);
-    return Tensor::Borrow(type, dims, field.data());
+    if (field.empty()) return Tensor::Borrow(held, dims, &contents);
+    return Tensor::Borrow(held, dims, field.data());
   };
-  if (type == DataType::kFloat32) return borrow("fp32_contents", contents.fp32_contents());
-  if (type == DataType::kInt64) return borrow("int64_contents", contents.int64_contents());
-  if (type == DataType::kInt32) return borrow("int_contents", contents.int_contents());
-  return borrow("bool_contents", contents.bool_contents());
+  if (type == DataType::kFloat32) return borrow("fp32_contents", contents.fp32_contents(), type);
+  if (type == DataType::kInt64) return borrow("int64_contents", contents.int64_contents(), type);
+  if (type == DataType::kInt32) return borrow("int_contents", contents.int_contents(), type);
+  if (type == DataType::kInt16) {
+    return Narrowed<int16_t>(borrow("int_contents", contents.int_contents(), DataType::kInt32),
+                             type);
+  }
+  if (type == DataType::kUint8) {
+    return Narrowed<uint8_t>(borrow("uint_contents", contents.uint_contents(), DataType::kUint32),
+                             type);
+  }
+  return borrow("bool_contents", contents.bool_contents(), type);
 }
 
 absl::StatusOr<Tensor> BorrowRaw(DataType type, const Shape& shape, const std::string& bytes) {

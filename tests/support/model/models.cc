@@ -4,6 +4,7 @@
 
 #include "gruve/graph/stream/local_session.h"
 #include "gruve/tensor/copy.h"
+#include "gruve/tensor/join.h"
 #include "gruve/tensor/make.h"
 
 namespace gruve {
@@ -52,16 +53,7 @@ NamedTensors RunWhole(const Model& model, const NamedTensors& inputs) {
 }
 
 Tensor JoinAlong(int axis, const std::vector<Tensor>& parts) {
-  Shape shape = parts.at(0).shape();
-  shape[axis] = 0;
-  for (const Tensor& part : parts) shape[axis] += part.size(axis);
-  Tensor joined = Must(Zeros(shape, parts[0].type()));
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    EXPECT_OK(Copy(part, joined.Slice(axis, start, part.size(axis))));
-    start += part.size(axis);
-  }
-  return joined;
+  return Must(Concatenate(parts, axis));
 }
 
 NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t chunk) {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
-from gruve._sessions import raise_all, raise_first
+from gruve._sessions import Opening, raise_all, raise_first
 from gruve._tensors import Arrays, Inputs, State
 from gruve._transport import AsyncioTransport
 
@@ -95,8 +95,8 @@ class AsyncClient(ClientBase):
 
     _transport_type = AsyncioTransport
 
-    async def infer(self, model: str, inputs: Inputs) -> Arrays:
-        return (await self._models.infer(model, inputs, states=False))[0]
+    async def infer(self, model: str, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
+        return (await self._models.infer(model, inputs, False, sample_rate))[0]
 
     async def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
         return await self._models.infer(model, inputs, states=True)
@@ -126,8 +126,11 @@ class AsyncClient(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = False,
+        sample_rate: int | None = None,
     ) -> AsyncSession:
-        sessions = await self._sessions.open(model, [id], state, idle_timeout, keep_open)
+        sessions = await self._sessions.open(
+            model, [id], Opening(state, idle_timeout, keep_open, sample_rate)
+        )
         return AsyncSession(self._sessions, sessions[0])
 
     async def open_sessions(
@@ -138,8 +141,11 @@ class AsyncClient(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = False,
+        sample_rate: int | None = None,
     ) -> AsyncSessionGroup:
-        sessions = await self._sessions.open(model, ids, state, idle_timeout, keep_open)
+        sessions = await self._sessions.open(
+            model, ids, Opening(state, idle_timeout, keep_open, sample_rate)
+        )
         return AsyncSessionGroup(AsyncSession(self._sessions, session) for session in sessions)
 
     async def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> AsyncSession:
@@ -153,8 +159,11 @@ class AsyncClient(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = True,
+        sample_rate: int | None = None,
     ) -> AsyncSession:
-        session = await self._sessions.attach_or_open(model, id, state, idle_timeout, keep_open)
+        session = await self._sessions.attach_or_open(
+            model, id, Opening(state, idle_timeout, keep_open, sample_rate)
+        )
         return AsyncSession(self._sessions, session)
 
     async def list_sessions(self, model: str = "") -> list[SessionInfo]:

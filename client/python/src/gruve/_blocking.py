@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
-from gruve._sessions import raise_all, raise_first
+from gruve._sessions import Opening, raise_all, raise_first
 from gruve._tensors import Arrays, Inputs, State
 from gruve._transport import BlockingTransport, run_blocking
 
@@ -114,9 +114,9 @@ class Client(ClientBase):
 
     _transport_type = BlockingTransport
 
-    def infer(self, model: str, inputs: Inputs) -> Arrays:
+    def infer(self, model: str, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
         """Runs whole sequences. `inputs` has arrays by name, or is the model's only input."""
-        return run_blocking(self._models.infer(model, inputs, states=False))[0]
+        return run_blocking(self._models.infer(model, inputs, False, sample_rate))[0]
 
     def infer_with_states(self, model: str, inputs: Inputs) -> tuple[Arrays, Arrays]:
         """Like `infer`, but also returns each layer's final states, [directions,batch,size]."""
@@ -147,9 +147,12 @@ class Client(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = False,
+        sample_rate: int | None = None,
     ) -> Session:
         """Opens a session. An empty id gets a random one. `idle_timeout` is in seconds."""
-        sessions = run_blocking(self._sessions.open(model, [id], state, idle_timeout, keep_open))
+        sessions = run_blocking(
+            self._sessions.open(model, [id], Opening(state, idle_timeout, keep_open, sample_rate))
+        )
         return Session(self._sessions, sessions[0])
 
     def open_sessions(
@@ -160,9 +163,12 @@ class Client(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = False,
+        sample_rate: int | None = None,
     ) -> SessionGroup:
         """Opens all of the sessions, or none. `ids` may be a count."""
-        sessions = run_blocking(self._sessions.open(model, ids, state, idle_timeout, keep_open))
+        sessions = run_blocking(
+            self._sessions.open(model, ids, Opening(state, idle_timeout, keep_open, sample_rate))
+        )
         return SessionGroup(Session(self._sessions, session) for session in sessions)
 
     def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> Session:
@@ -177,9 +183,12 @@ class Client(ClientBase):
         state: State | None = None,
         idle_timeout: float | None = None,
         keep_open: bool = True,
+        sample_rate: int | None = None,
     ) -> Session:
         """Continues a session, or opens it with `state` and `idle_timeout` if it is not open."""
-        session = self._sessions.attach_or_open(model, id, state, idle_timeout, keep_open)
+        session = self._sessions.attach_or_open(
+            model, id, Opening(state, idle_timeout, keep_open, sample_rate)
+        )
         return Session(self._sessions, run_blocking(session))
 
     def list_sessions(self, model: str = "") -> list[SessionInfo]:

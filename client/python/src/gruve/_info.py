@@ -45,6 +45,10 @@ class ModelInfo:
     window: int = 0
     # For each output of a step, how many input frames its first frame waits for after the first.
     delays: dict[str, int] = field(default_factory=dict)
+    # For an audio model: its own sample rate, and each output's hop and delay at that rate.
+    sample_rate: int | None = None
+    hop_seconds: dict[str, float] = field(default_factory=dict)
+    delay_seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class SessionInfo:
     model_version: int = 0
     # As ModelInfo.session_kind. It is empty in a listing.
     kind: str = ""
+    # None unless the model takes audio, and in a listing.
+    sample_rate: int | None = None
 
 
 def _read_tensor(info: Any) -> TensorInfo:
@@ -87,6 +93,9 @@ def read_model(info: Any) -> ModelInfo:
         session_kind=_KINDS.get(info.session.kind, ""),
         window=info.session.window,
         delays={timing.name: timing.delay for timing in info.session.outputs},
+        sample_rate=info.audio.sample_rate or None,
+        hop_seconds={timing.name: timing.hop_seconds for timing in info.audio.outputs},
+        delay_seconds={timing.name: timing.delay_seconds for timing in info.audio.outputs},
     )
 
 
@@ -100,4 +109,5 @@ def read_session(info: Any) -> SessionInfo:
         info.idle_seconds,
         info.model_version,
         _KINDS.get(info.kind, ""),
+        info.sample_rate or None,
     )

@@ -5,7 +5,7 @@ from typing import Any
 from gruve._errors import Error, quoted
 from gruve._info import ModelInfo, read_model
 from gruve._router import Router
-from gruve._tensors import Arrays, Inputs, State, convert, decode, encode
+from gruve._tensors import Arrays, Inputs, State, convert, convert_inputs, decode, encode
 
 
 class ModelApi:
@@ -37,10 +37,12 @@ class ModelApi:
     async def unload(self, model: str) -> None:
         await self._router.ask_all("UnloadModel", {"model": model})
 
-    async def infer(self, model: str, inputs: Inputs, states: bool) -> tuple[Arrays, Arrays]:
+    async def infer(
+        self, model: str, inputs: Inputs, states: bool, sample_rate: int | None = None
+    ) -> tuple[Arrays, Arrays]:
         known = self._known.get(model)
         try:
-            return await self._infer(known or await self.fetch(model), inputs, states)
+            return await self._infer(known or await self.fetch(model), inputs, states, sample_rate)
         except Error as error:
             if known is None or error.code != "INVALID_ARGUMENT":
                 raise
@@ -48,13 +50,15 @@ class ModelApi:
             if current.inputs == known.inputs:
                 raise
         # The cached description was of an old version with other inputs, so try again.
-        return await self._infer(current, inputs, states)
+        return await self._infer(current, inputs, states, sample_rate)
 
-    async def _infer(self, info: Any, inputs: Inputs, states: bool) -> tuple[Arrays, Arrays]:
+    async def _infer(
+        self, info: Any, inputs: Inputs, states: bool, sample_rate: int | None
+    ) -> tuple[Arrays, Arrays]:
         if info.error:
             self._known.pop(info.name, None)
             raise Error("FAILED_PRECONDITION", f"model {quoted(info.name)}: {info.error}")
-        tensors = encode(convert("input", inputs, info.inputs))
+        tensors = encode(convert_inputs(inputs, info, sample_rate))
         fields = {"model": info.name, "inputs": tensors, "return_final_states": states}
         response = await self._router.ask_any("Infer", fields)
         return decode(response.outputs), decode(response.final_states)

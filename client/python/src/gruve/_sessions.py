@@ -5,7 +5,7 @@ import secrets
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,17 @@ from gruve._messages import Fields, make_request
 from gruve._models import ModelApi
 from gruve._router import Router
 from gruve._stepper import Errors, Stepper, errors_of, has_ended
-from gruve._tensors import Arrays, Inputs, State, convert, decode, encode, only_row
+from gruve._tensors import (
+    Arrays,
+    Inputs,
+    State,
+    convert,
+    convert_inputs,
+    decode,
+    encode,
+    only_row,
+    rate_tensor,
+)
 from gruve._transport import Call
 
 _ATTEMPTS = 3
@@ -51,11 +61,20 @@ def _record_name(record: bytes) -> tuple[str, str]:
     return names[0], names[1]
 
 
-def _opening_fields(model_info: Any, state: State | None, idle_timeout: float | None) -> Fields:
-    return {
-        "state": [] if state is None else encode(convert("state", state, model_info.state)),
-        "idle_timeout_seconds": idle_timeout or 0,
-    }
+class Opening(NamedTuple):
+    """The options of a new session."""
+
+    state: State | None
+    idle_timeout: float | None
+    keep_open: bool
+    sample_rate: int | None
+
+    def fields(self, model_info: Any) -> Fields:
+        state = {} if self.state is None else convert("state", self.state, model_info.state)
+        return {
+            "state": encode(state | rate_tensor(self.sample_rate)),
+            "idle_timeout_seconds": self.idle_timeout or 0,
+        }
 
 
 def raise_first(errors: Errors) -> None:
@@ -94,20 +113,17 @@ class SessionApi:
                 session.busy = False
 
     async def open(
-        self,
-        model: str,
-        ids: int | Sequence[str],
-        state: State | None,
-        idle_timeout: float | None,
-        keep_open: bool,
+        self, model: str, ids: int | Sequence[str], opening: Opening
     ) -> list[ClientSession]:
         if isinstance(ids, str) or (isinstance(ids, int) and ids < 0):
             raise invalid(f"ids is {ids!r}, expected a number of sessions or a list of ids")
         wanted = [""] * ids if isinstance(ids, int | np.integer) else list(ids)
         info = await self._models.fetch(model)
-        fields = _opening_fields(info, state, idle_timeout)
+        fields = opening.fields(info)
         for _ in range(_ATTEMPTS):
-            sessions = [ClientSession(model, _or_random(name), info, keep_open) for name in wanted]
+            sessions = [
+                ClientSession(model, _or_random(name), info, opening.keep_open) for name in wanted
+            ]
             errors = await self._open(sessions, fields)
             # A random id is in use only if an earlier attempt opened it, and its reply was lost.
             if not errors or any(
@@ -132,33 +148,35 @@ class SessionApi:
 
     async def attach(self, model: str, session_id: str, keep_open: bool) -> ClientSession:
         session = ClientSession(model, _checked(session_id), None, keep_open)
-        info = await self._router.find(session)
-        session.model_info = info.model_info
-        self._stepper.adopt(session, info)
+        self._adopt(session, await self._router.find(session))
         return session
 
-    async def attach_or_open(
-        self,
-        model: str,
-        session_id: str,
-        state: State | None,
-        idle_timeout: float | None,
-        keep_open: bool,
-    ) -> ClientSession:
+    def _adopt(self, session: ClientSession, info: Any) -> None:
+        session.model_info = info.model_info
+        self._stepper.adopt(session, info)
+
+    async def attach_or_open(self, model: str, session_id: str, opening: Opening) -> ClientSession:
+        session = ClientSession(model, _checked(session_id), None, opening.keep_open)
+        info = None
         # Replicas that share no store do not know each other's sessions, so ask them all first. A
         # state needs the model's types, which a session that is open does not.
-        if state is not None or len(await self._router.replicas.addresses()) > 1:
+        if opening.state is not None or len(await self._router.replicas.addresses()) > 1:
             try:
-                return await self.attach(model, session_id, keep_open)
+                info = await self._router.find(session)
             except Error as error:
                 if not has_ended(error):
                     raise
-        declared = None if state is None else await self._models.fetch(model)
-        fields = _opening_fields(declared, state, idle_timeout) | {"return_model": True}
-        session = ClientSession(model, _checked(session_id), None, keep_open)
-        info = await self._router.ask("AttachOrOpenSession", session, fields)
-        session.model_info = info.model_info
-        self._stepper.adopt(session, info)
+        if info is None:
+            declared = None if opening.state is None else await self._models.fetch(model)
+            fields = opening.fields(declared) | {"return_model": True}
+            info = await self._router.ask("AttachOrOpenSession", session, fields)
+        if opening.sample_rate not in (None, info.sample_rate):
+            raise Error(
+                "FAILED_PRECONDITION",
+                f"{session} is open with a sample rate of {info.sample_rate} Hz, "
+                f"not {opening.sample_rate}",
+            )
+        self._adopt(session, info)
         return session
 
     async def describe(self, session: ClientSession) -> SessionInfo:
@@ -167,7 +185,7 @@ class SessionApi:
             return read_session(await self._router.ask("GetSession", session, {}))
 
     async def step(self, session: ClientSession, inputs: Inputs, finishes: bool = False) -> Arrays:
-        arrays = convert("input", inputs, session.model_info.inputs)
+        arrays = convert_inputs(inputs, session.model_info)
         with self._claim([session]):
             rows = {name: array[None] for name, array in arrays.items()}
             outputs, errors = await self._stepper.step([session], rows, finishes)
@@ -177,7 +195,7 @@ class SessionApi:
     async def step_rows(
         self, sessions: Sequence[ClientSession], inputs: Inputs, finishes: bool = False
     ) -> Arrays:
-        arrays = convert("input", inputs, sessions[0].model_info.inputs)
+        arrays = convert_inputs(inputs, sessions[0].model_info)
         with self._claim(sessions):
             outputs, errors = await self._stepper.step(sessions, arrays, finishes)
         raise_all(errors, outputs)
@@ -189,7 +207,7 @@ class SessionApi:
         if not isinstance(frames, int | np.integer) or abs(frames) >= 2**63:
             raise invalid(f"frames is {frames!r}, expected a number of frames")
         fields = {
-            "inputs": encode(convert("input", inputs, session.model_info.inputs)),
+            "inputs": encode(convert_inputs(inputs, session.model_info)),
             "frames": int(frames),
             "feedback_output": output,
             "feedback_input": input,

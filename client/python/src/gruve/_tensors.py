@@ -16,6 +16,7 @@ State = Mapping[str, ArrayLike]
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 
 _FLOAT32: np.dtype[Any] = np.dtype("<f4")
+_INT16: np.dtype[Any] = np.dtype("<i2")
 DTYPES: dict[int, np.dtype[Any]] = {
     1: _FLOAT32,
     2: np.dtype("<i8"),
@@ -23,6 +24,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
     4: np.dtype("?"),
     5: np.dtype("<f8"),
     6: np.dtype("<f2"),
+    8: _INT16,
+    9: np.dtype("u1"),
 }
 TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
@@ -57,6 +60,41 @@ def _convert(what: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
     if lost.any():
         raise invalid(f"{what} holds {np.extract(lost, array)[0]}, which does not fit {dtype}")
     return converted
+
+
+def _convert_samples(name: str, value: Any) -> Array:
+    """Integers keep their type, since it tells the server their scale."""
+    what = f"input {quoted(name)}"
+    if isinstance(value, bytes | bytearray):
+        if name == "audio" and len(value) % 2:
+            raise invalid(f"{what} has {len(value)} bytes, expected two for each 16-bit sample")
+        value = np.frombuffer(value, _INT16 if name == "audio" else np.uint8)
+    array = _as_array(what, value)
+    if name != "audio":
+        array = _convert(what, array, DTYPES[9])
+    elif array.dtype.kind == "f" or array.dtype.name == "int16":
+        array = _convert(what, array, _FLOAT32 if array.dtype.kind == "f" else _INT16)
+    else:
+        raise invalid(f"{what} has type {array.dtype}, expected floats from -1 to 1, or int16")
+    return array
+
+
+def convert_inputs(values: Inputs, model_info: Any, sample_rate: int | None = None) -> Arrays:
+    """Works like `convert`, for the inputs of the model that a ModelInfo message describes."""
+    samples: Arrays = {}
+    if model_info.HasField("audio"):
+        others = dict(values) if isinstance(values, Mapping) else {"audio": values}
+        for name in others.keys() & {"audio", "mulaw", "alaw"}:
+            samples[name] = _convert_samples(name, others.pop(name))
+        values = others
+    arrays = convert("input", values, model_info.inputs) | samples
+    return arrays | rate_tensor(sample_rate)
+
+
+def rate_tensor(sample_rate: int | None) -> Arrays:
+    if sample_rate is None:
+        return {}
+    return {"sample_rate": _convert("sample_rate", [sample_rate], DTYPES[2])}
 
 
 def convert(kind: str, values: Inputs, declared: Sequence[Any]) -> Arrays:

@@ -1,4 +1,4 @@
-#include "gruve/client/command/stream_session.h"
+#include "gruve/client/command/served_session.h"
 
 #include <algorithm>
 #include <future>
@@ -26,19 +26,19 @@ std::string AsArgument(const std::string& word, const char* placeholder) {
 
 }  // namespace
 
-StreamSession::StreamSession(const Client& client, const Arguments& arguments)
+ServedSession::ServedSession(const Client& client, const Arguments& arguments, std::string id)
     : client_(client),
       model_(arguments.model),
-      id_(arguments.session),
+      id_(std::move(id)),
       wanted_position_(arguments.position),
       note_(arguments.server, model_, id_) {}
 
-StreamSession::~StreamSession() {
+ServedSession::~ServedSession() {
   // Disconnecting would close it too, but perhaps only after the next command starts.
   if (session_ && id_.empty() && !in_doubt_) session_->Close().IgnoreError();
 }
 
-absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
+absl::StatusOr<v1::ModelInfo> ServedSession::Find() {
   if (id_.empty()) return DescribeServed(client_, model_);
   absl::StatusOr<Session> existing = client_.AttachSession(model_, id_);
   if (existing.ok()) {
@@ -63,7 +63,7 @@ absl::StatusOr<v1::ModelInfo> StreamSession::Find() {
   return DescribeServed(client_, model_);
 }
 
-absl::Status StreamSession::CheckPosition(const v1::SessionInfo* found) const {
+absl::Status ServedSession::CheckPosition(const v1::SessionInfo* found) const {
   const uint64_t position = found != nullptr ? found->position() : 0;
   const std::optional<uint64_t> expected =
       wanted_position_
@@ -80,27 +80,27 @@ absl::Status StreamSession::CheckPosition(const v1::SessionInfo* found) const {
                    " frames, with --position ", position));
 }
 
-void StreamSession::BeginNote(const v1::SessionInfo& info) {
+void ServedSession::BeginNote(const v1::SessionInfo& info) {
   if (note_.Begin(info.generation(), delivered_) || wanted_position_) return;
   AddNotice(
       "cannot write under $XDG_STATE_HOME or ~/.local/state; if this stream fails, give the next "
       "one --position");
 }
 
-void StreamSession::MarkDelivered() {
+void ServedSession::MarkDelivered() {
   if (id_.empty()) return;
   delivered_ = session_->position();
   note_.Update(delivered_);
 }
 
-absl::Status StreamSession::Start(const NamedTensors& state) {
+absl::Status ServedSession::Start(const NamedTensors& state) {
   // After Ctrl-C, a named session's steps must still become durable, and their outputs be written.
   if (!id_.empty()) CatchInterrupts();
   if (found_) {
     BeginNote(*found_);
     for (const NamedTensor& piece : state) {
-      notices_.push_back(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
-                                      Quoted(id_), " continues from its own state"));
+      AddNotice(absl::StrCat("state input ", Quoted(piece.name), " is ignored: session ",
+                             Quoted(id_), " continues from its own state"));
     }
   } else if (id_.empty()) {
     GRUVE_ASSIGN_OR_RETURN(
@@ -113,7 +113,7 @@ absl::Status StreamSession::Start(const NamedTensors& state) {
 
 // Tries the inputs on a temporary session, because opening a named one cannot be undone. Left open,
 // it would ignore the next command's initial state. Closed, it would make that command fail.
-absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
+absl::Status ServedSession::TryFirstStep(const NamedTensors& inputs) const {
   GRUVE_ASSIGN_OR_RETURN(
       Session trial,
       client_.OpenSession(model_, "", {.state = first_state_, .close_with_connection = true}));
@@ -130,56 +130,44 @@ absl::Status StreamSession::TryFirstStep(const NamedTensors& inputs) const {
           absl::StrReplaceAll(status.message(), {{Quoted(trial.id()), Quoted(id_)}})};
 }
 
-absl::Status StreamSession::OpenNamed() {
+absl::Status ServedSession::OpenNamed() {
   GRUVE_ASSIGN_OR_RETURN(session_, client_.OpenSession(model_, id_, {.state = first_state_}));
-  notices_.push_back(absl::StrCat("opened a new session ", Quoted(id_)));
+  AddNotice(absl::StrCat("opened a new session ", Quoted(id_)));
   GRUVE_ASSIGN_OR_RETURN(const v1::SessionInfo info, client_.DescribeSession(model_, id_));
   BeginNote(info);
   return absl::OkStatus();
 }
 
-absl::Status StreamSession::OpenFor(const NamedTensors& inputs) {
-  GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
+absl::Status ServedSession::OpenFor(const NamedTensors& inputs) {
   if (session_) return absl::OkStatus();
   GRUVE_RETURN_IF_ERROR(TryFirstStep(inputs));
   return OpenNamed();
 }
 
-absl::StatusOr<NamedTensors> StreamSession::NoteDoubt(absl::StatusOr<NamedTensors> outputs) {
+absl::StatusOr<NamedTensors> ServedSession::NoteDoubt(absl::StatusOr<NamedTensors> outputs) {
   in_doubt_ = absl::IsUnavailable(outputs.status()) || absl::IsDeadlineExceeded(outputs.status());
   return outputs;
 }
 
-absl::StatusOr<NamedTensors> StreamSession::Step(const NamedTensors& inputs) {
+absl::StatusOr<NamedTensors> ServedSession::Step(const NamedTensors& inputs) {
   GRUVE_RETURN_IF_ERROR(OpenFor(inputs));
   return NoteDoubt(session_->Step(inputs));
 }
 
-absl::StatusOr<NamedTensors> StreamSession::Finish() {
-  GRUVE_RETURN_IF_ERROR(CheckNotInterrupted());
+absl::StatusOr<NamedTensors> ServedSession::Finish() {
   if (!session_) GRUVE_RETURN_IF_ERROR(OpenNamed());
   return NoteDoubt(session_->Finish());
 }
 
-absl::StatusOr<NamedTensors> StreamSession::Forecast(const NamedTensors& next, int64_t frames,
+absl::StatusOr<NamedTensors> ServedSession::Forecast(const NamedTensors& next, int64_t frames,
                                                      const std::string& output) {
   GRUVE_RETURN_IF_ERROR(OpenFor(next));
   return session_->Forecast(next, frames, {.output = output});
 }
 
-absl::StatusOr<int64_t> StreamSession::FramesOfSequence() const {
-  if (!found_) return 0;
-  GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_->GetState());
-  const Tensor* count = FindTensor(state, "frames");
-  if (count == nullptr || count->type() != DataType::kInt64 || count->element_count() != 1) {
-    return absl::DataLossError("the session's state does not count its frames");
-  }
-  return *count->data<int64_t>();
-}
+absl::Status ServedSession::End() { return session_ ? AwaitDurable() : OpenNamed(); }
 
-absl::Status StreamSession::End() { return session_ ? AwaitDurable() : OpenNamed(); }
-
-absl::Status StreamSession::AwaitDurable() {
+absl::Status ServedSession::AwaitDurable() {
   if (!session_->durable_position()) return absl::OkStatus();
   std::future<absl::Status> checkpoint =
       std::async(std::launch::async, [this] { return session_->Checkpoint(); });
@@ -192,26 +180,7 @@ absl::Status StreamSession::AwaitDurable() {
   return status;
 }
 
-absl::StatusOr<NamedTensors> StreamSession::StateOutputs(const v1::ModelInfo& model) const {
-  NamedTensors result;
-  if (std::ranges::none_of(model.outputs(), &v1::TensorInfo::is_state)) return result;
-  GRUVE_ASSIGN_OR_RETURN(const NamedTensors state, session_->GetState());
-  for (const v1::TensorInfo& output : model.outputs()) {
-    if (!output.is_state()) continue;
-    const Tensor* piece = FindTensor(state, output.fed_back_to());
-    if (piece == nullptr) {
-      return absl::DataLossError("the session holds no state for output " + Quoted(output.name()));
-    }
-    result.push_back({output.name(), *piece});
-  }
-  return result;
-}
-
-void StreamSession::PrintNotices() {
-  for (const std::string& notice : std::exchange(notices_, {})) PrintToStderr(notice);
-}
-
-absl::Status StreamSession::Conclude(const absl::Status& outcome) {
+absl::Status ServedSession::Conclude(const absl::Status& outcome) {
   if (outcome.ok()) note_.Remove();
   if (outcome.ok() || !session_) return outcome;
   const uint64_t confirmed = session_->position();

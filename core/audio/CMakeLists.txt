@@ -1,0 +1,1 @@
+gruve_library(audio PUBLIC gruve::graph PRIVATE PkgConfig::hwy)
