@@ -4,6 +4,8 @@
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 venv=$root/.venv
+# Lets the wheel's build folder use what was compiled in another one.
+export CCACHE_BASEDIR=$root
 
 say() { echo "dev: $*" >&2; }
 

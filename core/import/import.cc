@@ -131,7 +131,7 @@ absl::StatusOr<AudioStage> FitStage(const std::shared_ptr<const Model>& model,
   if (model->streamer() != nullptr && !model->analysis().windows) return stage;
   imported.hints.calls = ModelHints::Calls::kAlways;
   const auto calls = Model::Compile(std::move(imported.graph), model->options(), imported.hints);
-  if (!calls.ok()) return stage;
+  if (!calls.ok()) return model->streamer() == nullptr ? calls.status() : stage;
   absl::StatusOr<AudioStage> of_calls = AudioStage::Make(*calls, settings, prefix);
   return of_calls.ok() || model->streamer() == nullptr ? std::move(of_calls) : std::move(stage);
 }
