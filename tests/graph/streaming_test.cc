@@ -187,7 +187,7 @@ TEST_F(Streaming, RefusesABatchSizeAtWhichAReshapeMixesFrames) {
   const auto model = Compile();
   EXPECT_TRUE(StreamsLikeWhole(*model, Sequence()));
   const NamedTensors two = {{"x", Must(Zeros({1, 5, 2, 4}))}};
-  EXPECT_ERROR(model->streamer()->Prepare(two, 1), kInvalidArgument, "splits the time axis");
+  EXPECT_ERROR(model->streamer()->Prepare(two, 1, {}), kInvalidArgument, "splits the time axis");
 }
 
 TEST_F(Streaming, TakesOnlyCallsIfStateIsFedBackToTheWrongGru) {

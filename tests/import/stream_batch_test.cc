@@ -34,7 +34,7 @@ void ExpectStaggeredStreamsMatch(const char* name, double tolerance) {
       const Tensor frame =
           Must(CopyOf(recording.Slice(model->analysis().input_axes[0], tick - stream, 1)));
       const NamedTensors given = {{input_name, frame.View(frame.dims().By(1))}};
-      PreparedSteps& step = steps[stream] = Must(model->streamer()->Prepare(given, 1));
+      PreparedSteps& step = steps[stream] = Must(model->streamer()->Prepare(given, 1, {}));
       ASSERT_EQ(step.runner, steps[0].runner);
       step.tensors.outputs.resize(model->outputs().size());
       step.tensors.outputs[0] =
