@@ -1,11 +1,9 @@
 include(${CMAKE_CURRENT_LIST_DIR}/library_dependencies.cmake)
 
-find_package(Protobuf REQUIRED)
-find_package(ONNX REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5)
 
-# The shared HDF5 brings in curl and 27 more libraries for reading from S3, which cost each server 4 MB.
+# The shared HDF5 brings in curl and 27 more libraries for reading from S3, which every package would need.
 # Before 1.12, nothing else in the archive refers to that code.
 find_library(HDF5_ARCHIVE libhdf5.a PATHS ${hdf5_LIBRARY_DIRS} NO_DEFAULT_PATH)
 find_library(SZIP_LIBRARY sz)
@@ -20,7 +18,6 @@ if(GRUVE_BUILD_SERVICE)
   pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
   pkg_check_modules(sndfile REQUIRED IMPORTED_TARGET sndfile)
   pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3)
-  pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 endif()
 
 # Kernels are built for AVX2, AVX-512, NEON and plain C++; the other targets gain little for their

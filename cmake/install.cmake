@@ -12,10 +12,14 @@ function(gruve_install_library name folder)
 endfunction()
 
 # The installed libraries link these, whose headers are private.
-install(TARGETS gruve_base gruve_kernels gruve_recurrent EXPORT gruve ARCHIVE COMPONENT development)
+install(TARGETS gruve_base gruve_kernels gruve_recurrent gruve_lstm gruve_rnn gruve_graph gruve_audio
+                gruve_import gruve_record
+        EXPORT gruve ARCHIVE COMPONENT development)
 gruve_install_library(tensor core/tensor
   activation copy data_type dims elementwise file make precision scratch status tensor thread_team)
 gruve_install_library(gru core/gru cell engine fused_config)
+gruve_install_library(model core/model local_model)
+install(TARGETS gruve-read-hdf5 RUNTIME COMPONENT programs)
 
 if(GRUVE_BUILD_SERVICE)
   gruve_install_library(client client client options session step_stream)

@@ -16,7 +16,9 @@ set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION "The server, and the gruve command.")
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME libgruve-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
-    "pkgconf, libabsl-dev, libdnnl-dev, libhwy-dev, libzip-dev, libgrpc++-dev, libprotobuf-dev, libssl-dev")
-set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "The GRU core and the C++ client, for find_package(gruve).")
+    "pkgconf, libabsl-dev, libdnnl-dev, libhwy-dev, libzip-dev, libonnx-dev, libxxhash-dev, libgrpc++-dev, libprotobuf-dev, libssl-dev")
+set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "The engine and the C++ client, for find_package(gruve).")
+# Keras files are read by a program of that package.
+set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS gruve)
 
 include(CPack)

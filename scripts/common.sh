@@ -112,6 +112,21 @@ build() {
   compile "$root/build" "$@"
 }
 
+# Builds the wheel into build-wheel/dist, as pip does for a git URL, and lets the package in
+# client/python/src use its engine.
+build_wheel() {
+  local venv=$root/.venv folder=$root/build-wheel
+  need_packages build wheel
+  need_python wheel
+  rm -rf "$folder/dist"
+  say "building the Python wheel"
+  CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$venv/bin/python" -m pip wheel --quiet --no-deps \
+    --no-build-isolation --config-settings "build-dir=$folder" --wheel-dir "$folder/dist" "$root" \
+    </dev/null >&2
+  ln -sf "$folder"/bin/_engine.*.so "$root/client/python/src/gruve/_engine.so"
+  cp "$folder/client/python/engine/gruve.binpb" "$root/client/python/src/gruve"
+}
+
 # run_tests FOLDER [CTEST OPTION...]
 run_tests() {
   ctest --test-dir "$1" --parallel "$(job_count)" --output-on-failure --no-tests=error "${@:2}"

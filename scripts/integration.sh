@@ -31,7 +31,9 @@ fi
 venv=$root/.venv-clients
 need_python stock --no-deps
 need_python python
+need_python pipecat --no-deps
 build all
+build_wheel
 
 folders=(tests/{audio,deploy,docs,install,operations,python,stock})
 exec "$venv/bin/python" -m pytest -rfEs --override-ini "testpaths=${folders[*]}" "$@"

@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.compare import audio, chart, core, kinds, models, precision, serve, stores
+from bench.compare import audio, chart, core, kinds, models, precision, python, serve, stores
 from bench.compare.rounds import Figures
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "serve": serve,
     "kinds": kinds,
     "audio": audio,
+    "python": python,
     "precision": precision,
     "stores": stores,
 }

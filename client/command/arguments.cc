@@ -142,6 +142,21 @@ class FlagDefinitions {
     return app;
   }
 
+  CLI::App& AddForModelOrFile(CLI::App& parent, const std::string& name, const std::string& help,
+                              Run run) {
+    CLI::App& app = Add(parent, name, help, run);
+    AddText(app, "MODEL", arguments_.model, "",
+            "The name of a served model, or a model's file, which needs no server")
+        ->required();
+    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's recurrent layers")
+        ->check(CLI::IsMember({"auto", "onednn", "fused"}))
+        ->capture_default_str();
+    AddText(app, "--precision", arguments_.precision, "", "The precision to compile a file for")
+        ->check(CLI::IsMember({"f32", "bf16", "int8"}))
+        ->capture_default_str();
+    return app;
+  }
+
   CLI::App& AddForSession(CLI::App& parent, const std::string& name, const std::string& help,
                           Run run) {
     CLI::App& app = AddForModel(parent, name, help, run);
@@ -193,7 +208,7 @@ class FlagDefinitions {
   }
 
   void DefineInfer(CLI::App& parent) {
-    CLI::App& app = AddForModel(parent, "infer", "Run a model on whole sequences", Infer);
+    CLI::App& app = AddForModelOrFile(parent, "infer", "Run a model on whole sequences", Infer);
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + " with a row a frame; - reads stdin")
         ->required();
@@ -202,12 +217,12 @@ class FlagDefinitions {
     AddOutput(app);
     AddText(app, "--states", arguments_.states, "FILE",
             "Also write each recurrent layer's final states");
-    app.footer("Example:\n  gruve infer vad --input call.wav --output speech.csv");
+    app.footer("Example:\n  gruve infer silero_vad.onnx --input call.wav --output speech.csv");
   }
 
   void DefineStream(CLI::App& parent) {
     CLI::App& app =
-        AddForModel(parent, "stream", "Feed a sequence through a session, in chunks", Stream);
+        AddForModelOrFile(parent, "stream", "Feed a sequence through a session, in chunks", Stream);
     AddText(app, "--input", arguments_.input, "FILE",
             std::string(kFileFormats) + "; without it, or with -, CSV rows from stdin");
     AddCsvOptions(app);
@@ -251,16 +266,8 @@ class FlagDefinitions {
   }
 
   void DefineInspect(CLI::App& parent) {
-    CLI::App& app = Add(parent, "inspect", "Describe a model, or a model file", Inspect);
-    AddText(app, "FILE_OR_MODEL", arguments_.model, "",
-            "A file, which needs no server, or the name of a served model")
-        ->required();
-    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's recurrent layers")
-        ->check(CLI::IsMember({"auto", "onednn", "fused"}))
-        ->capture_default_str();
-    AddText(app, "--precision", arguments_.precision, "", "The precision to compile a file for")
-        ->check(CLI::IsMember({"f32", "bf16", "int8"}))
-        ->capture_default_str();
+    CLI::App& app =
+        AddForModelOrFile(parent, "inspect", "Describe a model, or a model file", Inspect);
     CLI::Option* profile = app.add_flag("--profile", arguments_.profile,
                                         "Time each node of a model's file, here, on one thread");
     AddCount(app, "--rows", arguments_.rows, "Requests or sessions that run together", 4096)
@@ -373,7 +380,7 @@ absl::StatusOr<Arguments> ParseArguments(int argc, const char* const* argv) {
     arguments.server = std::move(server);
   }
   FlagDefinitions flags(arguments);
-  CLI::App app("The client of gruve-server, which serves recurrent networks.", "gruve");
+  CLI::App app("Runs recurrent networks, from their files or on gruve-server.", "gruve");
   flags.Define(app);
   std::string problem = "a subcommand is required";
   try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gruve/client/command/local_backend.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/served_session.h"
 #include "gruve/client/command/terminal.h"
@@ -44,6 +45,11 @@ class ServerBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> Backend::For(const Arguments& arguments) {
+  if (NamesModelFile(arguments)) return MakeLocalBackend(arguments);
+  if (arguments.engine != "auto" || arguments.precision != "f32") {
+    return Invalid("there is no file ", Quoted(arguments.model),
+                   "; --engine and --precision take a model's file, not a served model");
+  }
   return std::make_unique<ServerBackend>(arguments);
 }
 

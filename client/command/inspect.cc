@@ -10,13 +10,14 @@
 #include "gruve/client/command/audio_input.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
+#include "gruve/client/command/local_backend.h"
 #include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
 #include "gruve/graph/model.h"
 #include "gruve/graph/profile/profile.h"
 #include "gruve/graph/profile/workload.h"
-#include "gruve/import/import.h"
+#include "gruve/model/model_of_file.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -237,18 +238,12 @@ void PrintModel(const v1::ModelInfo& model) {
 }
 
 absl::Status InspectFile(const Arguments& arguments) {
-  const std::string& file = arguments.model;
-  std::error_code ignored;
-  if (std::filesystem::is_directory(file, ignored)) {
-    return Invalid(Quoted(file), " is a folder, expected the model's file in it");
-  }
-  EngineOptions options;
-  GRUVE_ASSIGN_OR_RETURN(options.engine, ParseEngine(arguments.engine));
-  GRUVE_ASSIGN_OR_RETURN(options.precision, ParsePrecision(arguments.precision));
-  GRUVE_ASSIGN_OR_RETURN(const auto model, ImportModel(file, options));
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo info, DescribeModelFile(*model, file));
+  GRUVE_ASSIGN_OR_RETURN(const LocalModel loaded, LoadModelFile(arguments));
+  const ModelOfFile& file = ContentsOf(loaded);
+  const Model& model = *file.compiled.model;
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo info, DescribeModelOfFile(file, model));
   PrintModel(info);
-  return arguments.profile ? PrintProfiles(*model, info, arguments) : absl::OkStatus();
+  return arguments.profile ? PrintProfiles(model, info, arguments) : absl::OkStatus();
 }
 
 }  // namespace
@@ -256,20 +251,15 @@ absl::Status InspectFile(const Arguments& arguments) {
 absl::Status Inspect(const Arguments& arguments) {
   const std::string& name = arguments.model;
   std::error_code ignored;
-  if (name.find('/') != std::string::npos || std::filesystem::is_regular_file(name, ignored)) {
+  if (NamesModelFile(arguments) || std::filesystem::is_regular_file(name, ignored)) {
     return InspectFile(arguments);
   }
   if (arguments.profile || arguments.engine != "auto" || arguments.precision != "f32") {
     return Invalid("there is no file ", Quoted(name),
                    "; --profile, --engine and --precision take a model's file, not a served model");
   }
-  const absl::StatusOr<v1::ModelInfo> served = DescribeServed(Connect(arguments), name);
-  if (absl::IsUnavailable(served.status()) || absl::IsNotFound(served.status())) {
-    return Within(absl::StrCat("there is no file ", Quoted(name), ", nor such a model"),
-                  served.status());
-  }
-  GRUVE_RETURN_IF_ERROR(served.status());
-  PrintModel(*served);
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo served, DescribeServed(Connect(arguments), name));
+  PrintModel(served);
   return absl::OkStatus();
 }
 

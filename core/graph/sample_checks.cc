@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "gruve/graph/stream/local_session.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/elementwise.h"
 
@@ -139,7 +139,7 @@ absl::Status CheckBlocksMatchWhole(const Model& model, const GraphStreamer& stre
     const absl::StatusOr<NamedTensors> whole = model.Infer(*inputs, workspace);
     if (!whole.ok()) continue;
 
-    GRUVE_ASSIGN_OR_RETURN(LocalSession session, LocalSession::Open(model, streamer));
+    GRUVE_ASSIGN_OR_RETURN(OwnedStream session, OwnedStream::Open(model, streamer));
     GRUVE_ASSIGN_OR_RETURN(const NamedTensors streamed,
                            session.Step(*inputs, workspace, /*finishes=*/true));
     GRUVE_RETURN_IF_ERROR(CompareWithWhole(streamed, *whole));

@@ -71,6 +71,9 @@ struct BufferSlot {
 
 // The memory that one thread runs plans in.
 struct Workspace {
+  // What a thread may keep of each block between runs.
+  static constexpr int64_t kMaxKeptBytes = 64 << 20;
+
   Scratch arena;
   // The kernels' own memory. After set_team(), large work uses more cores, with the same results.
   Scratch kernel;

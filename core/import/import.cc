@@ -223,15 +223,22 @@ absl::StatusOr<CompiledModel> CompileImported(ImportedGraph imported,
   return CompiledModel{*for_audio, imported.audio ? nullptr : plain};
 }
 
+absl::StatusOr<CompiledModel> ImportForms(const std::filesystem::path& file,
+                                          const EngineOptions& options,
+                                          std::vector<std::filesystem::path>* data_files) {
+  if (KindOfFile(file) == FileKind::kChain) {
+    const auto chain = ImportChain(file, options, data_files);
+    if (!chain.ok()) return Within(kChainFileName, chain.status());
+    return CompiledModel{*chain};
+  }
+  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported, ImportGraph(file, data_files));
+  return CompileImported(std::move(imported), options);
+}
+
 absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
     const std::filesystem::path& file, const EngineOptions& options,
     std::vector<std::filesystem::path>* data_files) {
-  if (KindOfFile(file) == FileKind::kChain) {
-    const auto chain = ImportChain(file, options, data_files);
-    return chain.ok() ? chain : Within(kChainFileName, chain.status());
-  }
-  GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported, ImportGraph(file, data_files));
-  GRUVE_ASSIGN_OR_RETURN(CompiledModel compiled, CompileImported(std::move(imported), options));
+  GRUVE_ASSIGN_OR_RETURN(CompiledModel compiled, ImportForms(file, options, data_files));
   return std::move(compiled.model);
 }
 

@@ -58,6 +58,10 @@ absl::StatusOr<ImportedGraph> ImportGraph(const std::filesystem::path& file,
 absl::StatusOr<CompiledModel> CompileImported(ImportedGraph imported, const EngineOptions& options);
 
 // Does both, or reads a chain.json and the files that it lists.
+absl::StatusOr<CompiledModel> ImportForms(const std::filesystem::path& file,
+                                          const EngineOptions& options,
+                                          std::vector<std::filesystem::path>* data_files);
+// Returns only the model's own form.
 absl::StatusOr<std::shared_ptr<const Model>> ImportModel(
     const std::filesystem::path& file, const EngineOptions& options = {},
     std::vector<std::filesystem::path>* data_files = nullptr);

@@ -1,1 +1,1 @@
-gruve_library(describe PUBLIC gruve::proto gruve::import)
+gruve_library(describe PUBLIC gruve::proto gruve::import gruve::model)

@@ -1,7 +1,7 @@
 #include "gruve/describe/describe.h"
 
 #include "gruve/graph/model.h"
-#include "gruve/import/import.h"
+#include "gruve/model/model_of_file.h"
 #include "gruve/proto/convert.h"
 
 namespace gruve {
@@ -157,12 +157,12 @@ absl::StatusOr<v1::ModelInfo> DescribeModel(const Model& model) {
   return info;
 }
 
-absl::StatusOr<v1::ModelInfo> DescribeModelFile(const Model& model,
-                                                const std::filesystem::path& file) {
-  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(model));
-  info.set_name(file.stem().string());
-  info.set_version(1);
-  info.set_format(std::string(FormatOf(file)));
+absl::StatusOr<v1::ModelInfo> DescribeModelOfFile(const ModelOfFile& file, const Model& form) {
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModel(form));
+  info.set_name(file.name);
+  info.set_version(file.version);
+  info.set_format(file.format);
+  info.set_fingerprint(file.fingerprint);
   return info;
 }
 

@@ -6,3 +6,4 @@ target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION
 # CLI11 is slow to optimise, and runs once. At -O0 the whole program would link this file's slow
 # copies of std::string's members.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O1 SKIP_UNITY_BUILD_INCLUSION ON)
+add_dependencies(gruve-server gruve-read-hdf5)

@@ -1,1 +1,1 @@
-gruve_library(persistence PUBLIC gruve::session gruve::store PRIVATE gruve::log PkgConfig::xxhash)
+gruve_library(persistence PUBLIC gruve::session gruve::store PRIVATE gruve::log)

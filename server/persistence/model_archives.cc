@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "gruve/persistence/record.h"
 #include "gruve/persistence/session_persister.h"
+#include "gruve/record/record.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {

@@ -7,7 +7,7 @@
 #include <iterator>
 
 #include "gruve/log/log.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "gruve/persistence/store_key.h"
 #include "gruve/tensor/status.h"
 

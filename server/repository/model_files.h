@@ -10,16 +10,11 @@
 #include <map>
 #include <set>
 #include <string>
-#include <system_error>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/import/version_files.h"
 
 namespace gruve {
-
-using Paths = std::vector<std::filesystem::path>;
-
-inline constexpr char kTritonConfigName[] = "config.pbtxt";
 
 struct VersionFiles {
   // The model's file. More than one is a conflict.
@@ -46,9 +41,6 @@ struct ModelFiles {
   // An error if the config.pbtxt is refused.
   absl::StatusOr<VersionPolicy> policy = VersionPolicy();
 };
-
-// Returns a folder's entries in sorted order, without those whose names start with a dot.
-Paths VisibleEntries(const std::filesystem::path& folder, std::error_code& error);
 
 // Returns the models at `path` by name. `path` is a file NAME.EXT, or a folder of NAME.EXT,
 // NAME/model.EXT and NAME/VERSION/model.EXT, unless NAME/config.pbtxt gives another file name.

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "gruve/import/fingerprint.h"
 #include "gruve/import/state_dict.h"
 #include "gruve/log/log.h"
 #include "gruve/persistence/model_archives.h"
-#include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/model_folder.h"
 #include "gruve/repository/prepare.h"

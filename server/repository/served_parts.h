@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "gruve/repository/fingerprint.h"
+#include "gruve/import/fingerprint.h"
 #include "gruve/repository/model_files.h"
 
 namespace gruve {

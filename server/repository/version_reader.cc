@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/import/fingerprint.h"
 #include "gruve/import/import.h"
 #include "gruve/import/model_config.h"
-#include "gruve/repository/fingerprint.h"
 #include "gruve/repository/model_archive.h"
 #include "gruve/repository/prepare.h"
 #include "gruve/repository/triton_config.h"
@@ -75,8 +75,7 @@ absl::StatusOr<CompiledModel> CompileFiles(const VersionFiles& files, ServedMode
   const std::filesystem::path& file = files.model[0];
   if (KindOfFile(file) == FileKind::kChain) {
     if (!files.triton_config.empty()) return Unsupported("a chain takes no config.pbtxt");
-    GRUVE_ASSIGN_OR_RETURN(auto chain, ImportModel(file, options.engine, &named.data));
-    return CompiledModel{std::move(chain)};
+    return ImportForms(file, options.engine, &named.data);
   }
   GRUVE_ASSIGN_OR_RETURN(ImportedGraph imported,
                          files.triton_config.empty()

@@ -133,7 +133,6 @@ void Worker::CountBatch(const Batch& batch, TimePoint now) {
 
 Worker::Throughput Worker::Run(Batch batch) {
   // Scratch memory beyond this is freed, so that one huge request does not pin it for ever.
-  constexpr int64_t kMaxScratchBytes = 64 << 20;
   Throughput throughput;
   for (std::unique_ptr<Work>& work : batch) {
     const Requester* requester = work->info_.requester;
@@ -149,8 +148,8 @@ Worker::Throughput Worker::Run(Batch batch) {
   batch_started_ = Now();
   batch[0]->RunBatch(batch, *this);
   throughput.taken = Now() - batch_started_;
-  workspace_.Trim(kMaxScratchBytes);
-  next_states_.Trim(kMaxScratchBytes);
+  workspace_.Trim(Workspace::kMaxKeptBytes);
+  next_states_.Trim(Workspace::kMaxKeptBytes);
   return std::exchange(batch_was_abandoned_, false) ? Throughput() : throughput;
 }
 

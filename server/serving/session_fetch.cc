@@ -1,7 +1,7 @@
 #include "gruve/serving/session_fetch.h"
 
 #include "gruve/base/error_reasons.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "gruve/persistence/store_key.h"
 #include "gruve/tensor/status.h"
 

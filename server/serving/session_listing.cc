@@ -2,7 +2,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "gruve/persistence/store_key.h"
 #include "gruve/serving/session_control.h"
 #include "gruve/tensor/status.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "gruve/persistence/record.h"
+#include "gruve/record/record.h"
 #include "gruve/tensor/elementwise.h"
 #include "gruve/tensor/status.h"
 

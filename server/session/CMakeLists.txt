@@ -1,1 +1,1 @@
-gruve_library(session PUBLIC gruve::scheduler absl::flat_hash_set)
+gruve_library(session PUBLIC gruve::record gruve::scheduler absl::flat_hash_set)

@@ -36,30 +36,17 @@ absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const Ser
                                                  std::span<const NamedTensor> pieces,
                                                  bool allows_non_finite,
                                                  const std::byte* old_state) {
-  const Streamer* streamer = served->model->streamer();
-  if (streamer == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "model ", Quoted(served->name), " does not stream: ", served->model->analysis().obstacle));
-  }
-  absl::StatusOr<StreamState> state = streamer->RestartState(pieces, old_state);
-  if (state.ok() && !state->bytes.IsDefined()) return SessionContents{state->format, served};
-  if (state.ok() && !allows_non_finite && !state->format->IsFinite(state->bytes.data())) {
-    state = Invalid("the state holds NaN or infinity");
-  }
-  if (!state.ok()) return Within("model " + Quoted(served->name), state.status());
-  return SessionContents{.format = state->format,
+  GRUVE_ASSIGN_OR_RETURN(
+      const StreamState state,
+      StartingState(*served->model, served->name, pieces, allows_non_finite, old_state));
+  if (!state.bytes.IsDefined()) return SessionContents{state.format, served};
+  return SessionContents{.format = state.format,
                          .served = served,
-                         .state = CopyOfBytes(state->bytes.data(), state->format->bytes())};
-}
-
-std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes) {
-  auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
-  std::copy_n(from, bytes, copy.get());
-  return copy;
+                         .state = CopyOfBytes(state.bytes.data(), state.format->bytes())};
 }
 
 std::string DescribeSession(const SessionName& name) {
-  return absl::StrCat("session ", Quoted(name.id), " of model ", Quoted(name.model));
+  return DescribeSession(name.model, name.id);
 }
 
 absl::Status SessionClosedError(const SessionName& name) {

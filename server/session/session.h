@@ -12,14 +12,14 @@
 #include <string>
 #include <string_view>
 
+#include "gruve/record/record.h"
+#include "gruve/record/session_rules.h"
 #include "gruve/scheduler/scheduler.h"
 #include "gruve/session/served_model.h"
 
 namespace gruve {
 
 struct ServedSession;
-
-inline constexpr std::chrono::seconds kMaxIdleTimeout{1'000'000'000};
 
 // Identifies the user who owns a session, with the same value on every server. It is 0 on a server
 // that does not identify its callers.
@@ -33,17 +33,6 @@ struct SessionName {
 
 // Runs when a session that was held by another becomes free. It must release the session.
 using SessionWaiter = std::function<void(ServedSession&, Worker&)>;
-
-// What a session keeps so that it can answer its last step again, if the client repeats it.
-struct LastStep {
-  uint64_t input_hash = 0;
-  // The step's outputs or, if they are over twice the size of the state, the state before it.
-  std::unique_ptr<std::byte[]> kept;
-  // Its frames, with 1 more for a finish. It is 0 if there is no step to repeat.
-  int32_t frames = 0;
-  int32_t kept_bytes : 31 = 0;
-  bool kept_outputs : 1 = false;
-};
 
 struct SessionContents {
   // Null only in a placeholder.
@@ -123,9 +112,6 @@ absl::StatusOr<SessionContents> StartingContents(const std::shared_ptr<const Ser
                                                  std::span<const NamedTensor> pieces,
                                                  bool allows_non_finite = false,
                                                  const std::byte* old_state = nullptr);
-
-// Returns a copy of `bytes` bytes, aligned as a state must be.
-std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes);
 
 // Returns text such as `session "mic-7" of model "vad"`.
 std::string DescribeSession(const SessionName& name);

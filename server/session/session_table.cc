@@ -48,8 +48,7 @@ SessionSummary ListedSummary(const ServedSession& session, TimePoint now) {
 // Returns whether a session of this name could ever have been opened. Models are named after files,
 // whose names have at most 255 bytes.
 bool IsPossibleName(const SessionName& name) {
-  return !name.id.empty() && name.id.size() <= SessionTable::kMaxIdBytes && !name.model.empty() &&
-         name.model.size() <= 255;
+  return CheckSessionId(name.id).ok() && !name.model.empty() && name.model.size() <= 255;
 }
 
 }  // namespace
@@ -223,10 +222,7 @@ absl::StatusOr<ServedSession*> SessionTable::Acquire(
     }
     Expire(shard, session);
   }
-  if (opening && (name.id.empty() || name.id.size() > kMaxIdBytes)) {
-    return Invalid("a session id has ", name.id.size(), " bytes, expected at ",
-                   name.id.empty() ? "least 1" : absl::StrCat("most ", kMaxIdBytes));
-  }
+  if (opening) GRUVE_RETURN_IF_ERROR(CheckSessionId(name.id));
   if (!opening && !(store() && IsPossibleName(name))) return shard.MissingError(key, store());
   auto placeholder = std::make_unique<ServedSession>();
   placeholder->served = opening ? opening

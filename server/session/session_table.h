@@ -26,7 +26,7 @@ struct SessionLimits {
   // dropped from memory, and fetched from the store when they are next used.
   int64_t max_sessions = 2'000'000;
   int64_t max_state_bytes = int64_t{4} << 30;
-  std::chrono::nanoseconds idle_timeout = std::chrono::minutes(10);
+  std::chrono::nanoseconds idle_timeout = kDefaultIdleTimeout;
   // A stored session is parked when it has been idle for this long. 0 means kMaxTombstoneLifetime.
   std::chrono::nanoseconds park_after{};
 };
@@ -52,7 +52,6 @@ class BackingStore {
 // To rule out deadlock, nobody may hold one session while waiting for another.
 class SessionTable {
  public:
-  static constexpr size_t kMaxIdBytes = 128;
   enum class EndReason : uint8_t { kClosed, kExpired };
 
   explicit SessionTable(const SessionLimits& limits = {},

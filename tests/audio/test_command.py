@@ -124,7 +124,7 @@ def test_a_named_session_joins_two_files(run):
 
 def test_ctrl_c_keeps_a_live_recording(command):
     words = command("stream", "call", "--encoding", "f32", "--sample-rate", 16000)
-    pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*words, "--output", "live.wav"], bufsize=0, **pipes) as child:
         child.stdin.write(noise(1, 1000).tobytes())
         assert child.stdout.readline().startswith(b"0.000000,")

@@ -1,5 +1,6 @@
 """The compose files, and their services as processes with the same settings."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -19,7 +20,7 @@ from deploy.container import DOCKER, DRAIN_SECONDS, Container
 from pysupport.cases import Case
 from pysupport.paths import DIGITS, need_program
 from pysupport.processes import Process, Redis, clean_environment, free_port, wait_until
-from python.support import Digits
+from python.support import Digits, Image
 
 SEQUENCES = range(1, 25)
 
@@ -142,3 +143,22 @@ def test_the_python_client_outlives_a_replica(fleet: Fleet, digits: Case) -> Non
         max(fleet.replicas, key=lambda replica: replica.metric("gruve_sessions")).kill()
         Digits(digits).step(group, 4, 8)
     fleet.proxy.wait_for_log("is DOWN.* 1 active")
+
+
+def test_tasks_share_messages_through_the_proxy_and_keep_their_replicas(
+    fleet: Fleet, digits: Case
+) -> None:
+    async def step_all(group: gruve.AsyncSessionGroup, rows: range) -> None:
+        await asyncio.gather(*(Image(digits, i).step(s, rows) for i, s in enumerate(group)))
+
+    async def main() -> None:
+        async with gruve.AsyncClient(fleet.address) as client:
+            sessions = [await client.open_session("digits", f"mic{i}") for i in range(40)]
+            group = gruve.AsyncSessionGroup(sessions)
+            await step_all(group, range(4))
+            held = [replica.metric("gruve_sessions") for replica in fleet.replicas]
+            assert sum(held) == len(group) and min(held) > 0
+            fleet.replicas[0].kill()
+            await step_all(group, range(4, 8))
+
+    asyncio.run(main())

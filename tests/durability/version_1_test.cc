@@ -8,7 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "calls.h"
 #include "gruve/client_testing/small_gru.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "gruve/store/open_store.h"
 #include "gruve/tensor/file.h"
 #include "gruve/testing/redis_process.h"

@@ -8,6 +8,7 @@ endif()
 
 if(GRUVE_SANITIZE MATCHES fuzzer-no-link)
   gruve_program(gruve-fuzz FOLDERS ${folders} LINK ${libraries})
+  add_dependencies(gruve-fuzz gruve-read-hdf5)
   target_link_options(gruve-fuzz PRIVATE -fsanitize=fuzzer)
   # Coverage of the mutators would only mislead the search.
   target_compile_options(gruve-fuzz PRIVATE -fno-sanitize=fuzzer-no-link,undefined)

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "gruve/graph/inputs.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/import/import.h"
 #include "gruve/import/torch/checkpoint.h"
 #include "gruve/io/csv.h"
@@ -28,13 +29,12 @@ absl::Status LoadAndRun(const std::filesystem::path& file) {
                          whole.RunAlone(model->outputs_and_final_states(), workspace));
   if (model->streamer() == nullptr) return absl::OkStatus();
 
-  GRUVE_ASSIGN_OR_RETURN(const auto matched, MatchInputs(model->inputs(), inputs));
-  GRUVE_ASSIGN_OR_RETURN(Inference steps,
-                         Inference::InSteps(*model->streamer(), model->analysis(), matched));
-  GRUVE_ASSIGN_OR_RETURN(const NamedTensors got, steps.RunAlone(model->outputs(), workspace));
+  GRUVE_ASSIGN_OR_RETURN(OwnedStream stream, OwnedStream::Open(*model, *model->streamer()));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors got, stream.Step(inputs, workspace, /*finishes=*/true));
+  if (model->analysis().kind() != SessionKind::kFrames) return absl::OkStatus();
   // Values are not compared: mutated weights magnify rounding without bound.
-  for (size_t index = 0; index < got.size(); ++index) {
-    Require(got[index].tensor.dims().Conforms(expected[index].tensor.dims()),
+  for (const auto& [name, streamed] : got) {
+    Require(streamed.dims().Conforms(FindTensor(expected, name)->dims()),
             "a streamed output has the shape of the whole one");
   }
   return absl::OkStatus();

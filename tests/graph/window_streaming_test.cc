@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "gmock/gmock.h"
-#include "gruve/graph/stream/local_session.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/model_testing/models.h"
 #include "gruve/tensor/make.h"
 
@@ -111,7 +111,7 @@ TEST_F(WindowStreaming, FinishesAShortSequenceAsAWholeRunOrNotAtAll) {
   Workspace workspace;
   for (int64_t frames = 1; frames < 12; ++frames) {
     const NamedTensors inputs = {{"x", Must(Random({1, 4, frames}, 5, -1))}};
-    LocalSession session = Must(LocalSession::Open(*model, *model->streamer()));
+    OwnedStream session = Must(OwnedStream::Open(*model, *model->streamer()));
     const absl::StatusOr<NamedTensors> streamed =
         session.Step(inputs, workspace, /*finishes=*/true);
     if (frames <= 4) {

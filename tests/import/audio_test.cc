@@ -3,7 +3,7 @@
 #include <map>
 #include <random>
 
-#include "gruve/graph/stream/local_session.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/import/import.h"
 #include "gruve/tensor/join.h"
 #include "gruve/tensor/make.h"
@@ -36,7 +36,7 @@ TEST(AudioModel, GivesTheSameBitsInAnyPacketsAtAnyRate) {
         Must(model->Infer(NamedTensors{{"audio", signal}, stated}, workspace));
     EXPECT_EQ(whole[0].tensor.shape(), signal.shape());
 
-    LocalSession session = Must(LocalSession::Open(*model, *model->streamer(), {&stated, 1}));
+    OwnedStream session = Must(OwnedStream::Open(*model, *model->streamer(), {&stated, 1}));
     std::map<std::string, std::vector<Tensor>> parts;
     for (int64_t start = 0, count = 0; start < signal.size(1); start += count) {
       count = std::min<int64_t>(1 + random() % 400, signal.size(1) - start);
@@ -62,7 +62,7 @@ TEST(AudioModel, SurvivesAStateWhoseCountsDisagree) {
     for (const int64_t count : {int64_t{300}, int64_t{1} << 45, INT64_MAX, int64_t{-1}}) {
       const NamedTensors state = {{"sample_rate", Must(CreateInts({}, {47999}))},
                                   {piece, Must(CreateInts({}, {count}))}};
-      LocalSession session = Must(LocalSession::Open(*model, *model->streamer(), state));
+      OwnedStream session = Must(OwnedStream::Open(*model, *model->streamer(), state));
       const absl::Status status =
           session.Step(NamedTensors{{"audio", Must(Zeros({1, 900}))}}, workspace, true).status();
       EXPECT_TRUE(status.ok() ? count > 0 && count < INT64_MAX : absl::IsInvalidArgument(status));

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "gmock/gmock.h"
-#include "gruve/graph/stream/local_session.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/import/import.h"
 #include "gruve/import/json.h"
 #include "gruve/model_testing/models.h"
@@ -80,7 +80,7 @@ class SharedCase : public ::testing::TestWithParam<SharedCaseParam> {
     ASSERT_NE(model_->streamer(), nullptr) << model_->analysis().obstacle;
     const NamedTensors inputs = Must(FromFile(folder_ / "calls_input.npz"));
     const NamedTensors answers = Must(FromFile(folder_ / "calls_expected.npz"));
-    LocalSession session = Must(LocalSession::Open(*model_, *model_->streamer()));
+    OwnedStream session = Must(OwnedStream::Open(*model_, *model_->streamer()));
     Workspace workspace;
     for (int64_t call = 0; call < inputs[0].tensor.size(0); ++call) {
       NamedTensors step;

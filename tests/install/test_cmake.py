@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pysupport.paths import BIN, ROOT, need_program
+from pysupport.paths import BIN, DIGITS, ROOT, need_program
 from pysupport.processes import Server
 
 
@@ -26,7 +26,7 @@ def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def project(tmp_path: Path) -> Path:
     folder = shutil.copytree(ROOT / "tests/install/project", tmp_path / "project")
-    for sample in ("infer.cc", "embed.cc"):
+    for sample in ("infer.cc", "embed.cc", "local.cc"):
         shutil.copy(ROOT / "examples" / sample, folder)
     return folder
 
@@ -53,12 +53,15 @@ def test_samples_build_against_the_install(
 ) -> None:
     headers = sorted(path.relative_to(prefix / "include") for path in prefix.rglob("*.h"))
     (project / "every_header.cc").write_text("".join(f'#include "{name}"\n' for name in headers))
-    built = build(project, ["infer", "embed"], f"-DCMAKE_PREFIX_PATH={prefix}")
+    built = build(project, ["infer", "embed", "local"], f"-DCMAKE_PREFIX_PATH={prefix}")
 
     address = digits_server.address
     assert run(built / "infer", address) == run(BIN / "example-infer", address)
     states = [float(line) for line in run(built / "embed").split()]
     np.testing.assert_allclose(states, embedded_states(), atol=1e-5)
+    digits = run(built / "local", DIGITS / "models/digits.onnx", DIGITS / "data/held_out.npy")
+    expected = np.load(DIGITS / "data/held_out_pytorch.npy")[0].argmax(axis=1)
+    assert digits.split() == [str(digit) for digit in expected]
     assert "digits" in run(prefix / "bin/gruve", "models", "--server", address)
 
 

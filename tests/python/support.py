@@ -58,6 +58,26 @@ class Digits:
             self.check(target.step(self.frames(frame, frame + 1, sessions)), frame, frame + 1)
 
 
+class Image:
+    """One session's digit, with PyTorch's answers."""
+
+    def __init__(self, digits, index):
+        self._digits, self._index = digits, index
+
+    def frame(self, row):
+        return self._digits.inputs["pixels"][self._index, None, None, row]
+
+    def check(self, outputs, row):
+        expected = self._digits.expected["probabilities"][self._index, None, None, row]
+        np.testing.assert_allclose(
+            outputs["probabilities"], expected, self._digits.rtol, self._digits.atol, strict=True
+        )
+
+    async def step(self, session, rows):
+        for row in rows:
+            self.check(await session.step(self.frame(row)), row)
+
+
 class Relay:
     """Passes connections on to a server, and can lose a reply on the way back."""
 

@@ -1,4 +1,4 @@
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 
 #include "harness.h"
 

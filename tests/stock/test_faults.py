@@ -3,6 +3,7 @@
 GRUVE_FAULTS sets how many, and GRUVE_FAULT_SEED which.
 """
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -35,6 +36,7 @@ from stock.triton import Stream
 MODEL = StreamModel()
 FAULTS = int(os.environ.get("GRUVE_FAULTS", "10"))
 MAX_FRAMES = 2000 * FAULTS
+TASKS = 200
 
 # It takes a frame's number, and gives its output.
 Step = Callable[[int], np.ndarray]
@@ -119,6 +121,22 @@ def command_session(addresses: list[str], x: np.ndarray) -> Iterator[Step]:
             return np.array([[child.stdout.readline().split(",")]], np.float32)
 
         yield step
+
+
+@contextlib.contextmanager
+def task_sessions(addresses: list[str], x: np.ndarray) -> Iterator[Step]:
+    """One asyncio client with a task for each row of `x`. A step waits for all of their steps."""
+    client = gruve.AsyncClient(addresses, resume_timeout=60)
+
+    async def step(frame: int) -> np.ndarray:
+        frames = x[:, None, frame : frame + 1]
+        outputs = await asyncio.gather(*map(gruve.AsyncSession.step, group, frames))
+        return np.concatenate([each["y"] for each in outputs])
+
+    with asyncio.Runner() as runner:
+        group = runner.run(client.open_sessions("m", len(x)))
+        yield lambda frame: runner.get_loop().run_until_complete(step(frame))
+        runner.run(client.close())
 
 
 class Crowd:
@@ -215,6 +233,8 @@ def test_no_answered_step_is_lost_or_changed(
         steps.append(stack.enter_context(command_session(addresses, inputs[11])))
         of_kinds = [KindSession(client, name, x) for name in KINDS for x in inputs[:2]]
         steps += [each.step for each in of_kinds]
+        of_tasks = random(12, TASKS, MAX_FRAMES // 4, WIDTH)
+        steps.append(stack.enter_context(task_sessions(addresses, of_tasks)))
         crowd = Crowd(stack.enter_context(ThreadPoolExecutor(len(steps))), steps)
         stack.callback(crowd.stop)
 
@@ -230,12 +250,14 @@ def test_no_answered_step_is_lost_or_changed(
 
     for x, outputs in zip(inputs, crowd.outputs[:12], strict=True):
         MODEL.check(x[:, : len(outputs)], outputs)
+    MODEL.check(of_tasks[:, : len(crowd.outputs[-1])], crowd.outputs[-1])
     with gruve.Client(start_server(models=models).address) as undisturbed:
-        for session, outputs in zip(of_kinds, crowd.outputs[12:], strict=True):
+        for session, outputs in zip(of_kinds, crowd.outputs[12:-1], strict=True):
             session.check(outputs, undisturbed)
     # Faults that met no step would prove nothing.
     resent = sum(sequence.resent for sequence in sequences)
     assert resent >= FAULTS
     print(dict(Counter(fault.__name__ for fault in schedule)))
     print(f"Triton: {sum(map(len, crowd.outputs[:8]))} steps, and {resent} sent again")
-    print(f"native: {sum(map(len, crowd.outputs[8:]))} steps")
+    print(f"native: {sum(map(len, crowd.outputs[8:-1]))} steps")
+    print(f"{TASKS} tasks: {TASKS * len(crowd.outputs[-1])} steps")

@@ -4,8 +4,9 @@
 #define GRUVE_IMPORT_KERAS_CHILD_PROCESS_H_
 
 #include <cstdint>
-#include <functional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,14 +17,19 @@ using ChildAnswer = absl::StatusOr<std::vector<std::string>>;
 
 struct ChildLimits {
   int64_t cpu_seconds;
-  // The address space that it may use beyond what it inherits.
+  // The address space that it may use beyond what it has once it has read the request.
   int64_t memory_bytes;
 };
 
-// Runs `work` in a forked process and returns its answer, or `crash_status` if it crashes or runs
-// out of time. The child has one thread, so `work` must need no lock that another thread may hold.
-ChildAnswer RunInChild(const std::function<ChildAnswer()>& work, const ChildLimits& limits,
-                       const absl::Status& crash_status);
+// Starts `program`, and returns its answer to `request`, or `crash_status` if it crashes or runs
+// out of time. The program is looked for beside the file that holds this code, and then on PATH.
+// It does not fork, so it is safe in any process that has threads.
+ChildAnswer AskChild(const std::string& program, std::span<const std::string_view> request,
+                     const absl::Status& crash_status);
+
+// The whole `main` of such a program.
+[[noreturn]] void AnswerParent(ChildAnswer (*answer_for)(const std::vector<std::string>& request),
+                               ChildLimits (*limits_for)(int64_t request_bytes)) noexcept;
 
 }  // namespace gruve::keras
 

@@ -4,12 +4,12 @@
 #define GRUVE_IMPORT_KERAS_HDF5_H_
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "gruve/import/partial_copy.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve::keras {
@@ -24,11 +24,11 @@ struct Hdf5Contents {
 
 bool IsHdf5(std::string_view bytes);
 
-// Reads the file in a child process, since damaged files crash the HDF5 library. Skips an
-// optimizer's state, and refuses links and data in other files. Thread-safe, as long as nothing
-// else in this process calls HDF5. Passes every dataset to `check`, and then calls its Finish.
-// `check` may be null if a checksum has already verified `bytes`.
-absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes, PartialCopyCheck* check);
+// Reads the file in the program gruve-read-hdf5, since damaged files crash the HDF5 library. Skips
+// an optimizer's state, and refuses links and data in other files. Applies a PartialCopyCheck with
+// `allow_zeros`, which may be null if a checksum has already verified `bytes`.
+absl::StatusOr<Hdf5Contents> ReadHdf5(std::string_view bytes,
+                                      const std::set<std::string>* allow_zeros);
 
 }  // namespace gruve::keras
 

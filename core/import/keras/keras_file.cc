@@ -51,7 +51,7 @@ absl::StatusOr<Graph> ReadArchive(std::string_view bytes) {
                          ParseVersion(stated.is_string() ? stated.get<std::string>() : ""));
   GRUVE_ASSIGN_OR_RETURN(Layer model, ParseModel(config));
   GRUVE_ASSIGN_OR_RETURN(const std::string weights, archive.Read("model.weights.h5"));
-  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(weights, /*check=*/nullptr));
+  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(weights, /*allow_zeros=*/nullptr));
   GRUVE_RETURN_IF_ERROR(AssignArchiveWeights(file, version, model));
   return GraphOfModel(model, version);
 }
@@ -62,8 +62,7 @@ std::string TextIn(const Hdf5Contents& file, const std::string& key) {
 }
 
 absl::StatusOr<Graph> ReadSingleFile(std::string_view bytes, const ModelConfig& settings) {
-  PartialCopyCheck check(settings.allow_zeros);
-  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(bytes, &check));
+  GRUVE_ASSIGN_OR_RETURN(const Hdf5Contents file, ReadHdf5(bytes, &settings.allow_zeros));
   const std::string text = TextIn(file, "@model_config");
   if (text.empty()) {
     return Invalid(

@@ -6,7 +6,7 @@
 #include "gruve/api/native/methods.h"
 #include "gruve/base/mutex.h"
 #include "gruve/describe/describe.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "gruve/serving/session_control.h"
 #include "gruve/serving/session_forecast.h"
 

@@ -1,6 +1,7 @@
 // The native methods Step and Stream.
 
 #include <optional>
+#include <random>
 
 #include "gruve/api/native/methods.h"
 #include "gruve/serving/session_control.h"
@@ -8,6 +9,14 @@
 
 namespace gruve {
 namespace {
+
+uint64_t ThisReplica() {
+  static const uint64_t replica = [] {
+    std::random_device random;
+    return std::uniform_int_distribution<uint64_t>(1)(random);
+  }();
+  return replica;
+}
 
 void ReplyWithStreamError(uint64_t tag, const absl::Status& status, Call& call) {
   v1::StreamResponse response;
@@ -36,6 +45,10 @@ class NativeStep final : public StepJob {
 
  private:
   absl::Status ReadRequest() {
+    if (request_->replica() != 0 && request_->replica() != ThisReplica()) {
+      return absl::FailedPreconditionError(
+          "the request is for another replica, or for this one before it restarted");
+    }
     const int count = request_->ids_size();
     GRUVE_RETURN_IF_ERROR(CheckSessionCount(count));
     if (request_->generations_size() != count || request_->positions_size() != count) {
@@ -87,6 +100,7 @@ class NativeStep final : public StepJob {
   void Finish(const absl::Status& status) override {
     if (!status.ok()) return tag_ ? ReplyWithStreamError(*tag_, status, call_) : call_.Fail(status);
     v1::StepResponse& step = *response_->mutable_step();
+    step.set_replica(ThisReplica());
     step.mutable_positions()->Reserve(static_cast<int>(rows_.size()));
     if (has_store_) step.mutable_durable_positions()->Reserve(static_cast<int>(rows_.size()));
     for (int index = 0; index < std::ssize(rows_); ++index) {

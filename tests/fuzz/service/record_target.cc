@@ -2,7 +2,7 @@
 
 #include "../targets.h"
 #include "examples.h"
-#include "gruve/persistence/record.h"
+#include "gruve/persistence/session_record.h"
 #include "player.h"
 #include "targets.h"
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "gruve/graph/stream/local_session.h"
+#include "gruve/graph/stream/owned_stream.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/join.h"
 #include "gruve/tensor/make.h"
@@ -71,7 +71,7 @@ NamedTensors RunInChunks(const Model& model, const NamedTensors& inputs, int64_t
   }
 
   Workspace workspace;
-  LocalSession session = Must(LocalSession::Open(model, *model.streamer(), given_state));
+  OwnedStream session = Must(OwnedStream::Open(model, *model.streamer(), given_state));
   std::map<std::string, std::vector<Tensor>> parts;
   const auto keep = [&](const NamedTensors& outputs) {
     for (const auto& [name, tensor] : outputs) parts[name].push_back(tensor);

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
+from gruve._errors import raise_all, raise_first
+from gruve._handles import ClientBase, GroupBase, ModelBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
-from gruve._sessions import Opening, raise_all, raise_first
+from gruve._sessions import Opening
 from gruve._tensors import Arrays, Inputs, State
 from gruve._transport import AsyncioTransport
 
@@ -35,7 +36,7 @@ class AsyncSession(SessionBase):
         await self._api.set_state(self._session, state)
 
     async def reset(self) -> None:
-        await self._api.restart(self._session, "ResetSession", {})
+        await self._api.reset(self._session)
 
     async def sync(self) -> None:
         await self._api.sync(self._session)
@@ -90,10 +91,56 @@ class AsyncSessionGroup(GroupBase[AsyncSession]):
             raise_all(await self._api.exit_block(self._sessions))
 
 
+class AsyncModel(ModelBase):
+    """The asyncio version of Model, from `AsyncClient.model`."""
+
+    async def describe(self) -> ModelInfo:
+        return await self._models.describe_model(self._name)
+
+    async def infer(self, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
+        return (await self._models.infer(self._name, inputs, False, sample_rate))[0]
+
+    async def infer_with_states(self, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        return await self._models.infer(self._name, inputs, states=True)
+
+    async def open_session(
+        self,
+        id: str = "",
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+        sample_rate: int | None = None,
+    ) -> AsyncSession:
+        opening = Opening(state, idle_timeout, keep_open, sample_rate)
+        (session,) = await self._sessions.open(self._name, [id], opening)
+        return AsyncSession(self._sessions, session)
+
+    async def open_sessions(
+        self,
+        ids: int | Sequence[str],
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+        sample_rate: int | None = None,
+    ) -> AsyncSessionGroup:
+        opening = Opening(state, idle_timeout, keep_open, sample_rate)
+        sessions = await self._sessions.open(self._name, ids, opening)
+        return AsyncSessionGroup(AsyncSession(self._sessions, session) for session in sessions)
+
+    async def import_session(self, record: bytes, *, keep_open: bool = False) -> AsyncSession:
+        session = await self._sessions.import_record(self._name, record, keep_open)
+        return AsyncSession(self._sessions, session)
+
+
 class AsyncClient(ClientBase):
     """The asyncio version of Client. It belongs to the event loop that first uses it."""
 
     _transport_type = AsyncioTransport
+
+    def model(self, name: str) -> AsyncModel:
+        return AsyncModel(name, self._models, self._sessions)
 
     async def infer(self, model: str, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
         return (await self._models.infer(model, inputs, False, sample_rate))[0]
@@ -108,7 +155,7 @@ class AsyncClient(ClientBase):
         return await self._models.list_all()
 
     async def describe_model(self, model: str) -> ModelInfo:
-        return await self._models.describe(model)
+        return await self._models.describe_model(model)
 
     async def load_model(
         self, model: str, weights: State, *, reset_before: bool = False
@@ -128,10 +175,9 @@ class AsyncClient(ClientBase):
         keep_open: bool = False,
         sample_rate: int | None = None,
     ) -> AsyncSession:
-        sessions = await self._sessions.open(
-            model, [id], Opening(state, idle_timeout, keep_open, sample_rate)
+        return await self.model(model).open_session(
+            id, state=state, idle_timeout=idle_timeout, keep_open=keep_open, sample_rate=sample_rate
         )
-        return AsyncSession(self._sessions, sessions[0])
 
     async def open_sessions(
         self,
@@ -143,10 +189,13 @@ class AsyncClient(ClientBase):
         keep_open: bool = False,
         sample_rate: int | None = None,
     ) -> AsyncSessionGroup:
-        sessions = await self._sessions.open(
-            model, ids, Opening(state, idle_timeout, keep_open, sample_rate)
+        return await self.model(model).open_sessions(
+            ids,
+            state=state,
+            idle_timeout=idle_timeout,
+            keep_open=keep_open,
+            sample_rate=sample_rate,
         )
-        return AsyncSessionGroup(AsyncSession(self._sessions, session) for session in sessions)
 
     async def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> AsyncSession:
         return AsyncSession(self._sessions, await self._sessions.attach(model, id, keep_open))

@@ -1,18 +1,21 @@
-"""The blocking client."""
+"""The blocking client, and models in this process."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
-from gruve._handles import ClientBase, GroupBase, SessionBase, prefer_error
+from gruve._errors import Error, invalid, raise_all, raise_first
+from gruve._handles import ClientBase, GroupBase, ModelBase, SessionBase, prefer_error
 from gruve._info import ModelInfo, SessionInfo
-from gruve._sessions import Opening, raise_all, raise_first
+from gruve._local import LocalApi
+from gruve._sessions import Opening
 from gruve._tensors import Arrays, Inputs, State
 from gruve._transport import BlockingTransport, run_blocking
 
 
 class Session(SessionBase):
-    """A live stream whose state is on the server. It takes one call at a time, from any thread.
+    """A live stream, on a server or in this process. It takes one call at a time, from any thread.
 
     The end of a `with` block closes it or, if it was made with `keep_open`, checkpoints it.
     """
@@ -45,7 +48,7 @@ class Session(SessionBase):
 
     def reset(self) -> None:
         """Starts again at position 0, from the model's initial state."""
-        run_blocking(self._api.restart(self._session, "ResetSession", {}))
+        run_blocking(self._api.reset(self._session))
 
     def sync(self) -> None:
         """Takes the position from the server, after another client has changed the session."""
@@ -78,7 +81,7 @@ class Session(SessionBase):
 
 
 class SessionGroup(GroupBase[Session]):
-    """Sessions that share each RPC. A GroupError names those that fail."""
+    """Sessions that step as one batch. A GroupError names those that fail."""
 
     def step(self, inputs: Inputs) -> Arrays:
         """Each input and output has an extra first axis, with a row for each session.
@@ -109,10 +112,82 @@ class SessionGroup(GroupBase[Session]):
             raise_all(run_blocking(self._api.exit_block(self._sessions)))
 
 
+class Model(ModelBase):
+    """One model: in this process, from `gruve.load`, or on a server, from `Client.model`.
+
+    It is safe from any thread. Client documents the methods that it also has.
+    """
+
+    def describe(self) -> ModelInfo:
+        return run_blocking(self._models.describe_model(self._name))
+
+    def infer(self, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
+        return run_blocking(self._models.infer(self._name, inputs, False, sample_rate))[0]
+
+    def infer_with_states(self, inputs: Inputs) -> tuple[Arrays, Arrays]:
+        return run_blocking(self._models.infer(self._name, inputs, states=True))
+
+    def open_session(
+        self,
+        id: str = "",
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+        sample_rate: int | None = None,
+    ) -> Session:
+        opening = Opening(state, idle_timeout, keep_open, sample_rate)
+        (session,) = run_blocking(self._sessions.open(self._name, [id], opening))
+        return Session(self._sessions, session)
+
+    def open_sessions(
+        self,
+        ids: int | Sequence[str],
+        *,
+        state: State | None = None,
+        idle_timeout: float | None = None,
+        keep_open: bool = False,
+        sample_rate: int | None = None,
+    ) -> SessionGroup:
+        opening = Opening(state, idle_timeout, keep_open, sample_rate)
+        sessions = run_blocking(self._sessions.open(self._name, ids, opening))
+        return SessionGroup(Session(self._sessions, session) for session in sessions)
+
+    def import_session(self, record: bytes, *, keep_open: bool = False) -> Session:
+        """Continues a session from what its `export` gave, here or in any other process."""
+        session = run_blocking(self._sessions.import_record(self._name, record, keep_open))
+        return Session(self._sessions, session)
+
+
+def load(
+    path: str | os.PathLike[str], *, name: str = "", engine: str = "auto", precision: str = "f32"
+) -> Model:
+    """Loads a model's file, or a model's folder, to run in this process.
+
+    name: For errors and exported sessions. The default is the name that a server would give it.
+    engine, precision: As the server's --engine and --precision.
+    """
+    try:
+        from gruve._engine import load as load_engine
+    except ModuleNotFoundError:
+        message = "this install of gruve is the client alone: install the wheel that has the engine"
+        raise Error("UNIMPLEMENTED", message) from None
+    try:
+        api = LocalApi(load_engine(path, name, engine, precision))
+    except TypeError:
+        given = ", ".join(repr(value)[:100] for value in (path, name, engine, precision))
+        raise invalid(f"load got {given}, expected a path and three strings") from None
+    return Model(api.info.name, api, api)
+
+
 class Client(ClientBase):
     """The connections to a server or its replicas. It is safe from any thread."""
 
     _transport_type = BlockingTransport
+
+    def model(self, name: str) -> Model:
+        """Returns a handle with the methods that `gruve.load` gives. It calls no server."""
+        return Model(name, self._models, self._sessions)
 
     def infer(self, model: str, inputs: Inputs, *, sample_rate: int | None = None) -> Arrays:
         """Runs whole sequences. `inputs` has arrays by name, or is the model's only input."""
@@ -130,7 +205,7 @@ class Client(ClientBase):
         return run_blocking(self._models.list_all())
 
     def describe_model(self, model: str) -> ModelInfo:
-        return run_blocking(self._models.describe(model))
+        return run_blocking(self._models.describe_model(model))
 
     def load_model(self, model: str, weights: State, *, reset_before: bool = False) -> ModelInfo:
         """Serves a GRU or an LSTM on every replica, from weights such as its state_dict."""
@@ -150,10 +225,9 @@ class Client(ClientBase):
         sample_rate: int | None = None,
     ) -> Session:
         """Opens a session. An empty id gets a random one. `idle_timeout` is in seconds."""
-        sessions = run_blocking(
-            self._sessions.open(model, [id], Opening(state, idle_timeout, keep_open, sample_rate))
+        return self.model(model).open_session(
+            id, state=state, idle_timeout=idle_timeout, keep_open=keep_open, sample_rate=sample_rate
         )
-        return Session(self._sessions, sessions[0])
 
     def open_sessions(
         self,
@@ -166,10 +240,13 @@ class Client(ClientBase):
         sample_rate: int | None = None,
     ) -> SessionGroup:
         """Opens all of the sessions, or none. `ids` may be a count."""
-        sessions = run_blocking(
-            self._sessions.open(model, ids, Opening(state, idle_timeout, keep_open, sample_rate))
+        return self.model(model).open_sessions(
+            ids,
+            state=state,
+            idle_timeout=idle_timeout,
+            keep_open=keep_open,
+            sample_rate=sample_rate,
         )
-        return SessionGroup(Session(self._sessions, session) for session in sessions)
 
     def attach_session(self, model: str, id: str, *, keep_open: bool = True) -> Session:
         """Continues a session that is already open."""

@@ -3,9 +3,11 @@
 import collections
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gruve._errors import quoted
+from gruve._messages import Fields
+from gruve._tensors import Converter
 
 # Each input's name, type and shape, without the axis of rows. Equal layouts can share a message.
 Layout = tuple[tuple[str, int, tuple[int, ...]], ...]
@@ -28,14 +30,15 @@ class Step(NamedTuple):
 class ClientSession:
     """Only the call that has set `busy` may change a session."""
 
-    def __init__(self, model: str, session_id: str, model_info: Any, keep_open: bool) -> None:
+    def __init__(self, model: str, session_id: str, converter: Converter, keep_open: bool) -> None:
         self.model = model
         self.id = session_id
-        # The ModelInfo message, for the types of inputs and state.
-        self.model_info = model_info
+        self.converter = converter
         self.keep_open = keep_open
         # The server that last answered for it.
         self.address: str | None = None
+        # The process that last answered a step, since a proxy's address stands for several.
+        self.replica = 0
         # Whether it is in a state store. Only then are steps buffered.
         self.stored = False
         self.busy = False
@@ -53,6 +56,8 @@ class ClientSession:
         # The newest step of a stored session, durable or not. Resending it triggers a replay if
         # the server is behind, and otherwise changes nothing.
         self.last: Step | None = None
+        # A step that was interrupted, and that the server may or may not have taken.
+        self.unanswered: Step | None = None
 
     @property
     def is_unsaved(self) -> bool:
@@ -88,3 +93,23 @@ class ClientSession:
 
     def __str__(self) -> str:
         return f"session {quoted(self.id)} of model {quoted(self.model)}"
+
+
+def step_fields(sessions: Sequence[ClientSession], steps: Sequence[Step]) -> Fields:
+    """Returns a StepRequest without its model, for steps of one layout."""
+    return {
+        "ids": [session.id for session in sessions],
+        "generations": [session.generation for session in sessions],
+        "positions": [step.position for step in steps],
+        "finish": steps[0].finishes,
+        "accepts_frame_counts": True,
+        "inputs": [
+            {
+                "name": name,
+                "type": code,
+                "dims": (len(steps), *shape),
+                "data": b"".join([step.data[place] for step in steps]),
+            }
+            for place, (name, code, shape) in enumerate(steps[0].layout)
+        ],
+    }

@@ -47,6 +47,20 @@ class GroupError(Error):
         self.outputs = outputs
 
 
+# Keyed by the session's index in a call.
+Errors = dict[int, Error]
+
+
+def raise_first(errors: Errors) -> None:
+    if errors:
+        raise errors[min(errors)]
+
+
+def raise_all(errors: Errors, outputs: dict[str, NDArray[Any]] | None = None) -> None:
+    if errors:
+        raise GroupError(errors, outputs or {})
+
+
 def from_row(row: Any) -> Error:
     return Error(_CODE_NAMES.get(row.code, "UNKNOWN"), row.message, row.reason)
 

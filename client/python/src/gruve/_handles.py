@@ -6,7 +6,8 @@ from typing import ClassVar, TypeVar, overload
 
 from gruve._client_session import ClientSession
 from gruve._credentials import FilePath, Token, tls_credentials
-from gruve._errors import Error, invalid
+from gruve._errors import Error, invalid, quoted
+from gruve._local import LocalApi
 from gruve._models import ModelApi
 from gruve._router import Router
 from gruve._sessions import SessionApi
@@ -62,8 +63,24 @@ class ClientBase:
         self._sessions = SessionApi(router, self._models)
 
 
+class ModelBase:
+    def __init__(
+        self, name: str, models: ModelApi | LocalApi, sessions: SessionApi | LocalApi
+    ) -> None:
+        self._name = name
+        self._models = models
+        self._sessions = sessions
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<model {quoted(self._name)}>"
+
+
 class SessionBase:
-    def __init__(self, api: SessionApi, session: ClientSession) -> None:
+    def __init__(self, api: SessionApi | LocalApi, session: ClientSession) -> None:
         self._api = api
         self._session = session
 

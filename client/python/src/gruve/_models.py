@@ -1,11 +1,9 @@
 """The operations on models, which the blocking and asyncio clients both wrap."""
 
-from typing import Any
-
 from gruve._errors import Error, quoted
 from gruve._info import ModelInfo, read_model
 from gruve._router import Router
-from gruve._tensors import Arrays, Inputs, State, convert, convert_inputs, decode, encode
+from gruve._tensors import Arrays, Converter, Inputs, State, convert_weights, decode, encode
 
 
 class ModelApi:
@@ -13,24 +11,21 @@ class ModelApi:
 
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._known: dict[str, Any] = {}
+        self._known: dict[str, ModelInfo] = {}
 
     async def check_health(self) -> None:
         await self._router.ask_any("Check", {})
 
-    async def fetch(self, model: str) -> Any:
-        info = await self._router.ask_any("DescribeModel", {"model": model})
+    async def describe_model(self, model: str) -> ModelInfo:
+        info = read_model(await self._router.ask_any("DescribeModel", {"model": model}))
         self._known[model] = info
         return info
-
-    async def describe(self, model: str) -> ModelInfo:
-        return read_model(await self.fetch(model))
 
     async def list_all(self) -> list[ModelInfo]:
         return [read_model(info) for info in (await self._router.ask_any("ListModels", {})).models]
 
     async def load(self, model: str, weights: State, reset_before: bool) -> ModelInfo:
-        tensors = encode(convert("weight", weights, ()))
+        tensors = encode(convert_weights(weights))
         fields = {"model": model, "weights": tensors, "reset_before": reset_before}
         return read_model((await self._router.ask_all("LoadModel", fields))[0])
 
@@ -42,23 +37,24 @@ class ModelApi:
     ) -> tuple[Arrays, Arrays]:
         known = self._known.get(model)
         try:
-            return await self._infer(known or await self.fetch(model), inputs, states, sample_rate)
+            info = known or await self.describe_model(model)
+            return await self._infer(info, inputs, states, sample_rate)
         except Error as error:
             if known is None or error.code != "INVALID_ARGUMENT":
                 raise
-            current = await self.fetch(model)
+            current = await self.describe_model(model)
             if current.inputs == known.inputs:
                 raise
         # The cached description was of an old version with other inputs, so try again.
         return await self._infer(current, inputs, states, sample_rate)
 
     async def _infer(
-        self, info: Any, inputs: Inputs, states: bool, sample_rate: int | None
+        self, info: ModelInfo, inputs: Inputs, states: bool, sample_rate: int | None
     ) -> tuple[Arrays, Arrays]:
         if info.error:
             self._known.pop(info.name, None)
             raise Error("FAILED_PRECONDITION", f"model {quoted(info.name)}: {info.error}")
-        tensors = encode(convert_inputs(inputs, info, sample_rate))
+        tensors = encode(Converter(info).inputs(inputs, sample_rate))
         fields = {"model": info.name, "inputs": tensors, "return_final_states": states}
         response = await self._router.ask_any("Infer", fields)
         return decode(response.outputs), decode(response.final_states)

@@ -3,8 +3,8 @@
 import random
 import time
 import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from gruve._client_session import ClientSession
 from gruve._errors import Error, from_row
@@ -14,12 +14,14 @@ from gruve._settings import Settings
 from gruve._transport import Call, Transport
 
 # gRPC reports a broken connection in all of these ways.
-_CONNECTION_CODES = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
+CONNECTION_CODES = ("UNAVAILABLE", "CANCELLED", "UNKNOWN", "INTERNAL")
 # A store outage fails none of these as a whole, so a failure counts against the server.
 _STORELESS_METHODS = ("Step", "Infer", "DescribeModel", "ListModels")
 _OPEN_IN_DOUBT = "; an earlier attempt, whose answer was lost, may have opened it"
 _MAX_ID_BYTES = 128
 MAX_ROWS = 4096
+
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -60,6 +62,18 @@ def routing_header(session_id: str) -> tuple[tuple[str, str], ...]:
     return (("gruve-session", urllib.parse.quote(short, safe="!#$&'()*+/:=?@[]")),)
 
 
+def after_lost_answer(answer: Answer) -> Answer:
+    """Replaces RESOURCE_EXHAUSTED, which would promise that nothing has happened."""
+    if answer.error is None or answer.error.code != "RESOURCE_EXHAUSTED":
+        return answer
+    message = f"an answer was lost, and then: {answer.error.message}"
+    return Answer(error=Error("UNAVAILABLE", message))
+
+
+def _is_transient(error: Error) -> bool:
+    return error.code in CONNECTION_CODES or error.reason == "OVERLOADED"
+
+
 def _split(response: Any, rows: int) -> Iterator[Answer]:
     failed = {error.row: error for error in getattr(response, "errors", ())}
     for row in range(rows):
@@ -94,11 +108,24 @@ class Router:
             for index, result in zip(refused, again, strict=True):
                 results[index] = result
         for call, result in zip(calls, results, strict=True):
-            if not isinstance(result, Error):
-                self.replicas.note_answer(call.address)
-            elif result.code in _CONNECTION_CODES and call.method in _STORELESS_METHODS:
-                self.replicas.note_failure(call.address)
+            self.note_result(call, result)
         return results
+
+    def note_result(self, call: Call, result: Any) -> None:
+        if not isinstance(result, Error):
+            self.replicas.note_answer(call.address)
+        elif result.code in CONNECTION_CODES and call.method in _STORELESS_METHODS:
+            self.replicas.note_failure(call.address)
+
+    async def until_reachable(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeats a call that changes nothing, for as long as a step would wait for a server."""
+        backoff = Backoff(self.transport, self.settings.resume_timeout)
+        while True:
+            try:
+                return await attempt()
+            except Error as error:
+                if not _is_transient(error) or not await backoff.wait():
+                    raise
 
     async def ask_any(self, method: str, fields: Fields) -> Any:
         """Tries each server once, until one answers."""
@@ -109,7 +136,7 @@ class Router:
                 if method != "Check" or result.value == SERVING:
                     return result
                 result = Error("UNAVAILABLE", f"server {address} is not serving")
-            if result.code not in _CONNECTION_CODES and result.reason != "OVERLOADED":
+            if not _is_transient(result):
                 break
         raise result
 
@@ -125,6 +152,9 @@ class Router:
 
     async def find(self, session: ClientSession) -> Any:
         """Returns the SessionInfo of a session whose server is not known yet."""
+        return await self.until_reachable(lambda: self._find_once(session))
+
+    async def _find_once(self, session: ClientSession) -> Any:
         fields = {"model": session.model, "id": session.id, "return_model": True}
         request = make_request("GetSession", fields)
         errors: dict[str, Error] = {}
@@ -136,7 +166,7 @@ class Router:
             if not isinstance(result, Error):
                 session.address = address
                 return result
-            if result.code not in (*_CONNECTION_CODES, "NOT_FOUND"):
+            if result.code not in (*CONNECTION_CODES, "NOT_FOUND"):
                 raise result
             errors[address] = result
         # Trust NOT_FOUND only from a shared store or the highest-scoring replica.
@@ -206,7 +236,7 @@ class Router:
                         tried[index] += (address,)
                         if answers[index].error:
                             continue
-                    elif failed and code in _CONNECTION_CODES:
+                    elif failed and code in CONNECTION_CODES:
                         in_doubt.add(index)
                         tried[index] += (address,)
                     elif code == "UNAVAILABLE" or (
@@ -222,10 +252,7 @@ class Router:
                             answer = Answer(error=Error(code, result.message + _OPEN_IN_DOUBT))
                     answers[index] = answer
         for index in in_doubt:
-            # RESOURCE_EXHAUSTED would promise that nothing has happened, which may be false.
-            if (error := answers[index].error) and error.code == "RESOURCE_EXHAUSTED":
-                message = f"an answer was lost, and then: {error.message}"
-                answers[index] = Answer(error=Error("UNAVAILABLE", message))
+            answers[index] = after_lost_answer(answers[index])
         return answers
 
     async def _place(

@@ -10,24 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gruve._client_session import ClientSession
-from gruve._errors import Error, GroupError, invalid
+from gruve._errors import Error, Errors, GroupError, invalid, quoted, raise_all, raise_first
 from gruve._finalizer import save_when_dropped
-from gruve._info import SessionInfo, read_session
+from gruve._info import SessionInfo, read_model, read_session
 from gruve._messages import Fields, make_request
 from gruve._models import ModelApi
 from gruve._router import Router
-from gruve._stepper import Errors, Stepper, errors_of, has_ended
-from gruve._tensors import (
-    Arrays,
-    Inputs,
-    State,
-    convert,
-    convert_inputs,
-    decode,
-    encode,
-    only_row,
-    rate_tensor,
-)
+from gruve._stepper import Stepper, errors_of, has_ended
+from gruve._tensors import Arrays, Converter, Inputs, State, decode, encode
 from gruve._transport import Call
 
 _ATTEMPTS = 3
@@ -36,14 +26,33 @@ _RECORDS_PER_MESSAGE = 256
 _NAMES_OFFSET = 48
 
 
-def _checked(session_id: object) -> str:
+def checked_id(session_id: object) -> str:
     if not isinstance(session_id, str):
         raise invalid(f"a session's id is {session_id!r}, expected a str")
     return session_id
 
 
+def checked_frames(frames: object) -> int:
+    if not isinstance(frames, int | np.integer) or abs(int(frames)) >= 2**63:
+        raise invalid(f"frames is {frames!r}, expected a number of frames")
+    return int(frames)
+
+
+def checked_record(record: object) -> bytes:
+    if not isinstance(record, bytes):
+        raise invalid(f"a record is of type {type(record).__name__}, expected bytes")
+    return record
+
+
+def wanted_ids(ids: int | Sequence[str]) -> list[str]:
+    """Returns an id for each session, which is empty if it is to be random."""
+    if isinstance(ids, str) or (isinstance(ids, int) and ids < 0):
+        raise invalid(f"ids is {ids!r}, expected a number of sessions or a list of ids")
+    return [""] * ids if isinstance(ids, int | np.integer) else list(ids)
+
+
 def _or_random(session_id: object) -> str:
-    return _checked(session_id) or secrets.token_hex(16)
+    return checked_id(session_id) or secrets.token_hex(16)
 
 
 def _record_name(record: bytes) -> tuple[str, str]:
@@ -69,22 +78,11 @@ class Opening(NamedTuple):
     keep_open: bool
     sample_rate: int | None
 
-    def fields(self, model_info: Any) -> Fields:
-        state = {} if self.state is None else convert("state", self.state, model_info.state)
+    def fields(self, converter: Converter) -> Fields:
         return {
-            "state": encode(state | rate_tensor(self.sample_rate)),
+            "state": encode(converter.state(self.state, self.sample_rate)),
             "idle_timeout_seconds": self.idle_timeout or 0,
         }
-
-
-def raise_first(errors: Errors) -> None:
-    if errors:
-        raise errors[min(errors)]
-
-
-def raise_all(errors: Errors, outputs: Arrays | None = None) -> None:
-    if errors:
-        raise GroupError(errors, outputs or {})
 
 
 class SessionApi:
@@ -112,17 +110,21 @@ class SessionApi:
             for session in sessions:
                 session.busy = False
 
+    async def _converter_of(self, model: str) -> Converter:
+        return Converter(
+            await self._router.until_reachable(lambda: self._models.describe_model(model))
+        )
+
     async def open(
         self, model: str, ids: int | Sequence[str], opening: Opening
     ) -> list[ClientSession]:
-        if isinstance(ids, str) or (isinstance(ids, int) and ids < 0):
-            raise invalid(f"ids is {ids!r}, expected a number of sessions or a list of ids")
-        wanted = [""] * ids if isinstance(ids, int | np.integer) else list(ids)
-        info = await self._models.fetch(model)
-        fields = opening.fields(info)
+        wanted = wanted_ids(ids)
+        converter = await self._converter_of(model)
+        fields = opening.fields(converter)
         for _ in range(_ATTEMPTS):
             sessions = [
-                ClientSession(model, _or_random(name), info, opening.keep_open) for name in wanted
+                ClientSession(model, _or_random(name), converter, opening.keep_open)
+                for name in wanted
             ]
             errors = await self._open(sessions, fields)
             # A random id is in use only if an earlier attempt opened it, and its reply was lost.
@@ -147,16 +149,16 @@ class SessionApi:
         return {}
 
     async def attach(self, model: str, session_id: str, keep_open: bool) -> ClientSession:
-        session = ClientSession(model, _checked(session_id), None, keep_open)
+        session = ClientSession(model, checked_id(session_id), Converter(), keep_open)
         self._adopt(session, await self._router.find(session))
         return session
 
     def _adopt(self, session: ClientSession, info: Any) -> None:
-        session.model_info = info.model_info
+        session.converter = Converter(read_model(info.model_info))
         self._stepper.adopt(session, info)
 
     async def attach_or_open(self, model: str, session_id: str, opening: Opening) -> ClientSession:
-        session = ClientSession(model, _checked(session_id), None, opening.keep_open)
+        session = ClientSession(model, checked_id(session_id), Converter(), opening.keep_open)
         info = None
         # Replicas that share no store do not know each other's sessions, so ask them all first. A
         # state needs the model's types, which a session that is open does not.
@@ -167,8 +169,8 @@ class SessionApi:
                 if not has_ended(error):
                     raise
         if info is None:
-            declared = None if opening.state is None else await self._models.fetch(model)
-            fields = opening.fields(declared) | {"return_model": True}
+            converter = Converter() if opening.state is None else await self._converter_of(model)
+            fields = opening.fields(converter) | {"return_model": True}
             info = await self._router.ask("AttachOrOpenSession", session, fields)
         if opening.sample_rate not in (None, info.sample_rate):
             raise Error(
@@ -181,38 +183,35 @@ class SessionApi:
 
     async def describe(self, session: ClientSession) -> SessionInfo:
         with self._claim([session]):
+            raise_first(await self._stepper.send_unanswered([session]))
             raise_first(await self._stepper.catch_up([session]))
             return read_session(await self._router.ask("GetSession", session, {}))
 
     async def step(self, session: ClientSession, inputs: Inputs, finishes: bool = False) -> Arrays:
-        arrays = convert_inputs(inputs, session.model_info)
+        arrays = session.converter.inputs(inputs)
         with self._claim([session]):
-            rows = {name: array[None] for name, array in arrays.items()}
-            outputs, errors = await self._stepper.step([session], rows, finishes)
-        raise_first(errors)
-        return only_row(outputs)
+            return await self._stepper.step(session, arrays, finishes)
 
     async def step_rows(
         self, sessions: Sequence[ClientSession], inputs: Inputs, finishes: bool = False
     ) -> Arrays:
-        arrays = convert_inputs(inputs, sessions[0].model_info)
+        arrays = sessions[0].converter.inputs(inputs)
         with self._claim(sessions):
-            outputs, errors = await self._stepper.step(sessions, arrays, finishes)
+            outputs, errors = await self._stepper.step_rows(sessions, arrays, finishes)
         raise_all(errors, outputs)
         return outputs
 
     async def forecast(
         self, session: ClientSession, inputs: Inputs, frames: int, output: str, input: str
     ) -> Arrays:
-        if not isinstance(frames, int | np.integer) or abs(frames) >= 2**63:
-            raise invalid(f"frames is {frames!r}, expected a number of frames")
         fields = {
-            "inputs": encode(convert_inputs(inputs, session.model_info)),
-            "frames": int(frames),
+            "inputs": encode(session.converter.inputs(inputs)),
+            "frames": checked_frames(frames),
             "feedback_output": output,
             "feedback_input": input,
         }
         with self._claim([session]):
+            raise_first(await self._stepper.send_unanswered([session]))
             fields |= {"generation": session.generation, "position": session.position}
             try:
                 return decode((await self._router.ask("Forecast", session, fields)).outputs)
@@ -224,6 +223,7 @@ class SessionApi:
 
     async def get_state(self, session: ClientSession) -> Arrays:
         with self._claim([session]):
+            raise_first(await self._stepper.send_unanswered([session]))
             for _ in range(_ATTEMPTS):
                 info = await self._router.ask("GetSession", session, {"return_state": True})
                 if info.generation == session.generation and info.position >= session.position:
@@ -232,18 +232,23 @@ class SessionApi:
         raise _changed_error(session, info)
 
     async def set_state(self, session: ClientSession, state: State) -> None:
-        tensors = encode(convert("state", state, session.model_info.state))
-        await self.restart(session, "SetSessionState", {"state": tensors})
+        tensors = encode(session.converter.state(state))
+        await self._restart(session, "SetSessionState", {"state": tensors})
 
-    async def restart(self, session: ClientSession, method: str, fields: Fields) -> None:
+    async def reset(self, session: ClientSession) -> None:
+        await self._restart(session, "ResetSession", {})
+
+    async def _restart(self, session: ClientSession, method: str, fields: Fields) -> None:
         """Calls `method`, which replaces the state, and adopts the session's new position."""
         with self._claim([session]):
+            raise_first(await self._stepper.send_unanswered([session]))
             info = await self._router.ask(method, session, fields)
             if (info.generation, info.position) != (session.generation, session.position):
                 self._stepper.adopt(session, info)
 
     async def sync(self, session: ClientSession) -> None:
         with self._claim([session]):
+            session.unanswered = None
             # Replay first, since adopting the position of a server that is behind would lose steps.
             errors = await self._stepper.catch_up([session])
             for error in errors.values():
@@ -258,12 +263,19 @@ class SessionApi:
                 self._stepper.adopt(session, info)
 
     async def fork(self, session: ClientSession, new_id: str, keep_open: bool) -> ClientSession:
-        fork = ClientSession(session.model, _or_random(new_id), session.model_info, keep_open)
+        fork = ClientSession(session.model, _or_random(new_id), session.converter, keep_open)
         with self._claim([session]):
+            raise_first(await self._stepper.send_unanswered([session]))
             raise_first(await self._stepper.checkpoint([session]))
             raise_first(await self._stepper.catch_up([session]))
-            info = await self._router.ask("ForkSession", session, {"new_id": fork.id})
-        fork.address = session.address
+            try:
+                info = await self._router.ask("ForkSession", session, {"new_id": fork.id})
+                fork.address = session.address
+            except Error as error:
+                # A random id is in use only if an attempt whose reply was lost has opened it.
+                if new_id or error.code != "ALREADY_EXISTS":
+                    raise
+                info = await self._router.find(fork)
         self._stepper.adopt(fork, info)
         if fork.position != session.position:
             await self.close([fork])
@@ -277,7 +289,8 @@ class SessionApi:
     async def export(self, sessions: Sequence[ClientSession]) -> tuple[list[bytes], Errors]:
         with self._claim(sessions):
             for _ in range(_ATTEMPTS):
-                errors = await self._stepper.checkpoint(sessions)
+                errors = await self._stepper.send_unanswered(sessions)
+                errors = errors or await self._stepper.checkpoint(sessions)
                 if errors := errors or await self._stepper.catch_up(sessions):
                     return [], errors
                 before = [session.address for session in sessions]
@@ -294,17 +307,28 @@ class SessionApi:
     async def import_records(self, records: Sequence[bytes]) -> None:
         if isinstance(records, bytes):
             raise invalid("expected a list of records, and got one record")
-        for record in records:
-            if not isinstance(record, bytes):
-                raise invalid(f"a record is of type {type(record).__name__}, expected bytes")
+        records = [checked_record(record) for record in records]
         # Each record goes to the replica where its session will be looked for.
         answers = await self._router.exchange(
             "ImportSessions",
-            [ClientSession(*_record_name(record), None, keep_open=True) for record in records],
+            [
+                ClientSession(*_record_name(record), Converter(), keep_open=True)
+                for record in records
+            ],
             lambda rows: {"records": [records[row] for row in rows]},
             _RECORDS_PER_MESSAGE,
         )
         raise_all(errors_of(answers))
+
+    async def import_record(self, model: str, record: bytes, keep_open: bool) -> ClientSession:
+        named, session_id = _record_name(checked_record(record))
+        if named not in ("", model):
+            raise invalid(f"the record is of model {quoted(named)}, expected {quoted(model)}")
+        try:
+            await self.import_records([record])
+        except GroupError as failure:
+            raise failure.errors[0] from None
+        return await self.attach(model, session_id, keep_open)
 
     async def close(self, sessions: Sequence[ClientSession]) -> Errors:
         indexes = [index for index, session in enumerate(sessions) if not session.closed]

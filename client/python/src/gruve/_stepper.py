@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gruve._client_session import ClientSession, Layout, Step
-from gruve._errors import Error, invalid, quoted
+from gruve._batcher import Batcher, Row
+from gruve._client_session import ClientSession, Layout, Step, step_fields
+from gruve._errors import Error, Errors, invalid, quoted, raise_first
 from gruve._messages import Fields
-from gruve._router import MAX_ROWS, Answer, Router
-from gruve._tensors import TYPE_CODES, Arrays, decode_step
+from gruve._router import CONNECTION_CODES, MAX_ROWS, Answer, Router, after_lost_answer
+from gruve._tensors import TYPE_CODES, Arrays, decode_rows, decode_step
 
 _log = logging.getLogger("gruve")
 
@@ -22,9 +23,15 @@ _MESSAGE_BYTES = 16 << 20
 _MAX_REPLAYS = 16
 # A session that is dropped but never closed is forgotten after the server's default idle timeout.
 _FORGET_SECONDS = 600.0
-
-# Keyed by the session's index in a call.
-Errors = dict[int, Error]
+# These would meet any attempt at the same step.
+_REFUSAL_CODES = (
+    "INVALID_ARGUMENT",
+    "OUT_OF_RANGE",
+    "NOT_FOUND",
+    "ABORTED",
+    "FAILED_PRECONDITION",
+    "DATA_LOSS",
+)
 
 
 def errors_of(answers: Sequence[Answer]) -> Errors:
@@ -38,6 +45,22 @@ def has_ended(error: Error) -> bool:
     return error.code in ("NOT_FOUND", "ABORTED")
 
 
+def _note_failure(session: ClientSession, error: Error, earlier: Step | None) -> Error:
+    """Returns `error`. `earlier` is the same step, if an attempt before this one was interrupted."""
+    if error.code in _REFUSAL_CODES:
+        session.unanswered = None
+    elif error.code not in (*CONNECTION_CODES, "DEADLINE_EXCEEDED"):
+        session.unanswered = earlier
+    return error
+
+
+def _make_step(session: ClientSession, inputs: Arrays, finishes: bool) -> Step:
+    # Sort by name, so that a repeat is the same step however its dict was ordered.
+    arrays = sorted(inputs.items())
+    layout = tuple([(name, TYPE_CODES[array.dtype], array.shape) for name, array in arrays])
+    return Step(session.position, layout, tuple([a.tobytes() for _, a in arrays]), finishes)
+
+
 def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool) -> list[Step]:
     for name, array in inputs.items():
         if array.shape[:1] != (len(sessions),):
@@ -45,7 +68,6 @@ def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays, finishes: boo
                 f"input {quoted(name)} has shape {list(array.shape)}, expected a first axis of "
                 f"{len(sessions)}, with one row per session"
             )
-    # Sort by name, so that a repeat is the same step however its dict was ordered.
     arrays = dict(sorted(inputs.items()))
     layout = tuple((name, TYPE_CODES[a.dtype], a.shape[1:]) for name, a in arrays.items())
     return [
@@ -104,6 +126,7 @@ class Stepper:
 
     def __init__(self, router: Router) -> None:
         self._router = router
+        self._batcher = Batcher(router)
         # The sessions that may have unsaved steps, even if the user has dropped them.
         self._unsaved: set[ClientSession] = set()
         self._prune_at = 1024
@@ -124,32 +147,85 @@ class Stepper:
         session.restart(session.generation, session.position)
         self._unsaved.discard(session)
 
-    async def step(
+    async def step(self, session: ClientSession, inputs: Arrays, finishes: bool) -> Arrays:
+        """Takes a step that may share its message with those of other calls."""
+        step = _make_step(session, inputs, finishes)
+        if session.unanswered not in (None, step):
+            raise_first(await self.send_unanswered([session]))
+            step = step._replace(position=session.position)
+        earlier, session.unanswered = session.unanswered, step
+        if self._is_full(session, step.size()):
+            for error in (await self._make_room([session], step.size())).values():
+                raise _note_failure(session, error, earlier)
+        result = await self._batcher.send(session, step)
+        if isinstance(result, Row):
+            self._note_answer(session, step, result.response, result.row)
+            return result.outputs
+        if result is not None and result.code == "DEADLINE_EXCEEDED":
+            raise result
+        # Sent alone, the step gets its own error, or is replayed, or moves to another replica.
+        (answer,) = await self._deliver([session], {0: step})
+        if result is not None and result.code in CONNECTION_CODES:
+            answer = after_lost_answer(answer)
+        if answer.error:
+            raise _note_failure(session, answer.error, earlier)
+        self._note_answer(session, step, answer.response, answer.row)
+        return decode_rows(answer.response, 1)[0]
+
+    async def step_rows(
         self, sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool
     ) -> tuple[Arrays, Errors]:
         """`inputs` and the outputs have a row for each session."""
         steps = _split_rows(sessions, inputs, finishes)
-        errors = await self._make_room(sessions, steps[0].size())
-        ready = {index: step for index, step in enumerate(steps) if index not in errors}
-        answers = await self._deliver(sessions, ready)
+        moved_on = [i for i, c in enumerate(sessions) if c.unanswered not in (None, steps[i])]
+        failed = await self.send_unanswered([sessions[i] for i in moved_on]) if moved_on else {}
+        errors = {moved_on[place]: error for place, error in failed.items()}
+        for index in moved_on:
+            steps[index] = steps[index]._replace(position=sessions[index].position)
+        earlier = {i: session.unanswered for i, session in enumerate(sessions) if i not in errors}
+        for index in earlier:
+            sessions[index].unanswered = steps[index]
+        errors = await self._make_room(sessions, steps[0].size()) | errors
+        answers = await self._deliver(sessions, {i: steps[i] for i in earlier if i not in errors})
         errors |= errors_of(answers)
-        # Join first, so that a row with mismatched outputs keeps its position.
+        for index in errors.keys() & earlier.keys():
+            _note_failure(sessions[index], errors[index], earlier[index])
+        # Join first, so that the step of a row with mismatched outputs stays unanswered.
         outputs = _join_rows(sessions, answers, errors)
-        now = time.monotonic()
-        for index, step in ready.items():
-            if index in errors:
-                continue
-            session, (response, row, _, _) = sessions[index], answers[index]
-            session.position = response.positions[row]
-            if session.stored and response.durable_positions and session.position > step.position:
-                session.keep(step)
-                session.mark_durable(response.durable_positions[row])
-                session.used_at = now
-                self._unsaved.add(session)
+        for index, (response, row, _, _) in enumerate(answers):
+            if index not in errors:
+                self._note_answer(sessions[index], steps[index], response, row)
+        return outputs, errors
+
+    async def send_unanswered(self, sessions: Sequence[ClientSession]) -> Errors:
+        """Completes each interrupted step, and drops its outputs.
+
+        Whether the server had taken it then makes no difference. Returns an error for each step
+        that is still unanswered.
+        """
+        steps = {i: session.unanswered for i, session in enumerate(sessions) if session.unanswered}
+        answers = await self._deliver(sessions, steps)
+        for index, step in steps.items():
+            response, row, error, _ = answers[index]
+            if error:
+                _note_failure(sessions[index], error, step)
+            else:
+                self._note_answer(sessions[index], step, response, row)
+        return {i: error for i, error in errors_of(answers).items() if sessions[i].unanswered}
+
+    def _note_answer(self, session: ClientSession, step: Step, response: Any, row: int) -> None:
+        session.unanswered = None
+        session.position = response.positions[row]
+        session.replica = response.replica
+        if not (session.stored and response.durable_positions and session.position > step.position):
+            return
+        session.keep(step)
+        session.mark_durable(response.durable_positions[row])
+        session.used_at = now = time.monotonic()
+        self._unsaved.add(session)
         if len(self._unsaved) > self._prune_at:
             self._unsaved -= {c for c in self._unsaved.copy() if c.used_at < now - _FORGET_SECONDS}
             self._prune_at = max(2 * len(self._unsaved), 1024)
-        return outputs, errors
 
     async def catch_up(self, sessions: Sequence[ClientSession]) -> Errors:
         """Brings each session's server to the client's position."""
@@ -205,10 +281,12 @@ class Stepper:
             if not has_ended(error)
         }
 
+    def _is_full(self, session: ClientSession, size: int) -> bool:
+        return bool(session.kept) and session.kept_bytes + size > self._router.settings.replay_bytes
+
     async def _make_room(self, sessions: Sequence[ClientSession], size: int) -> Errors:
         """Checkpoints each session whose replay buffer has no room for `size` more bytes."""
-        limit = self._router.settings.replay_bytes
-        full = [i for i, c in enumerate(sessions) if c.kept and c.kept_bytes + size > limit]
+        full = [index for index, session in enumerate(sessions) if self._is_full(session, size)]
         waiting = [sessions[index] for index in full]
         failed = await self.checkpoint(waiting, store_window=0) if waiting else {}
         stalled = [place for place, error in failed.items() if error.code == "UNAVAILABLE"]
@@ -217,7 +295,7 @@ class Stepper:
                 "%s%s: the replay buffer of %d bytes is full, so steps wait: %s",
                 waiting[stalled[0]],
                 f" and {len(stalled) - 1} more" if len(stalled) > 1 else "",
-                limit,
+                self._router.settings.replay_bytes,
                 failed[stalled[0]].message,
             )
             failed = await self.checkpoint(waiting, store_window=math.inf)
@@ -261,22 +339,7 @@ class Stepper:
 
     async def _send(self, sessions: Sequence[ClientSession], steps: Sequence[Step]) -> list[Answer]:
         def build(rows: list[int]) -> Fields:
-            return {
-                "ids": [sessions[row].id for row in rows],
-                "generations": [sessions[row].generation for row in rows],
-                "positions": [steps[row].position for row in rows],
-                "finish": steps[0].finishes,
-                "accepts_frame_counts": True,
-                "inputs": [
-                    {
-                        "name": name,
-                        "type": code,
-                        "dims": (len(rows), *shape),
-                        "data": b"".join([steps[row].data[place] for row in rows]),
-                    }
-                    for place, (name, code, shape) in enumerate(steps[0].layout)
-                ],
-            }
+            return step_fields([sessions[row] for row in rows], [steps[row] for row in rows])
 
         max_rows = min(max(_MESSAGE_BYTES // steps[0].size(), 1), MAX_ROWS)
         return await self._router.exchange("Step", sessions, build, max_rows)

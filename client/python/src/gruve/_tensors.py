@@ -1,13 +1,15 @@
 """Converts arrays to and from the protocol's tensors. Refuses values that do not fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gruve._errors import invalid, quoted
-from gruve._messages import Fields
+
+if TYPE_CHECKING:
+    from gruve._info import ModelInfo
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -28,6 +30,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     9: np.dtype("u1"),
 }
 TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_SAMPLE_INPUTS = ("audio", "mulaw", "alaw")
 
 
 def _as_array(what: str, value: Any) -> Array:
@@ -79,71 +82,104 @@ def _convert_samples(name: str, value: Any) -> Array:
     return array
 
 
-def convert_inputs(values: Inputs, model_info: Any, sample_rate: int | None = None) -> Arrays:
-    """Works like `convert`, for the inputs of the model that a ModelInfo message describes."""
-    samples: Arrays = {}
-    if model_info.HasField("audio"):
-        others = dict(values) if isinstance(values, Mapping) else {"audio": values}
-        for name in others.keys() & {"audio", "mulaw", "alaw"}:
-            samples[name] = _convert_samples(name, others.pop(name))
-        values = others
-    arrays = convert("input", values, model_info.inputs) | samples
-    return arrays | rate_tensor(sample_rate)
-
-
 def rate_tensor(sample_rate: int | None) -> Arrays:
     if sample_rate is None:
         return {}
     return {"sample_rate": _convert("sample_rate", [sample_rate], DTYPES[2])}
 
 
-def convert(kind: str, values: Inputs, declared: Sequence[Any]) -> Arrays:
-    """Converts each value to the type that its TensorInfo in `declared` has.
+def convert_weights(values: State) -> Arrays:
+    return _convert_all("weight", values, {})
 
-    Names and shapes are left for the server to check.
-    """
+
+def _convert_all(kind: str, values: Inputs, dtypes: Mapping[str, np.dtype[Any]]) -> Arrays:
     if not isinstance(values, Mapping):
-        required = [info.name for info in declared if not info.optional and not info.is_state]
-        if len(required) != 1:
-            names = ", ".join(quoted(info.name) for info in declared) or "unknown"
-            raise invalid(f"expected a dict of arrays by name: the model's {kind}s are {names}")
-        values = {required[0]: values}
-    dtypes = {info.name: DTYPES.get(info.type) for info in declared}
+        names = ", ".join(map(quoted, dtypes)) or "unknown"
+        raise invalid(f"expected a dict of arrays by name: the model's {kind}s are {names}")
     return {
         name: _convert(f"{kind} {quoted(name)}", value, dtypes.get(name))
         for name, value in values.items()
     }
 
 
-def encode(arrays: Arrays) -> list[Fields]:
+class Converter:
+    """Gives values the types that a model declares. Names and shapes are left for it to check."""
+
+    def __init__(self, info: "ModelInfo | None" = None) -> None:
+        inputs, state = (info.inputs, info.state) if info else ({}, {})
+        self._inputs = {name: tensor.dtype for name, tensor in inputs.items()}
+        self._state = {name: tensor.dtype for name, tensor in state.items()}
+        self._samples = _SAMPLE_INPUTS if info and info.sample_rate else ()
+        required = [name for name, t in inputs.items() if not t.optional and not t.is_state]
+        only = required[0] if len(required) == 1 else None
+        self._only_input = "audio" if self._samples else only
+
+    def inputs(self, values: Inputs, sample_rate: int | None = None) -> Arrays:
+        if self._only_input is not None and not isinstance(values, dict | Mapping):
+            values = {self._only_input: values}
+        if isinstance(values, dict) and sample_rate is None and self._have_types(values):
+            return values
+        samples: Arrays = {}
+        if isinstance(values, Mapping):
+            samples = {n: _convert_samples(n, values[n]) for n in self._samples if n in values}
+            values = {name: value for name, value in values.items() if name not in samples}
+        return _convert_all("input", values, self._inputs) | samples | rate_tensor(sample_rate)
+
+    def state(self, values: State | None, sample_rate: int | None = None) -> Arrays:
+        arrays = {} if values is None else _convert_all("state", values, self._state)
+        return arrays | rate_tensor(sample_rate)
+
+    def _have_types(self, values: Mapping[str, Any]) -> bool:
+        """Returns whether nothing needs converting, as in most steps."""
+        for name, value in values.items():
+            if type(value) is not np.ndarray:
+                return False
+            is_pcm = name == "audio" and self._samples and value.dtype == _INT16
+            if not is_pcm and (name not in self._inputs or value.dtype != self._inputs[name]):
+                return False
+        return True
+
+
+def encode(arrays: Arrays) -> list[dict[str, Any]]:
     return [
         {"name": name, "type": TYPE_CODES[a.dtype], "dims": a.shape, "data": a.tobytes()}
         for name, a in arrays.items()
     ]
 
 
-def decode_step(response: Any) -> Arrays:
-    """Returns a step's outputs. If frame counts vary, each is an array of one object for each row.
+def split_frames(padded: Array, axis: int | None, counts: Iterable[int]) -> Array:
+    """Returns an object for each row of a step's output, which has the row's real frames.
 
-    Such an object has the row's real frames. It is None until an output without a time axis has an
-    answer.
+    It is None until an output without a time axis has an answer.
     """
+    rows = np.full(len(padded), None)
+    before = (slice(None),) * (axis or 0)
+    for row, count in enumerate(counts):
+        if axis is not None:
+            rows[row] = padded[(row, *before, slice(count))].copy()
+        elif count:
+            rows[row] = padded[row, ...].copy()
+    return rows
+
+
+def decode_step(response: Any) -> Arrays:
+    """Returns a step's outputs. If frame counts vary, each is what `split_frames` gives."""
     outputs = decode(response.outputs)
     for name, frames in zip(outputs, response.frame_counts, strict=False):
-        padded, rows = outputs[name], np.full(len(frames.counts), None)
-        for row, count in enumerate(frames.counts):
-            if frames.HasField("axis"):
-                rows[row] = padded[row].take(np.arange(count), frames.axis)
-            elif count:
-                rows[row] = padded[row, ...]
-        outputs[name] = rows
+        axis = frames.axis if frames.HasField("axis") else None
+        outputs[name] = split_frames(outputs[name], axis, frames.counts)
     return outputs
 
 
-def only_row(outputs: Arrays) -> Arrays:
-    """Returns the outputs of a step that has one row."""
-    rows = {name: a[0] if a.dtype == object else a[0, ...] for name, a in outputs.items()}
-    return {name: row for name, row in rows.items() if row is not None}
+def decode_rows(response: Any, count: int) -> list[Arrays]:
+    """Returns each row's own outputs, which do not keep the memory of the others."""
+    rows: list[Arrays] = [{} for _ in range(count)]
+    for name, array in decode_step(response).items():
+        for row, outputs in enumerate(rows):
+            value = array[row] if array.dtype == object else array[row, ...].copy()
+            if value is not None:
+                outputs[name] = value
+    return rows
 
 
 def decode(tensors: Iterable[Any]) -> Arrays:

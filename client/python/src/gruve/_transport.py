@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import grpc
@@ -17,6 +18,7 @@ import grpc
 from gruve._errors import Error
 from gruve._messages import METHODS, path_of
 from gruve._settings import Settings
+from gruve._step_stream import StepStream
 
 T = TypeVar("T")
 
@@ -28,21 +30,63 @@ class Call(NamedTuple):
     metadata: tuple[tuple[str, str], ...] = ()
 
 
+class Event(abc.ABC):
+    @abc.abstractmethod
+    def set(self) -> None: ...
+
+    @abc.abstractmethod
+    async def wait(self, seconds: float | None = None) -> None: ...
+
+
+class _ThreadEvent(Event):
+    def __init__(self) -> None:
+        self._event = threading.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        self._event.wait(seconds)
+
+
+class _TaskEvent(Event):
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        if seconds is None or self._event.is_set():
+            await self._event.wait()
+            return
+        timer = asyncio.get_running_loop().call_later(seconds, self._event.set)
+        try:
+            await self._event.wait()
+        finally:
+            timer.cancel()
+
+
 class _Connection:
     def __init__(self, channel: Any) -> None:
         self.channel = channel
         self.last_used = time.monotonic()
         self.stubs = {
-            method: channel.unary_unary(
+            method: (channel.stream_stream if method == "Stream" else channel.unary_unary)(
                 path_of(method), request.SerializeToString, response.FromString
             )
             for method, (request, response) in METHODS.items()
-            if method != "Stream"
         }
 
 
 def _to_error(call: Call, failure: Any) -> Error:
-    code, message = failure.code().name, failure.details() or ""
+    trailers = dict(iter(failure.trailing_metadata() or ()))
+    reason = trailers.get("gruve-reason", "")
+    return _explain(call, Error(failure.code().name, failure.details() or "", reason))
+
+
+def _explain(call: Call, error: Error) -> Error:
+    code, message = error.code, error.message
     if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
         message = f"server {call.address}: {message}"
     elif code == "UNIMPLEMENTED" and not message:
@@ -53,8 +97,7 @@ def _to_error(call: Call, failure: Any) -> Error:
             f"server {call.address} had no room to receive a request of "
             f"{call.request.ByteSize()} bytes: send less, or raise its --max-queued-mib"
         )
-    trailers = dict(iter(failure.trailing_metadata() or ()))
-    return Error(code, message, trailers.get("gruve-reason", ""))
+    return Error(code, message, error.reason)
 
 
 class Transport(abc.ABC):
@@ -72,6 +115,17 @@ class Transport(abc.ABC):
     @abc.abstractmethod
     async def call(self, calls: Sequence[Call]) -> list[Any]:
         """Makes the calls at the same time. Returns a response or an Error for each."""
+
+    @abc.abstractmethod
+    async def step(self, call: Call) -> Any:
+        """Works like `call` for one step that names its replica, in the cheapest way there is."""
+
+    @abc.abstractmethod
+    def new_event(self) -> Event: ...
+
+    @abc.abstractmethod
+    async def let_others_run(self) -> None:
+        """Lets the tasks that are ready take their turn."""
 
     @abc.abstractmethod
     async def sleep(self, seconds: float) -> None: ...
@@ -138,6 +192,16 @@ class BlockingTransport(Transport):
             for call, future in zip(calls, futures, strict=True)
         ]
 
+    async def step(self, call: Call) -> Any:
+        # A blocking stream needs threads of gRPC's, which cost more than a call does.
+        return (await self.call([call]))[0]
+
+    def new_event(self) -> Event:
+        return _ThreadEvent()
+
+    async def let_others_run(self) -> None:
+        pass
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -151,6 +215,8 @@ class BlockingTransport(Transport):
 class AsyncioTransport(Transport):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, grpc.aio)
+        # The streams that carry no message now, by address and replica.
+        self._idle_streams: dict[tuple[str, int], list[StepStream]] = {}
 
     async def call(self, calls: Sequence[Call]) -> list[Any]:
         if len(calls) == 1:
@@ -162,6 +228,32 @@ class AsyncioTransport(Transport):
             return await self._start(self._stub(call), call)
         except grpc.RpcError as failure:
             return _to_error(call, failure)
+
+    async def step(self, call: Call) -> Any:
+        key = (call.address, call.request.replica)
+        idle = self._idle_streams.get(key)
+        stream = idle.pop() if idle else None
+        if stream is None or not stream.is_open:
+            stub = self._stub(call._replace(method="Stream"))
+            started = stub(metadata=self._settings.token.metadata + call.metadata)
+            stream = StepStream(started, self._settings.timeout, partial(self._forget, key))
+        response = await stream.exchange(call.request)
+        if isinstance(response, Error):
+            return _explain(call, response)
+        if connection := self._connections.get(call.address):
+            connection.last_used = time.monotonic()
+        self._idle_streams.setdefault(key, []).append(stream)
+        return response
+
+    def _forget(self, key: tuple[str, int], stream: StepStream) -> None:
+        if others := [idle for idle in self._idle_streams.pop(key, ()) if idle is not stream]:
+            self._idle_streams[key] = others
+
+    def new_event(self) -> Event:
+        return _TaskEvent()
+
+    async def let_others_run(self) -> None:
+        await asyncio.sleep(0)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

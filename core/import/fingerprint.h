@@ -1,8 +1,8 @@
 // Fingerprints: 16 hexadecimal digits that identify a model. Stored sessions hold them, so what is
 // hashed must never change. docs/operations.md has the definition.
 
-#ifndef GRUVE_REPOSITORY_FINGERPRINT_H_
-#define GRUVE_REPOSITORY_FINGERPRINT_H_
+#ifndef GRUVE_IMPORT_FINGERPRINT_H_
+#define GRUVE_IMPORT_FINGERPRINT_H_
 
 #include <filesystem>
 #include <span>
@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/gru/cell.h"
-#include "gruve/repository/model_files.h"
+#include "gruve/import/version_files.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve {
@@ -33,4 +33,4 @@ std::string FingerprintOfWeights(std::span<const NamedTensor> weights, ResetForm
 
 }  // namespace gruve
 
-#endif  // GRUVE_REPOSITORY_FINGERPRINT_H_
+#endif  // GRUVE_IMPORT_FINGERPRINT_H_

@@ -1,4 +1,4 @@
-#include "gruve/repository/fingerprint.h"
+#include "gruve/import/fingerprint.h"
 
 #include <algorithm>
 #include <fstream>

@@ -1,4 +1,4 @@
-#include "gruve/persistence/record.h"
+#include "gruve/record/record.h"
 
 #include <xxhash.h>
 
@@ -39,15 +39,15 @@ std::string_view BytesOfPiece(const StateFormat::Piece& piece, const std::byte* 
   return {reinterpret_cast<const char*>(state + piece.offset), static_cast<size_t>(piece.bytes)};
 }
 
-void PutLastStep(std::string& bytes, const SessionContents& contents) {
-  const LastStep& last = contents.last_step;
+void PutLastStep(std::string& bytes, const RecordSource& session) {
+  const LastStep& last = session.last_step;
   if (last.frames == 0) return PutNumber(bytes, Kept::kNothing);
   const auto begin = [&](Kept kept) {
     PutNumber(bytes, kept);
     PutNumber<uint32_t>(bytes, last.frames);
     PutNumber(bytes, last.input_hash);
   };
-  const auto& pieces = contents.format->pieces();
+  const auto& pieces = session.format.pieces();
   if (!last.kept_outputs) {
     begin(Kept::kPreviousState);
     for (const auto& piece : pieces) PutBytes(bytes, BytesOfPiece(piece, last.kept.get()));
@@ -55,7 +55,7 @@ void PutLastStep(std::string& bytes, const SessionContents& contents) {
   }
   const std::string_view outputs(reinterpret_cast<const char*>(last.kept.get()), last.kept_bytes);
   for (size_t index = 0; index < pieces.size(); ++index) {
-    if (!BytesOfPiece(pieces[index], contents.state.get()).ends_with(outputs)) continue;
+    if (!BytesOfPiece(pieces[index], session.state).ends_with(outputs)) continue;
     begin(Kept::kOutputsEndAPiece);
     PutNumber<uint32_t>(bytes, index);
     return PutNumber<uint32_t>(bytes, outputs.size());
@@ -227,24 +227,29 @@ uint64_t StableHash(std::string_view bytes) { return XXH3_64bits(bytes.data(), b
 
 void SealRecord(std::string& bytes) { PutNumber(bytes, StableHash(bytes)); }
 
-std::string EncodeRecord(std::string_view id, const SessionContents& contents) {
-  const ServedModel& served = *contents.served;
-  const StateFormat& format = *contents.format;
+std::unique_ptr<std::byte[]> CopyOfBytes(const std::byte* from, int64_t bytes) {
+  auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  std::copy_n(from, bytes, copy.get());
+  return copy;
+}
+
+std::string EncodeRecord(const RecordSource& session) {
+  const StateFormat& format = session.format;
   std::string bytes;
-  bytes.reserve(160 + served.name.size() + id.size() + 80 * format.pieces().size() +
-                (contents.state ? format.bytes() + contents.last_step.kept_bytes : 0));
+  bytes.reserve(160 + session.model.size() + session.id.size() + 80 * format.pieces().size() +
+                (session.state != nullptr ? format.bytes() + session.last_step.kept_bytes : 0));
   bytes.append(kRecordMagic);
   PutNumber(bytes, kRecordVersion);
-  PutNumber(bytes, contents.generation);
-  PutNumber(bytes, contents.position);
-  PutNumber<int64_t>(bytes, contents.idle_timeout.count());
-  PutNumber(bytes, served.version);
-  PutNumber(bytes, format.bytes());
-  PutBytes(bytes, served.name);
-  PutBytes(bytes, id);
-  PutBytes(bytes, served.fingerprint);
-  PutNumber<uint8_t>(bytes, contents.state != nullptr);
-  if (contents.state) {
+  PutNumber(bytes, session.head.generation);
+  PutNumber(bytes, session.head.position);
+  PutNumber<int64_t>(bytes, session.head.idle_timeout.count());
+  PutNumber(bytes, session.head.model_version);
+  PutNumber(bytes, session.head.state_bytes);
+  PutBytes(bytes, session.model);
+  PutBytes(bytes, session.id);
+  PutBytes(bytes, session.fingerprint);
+  PutNumber<uint8_t>(bytes, session.state != nullptr);
+  if (session.state != nullptr) {
     PutNumber<uint32_t>(bytes, format.pieces().size());
     for (const StateFormat::Piece& piece : format.pieces()) {
       PutBytes(bytes, piece.name);
@@ -253,10 +258,10 @@ std::string EncodeRecord(std::string_view id, const SessionContents& contents) {
       for (int axis = 0; axis < piece.dims.rank(); ++axis) {
         PutNumber<int64_t>(bytes, piece.dims.size(axis));
       }
-      PutBytes(bytes, BytesOfPiece(piece, contents.state.get()));
+      PutBytes(bytes, BytesOfPiece(piece, session.state));
     }
   }
-  PutLastStep(bytes, contents);
+  PutLastStep(bytes, session);
   SealRecord(bytes);
   return bytes;
 }
@@ -281,25 +286,22 @@ absl::StatusOr<Record> DecodeRecord(std::string_view bytes) {
   return record;
 }
 
-absl::StatusOr<SessionContents> RestoreRecord(const Record& record,
-                                              std::shared_ptr<const ServedModel> served) {
-  if (served->fingerprint != record.fingerprint) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("its record is of other weights: it has fingerprint ",
-                     Quoted(record.fingerprint), ", expected ", Quoted(served->fingerprint)));
-  }
-  if (const ServedModel* other = served->other_form;
-      other != nullptr && record.has_state &&
-      MatchPieces(record, *other->model->streamer()->default_format()).ok()) {
-    served = {served, other};
-  }
-  const Streamer* streamer = served->model->streamer();
+absl::Status CheckFingerprint(const Record& record, std::string_view fingerprint) {
+  if (record.fingerprint == fingerprint) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("its record is of other weights: it has fingerprint ",
+                   Quoted(record.fingerprint), ", expected ", Quoted(fingerprint)));
+}
+
+bool HasStateOf(const Record& record, const Model& model) {
+  return record.has_state && model.streamer() != nullptr &&
+         MatchPieces(record, *model.streamer()->default_format()).ok();
+}
+
+absl::StatusOr<RestoredState> RestoreState(const Record& record, const Model& model) {
+  const Streamer* streamer = model.streamer();
   if (streamer == nullptr) return absl::FailedPreconditionError("the model does not stream");
-  SessionContents contents = {.format = streamer->default_format(),
-                              .served = std::move(served),
-                              .idle_timeout = record.head.idle_timeout,
-                              .generation = record.head.generation,
-                              .position = record.head.position};
+  RestoredState contents = {streamer->default_format()};
   if (!record.has_state) return contents;
   GRUVE_ASSIGN_OR_RETURN(const RecordPieces pieces, MatchPieces(record, *contents.format));
   GRUVE_ASSIGN_OR_RETURN(contents.format, FormatOfPieces(pieces, *streamer));
@@ -318,25 +320,6 @@ absl::StatusOr<SessionContents> RestoreRecord(const Record& record,
                   ? CopyOfBytes(reinterpret_cast<const std::byte*>(record.last_outputs.data()),
                                 last.kept_bytes)
                   : BlockOfPieces(pieces, &Record::Piece::previous, format);
-  return contents;
-}
-
-absl::StatusOr<SessionContents> RestoreRecord(const Record& record, const ModelFinder& find_model) {
-  auto served = find_model(std::string(record.model), record.head.model_version,
-                           std::string(record.fingerprint));
-  if (served.ok()) return RestoreRecord(record, *std::move(served));
-  if (absl::IsUnavailable(served.status())) return served.status();
-  return absl::FailedPreconditionError(
-      absl::StrCat("its record is of other weights, with fingerprint ", Quoted(record.fingerprint),
-                   ": ", served.status().message()));
-}
-
-absl::StatusOr<SessionContents> OpenRecord(std::string_view bytes, const ModelFinder& find_model,
-                                           std::string& id) {
-  GRUVE_ASSIGN_OR_RETURN(const Record record, DecodeRecord(bytes));
-  id = record.id;
-  absl::StatusOr<SessionContents> contents = RestoreRecord(record, find_model);
-  if (!contents.ok()) return Within(DescribeSession({0, record.model, id}), contents.status());
   return contents;
 }
 

@@ -1,0 +1,1 @@
+gruve_library(model PUBLIC gruve::tensor PRIVATE gruve::import gruve::record)

@@ -1,0 +1,1 @@
+gruve_library(record PUBLIC gruve::graph PRIVATE PkgConfig::xxhash)
