@@ -120,7 +120,8 @@ build_wheel() {
   need_python wheel
   rm -rf "$folder/dist"
   say "building the Python wheel"
-  CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$venv/bin/python" -m pip wheel --quiet --no-deps \
+  # Python names the compiler in another way than CMake does, and ccache would then find nothing.
+  CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$(job_count) "$venv/bin/python" -m pip wheel --quiet --no-deps \
     --no-build-isolation --config-settings "build-dir=$folder" --wheel-dir "$folder/dist" "$root" \
     </dev/null >&2
   ln -sf "$folder"/bin/_engine.*.so "$root/client/python/src/gruve/_engine.so"

@@ -1,8 +1,8 @@
 """Cleans a mono 16-bit WAV file as a live call would, and prints the times of its speech.
 
-It needs the chain "call" of docs/audio.md on a server, and matplotlib for --picture:
+It needs the chain of docs/audio.md, and matplotlib for --picture:
 
-    python examples/python/denoise.py noisy.wav clean.wav --picture result.png
+    python examples/python/denoise.py voice/call noisy.wav clean.wav --picture result.png
 """
 
 import argparse
@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 import gruve
 
-MODEL, SPEECH = "call", "speech.output"
+SPEECH = "speech.output"
 PACKET_SECONDS = 0.02
 
 
-def run_call(client: gruve.Client, pcm: bytes, rate: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def run_call(chain: gruve.Model, pcm: bytes, rate: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Returns the clean samples, and the probability of speech in each block."""
     size = 2 * round(rate * PACKET_SECONDS)
-    with client.open_session(MODEL, sample_rate=rate) as session:
+    with chain.open_session(sample_rate=rate) as session:
         parts = [session.step(pcm[start : start + size]) for start in range(0, len(pcm), size)]
         parts.append(session.finish())
     clean = np.concatenate([part["audio"][0] for part in parts])
@@ -44,6 +44,7 @@ def draw(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chain", help="its folder")
     parser.add_argument("noisy")
     parser.add_argument("clean")
     parser.add_argument("--picture", help="also draw the result into this file")
@@ -53,9 +54,9 @@ def main() -> None:
         form, pcm = file.getparams(), file.readframes(file.getnframes())
     if (form.nchannels, form.sampwidth) != (1, 2) or not pcm:
         parser.error("expected a mono file with 16-bit samples")
-    with gruve.Client() as client:
-        hop = client.describe_model(MODEL).hop_seconds[SPEECH]
-        clean, speech = run_call(client, pcm, form.framerate)
+    chain = gruve.load(arguments.chain)
+    hop = chain.describe().hop_seconds[SPEECH]
+    clean, speech = run_call(chain, pcm, form.framerate)
     with wave.open(arguments.clean, "wb") as written:
         written.setparams(form)
         written.writeframes(clean.tobytes())

@@ -10,6 +10,7 @@ Each takes a gruve.Model, which any number of calls can share:
 """
 
 import asyncio
+import threading
 
 from pipecat.audio.filters.base_audio_filter import BaseAudioFilter
 from pipecat.audio.vad.vad_analyzer import VADAnalyzer, VADParams
@@ -25,34 +26,38 @@ class GruveFilter(BaseAudioFilter):
         self._model = model
         self._session: gruve.Session | None = None
         self._enabled = True
+        # A step goes on in its thread even if Pipecat cancels it, and then stops the filter.
+        self._lock = threading.Lock()
 
     async def start(self, sample_rate: int) -> None:
         self._session = await asyncio.to_thread(self._model.open_session, sample_rate=sample_rate)
 
     async def stop(self) -> None:
-        if self._session:
-            await asyncio.to_thread(self._session.close)
-            self._session = None
+        await asyncio.to_thread(self._close_session)
 
     async def process_frame(self, frame: FilterControlFrame) -> None:
         if isinstance(frame, FilterEnableFrame):
             self._enabled = frame.enable
 
     async def filter(self, audio: bytes) -> bytes:
-        if not self._session:
-            return audio
-        return await asyncio.to_thread(self._filter, self._session, audio, self._enabled)
+        return await asyncio.to_thread(self._filter, audio)
 
-    @staticmethod
-    def _filter(session: gruve.Session, audio: bytes, enabled: bool) -> bytes:
-        if enabled:
-            return session.step(audio)["audio"].tobytes()
-        if session.position == 0:
-            return audio
-        # The samples that the model still holds come before those that now go around it.
-        held = session.finish()["audio"].tobytes()
-        session.reset()
-        return held + audio
+    def _filter(self, audio: bytes) -> bytes:
+        with self._lock:
+            if self._session and self._enabled:
+                return self._session.step(audio)["audio"].tobytes()
+            if not self._session or self._session.position == 0:
+                return audio
+            # The samples that the model still holds come before those that now go around it.
+            held = self._session.finish()["audio"].tobytes()
+            self._session.reset()
+            return held + audio
+
+    def _close_session(self) -> None:
+        with self._lock:
+            if self._session:
+                self._session.close()
+                self._session = None
 
 
 class GruveVADAnalyzer(VADAnalyzer):
@@ -86,8 +91,10 @@ class GruveVADAnalyzer(VADAnalyzer):
         return self._confidence
 
     async def cleanup(self) -> None:
+        # On the analyzer's own thread, it comes after any step that is under way.
+        if self._session:
+            await asyncio.wrap_future(self._executor.submit(self._close_session))
         await super().cleanup()
-        await asyncio.to_thread(self._close_session)
 
     def _close_session(self) -> None:
         if self._session:

@@ -49,10 +49,7 @@ class Microphone(BaseInputTransport):
         await self.set_transport_ready(frame)
         for packet in self._audio:
             await self.push_audio_frame(InputAudioRawFrame(packet, 16000, 1))
-
-    async def stop(self, frame):
         await self._audio_in_queue.join()
-        await super().stop(frame)
 
 
 def test_a_transport_gives_clean_audio(model_of):

@@ -23,6 +23,7 @@ from audio.support import (
     case_input,
     join,
     link_example,
+    link_examples,
     random_sizes,
     stream,
 )
@@ -191,10 +192,11 @@ def test_tritons_client_sends_samples_whole_and_as_a_sequence(client, audio_serv
     np.testing.assert_array_equal(np.concatenate(parts, 1), expected, strict=True)
 
 
-def test_the_example_cleans_a_call_and_finds_its_speech(audio_server, tmp_path):
+def test_the_example_cleans_a_call_and_finds_its_speech(tmp_path):
     example, clean = ROOT / "examples/python/denoise.py", tmp_path / "clean.wav"
-    environment = {"GRUVE_SERVER": audio_server.address, "PYTHONPATH": ROOT / "client/python/src"}
-    command = [sys.executable, example, case_file("gtcrn", "input.wav"), clean]
+    environment = {"PYTHONPATH": ROOT / "client/python/src"}
+    chain = link_examples(tmp_path / "voice") / "call"
+    command = [sys.executable, example, chain, case_file("gtcrn", "input.wav"), clean]
     shown = subprocess.check_output(command, env=environment, text=True)
     expected = case_expected("gtcrn")["audio"][0]
     np.testing.assert_allclose(soundfile.read(clean)[0], expected, 0, 2e-4)

@@ -2,6 +2,7 @@
 
 import io
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -65,11 +66,7 @@ def test_random_settings_match_numpy_in_both_directions(serve, tmp_path):
             assert_same_bits(stream(session, signal, random_sizes(index, 2 * size)), whole)
 
 
-def test_random_log_mel_settings_match_librosa(serve, tmp_path, monkeypatch):
-    # Compiling librosa's other functions would take half a minute.
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
-    import librosa
-
+def test_random_log_mel_settings_match_librosa(serve, tmp_path):
     generator, cases = np.random.default_rng(1), []
     for index in range(16):
         size = 2 * int(generator.integers(128, 512))
@@ -217,7 +214,7 @@ def test_g711_matches_libsndfile_and_saturates(serve, tmp_path, name, subtype):
         tmp_path / "m/model.onnx", [port("x", 1, 256), port("gain", 1)], ["y", "seen"], nodes
     )
     audio = {"sample_rate": 8000, "input": "x", "features": "samples", "size": 256, "hop": 256}
-    save_settings(tmp_path / "m", audio | {"output": "y"})
+    save_settings(tmp_path / "m", audio | {"output": "y"}, state={})
     client, codes = serve(), np.arange(256, dtype=np.uint8)
     linear = g711(subtype, codes)
     for gain in (0.3, 0.77, 1, 3):

@@ -34,7 +34,7 @@ TEST_F(CommandTest, InspectsAModelOrWithoutAServerItsFile) {
   const CommandRunner alone(dead.address());
   EXPECT_THAT(alone.Gruve({"inspect", folder.path() / "gru.npz"}).out, description);
   EXPECT_TRUE(FailsWith(alone.Gruve({"inspect", SaveText("bad.onnx", "not a model")}), "bad.onnx"));
-  EXPECT_TRUE(FailsWith(alone.Gruve({"inspect", folder.path()}), "is a folder"));
+  EXPECT_TRUE(FailsWith(alone.Gruve({"inspect", folder.path()}), "has no model.onnx"));
   EXPECT_TRUE(FailsWith(alone.Gruve({"inspect", "absent.onnx"}), "no file \"absent.onnx\""));
 }
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import gruve
+from gruve._info import read_model
 from gruve._messages import METHODS
-from gruve._tensors import convert
+from gruve._tensors import Converter
 from pysupport.cases import Case, case_names, load_case
 from pysupport.fixtures import StartServer
 from pysupport.processes import Server, free_port
@@ -89,15 +90,15 @@ def test_a_bad_input_is_refused_by_name(client: gruve.Client, value: Any, why: s
 
 def test_integers_and_booleans_keep_their_values() -> None:
     types = [{"name": "ids", "type": 3}, {"name": "mask", "type": 4}]
-    declared = METHODS["DescribeModel"][1](inputs=types).inputs
-    arrays = convert("input", {"ids": [2.0, -7.0], "mask": [1, 0]}, declared)
+    convert = Converter(read_model(METHODS["DescribeModel"][1](inputs=types))).inputs
+    arrays = convert({"ids": [2.0, -7.0], "mask": [1, 0]})
     assert arrays["ids"].tobytes() == np.array([2, -7], "<i4").tobytes()
     assert arrays["mask"].tobytes() == b"\1\0"
     for name, value in (("ids", 1.5), ("ids", 2**31), ("ids", np.nan), ("mask", 2)):
         with refused("INVALID_ARGUMENT", f'"{name}" holds {value}, which does not fit'):
-            convert("input", {name: value}, declared)
+            convert({name: value})
     with refused("INVALID_ARGUMENT", 'inputs are "ids", "mask"'):
-        convert("input", [1], declared)
+        convert([1])
 
 
 def test_an_error_has_the_servers_code_and_message(client: gruve.Client) -> None:

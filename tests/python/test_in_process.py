@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -160,7 +161,12 @@ def test_bad_input_gets_the_servers_error(call, local, remote):
     for model in (local, remote):
         with model.open_session("mic") as session, pytest.raises(gruve.Error) as caught:
             call(model, session)
-        errors.append((caught.value.code, caught.value.message.removeprefix('session "mic" of ')))
+        errors.append(
+            (
+                caught.value.code,
+                re.sub(r'^(session "mic" of )?model "digits": ', "", caught.value.message),
+            )
+        )
     assert errors[0] == errors[1]
 
 
@@ -280,3 +286,17 @@ started.wait()
 """
     for _ in range(5):
         subprocess.run([sys.executable, "-c", program], cwd=ROOT / "client/python/src", check=True)
+
+
+@pytest.mark.parametrize("order", [("use_protoc", "use_gruve"), ("use_gruve", "use_protoc")])
+def test_it_shares_a_process_with_another_protobuf(order):
+    program = f"""
+def use_protoc():
+    from grpc_tools import protoc
+    assert protoc.main(["", "-I{ROOT}/proto", "-o/dev/null", "gruve/v1/gruve.proto"]) == 0
+def use_gruve():
+    import gruve
+    gruve.load({str(FILE)!r})
+{"(); ".join(order * 2)}()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "client/python/src", check=True)

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_engine NB_DOMAIN gruve NB_SUPPRESS_WARNINGS)
 gruve_add_sources(_engine .)
-target_link_libraries(_engine PRIVATE gruve::describe)
+target_link_libraries(_engine PRIVATE gruve::describe gruve::record)
 gruve_expose_headers(_engine python ${CMAKE_CURRENT_SOURCE_DIR})
 # Its own copies of gruve's code must not be mixed with those of any other module.
 target_link_options(_engine PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,9 +1,11 @@
 // The module gruve._engine: LocalModel and LocalSession for gruve/_local.py, which is their only
 // caller. _engine.pyi has the signatures.
 
+#include <cxxabi.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <deque>
 #include <optional>
@@ -17,15 +19,30 @@
 namespace gruve::python {
 namespace {
 
+void TakeGilBack(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (const abi::__forced_unwind&) {
+    // An interpreter that is exiting ends each daemon thread here. To unwind would abort the
+    // process, so the thread waits for the exit instead.
+    while (true) pause();
+  }
+}
+
 // Calls `work`, which returns a Status or a StatusOr, and lets other threads run meanwhile.
 template <typename Work>
-auto WithoutGil(const Work& work) -> decltype(work()) {
-  const nb::gil_scoped_release release;
+auto WithoutGil(const Work& work) {
+  decltype(work()) result;
+  PyThreadState* thread = PyEval_SaveThread();
   try {
-    return work();
+    result = work();
   } catch (const std::bad_alloc&) {
-    return TooLarge("out of memory");
+    result = TooLarge("out of memory");
+  } catch (const std::exception& error) {
+    result = absl::InternalError(error.what());
   }
+  TakeGilBack(thread);
+  return result;
 }
 
 nb::bytes Serialized(const ModelOfFile& file, const Model& form) {
