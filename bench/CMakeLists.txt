@@ -8,6 +8,6 @@ gruve_program(gruve-bench-models FOLDERS models
 
 if(GRUVE_BUILD_SERVICE)
   gruve_program(gruve-bench-serve FOLDERS serve
-    LINK gruve::client PkgConfig::grpcpp absl::synchronization)
+    LINK gruve::client PkgConfig::grpcpp absl::synchronization Boost::headers)
   target_include_directories(gruve-bench-serve PRIVATE serve)
 endif()

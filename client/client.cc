@@ -218,6 +218,13 @@ absl::Status Client::CheckHealth() const {
   return RetryingCall(core_->replicas).Run(&Connection::CheckHealth);
 }
 
+absl::StatusOr<v1::ServerStatus> Client::GetStatus() const {
+  v1::ServerStatus status;
+  GRUVE_RETURN_IF_ERROR(
+      RetryingCall(core_->replicas).Call("GetStatus", v1::GetStatusRequest(), status));
+  return status;
+}
+
 absl::StatusOr<std::vector<v1::ModelInfo>> Client::ListModels() const {
   v1::ListModelsResponse response;
   GRUVE_RETURN_IF_ERROR(

@@ -66,6 +66,9 @@ class Client {
   // Returns OK if any replica is serving.
   absl::Status CheckHealth() const;
 
+  // With several replicas, it is that of any one.
+  absl::StatusOr<v1::ServerStatus> GetStatus() const;
+
   absl::StatusOr<std::vector<v1::ModelInfo>> ListModels() const;
   absl::StatusOr<v1::ModelInfo> DescribeModel(const std::string& model) const;
   // Serves a GRU or an LSTM from `weights`, named as LoadModelRequest describes. LoadModel and

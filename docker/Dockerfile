@@ -18,10 +18,12 @@ RUN apt-get update \
     && mkdir /models \
     && install -d -o 10001 /state
 # Arguments to `docker run` win over these.
-ENV GRUVE_MODELS=/models GRUVE_LISTEN=0.0.0.0:8001 GRUVE_HTTP_LISTEN=0.0.0.0:8002
+# 0.0.0.0 stands for the addresses of IPv6 too.
+ENV GRUVE_MODELS=/models GRUVE_WEB_LISTEN=0.0.0.0:8000 GRUVE_LISTEN=0.0.0.0:8001 \
+    GRUVE_HTTP_LISTEN=0.0.0.0:8002
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 # Over HTTP, which needs no certificate or token. Bash saves the image a client.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["bash", "-c", \
     "exec 3<>/dev/tcp/127.0.0.1/${GRUVE_HTTP_LISTEN##*:} && printf 'GET /readyz HTTP/1.0\\r\\n\\r\\n' >&3 && head -n 1 <&3 | grep -q ' 200 '"]

@@ -1,5 +1,5 @@
-# Two replicas that share their sessions through Valkey, behind HAProxy on port 8001. gruve's own
-# clients can also go straight to them, on ports 8011 and 8012.
+# Two replicas that share their sessions through Valkey, behind HAProxy on ports 8000 and 8001.
+# gruve's own clients can also go straight to them, on ports 8011 and 8012.
 #   MODELS=/path/to/models docker compose -f docker/compose.replicas.yaml up
 name: gruve-replicas
 
@@ -46,7 +46,7 @@ services:
     image: haproxy:2.6
     volumes:
       - ./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
-    ports: ["127.0.0.1:8001:8001"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     depends_on: [gruve-1, gruve-2]
     read_only: true
     restart: unless-stopped

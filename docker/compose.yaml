@@ -12,6 +12,7 @@ services:
       - ${MODELS:-../examples/digits/models}:/models:ro
       - state:/state
     ports:
+      - 127.0.0.1:8000:8000
       - 127.0.0.1:8001:8001
       - 127.0.0.1:8002:8002
     read_only: true

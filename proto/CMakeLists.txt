@@ -18,4 +18,6 @@ target_link_libraries(gruve_messages PUBLIC protobuf::libprotobuf)
 
 gruve_library(proto PUBLIC gruve_messages gruve::tensor)
 add_subdirectory(describe)
+add_subdirectory(files)
 add_subdirectory(inference)
+add_subdirectory(json)

@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 fix_addresses "$0" "$@"
 shopt -s nullglob
 
-all=(onnx safetensors npz pt pickle keras h5 config npy csv native triton record)
+all=(onnx safetensors npz pt pickle keras h5 config npy csv native triton web record)
 targets=("${1:-all}")
 seconds=${2:-600}
 [[ " all ${all[*]} " == *" ${targets[0]} "* ]] ||
@@ -59,7 +59,7 @@ seeds() {
 }
 
 # The readers are built without the service, which takes most of the time.
-service_targets='native|triton|record'
+service_targets='native|triton|web|record'
 service=OFF
 if [[ ${targets[*]} =~ $service_targets ]]; then service=ON; fi
 

@@ -32,8 +32,9 @@ venv=$root/.venv-clients
 need_python stock --no-deps
 need_python python
 need_python pipecat --no-deps
+need_python web --no-deps
 build all
 build_wheel
 
-folders=(tests/{audio,deploy,docs,install,operations,python,stock})
+folders=(tests/{audio,deploy,docs,install,operations,python,stock,web})
 exec "$venv/bin/python" -m pytest -rfEs --override-ini "testpaths=${folders[*]}" "$@"

@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.compare import audio, chart, core, kinds, models, precision, python, serve, stores
+from bench.compare import audio, chart, core, kinds, models, precision, python, serve, stores, web
 from bench.compare.rounds import Figures
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "kinds": kinds,
     "audio": audio,
     "python": python,
+    "web": web,
     "precision": precision,
     "stores": stores,
 }

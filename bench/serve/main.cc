@@ -14,6 +14,7 @@
 #include "gruve/tensor/status.h"
 #include "overload.h"
 #include "soak.h"
+#include "socket_load.h"
 
 namespace gruve {
 namespace {
@@ -86,6 +87,10 @@ absl::Status RunMode(const std::vector<std::string>& words) {
     if (words[0] == "overload-deep") return MeasureOverload(seconds, /*layers=*/4, flags);
     if (words[0] == "soak") return Soak(seconds, flags);
   }
+  if (int count = 0;
+      words.size() == 5 && words[0] == "sockets" && absl::SimpleAtoi(words[4], &count)) {
+    return LoadSockets(words[1], words[2], words[3], count);
+  }
   if (words.size() == 3) {
     const Client client(words[1]);
     if (words[0] == "round-trips") return MeasureRoundTrips(client, Client(words[2]));
@@ -97,7 +102,7 @@ absl::Status RunMode(const std::vector<std::string>& words) {
   }
   return Invalid(
       "expected `overload|overload-deep|soak SECONDS [SERVER FLAG...]`; the other modes are parts "
-      "of `./dev bench serve`");
+      "of `./dev bench`");
 }
 
 }  // namespace

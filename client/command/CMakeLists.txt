@@ -1,5 +1,6 @@
 gruve_program(gruve FOLDERS .
-  LINK gruve::client gruve::load gruve::describe gruve::model gruve::sound CLI11::CLI11 absl::str_format absl::synchronization)
+  LINK gruve::client gruve::load gruve::describe gruve::files gruve::json gruve::model
+       gruve::sound CLI11::CLI11 absl::str_format absl::synchronization)
 target_compile_definitions(gruve PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")
 # CLI11 compiles slowly and runs once. Avoid -O0: the linker would use this file's unoptimised
 # std::string everywhere.

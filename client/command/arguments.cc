@@ -4,12 +4,9 @@
 #include <cstdlib>
 #include <iostream>
 #include <optional>
-#include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "gruve/client/command/commands.h"
-#include "gruve/io/csv_fields.h"
 #include "gruve/sound/sound_file.h"
 #include "gruve/tensor/status.h"
 
@@ -56,25 +53,10 @@ std::chrono::milliseconds FromSeconds(double seconds) {
   return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
 }
 
-// The list is one line of CSV, so a name with a comma goes in double quotes.
-std::vector<std::string> ParseColumnNames(const std::string& list) {
-  std::vector<std::string> names;
-  std::set<std::string> seen;
-  for (const std::string_view field : SplitFields(list, ',')) {
-    const std::string& name = names.emplace_back(UnquotedText(field));
-    if (name.empty()) throw CLI::ValidationError("--columns has an empty name");
-    if (!seen.insert(absl::AsciiStrToLower(name)).second) {
-      throw CLI::ValidationError("--columns has " + Quoted(name) + " twice");
-    }
-  }
-  return names;
-}
-
-MissingFrames ParseMissing(const std::string& word) {
-  if (word == "stop") return MissingFrames::kStop;
-  if (word == "skip") return MissingFrames::kSkip;
-  if (word == "repeat") return MissingFrames::kRepeat;
-  throw CLI::ValidationError("--missing is " + Quoted(word) + ", expected stop, skip or repeat");
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> parsed) {
+  if (!parsed.ok()) throw CLI::ValidationError(std::string(parsed.status().message()));
+  return *std::move(parsed);
 }
 
 uint64_t ParsePosition(const std::string& text) {
@@ -97,6 +79,7 @@ class FlagDefinitions {
     DefineModels(app);
     DefineSessions(app);
     DefineBench(app);
+    AddJson(Add(app, "status", "Show what a server is doing", ShowStatus));
     Add(app, "health", "Exit with 0 if the server is serving", Health);
     app.footer("Run gruve SUBCOMMAND --help for its options.");
   }
@@ -164,6 +147,11 @@ class FlagDefinitions {
     return app;
   }
 
+  CLI::App& AddJson(CLI::App& app) {
+    app.add_flag("--json", arguments_.json, "Print JSON");
+    return app;
+  }
+
   void AddOutput(CLI::App& app) {
     AddText(
         app, "--output", arguments_.output, "FILE",
@@ -173,12 +161,12 @@ class FlagDefinitions {
   void AddCsvOptions(CLI::App& app) {
     app.add_option_function<std::string>(
            "--columns",
-           [this](const std::string& list) { arguments_.columns = ParseColumnNames(list); },
+           [this](const std::string& list) { arguments_.columns = ValueOrThrow(ParseColumnNames(list)); },
            "The CSV's columns to take, in the order of the model's features")
         ->type_name("A,B,C");
     app.add_option_function<std::string>(
            "--missing",
-           [this](const std::string& word) { arguments_.missing = ParseMissing(word); },
+           [this](const std::string& word) { arguments_.missing = ValueOrThrow(ParseMissing(word)); },
            "At a CSV row without values: stop, skip it, or repeat the last values")
         ->type_name("stop|skip|repeat")
         ->default_str("stop");
@@ -190,9 +178,7 @@ class FlagDefinitions {
                                  "The rate of raw samples or NumPy arrays, in Hz");
     rate->default_str("")->group(kGroup);
     const auto parse = [this](const std::string& name) {
-      const absl::StatusOr<SampleEncoding> encoding = ParseSampleEncoding(name);
-      if (!encoding.ok()) throw CLI::ValidationError(std::string(encoding.status().message()));
-      arguments_.encoding = *encoding;
+      arguments_.encoding = ValueOrThrow(ParseSampleEncoding(name));
     };
     CLI::Option* encoding =
         app.add_option_function<std::string>("--encoding", parse,
@@ -270,6 +256,7 @@ class FlagDefinitions {
         AddForModelOrFile(parent, "inspect", "Describe a model, or a model file", Inspect);
     CLI::Option* profile = app.add_flag("--profile", arguments_.profile,
                                         "Time each node of a model's file, here, on one thread");
+    AddJson(app).get_option("--json")->excludes(profile);
     AddCount(app, "--rows", arguments_.rows, "Requests or sessions that run together", 4096)
         ->needs(profile);
     AddCount(app, "--frames", arguments_.frames, "Length of the random sequence", 1'000'000)
@@ -279,7 +266,7 @@ class FlagDefinitions {
   }
 
   void DefineModels(CLI::App& parent) {
-    Add(parent, "models", "List the server's models", ListModels);
+    AddJson(Add(parent, "models", "List the server's models", ListModels));
     DefineInspect(parent);
     CLI::App& load = AddForModel(parent, "load", "Serve a GRU from its weights", LoadModel);
     AddText(load, "--weights", arguments_.input, "FILE",
@@ -291,11 +278,11 @@ class FlagDefinitions {
   }
 
   void DefineSessions(CLI::App& parent) {
-    CLI::App& app = Add(parent, "sessions", "List or manage sessions", ListSessions);
+    CLI::App& app = AddJson(Add(parent, "sessions", "List or manage sessions", ListSessions));
     app.require_subcommand(0, 1);
-    CLI::App& list = Add(app, "list", "List open sessions (the default)", ListSessions);
+    CLI::App& list = AddJson(Add(app, "list", "List open sessions (the default)", ListSessions));
     AddText(list, "MODEL", arguments_.model, "", "Only those of this model");
-    AddForSession(app, "show", "Show where a session stands", ShowSession);
+    AddJson(AddForSession(app, "show", "Show where a session stands", ShowSession));
 
     const std::string state_help = "An .npz with the names of state that inspect shows";
     CLI::App& open = AddForModel(app, "open", "Open a session, and print its id", OpenSession);
@@ -343,7 +330,7 @@ class FlagDefinitions {
                       "Steps a second in all; without it, as fast as they are answered",
                       [&load](double value) { load.rate = value; })
         ->type_name("STEPS");
-    app.add_flag("--json", arguments_.json, "Print one JSON object");
+    AddJson(app);
     app.footer("Latency counts from when a step was due.");
   }
 

@@ -11,13 +11,13 @@
 #include "absl/status/statusor.h"
 #include "gruve/audio/encoding.h"
 #include "gruve/client/options.h"
-#include "gruve/io/csv.h"
+#include "gruve/files/inputs.h"
 #include "gruve/load/load.h"
 
 namespace gruve::command {
 
 // The flags of all subcommands. A string that was not given is empty, unless it has a default.
-struct Arguments {
+struct Arguments : InputOptions {
   // The subcommand. It is null after --help or --version, whose text has then been printed.
   absl::Status (*run)(const Arguments&) = nullptr;
 
@@ -30,12 +30,9 @@ struct Arguments {
   std::string input;
   std::string output;
   std::string states;
-  std::vector<std::string> columns;
-  MissingFrames missing = MissingFrames::kStop;
   // If this is set, --input holds raw samples.
   std::optional<SampleEncoding> encoding;
-  // These are 0 unless they are given.
-  int sample_rate = 0;
+  // It is 0 unless it is given.
   int channels = 0;
   std::optional<int64_t> chunk;
   bool finish = false;

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "gruve/client/command/local_backend.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/served_session.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/graph/stream/state_format.h"
+#include "gruve/import/import.h"
 
 namespace gruve::command {
 namespace {
@@ -43,6 +44,18 @@ class ServerBackend final : public Backend {
 };
 
 }  // namespace
+
+absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model) {
+  absl::StatusOr<v1::ModelInfo> info = client.DescribeModel(model);
+  const bool is_absent = absl::IsUnavailable(info.status()) || absl::IsNotFound(info.status());
+  if (is_absent && KindOfFile(model) != FileKind::kOther) {
+    return Within(absl::StrCat("there is no file ", Quoted(model), ", nor such a model"),
+                  info.status());
+  }
+  if (!info.ok() || info->error().empty()) return info;
+  return absl::FailedPreconditionError(
+      absl::StrCat("model ", Quoted(model), " failed to load: ", info->error()));
+}
 
 absl::StatusOr<std::unique_ptr<Backend>> Backend::For(const Arguments& arguments) {
   if (NamesModelFile(arguments)) return MakeLocalBackend(arguments);

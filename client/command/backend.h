@@ -13,6 +13,9 @@
 
 namespace gruve::command {
 
+// Like Client::DescribeModel, but also fails if the model failed to load.
+absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model);
+
 // The session behind a stream. Call Find, Start, then the steps, End, perhaps Close, and Conclude.
 class StreamSession {
  public:

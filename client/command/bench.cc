@@ -1,10 +1,11 @@
 // `gruve bench`.
 
 #include "absl/strings/str_format.h"
+#include "gruve/client/command/backend.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
-#include "gruve/client/command/model_info.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/load/load.h"
 #include "gruve/tensor/status.h"
 
@@ -35,7 +36,7 @@ absl::StatusOr<LoadResult> RunWithProgress(const Arguments& arguments) {
   return RunLoad(options);
 }
 
-void PrintJson(const LoadOptions& options, const LoadResult& result) {
+void PrintBenchJson(const LoadOptions& options, const LoadResult& result) {
   Print(absl::StrFormat(
       R"({"steps_per_second": %.1f, "p50_us": %.1f, "p90_us": %.1f, "p99_us": %.1f, )"
       R"("max_us": %.1f, "errors": %d, "steps": %d, "missed": %d, "seconds": %.3f, )"
@@ -76,7 +77,7 @@ absl::Status Bench(const Arguments& arguments) {
   if (result.errors > 0 && result.steps == 0) {
     return absl::UnknownError("every step failed, the first with: " + result.first_error);
   }
-  (arguments.json ? PrintJson : PrintSummary)(arguments.load, result);
+  (arguments.json ? PrintBenchJson : PrintSummary)(arguments.load, result);
   GRUVE_RETURN_IF_ERROR(FlushOutput());
   if (result.errors > 0) {
     PrintToStderr(

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <utility>
 
-#include "gruve/client/command/csv_layout.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/csv_layout.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/io/csv.h"
 #include "gruve/tensor/status.h"

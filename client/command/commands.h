@@ -6,11 +6,20 @@
 #include "absl/status/status.h"
 #include "gruve/client/client.h"
 #include "gruve/client/command/arguments.h"
+#include "gruve/client/command/terminal.h"
+#include "gruve/json/message_json.h"
 
 namespace gruve::command {
 
 inline Client Connect(const Arguments& arguments) {
   return Client(arguments.server, arguments.client, arguments.extras);
+}
+
+// For --json. With `field`, it prints just that field's value.
+inline absl::Status PrintJson(const google::protobuf::Message& message,
+                              const std::string& field = "") {
+  Print(MessageToJson(message, field) + "\n");
+  return absl::OkStatus();
 }
 
 absl::Status Infer(const Arguments& arguments);
@@ -21,6 +30,7 @@ absl::Status ListModels(const Arguments& arguments);
 absl::Status Inspect(const Arguments& arguments);
 absl::Status LoadModel(const Arguments& arguments);
 absl::Status UnloadModel(const Arguments& arguments);
+absl::Status ShowStatus(const Arguments& arguments);
 absl::Status Health(const Arguments& arguments);
 
 absl::Status ListSessions(const Arguments& arguments);

@@ -11,7 +11,7 @@
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/local_backend.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
 #include "gruve/graph/model.h"
@@ -242,6 +242,7 @@ absl::Status InspectFile(const Arguments& arguments) {
   const ModelOfFile& file = ContentsOf(loaded);
   const Model& model = *file.compiled.model;
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo info, DescribeModelOfFile(file, model));
+  if (arguments.json) return PrintJson(info);
   PrintModel(info);
   return arguments.profile ? PrintProfiles(model, info, arguments) : absl::OkStatus();
 }
@@ -259,6 +260,7 @@ absl::Status Inspect(const Arguments& arguments) {
                    "; --profile, --engine and --precision take a model's file, not a served model");
   }
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo served, DescribeServed(Connect(arguments), name));
+  if (arguments.json) return PrintJson(served);
   PrintModel(served);
   return absl::OkStatus();
 }

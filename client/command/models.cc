@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "gruve/client/command/commands.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
@@ -22,6 +22,11 @@ std::string Signature(const TensorInfos& infos) {
 
 absl::Status ListModels(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const std::vector<v1::ModelInfo> models, Connect(arguments).ListModels());
+  if (arguments.json) {
+    v1::ListModelsResponse listing;
+    listing.mutable_models()->Add(models.begin(), models.end());
+    return PrintJson(listing, "models");
+  }
   std::vector<Cells> rows = {{"MODEL", "VERSION", "FORMAT", "PARAMETERS", "STREAMS", "INPUTS"}};
   for (const v1::ModelInfo& model : models) {
     Cells& row = rows.emplace_back(Cells{model.name(), absl::StrCat(model.version())});

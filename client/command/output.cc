@@ -11,7 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "gruve/client/command/terminal.h"
-#include "gruve/io/csv.h"
+#include "gruve/files/outputs.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
@@ -119,39 +119,6 @@ absl::Status CheckWritable(const std::string& path) {
   return absl::OkStatus();
 }
 
-// Returns a table with a row for each frame, and the sequences of a batch one after another.
-absl::StatusOr<Tensor> FrameRows(const Tensor& tensor, const v1::TensorInfo& info) {
-  Shape order;
-  Shape in_frame;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (axis == info.time_axis()) continue;
-    const bool features = axis >= 2 && axis == tensor.rank() - 1;
-    const bool batch = axis < info.axes_size() && info.axes(axis).size() < 0 && !features;
-    (batch ? order : in_frame).push_back(axis);
-  }
-  order.push_back(info.time_axis());
-  const int row_axes = static_cast<int>(order.size());
-  order.insert(order.end(), in_frame.begin(), in_frame.end());
-  GRUVE_ASSIGN_OR_RETURN(const Tensor packed, Packed(tensor.Transposed(order), tensor.type()));
-  const Dims& dims = packed.dims();
-  return packed.View(
-      Dims::Of(dims.CountBetween(row_axes, dims.rank())).By(dims.CountBetween(0, row_axes)));
-}
-
-// Puts a timestamp before each line. A single line for many frames gets that of the last frame.
-std::string WithTimes(std::string_view csv, std::span<const std::string> times,
-                      bool row_per_frame) {
-  const size_t lines = std::ranges::count(csv, '\n');
-  if (lines != 1 && !(row_per_frame && lines == times.size())) return std::string(csv);
-  std::string text;
-  for (const std::string& time : times.last(lines)) {
-    const size_t length = csv.find('\n') + 1;
-    absl::StrAppend(&text, time, Piece(csv.substr(0, length)));
-    csv.remove_prefix(length);
-  }
-  return text;
-}
-
 }  // namespace
 
 std::string ExtensionOf(const std::string& path) {
@@ -164,9 +131,7 @@ absl::StatusOr<Output> Output::Prepare(const std::string& path, const TensorInfo
   GRUVE_RETURN_IF_ERROR(CheckWritable(path));
   if (ExtensionOf(path) == ".npz") return output;
 
-  std::vector<std::string> names =
-      NamesOf(infos, [](const auto& info) { return !info.is_state(); });
-  if (names.empty()) names = NamesOf(infos);
+  const std::vector<std::string> names = MainOutputs(infos);
   if (names.size() != 1) {
     return Invalid(Quoted(path), " can hold one tensor, but there are ", names.size(), " (",
                    QuotedList(names), "): use an .npz file");
@@ -187,17 +152,10 @@ absl::Status Output::Write(const NamedTensors& tensors, std::span<const std::str
 
   const Tensor* found = FindTensor(tensors, *only_tensor_);
   if (found == nullptr) return Invalid("there is no ", Quoted(*only_tensor_), " to write");
-  NamedTensor only = {*only_tensor_, *found};
-  const std::optional<int> time_axis = TimeAxis(infos_, only.name);
-  if (ExtensionOf(path_) != ".npy" && time_axis && *time_axis < found->rank()) {
-    GRUVE_ASSIGN_OR_RETURN(only.tensor, FrameRows(*found, *FindInfo(infos_, only.name)));
-  }
-  if (times.empty() || ExtensionOf(path_) == ".npy") return ToFile(path_, {&only, 1});
-
-  GRUVE_ASSIGN_OR_RETURN(const std::string csv, ToCsv(only.tensor));
-  const v1::TensorInfo& info = *FindInfo(infos_, only.name);
-  const bool row_per_frame = time_axis || (!info.axes().empty() && info.axes(0).size() < 0);
-  return WriteFile(path_, WithTimes(csv, times, row_per_frame));
+  const NamedTensor only = {*only_tensor_, *found};
+  if (ExtensionOf(path_) == ".npy") return ToFile(path_, {&only, 1});
+  const absl::StatusOr<std::string> csv = OutputToCsv(*found, *FindInfo(infos_, only.name), times);
+  return csv.ok() ? WriteFile(path_, *csv) : Within("cannot write " + Quoted(path_), csv.status());
 }
 
 absl::Status WritePrivately(const std::string& path, absl::FunctionRef<absl::Status()> write) {

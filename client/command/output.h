@@ -10,7 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/tensor/tensor.h"
 
 namespace gruve::command {

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "gruve/base/error_reasons.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/status.h"
 

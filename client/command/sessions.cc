@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/strings/str_format.h"
+#include "gruve/client/command/backend.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/output.h"
@@ -35,6 +36,11 @@ absl::Status ListSessions(const Arguments& arguments) {
                          Connect(arguments).ListSessions(arguments.model));
   std::ranges::sort(sessions, {},
                     [](const v1::SessionInfo& info) { return std::tie(info.model(), info.id()); });
+  if (arguments.json) {
+    v1::ListSessionsResponse listing;
+    listing.mutable_sessions()->Add(sessions.begin(), sessions.end());
+    return PrintJson(listing, "sessions");
+  }
   std::vector<Cells> rows = {{"MODEL", "ID", "POSITION", "STATE_BYTES", "IDLE_SECONDS"}};
   for (const v1::SessionInfo& info : sessions) {
     rows.push_back({info.model(), info.id(), absl::StrCat(info.position()),
@@ -49,6 +55,7 @@ absl::Status ShowSession(const Arguments& arguments) {
   const Client client = Connect(arguments);
   GRUVE_ASSIGN_OR_RETURN(const v1::SessionInfo info,
                          client.DescribeSession(arguments.model, arguments.session));
+  if (arguments.json) return PrintJson(info);
   PrintColumns({
       {"Model", info.model()},
       {"Version", absl::StrCat(info.model_version())},

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 
 namespace gruve::command {
 

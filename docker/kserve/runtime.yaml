@@ -1,4 +1,4 @@
-# Makes gruve a runtime of KServe in one namespace. It speaks gRPC only.
+# Makes gruve a runtime of KServe in one namespace, for gRPC.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

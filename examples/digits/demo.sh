@@ -90,8 +90,11 @@ cat <<END
 
 The server has stopped. To try it yourself:
 
-  $bin/gruve-server --models $here/models &
+  $bin/gruve-server --models $here/models --web-listen 127.0.0.1:8000 &
   $bin/gruve inspect digits
   $bin/gruve infer digits --input $data/two.csv
   $bin/gruve stream digits --input - < $data/five.csv
+  curl --data-binary @$data/two.csv http://127.0.0.1:8000/v1/models/digits/infer
+
+Then open http://127.0.0.1:8000/ in a browser, and drop one of those files on the model.
 END

@@ -4,10 +4,11 @@
 #define GRUVE_ACCESS_OPTIONS_H_
 
 #include <string>
+#include <vector>
 
 namespace gruve {
 
-// Who may call the server. Each string is the path of a file, or empty, and is named as its flag.
+// Who may call the server. The first five are paths of files, or empty, named as their flags.
 struct AccessOptions {
   std::string tls_cert;
   std::string tls_key;
@@ -16,6 +17,8 @@ struct AccessOptions {
   std::string admin_token_file;
   // Lets models be loaded and unloaded by RPC, although the server listens beyond loopback.
   bool allow_remote_load = false;
+  // The sites whose pages may call the web port, as NormalizedOrigin gives them.
+  std::vector<std::string> allowed_origins;
 };
 
 }  // namespace gruve

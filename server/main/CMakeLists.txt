@@ -1,5 +1,6 @@
 gruve_program(gruve-server FOLDERS .
-  LINK gruve::api_native gruve::api_open_inference gruve::transport_grpc gruve::monitor
+  LINK gruve::api_native gruve::api_open_inference gruve::api_web gruve::transport_grpc
+       gruve::transport_http gruve::monitor
        gruve::log absl::cleanup CLI11::CLI11)
 gruve_expose_headers(gruve-server main ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(gruve-server PRIVATE GRUVE_VERSION="${PROJECT_VERSION}")

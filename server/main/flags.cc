@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "gruve/access/site_policy.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -53,6 +54,16 @@ class FlagGroup {
       return value ? "" : text.empty() ? "it is empty" : Quoted(text) + " is not HOST:PORT";
     };
     Parsed(name, "HOST:PORT", value ? value->ToString() : "", parse, help);
+  }
+
+  // The flag may be repeated, and its value may be a list with commas.
+  void Origins(const char* name, std::vector<std::string>& origins, const char* help) {
+    const auto parse = [&origins](const std::string& text) {
+      absl::StatusOr<std::string> origin = NormalizedOrigin(text);
+      if (origin.ok()) origins.push_back(*std::move(origin));
+      return std::string(origin.status().message());
+    };
+    Parsed(name, "ORIGIN", "", parse, help)->delimiter(',')->take_all();
   }
 
   CLI::Option* Switch(const char* name, bool& value, const char* help) {
@@ -157,6 +168,8 @@ void AddModelFlags(FlagGroup add, Flags& flags) {
 
 void AddServingFlags(FlagGroup add, Flags& flags) {
   add.Address("--listen", flags.listen, "For gRPC; port 0 picks a free one");
+  add.Address("--web-listen", flags.web_listen,
+              "For REST, WebSocket and the page; off by default");
   add.Address("--http-listen", flags.http_listen,
               "For /metrics, /livez and /readyz; off by default");
   add.Number("--threads", flags.threads, 1, 1024, "Workers; by default, one a usable core");
@@ -195,6 +208,8 @@ void AddAccessFlags(FlagGroup add, AccessOptions& access) {
            "The token that may load and unload models");
   add.Switch("--allow-remote-load", access.allow_remote_load,
              "Allow loading and unloading by RPC off loopback");
+  add.Origins("--allow-origin", access.allowed_origins,
+              "A site whose pages may call the web port");
 }
 
 void AddLimitFlags(FlagGroup add, Flags& flags) {
@@ -253,7 +268,7 @@ absl::Status UsageError(std::string message, const CLI::App& app) {
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Serves recurrent networks over gRPC.", "gruve-server");
+  CLI::App app("Serves recurrent networks over gRPC, HTTP and WebSocket.", "gruve-server");
   app.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(33);
   app.set_version_flag("--version", "gruve-server " GRUVE_VERSION, "Print the version and exit");
   app.footer(

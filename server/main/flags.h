@@ -26,7 +26,8 @@ struct Flags {
   EngineOptions engine;
 
   std::optional<HostPort> listen = HostPort{"127.0.0.1", 8001};
-  // The number of workers. ParseFlags sets it to the number of usable cores by default.
+  std::optional<HostPort> web_listen;
+  // The number of workers for each of those two. ParseFlags sets it to the number of usable cores by default.
   int threads = 0;
   int max_connections = 10'000;
   AccessOptions access;

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "gruve/api/native/methods.h"
 #include "gruve/api/open_inference/methods.h"
+#include "gruve/api/web/routes.h"
 #include "gruve/io/text.h"
 #include "gruve/log/log.h"
 #include "gruve/main/flags.h"
@@ -19,6 +20,7 @@
 #include "gruve/monitor/monitor.h"
 #include "gruve/repository/watcher.h"
 #include "gruve/transport/grpc/grpc_server.h"
+#include "gruve/transport/http/web_server.h"
 
 namespace gruve {
 namespace {
@@ -70,8 +72,8 @@ absl::Status WriteLastCheckpoint(SessionPersister& persister) {
                 status);
 }
 
-absl::Status Drain(const Flags& flags, ServingCore& core, GrpcServer& server,
-                   Authenticator& authenticator, SessionPersister* persister) {
+void Drain(const Flags& flags, ServingCore& core, Authenticator& authenticator,
+           SessionPersister* persister) {
   // Make steps durable first, since a proxy moves sessions away as soon as it finds the server
   // unready.
   if (persister != nullptr) persister->BeginDrain();
@@ -84,8 +86,22 @@ absl::Status Drain(const Flags& flags, ServingCore& core, GrpcServer& server,
     if (StopSignals::Wait(std::min(left, kUpkeepInterval))) break;
     authenticator.RefreshTokens();
   }
-  server.Stop();
-  return persister != nullptr ? WriteLastCheckpoint(*persister) : absl::OkStatus();
+}
+
+// Returns null if there is no --web-listen.
+absl::StatusOr<std::unique_ptr<WebServer>> StartWebServer(const Flags& flags,
+                                                          std::vector<Route> routes,
+                                                          const TlsFiles& tls,
+                                                          ListeningSockets sockets,
+                                                          ConnectionAcceptor& acceptor,
+                                                          ServingCore& core) {
+  if (!flags.web_listen) return nullptr;
+  const int port = sockets.port;
+  SitePolicy sites(flags.access, sockets.is_loopback);
+  auto server = WebServer::Start(std::move(routes), flags.threads, tls, std::move(sites),
+                                 std::move(sockets), acceptor, core);
+  if (server.ok()) LogAddress("web on ", *flags.web_listen, port);
+  return server;
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -120,27 +136,36 @@ absl::Status Serve(const Flags& flags) {
 
   GRUVE_ASSIGN_OR_RETURN(const TlsFiles tls, ReadTlsFiles(flags.access));
   GRUVE_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn(*flags.listen));
-  ConnectionAcceptor acceptor(std::move(sockets), flags.max_connections);
-  GRUVE_ASSIGN_OR_RETURN(const auto authenticator,
-                         Authenticator::Open(flags.access, acceptor.is_loopback()));
+  GRUVE_ASSIGN_OR_RETURN(ListeningSockets web_sockets,
+                         flags.web_listen ? ListenOn(*flags.web_listen) : ListeningSockets());
+  const int port = sockets.port;
+  ConnectionAcceptor acceptor(flags.max_connections);
+  GRUVE_ASSIGN_OR_RETURN(
+      const auto authenticator,
+      Authenticator::Open(flags.access, sockets.is_loopback && web_sockets.is_loopback));
   ServingCore core(flags.serving, *authenticator, bulk);
   std::vector<Method> methods;
   AddNativeMethods(backend, methods);
   AddOpenInferenceMethods(backend, methods);
-  GRUVE_ASSIGN_OR_RETURN(const auto server,
-                         GrpcServer::Start(std::move(methods), flags.threads, tls, acceptor, core));
+  GRUVE_ASSIGN_OR_RETURN(const auto server, GrpcServer::Start(methods, flags.threads, tls,
+                                                              std::move(sockets), acceptor, core));
+  GRUVE_ASSIGN_OR_RETURN(const auto web, StartWebServer(flags, WebRoutes(backend, methods), tls,
+                                                        std::move(web_sockets), acceptor, core));
   monitor.SetSources({&core, &acceptor, &models, backend.sessions});
   const absl::Cleanup stop_monitoring = [&monitor] { monitor.SetSources({}); };
   for (const std::string& warning : authenticator->Warnings()) LogWarning(warning);
   for (const std::string& warning : tls.warnings) LogWarning(warning);
-  LogAddress("listening on ", *flags.listen, acceptor.port());
+  LogAddress("listening on ", *flags.listen, port);
 
   while (!StopSignals::Wait(kUpkeepInterval)) {
     sessions.Sweep();
     models.FreeUnused();
     authenticator->RefreshTokens();
   }
-  return Drain(flags, core, *server, *authenticator, persister.get());
+  Drain(flags, core, *authenticator, persister.get());
+  server->Stop();
+  if (web != nullptr) web->Stop();
+  return persister != nullptr ? WriteLastCheckpoint(*persister) : absl::OkStatus();
 }
 
 }  // namespace

@@ -93,6 +93,7 @@ void AddServingSamples(ServingCore& core, ConnectionAcceptor& acceptor, Samples&
 }
 
 void AddRequestSamples(const ModelCounters& counters, const Labels& model, Samples& out) {
+  out.Gauge("gruve_model_sessions", "Sessions in memory.", counters.sessions.value(), model);
   out.Count("gruve_model_requests_total", "Whole-sequence requests, and messages of steps.",
             counters.requests.value(), model);
   out.Count("gruve_model_errors_total", "Requests that failed, or had a row that did.",

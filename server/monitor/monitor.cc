@@ -4,7 +4,7 @@ namespace gruve {
 
 absl::StatusOr<int> Monitor::Listen(const HostPort& address) {
   GRUVE_ASSIGN_OR_RETURN(
-      http_, HttpServer::Start(address, [this](std::string_view path) { return Answer(path); }));
+      http_, ProbeServer::Start(address, [this](std::string_view path) { return Answer(path); }));
   return http_->port();
 }
 
@@ -14,7 +14,7 @@ void Monitor::SetSources(const MetricSources& sources) {
   has_started_ = true;
 }
 
-HttpReply Monitor::Answer(std::string_view path) {
+ProbeReply Monitor::Answer(std::string_view path) {
   if (path == "/livez") return {200, "live\n"};
   const MutexLock lock(mutex_);
   if (path == "/readyz") {

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/base/mutex.h"
-#include "gruve/monitor/http_server.h"
+#include "gruve/transport/http/probe_server.h"
 #include "gruve/monitor/metrics.h"
 
 namespace gruve {
@@ -23,13 +23,13 @@ class Monitor {
   void SetSources(const MetricSources& sources);
 
  private:
-  HttpReply Answer(std::string_view path);
+  ProbeReply Answer(std::string_view path);
 
   Mutex mutex_;
   MetricSources sources_ ABSL_GUARDED_BY(mutex_);
   bool has_started_ ABSL_GUARDED_BY(mutex_) = false;
   // This comes last, so that its thread stops first.
-  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<ProbeServer> http_;
 };
 
 }  // namespace gruve

@@ -58,6 +58,8 @@ struct ModelCounters {
     if (!ok) errors.Add();
   }
 
+  // The sessions in memory, so it also falls.
+  Counter sessions;
   Counter requests;
   Counter errors;
   // For each request that ran: the wait for its batch, and the time that the batch took.

@@ -161,8 +161,11 @@ void SessionTable::SwapContents(ServedSession& session, SessionContents& content
     std::swap<SessionContents>(session, contents);
     if (session.owning_stream_id != 0) by_stream_[session.owning_stream_id].insert(&session);
   }
+  if (contents.format != nullptr) contents.served->counters->sessions.Add(-1);
   session.is_placeholder = session.format == nullptr;
-  if (!session.is_placeholder) CopyForListings(session);
+  if (session.is_placeholder) return;
+  session.served->counters->sessions.Add(1);
+  CopyForListings(session);
 }
 
 void SessionTable::Clear(Shard& shard, ServedSession& session)

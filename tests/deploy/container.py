@@ -21,8 +21,9 @@ class Container(Process):
     def __init__(
         self, args: Sequence[str], env: Mapping[str, str], places: Mapping[str, str | Path]
     ) -> None:
-        self.address, self.http_address = (f"127.0.0.1:{free_port()}" for _ in range(2))
-        places = {"0.0.0.0:8001": self.address, "0.0.0.0:8002": self.http_address, **places}
+        addresses = {f"0.0.0.0:{port}": f"127.0.0.1:{free_port()}" for port in (8000, 8001, 8002)}
+        self.web_address, self.address, self.http_address = addresses.values()
+        places = {**addresses, **places}
         known = re.compile("|".join(map(re.escape, places)))
 
         def move(text: str) -> str:

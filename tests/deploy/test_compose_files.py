@@ -21,6 +21,7 @@ from pysupport.cases import Case
 from pysupport.paths import DIGITS, need_program
 from pysupport.processes import Process, Redis, clean_environment, free_port, wait_until
 from python.support import Digits, Image
+from web.support import open_stream, receive
 
 SEQUENCES = range(1, 25)
 
@@ -63,6 +64,7 @@ def test_one_server_keeps_sessions_in_its_volume(tmp_path: Path, digits: Case) -
 @dataclass
 class Fleet:
     address: str
+    web_address: str
     proxy: Process
     replicas: list[Container]
 
@@ -70,8 +72,9 @@ class Fleet:
 @pytest.fixture(params=["redis-server", "valkey-server"])
 def fleet(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Fleet]:
     services = services_of("compose.replicas.yaml")
-    address = f"127.0.0.1:{free_port()}"
+    address, web_address = (f"127.0.0.1:{free_port()}" for _ in range(2))
     config = (DOCKER / "haproxy.cfg").read_text().replace("bind :8001", f"bind {address}")
+    config = config.replace("bind :8000", f"bind {web_address}")
     # Addresses are numbers here, so it is never asked.
     config = config.replace("parse-resolv-conf", f"nameserver none 127.0.0.1:{free_port()}")
     with contextlib.ExitStack() as stack:
@@ -87,11 +90,12 @@ def fleet(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Fleet]:
             replicas.append(stack.enter_context(replica))
             checked = replica.http_address.rpartition(":")[2]
             config = config.replace(f"{name}:8001 port 8002", f"{replica.address} port {checked}")
+            config = config.replace(f"{name}:8000", replica.web_address)
         (tmp_path / "haproxy.cfg").write_text(config)
         command = [need_program("haproxy"), "-db", "-f", str(tmp_path / "haproxy.cfg")]
         proxy = stack.enter_context(Process(command))
         wait_until(lambda: is_live(address), "HAProxy")
-        yield Fleet(address, proxy, replicas)
+        yield Fleet(address, web_address, proxy, replicas)
 
 
 def is_live(address: str) -> bool:
@@ -162,3 +166,14 @@ def test_tasks_share_messages_through_the_proxy_and_keep_their_replicas(
             await step_all(group, range(4, 8))
 
     asyncio.run(main())
+
+
+def test_a_web_socket_returns_to_its_replica(fleet: Fleet) -> None:
+    for position in range(2):
+        for index in range(12):
+            with open_stream(fleet, "digits", session=f"mic{index}") as stream:
+                assert receive(stream)[1]["position"] == position
+                stream.send(json.dumps({"inputs": {"pixels": [[[0] * 8]]}}))
+                receive(stream)
+    held = [replica.metric("gruve_sessions") for replica in fleet.replicas]
+    assert sum(held) == 12 and min(held) > 0

@@ -13,10 +13,11 @@ import gruve
 from deploy.container import DOCKER, Container
 from pysupport.cases import Case
 from pysupport.paths import DIGITS
+from web.support import ask, infer_body, outputs_in
 
-RUNTIME, SERVICE = (
+RUNTIME, REST_RUNTIME, SERVICE = (
     yaml.safe_load((DOCKER / "kserve" / name).read_text())
-    for name in ("runtime.yaml", "service.yaml")
+    for name in ("runtime.yaml", "runtime-rest.yaml", "service.yaml")
 )
 
 
@@ -49,6 +50,7 @@ def check(value: Any, kind: str) -> None:
 
 def test_the_manifests_fit_kserves_api() -> None:
     check(RUNTIME, "V1alpha1ServingRuntime")
+    check(REST_RUNTIME, "V1alpha1ServingRuntime")
     check(SERVICE, "V1beta1InferenceService")
     with pytest.raises(AssertionError, match="no field protocols"):
         check({"spec": {"protocols": []}}, "V1alpha1ServingRuntime")
@@ -68,3 +70,13 @@ def test_the_runtime_serves_what_kserve_mounts(digits: Case) -> None:
         gruve.Client(server.address) as client,
     ):
         digits.check(client.infer("digits", digits.inputs))
+
+
+def test_the_rest_runtime_serves_its_port_and_its_probe(digits: Case) -> None:
+    (container,) = REST_RUNTIME["spec"]["containers"]
+    probe = container["readinessProbe"]["httpGet"]
+    assert container["ports"][0]["containerPort"] == probe["port"] == 8000
+    with Container(container["args"], {}, {"/mnt/models": DIGITS / "models"}) as server:
+        assert ask(server, probe["path"]).status == 200
+        reply = ask(server, "/v2/models/digits/infer", infer_body(digits.inputs))
+        digits.check(outputs_in(reply.json()))

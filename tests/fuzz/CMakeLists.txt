@@ -3,7 +3,7 @@ set(libraries gruve::import gruve::testing nlohmann_json::nlohmann_json onnx_pro
 # The readers can be fuzzed without the service, which takes most of the time to build.
 if(GRUVE_BUILD_SERVICE)
   list(APPEND folders service)
-  list(APPEND libraries gruve::api_native gruve::api_open_inference gruve::transport_grpc)
+  list(APPEND libraries gruve::api_native gruve::api_web gruve::sound gruve::transport_grpc)
 endif()
 
 if(GRUVE_SANITIZE MATCHES fuzzer-no-link)

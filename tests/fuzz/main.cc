@@ -37,6 +37,7 @@ constexpr FuzzTarget kFuzzTargets[] = {
 #if GRUVE_FUZZ_SERVICE
     {"native", FuzzRequests, MutateNativeRequests},
     {"triton", FuzzRequests, MutateOpenInferenceRequests},
+    {"web", FuzzWebRequest, MutateWebRequest},
     {"record", FuzzRecord, MutateRecord},
 #endif
 };

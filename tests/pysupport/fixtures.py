@@ -47,14 +47,14 @@ def start_server() -> Iterator[StartServer]:
 @pytest.fixture(scope="session")
 def digits_server() -> Iterator[Server]:
     """The sample model on a server that tests share, and so leave as they found it."""
-    with Server() as server:
+    with Server(web=True) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def cases_server() -> Iterator[Server]:
     """A shared server with every conformance case."""
-    with Server(models=need_shared(CASES)) as server:
+    with Server(models=need_shared(CASES), web=True) as server:
         yield server
 
 

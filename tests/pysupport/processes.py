@@ -125,13 +125,14 @@ class Process:
 
 
 class Server(Process):
-    """A gruve-server that is listening on `address`. With `http`, it also has `http_address`."""
+    """A gruve-server at `address`. `http` and `web` add an `http_address` and a `web_address`."""
 
     def __init__(
         self,
         *flags: str | Path,
         models: Path = DIGITS / "models",
         http: bool = False,
+        web: bool = False,
         env: Mapping[str, str] | None = None,
         launcher: Sequence[str] = (),
     ) -> None:
@@ -142,6 +143,9 @@ class Server(Process):
         if http:
             self.http_address = f"127.0.0.1:{free_port()}"
             command += ["--http-listen", self.http_address]
+        if web:
+            self.web_address = f"127.0.0.1:{free_port()}"
+            command += ["--web-listen", self.web_address]
         super().__init__(command, env)
         self.address = self.wait_for_log(r"listening on ([\d.]+:\d+)")[1]
         self.port = int(self.address.rpartition(":")[2])

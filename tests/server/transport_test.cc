@@ -59,14 +59,15 @@ class Transport : public ::testing::Test {
                  {GruveMethod("LoadModel"), [](Call& call, Worker&) { call.Reply(Tagged(0)); }})};
     AddHealthMethods(methods);
     server_.reset();
-    acceptor_.emplace(Must(ListenOn(HostPort::Parse(options.address).value())),
-                      options.max_connections);
-    authenticator_ = Must(Authenticator::Open(options.access, acceptor_->is_loopback()));
+    acceptor_.emplace(options.max_connections);
+    ListeningSockets sockets = Must(ListenOn(HostPort::Parse(options.address).value()));
+    port_ = sockets.port;
+    authenticator_ = Must(Authenticator::Open(options.access, sockets.is_loopback));
     core_.emplace(ServingLimits{options.max_queued_bytes, options.max_streams}, *authenticator_,
                   bulk_);
     server_ = Must(GrpcServer::Start(methods, /*threads=*/1, Must(ReadTlsFiles(options.access)),
-                                     *acceptor_, *core_));
-    address_ = absl::StrCat("127.0.0.1:", acceptor_->port());
+                                     std::move(sockets), *acceptor_, *core_));
+    address_ = absl::StrCat("127.0.0.1:", port_);
   }
 
   void Hand(Call& call, Worker& worker) {
@@ -117,6 +118,7 @@ class Transport : public ::testing::Test {
   std::shared_ptr<Mailbox> mailbox_;
   std::thread::id worker_thread_;
   std::optional<ConnectionAcceptor> acceptor_;
+  int port_ = 0;
   std::unique_ptr<Authenticator> authenticator_;
   std::optional<ServingCore> core_;
   std::unique_ptr<GrpcServer> server_;

@@ -1,11 +1,13 @@
-"""Stock Triton clients and gruve's own two, on servers with only --state, through many faults.
+"""Triton, REST, WebSocket and native clients, on servers with only --state, through many faults.
 
 GRUVE_FAULTS sets how many, and GRUVE_FAULT_SEED which.
 """
 
 import asyncio
 import contextlib
+import http.client
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -24,6 +26,7 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 import gruve
+from audio.support import save_settings
 from pysupport.fixtures import StartServer
 from pysupport.paths import BIN
 from pysupport.processes import Redis, Server, clean_environment, wait_until
@@ -32,6 +35,7 @@ from stock.long_streams import WIDTH, StreamModel, request
 from stock.onnx_text import assert_close, random
 from stock.session_kinds import KINDS, save_kinds
 from stock.triton import Stream
+from web.support import ResumingStream, infer_body, outputs_in
 
 MODEL = StreamModel()
 FAULTS = int(os.environ.get("GRUVE_FAULTS", "10"))
@@ -83,6 +87,55 @@ class TritonSequence:
     def close(self) -> None:
         self._send = None
         self._connection.close()
+
+
+class RestSequence:
+    """The same over HTTP, where a failure is an exception or a status."""
+
+    def __init__(self, servers: list[Server], x: np.ndarray, sequence_id: str) -> None:
+        self._addresses = itertools.cycle(server.web_address for server in servers)
+        self._address, self._x, self._id = next(self._addresses), x, sequence_id
+
+    def step(self, frame: int) -> np.ndarray:
+        parameters = {"sequence_id": self._id, "sequence_start": frame == 0}
+        body = infer_body({"x": self._x[:, frame : frame + 1]}, sequence_position=frame, **parameters)
+        answers: list[np.ndarray] = []
+
+        def attempt() -> list[np.ndarray]:
+            connection = http.client.HTTPConnection(self._address, timeout=1)
+            with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+                connection.request("POST", "/v2/models/m/infer", json.dumps(body))
+                if (response := connection.getresponse()).status == 200:
+                    answers.append(outputs_in(json.load(response))["y"].astype(np.float32))
+            if not answers:
+                self._address = next(self._addresses)
+            return answers
+
+        wait_until(attempt, f"step {frame} of sequence {self._id}")
+        return answers[0]
+
+
+class AudioCall:
+    """A WebSocket through a recurrent model. A step sends a few packets without waiting."""
+
+    def __init__(self, servers: list[Server], seed: int) -> None:
+        self._random, self._sent = np.random.default_rng(seed), b""
+        self.stream = ResumingStream([server.web_address for server in servers], "audio", f"{seed}")
+
+    @staticmethod
+    def save_model(models: Path) -> None:
+        StreamModel(hidden=WIDTH).save(models / "audio/model.onnx")
+        audio = {"features": "samples", "size": WIDTH, "hop": WIDTH, "output": "y"}
+        save_settings(models / "audio", {"sample_rate": 16000} | audio)
+
+    def step(self, number: int) -> None:
+        sizes = self._random.integers(1, 40, 3)
+        packets = [self._random.integers(-9999, 9999, size, np.int16).tobytes() for size in sizes]
+        self._sent += b"".join(packets)
+        self.stream.send(packets)
+
+    def check(self, undisturbed: gruve.Client) -> None:
+        assert self.stream.audio == undisturbed.open_session("audio").step(self._sent)["audio"].tobytes()
 
 
 class KindSession:
@@ -218,9 +271,10 @@ def test_no_answered_step_is_lost_or_changed(
     start_server: StartServer, redis: Redis, tmp_path: Path, store: str
 ) -> None:
     models = save_kinds(MODEL.save(tmp_path / "models/m.onnx").parent)
+    AudioCall.save_model(models)
     states = [redis.url] * 3 if store == "redis" else [tmp_path / "state"]
-    servers = [start_server("--state", state, models=models) for state in states]
-    inputs = [random(seed, 1, MAX_FRAMES, WIDTH) for seed in range(12)]
+    servers = [start_server("--state", state, models=models, web=True) for state in states]
+    inputs = [random(seed, 1, MAX_FRAMES, WIDTH) for seed in range(14)]
     with contextlib.ExitStack() as stack:
         relays = [stack.enter_context(contextlib.closing(Relay(server))) for server in servers]
         addresses = [relay.address for relay in relays]
@@ -231,9 +285,13 @@ def test_no_answered_step_is_lost_or_changed(
             session = client.open_session("m")
             steps.append(lambda frame, to=session, x=x: to.step(x[:, frame : frame + 1])["y"])
         steps.append(stack.enter_context(command_session(addresses, inputs[11])))
+        steps += [RestSequence(servers, x, f"rest {i}").step for i, x in enumerate(inputs[12:])]
         of_kinds = [KindSession(client, name, x) for name in KINDS for x in inputs[:2]]
-        steps += [each.step for each in of_kinds]
-        of_tasks = random(12, TASKS, MAX_FRAMES // 4, WIDTH)
+        calls = [AudioCall(servers, seed) for seed in range(4)]
+        for call in calls:
+            stack.callback(call.stream.close)
+        steps += [each.step for each in (*of_kinds, *calls)]
+        of_tasks = random(14, TASKS, MAX_FRAMES // 4, WIDTH)
         steps.append(stack.enter_context(task_sessions(addresses, of_tasks)))
         crowd = Crowd(stack.enter_context(ThreadPoolExecutor(len(steps))), steps)
         stack.callback(crowd.stop)
@@ -248,16 +306,19 @@ def test_no_answered_step_is_lost_or_changed(
             fault()
         crowd.await_steps()
 
-    for x, outputs in zip(inputs, crowd.outputs[:12], strict=True):
+    for x, outputs in zip(inputs, crowd.outputs[:14], strict=True):
         MODEL.check(x[:, : len(outputs)], outputs)
     MODEL.check(of_tasks[:, : len(crowd.outputs[-1])], crowd.outputs[-1])
     with gruve.Client(start_server(models=models).address) as undisturbed:
-        for session, outputs in zip(of_kinds, crowd.outputs[12:-1], strict=True):
+        for session, outputs in zip(of_kinds, crowd.outputs[14:], strict=False):
             session.check(outputs, undisturbed)
+        for call in calls:
+            call.check(undisturbed)
     # Faults that met no step would prove nothing.
     resent = sum(sequence.resent for sequence in sequences)
-    assert resent >= FAULTS
+    assert resent >= FAULTS and min(call.stream.connections for call in calls) > 1
     print(dict(Counter(fault.__name__ for fault in schedule)))
     print(f"Triton: {sum(map(len, crowd.outputs[:8]))} steps, and {resent} sent again")
-    print(f"native: {sum(map(len, crowd.outputs[8:-1]))} steps")
+    print(f"native, REST and WebSocket: {sum(map(len, crowd.outputs[8:-1]))} steps")
+    print(f"WebSocket: {sum(call.stream.connections for call in calls)} connections")
     print(f"{TASKS} tasks: {TASKS * len(crowd.outputs[-1])} steps")

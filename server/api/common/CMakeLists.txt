@@ -1,1 +1,1 @@
-gruve_library(api/common PUBLIC gruve::repository gruve::serving)
+gruve_library(api/common PUBLIC gruve::repository gruve::serving PRIVATE gruve::json)

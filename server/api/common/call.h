@@ -26,6 +26,9 @@ enum class StepOrder : uint8_t {
   kShuffled,
   // This build of gRPC does not reveal the order of calls.
   kUnnumbered,
+  // It came over HTTP, where steps that overlap are on different connections. Its order is known
+  // only if no other step of its sequence is under way.
+  kKnownIfAlone,
 };
 
 // A callback that runs when a step is first in its connection's order of calls.
@@ -36,9 +39,8 @@ struct Turn {
   std::function<void(StepOrder, Worker&)> run;
 };
 
-// One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
-// it among threads, and must end it with exactly one Reply or Fail, and must not use it afterwards.
-class Call : public Requester {
+// What a handler may ask of a request of any transport.
+class Caller : public Requester {
  public:
   // Returns the Owner whose sessions the caller may use.
   virtual uint64_t owner() const { return 0; }
@@ -46,17 +48,29 @@ class Call : public Requester {
   virtual std::string_view Header(std::string_view /*name*/) const { return {}; }
   // Returns false once the server has begun to drain.
   virtual bool server_is_ready() const { return true; }
+  // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
+  virtual absl::Status Reserve(int64_t bytes) = 0;
+  // Returns the arrival time of the call's headers or, on a stream, of the message.
+  virtual TimePoint began_at() const { return std::chrono::steady_clock::now(); }
+  // Runs `task` after `delay`, or returns false if this kind of call has no timers.
+  virtual bool RunLater(std::chrono::nanoseconds /*delay*/, const std::function<void()>& /*task*/) {
+    return false;
+  }
 
+ protected:
+  ~Caller() = default;
+};
+
+// One request that awaits its answer: a unary call, or one message of a stream. A handler may pass
+// it among threads, and must end it with exactly one Reply or Fail, and must not use it afterwards.
+class Call : public Caller {
+ public:
   virtual int64_t request_bytes() const = 0;
   // May be called only once, unless it fails with RESOURCE_EXHAUSTED.
   virtual absl::Status Parse(google::protobuf::Message& request) = 0;
   // Makes a request that is to be refused cheap to parse, by leaving out its fields of over 1 KiB.
   virtual void DropLongFields() {}
-  // Counts `bytes` against the server's limit on requests under way, until the answer is sent.
-  virtual absl::Status Reserve(int64_t bytes) = 0;
 
-  // Returns the arrival time of the call's headers or, on a stream, of the message.
-  virtual TimePoint began_at() const { return std::chrono::steady_clock::now(); }
   // Runs `turn` once each earlier call of the connection has had its turn or given it up: at once
   // if it can, and otherwise later on the same worker. Only a method with `refuse_in_order` may
   // call it. A stream's messages are in order already.
@@ -64,10 +78,6 @@ class Call : public Requester {
   // Says that the request's order does not matter. A call that is answered before TakeTurn or
   // GiveUpTurn is assumed to have been a step of an unknown sequence.
   virtual void GiveUpTurn() {}
-  // Runs `task` after `delay`, or returns false if this kind of call has no timers.
-  virtual bool RunLater(std::chrono::nanoseconds /*delay*/, const std::function<void()>& /*task*/) {
-    return false;
-  }
 
   // Call this before a Reply that carries an error, so that the metrics count it as one.
   virtual void CountAs(absl::StatusCode /*code*/) {}

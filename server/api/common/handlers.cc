@@ -5,7 +5,7 @@
 namespace gruve {
 
 absl::Status ReserveOutput(const std::string& name, int64_t bytes, int64_t& reply_bytes,
-                           Call& call) {
+                           Caller& call) {
   // Leaves room for the rest of the reply, so that a step that has run can always be answered.
   constexpr int64_t kMaxOutputBytes = kMaxMessageBytes - (32 << 20);
   reply_bytes += bytes;

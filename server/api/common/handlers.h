@@ -27,7 +27,7 @@ inline constexpr int64_t kLargeRequestBytes = 256 << 10;
 
 // Counts an output of `bytes` against the limits on a reply, whose size so far is `reply_bytes`.
 absl::Status ReserveOutput(const std::string& name, int64_t bytes, int64_t& reply_bytes,
-                           Call& call);
+                           Caller& call);
 
 // A message whose parts are allocated from one block. That saves a small step a dozen allocations,
 // and a large one an allocation for each id.

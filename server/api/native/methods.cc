@@ -86,6 +86,7 @@ void AddNativeMethods(const Backend& backend, std::vector<Method>& methods) {
   AddSessionMethods(backend, methods);
   AddStepMethods(backend, methods);
   AddHealthMethods(methods);
+  methods.push_back(StatusMethod(backend));
 }
 
 absl::Status CheckSessionCount(int count) {

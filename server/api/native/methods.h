@@ -18,6 +18,7 @@ void AddNativeMethods(const Backend& backend, std::vector<Method>& methods);
 void AddSessionMethods(const Backend& backend, std::vector<Method>& methods);
 void AddStepMethods(const Backend& backend, std::vector<Method>& methods);
 void AddHealthMethods(std::vector<Method>& methods);
+Method StatusMethod(const Backend& backend);
 
 const google::protobuf::MethodDescriptor* GruveMethod(const std::string& name);
 

@@ -33,7 +33,7 @@ void AnswerServerMetadata(Call& call) {
   response.set_name("gruve");
   response.set_version(GRUVE_VERSION);
   for (const char* extension :
-       {"sequence", "model_configuration", "statistics", "model_repository"}) {
+       {"sequence", "model_configuration", "statistics", "model_repository", "binary_tensor_data"}) {
     response.add_extensions(extension);
   }
   call.Reply(response);

@@ -39,6 +39,12 @@ absl::Status OrderError(const SequenceKey& key, StepOrder order) {
     return Unsupported("the server's build of gRPC does not tell in which order calls began; send ",
                        "the steps of sequence ", Quoted(key.id), " on a stream");
   }
+  if (order == StepOrder::kKnownIfAlone) {
+    return absl::AbortedError(absl::StrCat(
+        "steps of sequence ", Quoted(key.id),
+        " overlapped on different connections, so their order is unknown; start the sequence "
+        "again, and wait for each answer or give each step its sequence_position"));
+  }
   if (order == StepOrder::kShuffled) {
     return absl::AbortedError(absl::StrCat(
         "steps of sequence ", Quoted(key.id),
@@ -128,7 +134,9 @@ void SequenceQueues::Add(std::shared_ptr<InferCall> infer, const absl::Status& a
   if (!admitted.ok()) step->Fail(admitted);
   auto enqueue = [self = shared_from_this(), step](StepOrder order, Worker& own) {
     step->order = order;
-    if (order != StepOrder::kKnown) step->Fail(OrderError(step->key, order));
+    if (order != StepOrder::kKnown && order != StepOrder::kKnownIfAlone) {
+      step->Fail(OrderError(step->key, order));
+    }
     self->Enqueue(step, own);
   };
   call.TakeTurn({step->key.Hash(), step->starts, std::move(enqueue)}, worker);
@@ -137,7 +145,13 @@ void SequenceQueues::Add(std::shared_ptr<InferCall> infer, const absl::Status& a
 void SequenceQueues::Enqueue(const StepPointer& step, Worker& worker) {
   MutexLock lock(mutex_);
   Sequence& sequence = sequences_[step->key];
-  if (std::exchange(sequence.is_running, true)) return sequence.waiting.push_back(step);
+  if (std::exchange(sequence.is_running, true)) {
+    if (step->order == StepOrder::kKnownIfAlone && !step->names_position) {
+      step->Fail(OrderError(step->key, step->order));
+      step->order = StepOrder::kShuffled;
+    }
+    return sequence.waiting.push_back(step);
+  }
   lock.Unlock();
   Run(step, worker);
 }

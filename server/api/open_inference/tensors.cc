@@ -31,14 +31,6 @@ WireType WireTypeOf(DataType type) {
   return found != kWireTypes.end() ? *found : WireType{type, "", inference::TYPE_INVALID};
 }
 
-absl::StatusOr<DataType> ParseDatatype(const std::string& name) {
-  for (const WireType& each : kWireTypes) {
-    if (name == each.name) return each.type;
-  }
-  return Invalid("its datatype is ", Quoted(name),
-                 ", expected FP32, INT64, INT32 or BOOL, or for audio INT16 or UINT8");
-}
-
 // The protocol holds narrow integers in fields of 32 bits.
 template <typename Narrow>
 absl::StatusOr<Tensor> Narrowed(const absl::StatusOr<Tensor>& wide, DataType type) {
@@ -110,6 +102,14 @@ absl::StatusOr<Tensor> BorrowInput(const inference::ModelInferRequest& request, 
 }
 
 }  // namespace
+
+absl::StatusOr<DataType> ParseDatatype(const std::string& name) {
+  for (const WireType& each : kWireTypes) {
+    if (name == each.name) return each.type;
+  }
+  return Invalid("its datatype is ", Quoted(name),
+                 ", expected FP32, INT64, INT32 or BOOL, or for audio INT16 or UINT8");
+}
 
 const char* DatatypeName(DataType type) { return WireTypeOf(type).name; }
 

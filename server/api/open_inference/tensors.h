@@ -10,6 +10,7 @@ namespace gruve::open_inference {
 
 // Returns a name such as "FP32".
 const char* DatatypeName(DataType type);
+absl::StatusOr<DataType> ParseDatatype(const std::string& name);
 inference::DataType ConfigDatatype(DataType type);
 
 // Returns the request's inputs, raw or typed. They point into the request.

@@ -112,7 +112,7 @@ class GrpcServerImpl final : public GrpcServer {
       : methods_(std::move(methods)), acceptor_(acceptor), core_(core) {}
   ~GrpcServerImpl() override { Stop(); }
 
-  absl::Status Start(int threads, const TlsFiles& tls) {
+  absl::Status Start(int threads, const TlsFiles& tls, ListeningSockets sockets) {
     grpc::ServerBuilder builder;
     Configure(builder, core_.budget().limit());
     connections_ = builder.experimental().AddExternalConnectionAcceptor(
@@ -134,7 +134,7 @@ class GrpcServerImpl final : public GrpcServer {
     if (server_ == nullptr) endpoints.clear();
     for (CallQueue& queue : queues_) queue.Start(endpoints, core_);
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
-    acceptor_.Open([this](int socket) {
+    acceptor_.Open(std::move(sockets), [this](int socket) {
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
       connection.fd = socket;
       connections_->HandleNewConnection(&connection);
@@ -189,7 +189,7 @@ class GrpcServerImpl final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(std::vector<Method> methods,
-                                                              int threads, const TlsFiles& tls,
+                                                              int threads, const TlsFiles& tls, ListeningSockets sockets,
                                                               ConnectionAcceptor& acceptor,
                                                               ServingCore& core) {
   // Debian's Abseil is built with deadlock detection, which slows each of gRPC's locks.
@@ -199,7 +199,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(std::vector<Method
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
   AddReflection(methods);
   auto server = std::make_unique<GrpcServerImpl>(std::move(methods), acceptor, core);
-  GRUVE_RETURN_IF_ERROR(server->Start(threads, tls));
+  GRUVE_RETURN_IF_ERROR(server->Start(threads, tls, std::move(sockets)));
   return server;
 }
 

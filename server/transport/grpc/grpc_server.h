@@ -15,10 +15,10 @@ namespace gruve {
 
 class GrpcServer {
  public:
-  // Serves `methods`, and reflection, on the connections of `acceptor`. It starts `threads` workers
+  // Serves `methods`, and reflection, on the connections that `acceptor` takes from `sockets`. It starts `threads` workers
   // in `core`. `acceptor` and `core` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(std::vector<Method> methods, int threads,
-                                                           const TlsFiles& tls,
+                                                           const TlsFiles& tls, ListeningSockets sockets,
                                                            ConnectionAcceptor& acceptor,
                                                            ServingCore& core);
   // Calls Stop.

@@ -52,19 +52,23 @@ void TuneConnection(int socket) {
 
 }  // namespace
 
-ConnectionAcceptor::ConnectionAcceptor(ListeningSockets sockets, int max_connections)
-    : listening_(std::move(sockets)), max_connections_(ConnectionsThatFit(max_connections)) {}
+ConnectionAcceptor::ConnectionAcceptor(int max_connections)
+    : max_connections_(ConnectionsThatFit(max_connections)) {}
 
-void ConnectionAcceptor::Open(std::function<void(int)> serve) {
-  thread_ = std::thread([this, serve = std::move(serve)] { Run(serve); });
+void ConnectionAcceptor::Open(ListeningSockets sockets, std::function<void(int)> serve) {
+  const ListeningSockets& port = ports_.emplace_back(std::move(sockets));
+  threads_.emplace_back([this, &port, serve = std::move(serve)] { Run(port, serve); });
 }
 
 void ConnectionAcceptor::Close() {
   closing_ = true;
-  // Shutting the sockets down wakes the accepting thread from poll().
-  for (const OwnedDescriptor& socket : listening_.sockets) shutdown(socket.get(), SHUT_RDWR);
-  if (thread_.joinable()) thread_.join();
-  listening_.sockets.clear();
+  // Shutting the sockets down wakes the accepting threads from poll().
+  for (const ListeningSockets& port : ports_) {
+    for (const OwnedDescriptor& socket : port.sockets) shutdown(socket.get(), SHUT_RDWR);
+  }
+  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+  ports_.clear();
 }
 
 int64_t ConnectionAcceptor::CountConnections() {
@@ -82,11 +86,11 @@ absl::Status ConnectionAcceptor::CheckNotExcess(const std::string& peer) {
                                                 " connections; try again"));
 }
 
-void ConnectionAcceptor::Run(const std::function<void(int)>& serve) {
+void ConnectionAcceptor::Run(const ListeningSockets& listening, const std::function<void(int)>& serve) {
   pthread_setname_np(pthread_self(), "gruve-accept");
   std::vector<pollfd> polled;
-  polled.reserve(listening_.sockets.size());
-  for (const OwnedDescriptor& socket : listening_.sockets) polled.push_back({socket.get(), POLLIN});
+  polled.reserve(listening.sockets.size());
+  for (const OwnedDescriptor& socket : listening.sockets) polled.push_back({socket.get(), POLLIN});
   while (!closing_) {
     poll(polled.data(), polled.size(), has_excess_ ? static_cast<int>(kAcceptPause.count()) : -1);
     CloseExpiredExcess();

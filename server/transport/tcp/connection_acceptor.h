@@ -18,21 +18,20 @@
 
 namespace gruve {
 
-// Accepts on a thread of its own. Beyond the limit, a few excess connections are let in for a few
+// Accepts on a thread for each port, and holds all ports to one limit. Beyond the limit, a few excess connections are let in for a few
 // seconds, so that their clients can be told why they are refused, and probes still work.
 class ConnectionAcceptor {
  public:
   // The limit is lowered if the process may not open that many files.
-  ConnectionAcceptor(ListeningSockets sockets, int max_connections);
+  explicit ConnectionAcceptor(int max_connections);
   ~ConnectionAcceptor() { Close(); }
 
   // `serve` takes ownership of each socket. Call Open and Close from the same thread.
-  void Open(std::function<void(int socket)> serve);
+  void Open(ListeningSockets sockets, std::function<void(int socket)> serve);
+  // Closes every port.
   void Close();
 
   // These are thread-safe.
-  int port() const { return listening_.port; }
-  bool is_loopback() const { return listening_.is_loopback; }
   int64_t refused() const { return refused_; }
   int64_t CountConnections();
   bool has_excess() const { return has_excess_; }
@@ -48,17 +47,17 @@ class ConnectionAcceptor {
     Clock::time_point end;
   };
 
-  void Run(const std::function<void(int)>& serve);
+  void Run(const ListeningSockets& listening, const std::function<void(int)>& serve);
   bool Admit(int socket);
   void CloseExpiredExcess();
   void ForgetClosed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  ListeningSockets listening_;
+  std::deque<ListeningSockets> ports_;
   const int max_connections_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> has_excess_ = false;
   std::atomic<int64_t> refused_ = 0;
-  std::thread thread_;
+  std::vector<std::thread> threads_;
 
   Mutex mutex_;
   // The inode of each connection's descriptor. A transport does not report that it has closed a

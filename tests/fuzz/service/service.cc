@@ -29,6 +29,9 @@ FuzzedService::FuzzedService() {
   folder_.Write("text/model.json", R"({"layers": [
       {"type": "Embedding", "name": "embed"}, {"type": "GRU", "name": "rnn"},
       {"type": "LayerNorm", "name": "norm"}, {"type": "Linear", "name": "fc"}]})");
+  copy("examples/digits/models/digits.onnx", "audio/model.onnx");
+  folder_.Write("audio/model.json",
+                R"({"audio": {"sample_rate": 8000, "features": "samples", "size": 8, "hop": 4}})");
   folder_.Write("broken.onnx", "no model");
   Reload();
   successes_.resize(methods_.size());

@@ -33,6 +33,8 @@ class FuzzedService {
   void UseSessions(SessionTable& table) { backend_->sessions.table = &table; }
 
   const Repository& models() const { return *models_; }
+  const Backend& backend() const { return *backend_; }
+  const std::vector<Method>& methods() const { return methods_; }
   uint8_t IndexOf(std::string_view method) const;
   const Method& MethodOf(const ScriptedRequest& request) const {
     return methods_[request.method % methods_.size()];

@@ -17,6 +17,10 @@ void FuzzRequests(std::string_view script);
 void MutateNativeRequests(std::string& script, FuzzRandom& random);
 void MutateOpenInferenceRequests(std::string& script, FuzzRandom& random);
 
+// Sends one HTTP request, or the messages of one WebSocket, to the routes of the web port.
+void FuzzWebRequest(std::string_view request);
+void MutateWebRequest(std::string& request, FuzzRandom& random);
+
 // Takes a session's record without its checksum, and decodes it both so and sealed. A session that
 // it opens is then stepped, and must export a record that opens again.
 void FuzzRecord(std::string_view unsealed);

@@ -68,6 +68,7 @@ spec:
             {{- end }}
           {{- end }}
           ports:
+            - {name: web, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
             - {name: http, containerPort: 8002}
           # Over HTTP, since the kubelet's gRPC probe cannot use TLS.

@@ -12,6 +12,7 @@ spec:
   selector: {{- include "gruve.selector" . | nindent 4 }}
   ports:
     - {name: grpc, port: 8001, targetPort: grpc}
+    - {name: web, port: 8000, targetPort: web}
 ---
 # A name for the addresses of all ready replicas, among which gruve's clients place sessions.
 apiVersion: v1
@@ -24,4 +25,5 @@ spec:
   selector: {{- include "gruve.selector" . | nindent 4 }}
   ports:
     - {name: grpc, port: 8001, targetPort: grpc}
+    - {name: web, port: 8000, targetPort: web}
     - {name: http, port: 8002, targetPort: http}

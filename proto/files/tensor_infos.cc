@@ -1,26 +1,13 @@
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "gruve/import/import.h"
 #include "gruve/tensor/status.h"
 
-namespace gruve::command {
-
-absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model) {
-  absl::StatusOr<v1::ModelInfo> info = client.DescribeModel(model);
-  const bool is_absent = absl::IsUnavailable(info.status()) || absl::IsNotFound(info.status());
-  if (is_absent && KindOfFile(model) != FileKind::kOther) {
-    return Within(absl::StrCat("there is no file ", Quoted(model), ", nor such a model"),
-                  info.status());
-  }
-  if (!info.ok() || info->error().empty()) return info;
-  return absl::FailedPreconditionError(
-      absl::StrCat("model ", Quoted(model), " failed to load: ", info->error()));
-}
+namespace gruve {
 
 const v1::TensorInfo* FindInfo(const TensorInfos& infos, const std::string& name) {
   for (const v1::TensorInfo& info : infos) {
@@ -76,4 +63,4 @@ std::string AxesToString(const v1::TensorInfo& info) {
   return "[" + absl::StrJoin(info.axes(), ",", append) + "]";
 }
 
-}  // namespace gruve::command
+}  // namespace gruve

@@ -1,21 +1,18 @@
 // Helpers that look things up in a ModelInfo, and format them for messages.
 
-#ifndef GRUVE_CLIENT_COMMAND_MODEL_INFO_H_
-#define GRUVE_CLIENT_COMMAND_MODEL_INFO_H_
+#ifndef GRUVE_FILES_TENSOR_INFOS_H_
+#define GRUVE_FILES_TENSOR_INFOS_H_
 
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "gruve/client/client.h"
+#include "gruve/v1/gruve.pb.h"
 
-namespace gruve::command {
+namespace gruve {
 
 using TensorInfos = google::protobuf::RepeatedPtrField<v1::TensorInfo>;
-
-// Like Client::DescribeModel, but also fails if the model failed to load.
-absl::StatusOr<v1::ModelInfo> DescribeServed(const Client& client, const std::string& model);
 
 // These return null or nothing if no tensor is called `name`.
 const v1::TensorInfo* FindInfo(const TensorInfos& infos, const std::string& name);
@@ -36,6 +33,6 @@ std::string KindName(v1::SessionKind kind);
 // Returns text such as "[time,batch,34]".
 std::string AxesToString(const v1::TensorInfo& info);
 
-}  // namespace gruve::command
+}  // namespace gruve
 
-#endif  // GRUVE_CLIENT_COMMAND_MODEL_INFO_H_
+#endif  // GRUVE_FILES_TENSOR_INFOS_H_

@@ -1,4 +1,4 @@
-#include "gruve/client/command/csv_layout.h"
+#include "gruve/files/csv_layout.h"
 
 #include <algorithm>
 #include <optional>
@@ -6,10 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "gruve/client/command/model_info.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/tensor/status.h"
 
-namespace gruve::command {
+namespace gruve {
 namespace {
 
 constexpr int kNoAxis = -1;
@@ -135,4 +135,4 @@ absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& tab
                                     " for each frame"));
 }
 
-}  // namespace gruve::command
+}  // namespace gruve

@@ -3,8 +3,8 @@
 // A row is a frame. Its values fill the other axes at their declared sizes, and free axes such as
 // the batch have size 1. Without a time axis, rows run along the axis that fits them.
 
-#ifndef GRUVE_CLIENT_COMMAND_CSV_LAYOUT_H_
-#define GRUVE_CLIENT_COMMAND_CSV_LAYOUT_H_
+#ifndef GRUVE_FILES_CSV_LAYOUT_H_
+#define GRUVE_FILES_CSV_LAYOUT_H_
 
 #include <cstdint>
 
@@ -12,7 +12,7 @@
 #include "gruve/tensor/tensor.h"
 #include "gruve/v1/gruve.pb.h"
 
-namespace gruve::command {
+namespace gruve {
 
 // Returns the number of values that a row must have, or 0 if the model does not fix it.
 int64_t CsvColumns(const v1::TensorInfo& input);
@@ -24,6 +24,6 @@ bool HasFreeLengthWithoutTime(const v1::ModelInfo& model, const v1::TensorInfo& 
 // Returns a view of `table`, which is [rows,columns] and fully packed, in the shape of `input`.
 absl::StatusOr<Tensor> LayOutRows(const v1::TensorInfo& input, const Tensor& table);
 
-}  // namespace gruve::command
+}  // namespace gruve
 
-#endif  // GRUVE_CLIENT_COMMAND_CSV_LAYOUT_H_
+#endif  // GRUVE_FILES_CSV_LAYOUT_H_

@@ -1,0 +1,1 @@
+gruve_library(files PUBLIC gruve::proto)
