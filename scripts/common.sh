@@ -68,6 +68,20 @@ need_triton() {
   venv=$root/.venv-triton need_python "$1" --no-deps
 }
 
+# need_conda NAME installs requirements/NAME.txt, which Debian lacks, into .venv-NAME if it can.
+need_conda() {
+  local wanted=$root/scripts/requirements/$1.txt prefix=$root/.venv-$1
+  if cmp -s "$wanted" "$prefix/installed.txt"; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    say "micromamba is missing, so whatever needs these is skipped: $(xargs <"$wanted")"
+    return
+  fi
+  say "installing from conda-forge into ${prefix##*/}: $(xargs <"$wanted")"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    --file "$wanted" </dev/null >&2
+  cp "$wanted" "$prefix/installed.txt"
+}
+
 # One job a core, as far as each can have 2 GiB. A container's limits count.
 job_count() {
   if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then

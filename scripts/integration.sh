@@ -6,23 +6,10 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 cd "$root"
 
-# Programs that Debian lacks. Without them, their tests skip.
-need_conda_programs() {
-  local wanted=$root/scripts/requirements/conda.txt prefix=$root/.venv-conda
-  PATH=$PATH:$prefix/bin
-  if cmp -s "$wanted" "$prefix/installed.txt"; then return; fi
-  if ! command -v micromamba >/dev/null; then
-    say "micromamba is missing, so tests that need these will skip: $(xargs <"$wanted")"
-    return
-  fi
-  say "installing from conda-forge into ${prefix##*/}: $(xargs <"$wanted")"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    --file "$wanted" </dev/null >&2
-  cp "$wanted" "$prefix/installed.txt"
-}
-
 need_packages tools
-need_conda_programs
+# Without these programs, their tests skip.
+need_conda conda
+PATH=$PATH:$root/.venv-conda/bin
 if [[ $(uname -m) == x86_64 ]]; then
   need_triton perf-analyzer
   PATH=$PATH:$root/.venv-triton/bin

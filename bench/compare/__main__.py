@@ -5,11 +5,26 @@ import json
 import tempfile
 from pathlib import Path
 
-from bench.compare import audio, chart, core, kinds, models, precision, python, serve, stores, web
+from bench.compare import (
+    audio,
+    chart,
+    core,
+    kinds,
+    layers,
+    models,
+    precision,
+    python,
+    serve,
+    stores,
+    streams,
+    web,
+)
 from bench.compare.rounds import Figures
 
 PARTS = {
+    "streams": streams,
     "core": core,
+    "layers": layers,
     "models": models,
     "serve": serve,
     "kinds": kinds,
@@ -31,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw an .svg or a .png")
+    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="draw the parts' charts")
     arguments = parser.parse_intermixed_args()
     arguments.shapes = [word for word in arguments.words if "," in word]
     named = [word for word in arguments.words if "," not in word]
@@ -40,8 +55,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f'unknown part "{unknown[0]}", expected: {", ".join(PARTS)}')
     if arguments.shapes and "core" not in arguments.parts:
         parser.error("only core takes shapes")
-    if arguments.chart and not {"core", "models", "serve"} <= set(arguments.parts):
-        parser.error("the chart needs core, models and serve")
     return arguments
 
 
@@ -57,8 +70,10 @@ def main() -> None:
             print(f"## {part}\n\n{report.text}\n", flush=True)
     if arguments.json:
         print(json.dumps(figures))
-    if arguments.chart:
-        chart.draw(figures, arguments.chart)
+    if arguments.charts and "streams" in arguments.parts:
+        chart.draw_streams(figures, arguments.charts / "streams.svg")
+    if arguments.charts and {"core", "models", "serve"} <= set(arguments.parts):
+        chart.draw_ratios(figures, arguments.charts / "performance.svg")
 
 
 main()

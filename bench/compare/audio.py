@@ -62,15 +62,63 @@ class Sherpa:
         config.model.num_threads = 1
         self._denoiser = sherpa_onnx.OnlineSpeechDenoiser(config)
 
+    def step(self, packet: np.ndarray[Any, Any], rate: int) -> Any:
+        return self._denoiser.run(packet / np.float32(32768), rate)
+
     def run(self, pcm: np.ndarray[Any, Any], rate: int) -> tuple[np.ndarray[Any, Any], float]:
         """Returns the clean samples, and the CPU time for each hop in µs."""
         hop = round(rate * HOP_SECONDS)
-        packets = pcm[: len(pcm) // hop * hop].reshape(-1, hop) / np.float32(32768)
+        packets = pcm[: len(pcm) // hop * hop].reshape(-1, hop)
         self._denoiser.reset()
         start = time.process_time()
-        parts = [self._denoiser.run(packet, rate) for packet in packets]
+        parts = [self.step(packet, rate) for packet in packets]
         microseconds = 1e6 * (time.process_time() - start) / len(packets)
         return np.concatenate([part.samples for part in parts]), microseconds
+
+
+class BatchedSilero:
+    """ONNX Runtime on a batch of streams, each with 64 samples of context before its hop."""
+
+    def __init__(self) -> None:
+        self._inputs = {
+            "input": np.zeros((PER_MESSAGE, 576), np.float32),
+            "state": np.zeros((2, PER_MESSAGE, 128), np.float32),
+            "sr": np.asarray(16000),
+        }
+        model = AUDIO_CASES / "silero/model.onnx"
+        self._session = runtimes.OnnxRuntime(model, self._inputs).session
+
+    def step(self, packets: np.ndarray[Any, Any]) -> Any:
+        blocks = self._inputs["input"]
+        blocks[:, :64] = blocks[:, -64:]
+        np.multiply(packets, np.float32(1 / 32768), out=blocks[:, 64:])
+        speech, self._inputs["state"] = self._session.run(None, self._inputs)
+        return speech
+
+
+def time_silero(folder: Path, rounds: int) -> Figures:
+    pcm, peer = read_pcm("silero"), BatchedSilero()
+    hops = pcm[: len(pcm) // 512 * 512].reshape(-1, 1, 512).repeat(PER_MESSAGE, 1)
+    theirs = np.concatenate([peer.step(packets)[0] for packets in hops])
+    np.savez(folder / "hop.npz", audio=hops[40, :1])
+
+    def measure_round() -> Figures:
+        with on_cores(LAST_CORE):
+            batch = runtimes.time_calls(lambda: peer.step(hops[40]), 1) / PER_MESSAGE
+        with on_cores(OTHER_CORES):
+            served = server.step_microseconds(
+                "silero",
+                sessions=4 * PER_MESSAGE,
+                per_message=PER_MESSAGE,
+                input=folder / "hop.npz",
+            )
+        return {"gruve_us": served, "onnxruntime_us": batch, "vs_onnxruntime": batch / served}
+
+    with started(serve_command(link_model(AUDIO_CASES / "silero", folder)), LAST_CORE) as server:
+        answers = server.stream("silero", {"audio": pcm[None] / np.float32(32768)}, folder, 512)
+        ours = answers["output"].ravel()[: len(theirs)]
+        np.testing.assert_array_equal(ours > 0.5, theirs > 0.5)
+        return {"blocks": len(theirs)} | medians(rounds, measure_round)
 
 
 def audio_share(inputs: Path) -> float:
@@ -113,8 +161,9 @@ def time_gtcrn(folder: Path, rounds: int) -> list[Figures]:
 def measure(folder: Path, rounds: int) -> Report:
     rows = time_gtcrn(folder, rounds)
     text = table(
-        f"GTCRN from 16-bit PCM to PCM, in CPU time for 16 ms. gruve serves {SESSIONS} sessions over "
-        f"gRPC, at {PER_MESSAGE} a message. sherpa-onnx {sherpa_onnx.__version__} runs in-process.",
+        f"GTCRN from 16-bit PCM to PCM, in CPU time for 16 ms. gruve serves {SESSIONS} sessions "
+        f"over gRPC, at {PER_MESSAGE} a message. sherpa-onnx {sherpa_onnx.__version__} runs "
+        "in-process.",
         [
             "Sample rate",
             "gruve, µs",
@@ -135,4 +184,16 @@ def measure(folder: Path, rounds: int) -> Report:
             for row in rows
         ],
     )
-    return Report({"audio": rows}, text)
+    silero = time_silero(folder, rounds)
+    text += "\n\n" + table(
+        f"Silero VAD from PCM, for 32 ms. Their decisions agree on all {silero['blocks']} blocks.",
+        ["gruve over gRPC, µs", f"ONNX Runtime in batches of {PER_MESSAGE}, µs", "Ratio"],
+        [
+            [
+                number(silero["gruve_us"]),
+                number(silero["onnxruntime_us"]),
+                ratio(silero, "vs_onnxruntime"),
+            ]
+        ],
+    )
+    return Report({"audio": rows, "silero": silero}, text)

@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md: every comparison on one scale, wins and losses alike."""
+"""The charts of docs/performance.md."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from bench.compare.rounds import Figures
 from bench.compare.runtimes import PEER_NAMES
 
 PEERS = {"onednn": "bare oneDNN"} | PEER_NAMES | {"triton": "Triton"}
-STYLES = dict(zip(PEERS, ("C0o", "C1s", "C2^", "C4D", "C3v"), strict=True))
+STYLES = dict(zip(PEERS, ("C0o", "C1s", "C2^", "C4D", "C5P", "C3v"), strict=True))
 TICKS = (0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
@@ -30,7 +30,28 @@ def draw_panel(axes: Axes, title: str, rows: dict[str, Figures]) -> None:
     axes.grid(alpha=0.3)
 
 
-def draw(figures: Figures, path: Path) -> None:
+def save(chart: Figure, path: Path) -> None:
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gruve"}):
+        chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def draw_streams(figures: Figures, path: Path) -> None:
+    chart = Figure((8, 3.4), layout="constrained")
+    for axes, row in zip(chart.subplots(1, 2), figures["streams"], strict=True):
+        for side, label in (("ours", "gruve, over gRPC"), ("theirs", f"{row['peer']}, in-process")):
+            points = row[side]["p99_ms"]
+            axes.plot([*map(int, points)], [*points.values()], ".-", label=label)
+        axes.axhline(row["hop_ms"], color="C3", linestyle="--", label="One hop")
+        axes.set(xlabel="Streams on one core", ylabel="p99, ms", ylim=(0, 2 * row["hop_ms"]))
+        axes.set_xlim(left=0)
+        axes.set_title(row["model"], loc="left", fontsize="medium")
+        axes.grid(alpha=0.3)
+        axes.legend(loc="upper center", fontsize="small")
+    save(chart, path)
+
+
+def draw_ratios(figures: Figures, path: Path) -> None:
+    """Every comparison on one scale, wins and losses alike."""
     served = {f"{row['model']}, 64 streams": row for row in figures["models_served"]} | {
         "GRU, 256 steps a message": {
             "vs_triton": figures["served_vs_triton"],
@@ -54,5 +75,4 @@ def draw(figures: Figures, path: Path) -> None:
     chart.supxlabel(
         "gruve's speed over the peer's. In the shaded part, gruve loses.", size="medium"
     )
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gruve"}):
-        chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+    save(chart, path)

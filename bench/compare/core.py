@@ -1,4 +1,4 @@
-"""One layer on the standard shapes, beside bare oneDNN and three runtimes."""
+"""One layer on the standard shapes, beside bare oneDNN and four runtimes."""
 
 import functools
 from pathlib import Path
@@ -6,13 +6,16 @@ from pathlib import Path
 from bench.compare import runtimes
 from bench.compare.programs import BIN, run_json
 from bench.compare.rounds import LAST_CORE, Figures, Report, number, on_cores, ratio, table
-from bench.compare.samples import gru_inputs, write_gru
+from bench.compare.samples import ROOT, gru_inputs, write_gru
+
+# ./dev bench builds the same benchmark here with oneDNN 3, if it can install that.
+ONEDNN_3_BIN = ROOT / "build-onednn3" / "bin"
 
 
 @functools.cache
-def time_engines(*shapes: str) -> Figures:
+def time_engines(*shapes: str, programs: Path = BIN) -> Figures:
     with on_cores(LAST_CORE):
-        return run_json([BIN / "gruve-bench-core", "--json", *shapes])
+        return run_json([programs / "gruve-bench-core", "--json", *shapes])
 
 
 def shape_name(row: Figures) -> str:
@@ -27,6 +30,7 @@ def time_runtimes(row: Figures, folder: Path, rounds: int) -> Figures:
             "onnxruntime": runtimes.OnnxRuntime(model, inputs),
             "openvino": runtimes.OpenVino(model, inputs),
             "torch": runtimes.TorchGru(row["size"], inputs),
+            "tract": runtimes.Tract(model, inputs),
         }
         return runtimes.compare(ours, peers, 1e-5, rounds)
 
@@ -55,6 +59,10 @@ def measure(folder: Path, rounds: int, *shapes: str) -> Report:
     figures = time_engines(*shapes)
     rows = [row | time_runtimes(row, folder, rounds) for row in figures["rows"]]
     engines = [engines_table("GRU", figures), engines_table("LSTM", figures["lstm"])]
+    if ONEDNN_3_BIN.exists():
+        newer = time_engines(*shapes, programs=ONEDNN_3_BIN)
+        engines += [engines_table("GRU", newer), engines_table("LSTM", newer["lstm"])]
+        figures = figures | {"onednn_3": newer}
     peers = table(
         "The same GRU as a model: how many times as long each peer takes.",
         ["Size, batch, steps", "gruve, µs", *map(runtimes.peer_title, runtimes.PEER_NAMES)],

@@ -18,7 +18,12 @@ from bench.compare.rounds import ALL_CORES, Figures, medians, on_cores
 from bench.compare.samples import Arrays, gru_weights
 
 TURN_SECONDS = 0.1
-PEER_NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch"}
+PEER_NAMES = {
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "torch": "PyTorch",
+    "tract": "tract",
+}
 
 
 def peer_title(peer: str) -> str:
@@ -90,6 +95,28 @@ class OpenVino(Runtime):
 
     def microseconds(self, seconds: float = TURN_SECONDS) -> float:
         return time_calls(lambda: self.request.infer(share_outputs=True), seconds)
+
+
+class Tract(Runtime):
+    """Optimised for the input's exact shapes, with its inputs converted once."""
+
+    def __init__(self, model: Path, inputs: Arrays) -> None:
+        import tract
+
+        graph = tract.onnx().load(str(model))
+        arrays = [inputs[graph.input_name(index)] for index in range(graph.input_count())]
+        for index, array in enumerate(arrays):
+            graph.set_input_fact(index, ",".join([*map(str, array.shape), "f32"]))
+        names = [graph.output_name(index) for index in range(graph.output_count())]
+        for index in range(len(names)):
+            graph.set_output_fact(index, None)
+        self.runnable = graph.into_model().into_runnable()
+        self.inputs = [tract.Tensor.from_numpy(array) for array in arrays]
+        results = self.runnable.run(self.inputs)
+        self.outputs = {name: value.to_numpy() for name, value in zip(names, results, strict=True)}
+
+    def microseconds(self, seconds: float = TURN_SECONDS) -> float:
+        return time_calls(lambda: self.runnable.run(self.inputs), seconds)
 
 
 class TorchGru(Runtime):

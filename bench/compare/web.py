@@ -91,9 +91,9 @@ def measure(folder: Path, rounds: int) -> Report:
         figures = medians(rounds, lambda: measure_costs(server, web_address, folder))
         figures |= medians(rounds, lambda: asyncio.run(run_paced(web_address)))
     text = table(
-        f"{STREAMS} streams of Silero on one core. In real time, an answer over the WebSocket takes "
-        f"{figures['p50_ms']:.1f} ms at the median and {figures['p99_ms']:.1f} ms at p99. Flat out, "
-        "a step in its own message costs the server:",
+        f"{STREAMS} streams of Silero on one core. In real time, an answer over the WebSocket "
+        f"takes {figures['p50_ms']:.1f} ms at the median and {figures['p99_ms']:.1f} ms at p99. "
+        "Flat out, a step in its own message costs the server:",
         ["Over", "CPU time, µs", "The WebSocket's share of that"],
         [
             ["A WebSocket for each stream", number(figures["socket_us"]), ""],

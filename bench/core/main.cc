@@ -83,13 +83,19 @@ void PrintRow(const Measurement& row) {
 }
 
 nlohmann::ordered_json RowToJson(const Measurement& row) {
-  nlohmann::ordered_json json = {
-      {"size", row.shape.size},         {"batch", row.shape.batch},
-      {"steps", row.shape.steps},       {"auto_engine", row.auto_engine},
-      {"vs_onednn", row.speedup},       {"share_of_peak", row.share_of_peak},
-      {"peak_gflops", row.peak_gflops}, {"bf16_engine", row.bf16_engine},
-      {"bf16_vs_f32", row.bf16_vs_f32}, {"int8_vs_f32", row.int8_vs_f32},
-      {"bf16_error", row.bf16_error},   {"int8_error", row.int8_error}};
+  nlohmann::ordered_json json = {{"size", row.shape.size},
+                                 {"batch", row.shape.batch},
+                                 {"steps", row.shape.steps},
+                                 {"auto_engine", row.auto_engine},
+                                 {"vs_onednn", row.speedup},
+                                 {"share_of_peak", row.share_of_peak},
+                                 {"peak_gflops", row.peak_gflops},
+                                 {"bf16_engine", row.bf16_engine},
+                                 {"bf16_vs_f32", row.bf16_vs_f32},
+                                 {"int8_vs_f32", row.int8_vs_f32},
+                                 {"bf16_error", row.bf16_error},
+                                 {"int8_error", row.int8_error},
+                                 {"onednn_int8_vs_f32", row.onednn_int8_vs_f32}};
   for (int i = 0; i < kContenderCount; ++i) {
     json[absl::StrCat(kContenderNames[i], "_us")] = row.timings[i].median_us;
     json[absl::StrCat(kContenderNames[i], "_spread")] = row.timings[i].spread;

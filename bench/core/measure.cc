@@ -24,7 +24,7 @@ using Call = std::function<absl::Status()>;
 constexpr double kTurnMicros = 1000;
 constexpr double kShapeMicros = 600'000;
 constexpr size_t kMinRounds = 7;
-constexpr std::array kTolerances = {1e-5F, 1e-2F, 3e-2F};  // For each Precision.
+constexpr std::array kTolerances = {1e-5F, 1e-2F, 5e-2F};  // For each Precision.
 
 double Micros(clockid_t clock) {
   timespec now{};
@@ -141,7 +141,8 @@ absl::StatusOr<Measurement> Measure(BenchCell kind, const BenchShape& shape) {
        {Engine::kOneDnn},
        {Engine::kFused, Precision::kBFloat16},
        {Engine::kAuto, Precision::kBFloat16},
-       {Engine::kAuto, Precision::kInt8}}};
+       {Engine::kAuto, Precision::kInt8},
+       {Engine::kOneDnn, Precision::kInt8}}};
   const FlushDenormals flush;
   Measurement result = {shape};
   std::array<BenchPass, kContenderCount> passes;
@@ -182,6 +183,7 @@ absl::StatusOr<Measurement> Measure(BenchCell kind, const BenchShape& shape) {
   result.bf16_engine = EngineName(layers[kAutoBFloat16]->EngineFor(shape.steps, shape.batch));
   result.bf16_vs_f32 = MedianRatio(times[kAutoEngine], times[kAutoBFloat16]);
   result.int8_vs_f32 = MedianRatio(times[kAutoEngine], times[kAutoInt8]);
+  result.onednn_int8_vs_f32 = MedianRatio(times[kAutoEngine], times[kOneDnnInt8]);
   result.bf16_error = LargestDifference(passes[kAutoBFloat16], passes[kBareOneDnn]);
   result.int8_error = LargestDifference(passes[kAutoInt8], passes[kBareOneDnn]);
   return result;

@@ -29,10 +29,11 @@ enum Contender {
   kFusedBFloat16,
   kAutoBFloat16,
   kAutoInt8,
+  kOneDnnInt8,
   kContenderCount
 };
 inline constexpr std::array<const char*, kContenderCount> kContenderNames = {
-    "bare_onednn", "auto", "fused", "onednn", "fused_bf16", "bf16", "int8"};
+    "bare_onednn", "auto", "fused", "onednn", "fused_bf16", "bf16", "int8", "onednn_int8"};
 
 struct Timing {
   double median_us;
@@ -49,7 +50,8 @@ struct Measurement {
   const char* bf16_engine;
   double bf16_vs_f32;  // The bf16 and int8 figures are all for the auto engine.
   double int8_vs_f32;
-  float bf16_error;  // The largest difference from bare oneDNN's results.
+  double onednn_int8_vs_f32;  // With VNNI or AMX, this has inputs of 8 bits.
+  float bf16_error;           // The largest difference from bare oneDNN's results.
   float int8_error;
 };
 

@@ -131,7 +131,7 @@ class FlagDefinitions {
     AddText(app, "MODEL", arguments_.model, "",
             "The name of a served model, or a model's file, which needs no server")
         ->required();
-    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's recurrent layers")
+    AddText(app, "--engine", arguments_.engine, "", "The engine for a file's layers")
         ->check(CLI::IsMember({"auto", "onednn", "fused"}))
         ->capture_default_str();
     AddText(app, "--precision", arguments_.precision, "", "The precision to compile a file for")
@@ -161,12 +161,16 @@ class FlagDefinitions {
   void AddCsvOptions(CLI::App& app) {
     app.add_option_function<std::string>(
            "--columns",
-           [this](const std::string& list) { arguments_.columns = ValueOrThrow(ParseColumnNames(list)); },
+           [this](const std::string& list) {
+             arguments_.columns = ValueOrThrow(ParseColumnNames(list));
+           },
            "The CSV's columns to take, in the order of the model's features")
         ->type_name("A,B,C");
     app.add_option_function<std::string>(
            "--missing",
-           [this](const std::string& word) { arguments_.missing = ValueOrThrow(ParseMissing(word)); },
+           [this](const std::string& word) {
+             arguments_.missing = ValueOrThrow(ParseMissing(word));
+           },
            "At a CSV row without values: stop, skip it, or repeat the last values")
         ->type_name("stop|skip|repeat")
         ->default_str("stop");
@@ -261,8 +265,9 @@ class FlagDefinitions {
         ->needs(profile);
     AddCount(app, "--frames", arguments_.frames, "Length of the random sequence", 1'000'000)
         ->needs(profile);
-    AddText(app, "--input", arguments_.input, "FILE", "Profile on this .npz, not on random values")
-        ->needs(profile);
+    AddText(app, "--input", arguments_.input, "FILE",
+            "Judge --precision, and profile, on this file in place of random values");
+    AddCsvOptions(app);
   }
 
   void DefineModels(CLI::App& parent) {
@@ -318,18 +323,32 @@ class FlagDefinitions {
     CLI::App& app =
         AddForModel(parent, "bench", "Measure how fast the server steps sessions", Bench);
     LoadOptions& load = arguments_.load;
-    AddCount(app, "--sessions", load.sessions, "Sessions, each stepped a frame at a time");
+    CLI::Option* sessions =
+        AddCount(app, "--sessions", load.sessions, "Sessions, each stepped a frame at a time");
     AddText(app, "--input", arguments_.input, "FILE",
             "The inputs of every step, in place of a random frame");
-    AddCount(app, "--per-message", load.per_message, "Steps in each message");
+    const CLI::Option* per_message =
+        AddCount(app, "--per-message", load.per_message, "Steps in each message");
     AddCount(app, "--connections", load.connections, "Connections to spread the sessions over");
     AddPositiveNumber(app, "--seconds", "How long to measure", [&load](double value) {
       load.seconds = value;
     })->default_str(absl::StrCat(load.seconds));
-    AddPositiveNumber(app, "--rate",
-                      "Steps a second in all; without it, as fast as they are answered",
-                      [&load](double value) { load.rate = value; })
-        ->type_name("STEPS");
+    CLI::Option* rate =
+        AddPositiveNumber(app, "--rate",
+                          "Steps a second in all; without it, as fast as they are answered",
+                          [&load](double value) { load.rate = value; })
+            ->type_name("STEPS");
+    CLI::Option* capacity =
+        app.add_flag("--capacity", arguments_.capacity,
+                     "Find the most streams in real time whose p99 stays under one hop")
+            ->excludes(sessions, rate);
+    AddPositiveNumber(app, "--hop", "The time between a stream's steps; an audio model has its own",
+                      [this](double value) { arguments_.hop_seconds = value; })
+        ->needs(capacity);
+    app.final_callback([&load, capacity, per_message] {
+      // Live streams do not wait for hundreds of others to fill a message.
+      if (capacity->count() > 0 && per_message->count() == 0) load.per_message = 16;
+    });
     AddJson(app);
     app.footer("Latency counts from when a step was due.");
   }

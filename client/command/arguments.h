@@ -55,6 +55,9 @@ struct Arguments : InputOptions {
   std::string precision = "f32";
 
   LoadOptions load;
+  bool capacity = false;
+  // It is 0 unless it is given.
+  double hop_seconds = 0;
   bool json = false;
 };
 

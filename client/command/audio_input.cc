@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 
 #include "gruve/audio/settings.h"
 #include "gruve/client/command/input_file.h"
@@ -60,7 +61,8 @@ absl::Status AudioInput::OpenUnlabelled() {
   absl::StatusOr<SoundReader> file = SoundReader::Open(descriptor_);
   if (!file.ok() && ExtensionOf(arguments_.input) != ".wav" &&
       ExtensionOf(arguments_.input) != ".flac") {
-    return Invalid(file.status().message(), " For raw samples, give --encoding and --sample-rate");
+    return Invalid(file.status().message(), is_live_ ? " FLAC cannot be read from a pipe." : "",
+                   " For raw samples, give --encoding and --sample-rate");
   }
   GRUVE_ASSIGN_OR_RETURN(file_, std::move(file));
   format_ = file_->format();
@@ -80,7 +82,21 @@ absl::StatusOr<Tensor> AudioInput::Read() {
   const int64_t usual = is_live_ ? format_.sample_rate / kLiveStepsInSecond : kFileStepSamples;
   absl::StatusOr<Tensor> samples =
       file_ ? file_->Read(arguments_.chunk.value_or(usual)) : ReadRaw();
-  return samples.ok() ? std::move(samples) : Within(label_, samples.status());
+  const absl::Status status = samples.ok() ? CheckRange(*samples) : samples.status();
+  if (!status.ok()) return Within(label_, status);
+  position_ += samples->size(1);
+  return samples;
+}
+
+// A session would refuse these too, but only after the channels before it had taken their step.
+absl::Status AudioInput::CheckRange(const Tensor& samples) const {
+  const std::span frames(samples.data<const float>(), samples.element_count());
+  const auto wrong = std::ranges::find_if_not(
+      frames, [](float sample) { return std::abs(sample) <= kMaxFloatSample; });
+  if (wrong == frames.end()) return absl::OkStatus();
+  const int64_t index = wrong - frames.begin();
+  return Invalid("sample ", position_ + index / format_.channels, " of channel ",
+                 1 + index % format_.channels, " is ", *wrong, ", expected -1 to 1");
 }
 
 // Without --chunk, it returns whatever has arrived.

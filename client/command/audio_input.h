@@ -38,6 +38,8 @@ class AudioInput {
  private:
   absl::Status OpenUnlabelled();
   absl::StatusOr<Tensor> ReadRaw();
+  // `samples` lies in memory a frame after another.
+  absl::Status CheckRange(const Tensor& samples) const;
   int64_t raw_frame_bytes() const {
     return int64_t{format_.channels} * ElementBytes(TypeOfSamples(format_.encoding));
   }
@@ -54,6 +56,7 @@ class AudioInput {
   // Raw bytes that make no whole frame yet.
   std::string pending_;
   bool has_begun_ = false;
+  int64_t position_ = 0;
 };
 
 }  // namespace gruve::command

@@ -37,7 +37,8 @@ absl::StatusOr<AudioOutput> AudioOutput::Prepare(const Arguments& arguments,
   if (output.kind_ == Kind::kArrays) return output;
   if (output.kind_ != Kind::kRows && !gives_audio) {
     return Invalid("model ", Quoted(model.name()),
-                   " gives no audio, so write a .csv, .npy or .npz file");
+                   " gives no audio, so write a .csv, .npy or .npz file, or name its ",
+                   R"("output" under "audio" in its settings)");
   }
   std::vector<BlockTable::Output> columns;
   for (int index = gives_audio ? 1 : 0; index < model.audio().outputs_size(); ++index) {

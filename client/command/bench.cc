@@ -1,18 +1,21 @@
 // `gruve bench`.
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "gruve/client/command/backend.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/files/tensor_infos.h"
-#include "gruve/load/load.h"
+#include "gruve/load/capacity.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {
 
-absl::StatusOr<LoadResult> RunWithProgress(const Arguments& arguments) {
+absl::StatusOr<LoadOptions> ReadLoadOptions(const Arguments& arguments) {
   LoadOptions options = arguments.load;
   options.address = arguments.server;
   options.client = arguments.client;
@@ -27,10 +30,15 @@ absl::StatusOr<LoadResult> RunWithProgress(const Arguments& arguments) {
       return FindInfo(model.inputs(), input.name)->is_state();
     });
   }
+  return options;
+}
+
+absl::StatusOr<LoadResult> RunWithProgress(LoadOptions options) {
   Progress progress;
   options.on_progress = [&](double seconds, int64_t steps) {
     if (!progress.IsDue()) return;
-    progress.Show(absl::StrFormat("%.1f of %g s, %.0f steps a second", seconds, options.seconds,
+    progress.Show(absl::StrFormat("%d sessions, %.1f of %g s, %.0f steps a second",
+                                  options.sessions, seconds, options.seconds,
                                   static_cast<double>(steps) / seconds));
   };
   return RunLoad(options);
@@ -70,10 +78,49 @@ void PrintSummary(const LoadOptions& options, const LoadResult& result) {
   PrintColumns(rows);
 }
 
+// Returns the time that one step's input lasts.
+absl::StatusOr<double> HopSeconds(const Arguments& arguments, const NamedTensors& inputs) {
+  if (arguments.hop_seconds > 0) return arguments.hop_seconds;
+  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model,
+                         DescribeServed(Connect(arguments), arguments.model));
+  if (!model.has_audio() || !inputs.empty()) {
+    return Invalid("give --hop, the seconds from one step of a stream to its next");
+  }
+  return static_cast<double>(model.session().hop()) / model.audio().sample_rate();
+}
+
+absl::Status BenchCapacity(const Arguments& arguments, const LoadOptions& options) {
+  GRUVE_ASSIGN_OR_RETURN(const double hop, HopSeconds(arguments, options.inputs));
+  GRUVE_ASSIGN_OR_RETURN(Capacity capacity, FindCapacity(options, hop, RunWithProgress));
+  std::ranges::sort(capacity.trials, {}, &Capacity::Trial::streams);
+  std::vector<std::string> objects;
+  std::vector<Cells> rows = {{"Streams", "p50, ms", "p99, ms", "Kept up"}};
+  for (const auto& [streams, result, kept_up] : capacity.trials) {
+    objects.push_back(
+        absl::StrFormat(R"({"streams": %d, "p50_us": %.1f, "p99_us": %.1f, "kept_up": %s})",
+                        streams, result.p50_us, result.p99_us, kept_up ? "true" : "false"));
+    rows.push_back({absl::StrCat(streams), absl::StrFormat("%.2f", result.p50_us / 1e3),
+                    absl::StrFormat("%.2f", result.p99_us / 1e3), kept_up ? "yes" : "no"});
+  }
+  if (arguments.json) {
+    Print(absl::StrFormat(
+        R"({"capacity": %d, "hop_seconds": %.9g, "per_message": %d, "trials": [%s]})"
+        "\n",
+        capacity.streams, hop, options.per_message, absl::StrJoin(objects, ", ")));
+  } else {
+    PrintColumns(rows);
+    Print(absl::StrFormat("\nCapacity: %d streams, with a p99 under one hop of %.4g ms\n",
+                          capacity.streams, 1e3 * hop));
+  }
+  return FlushOutput();
+}
+
 }  // namespace
 
 absl::Status Bench(const Arguments& arguments) {
-  GRUVE_ASSIGN_OR_RETURN(const LoadResult result, RunWithProgress(arguments));
+  GRUVE_ASSIGN_OR_RETURN(const LoadOptions options, ReadLoadOptions(arguments));
+  if (arguments.capacity) return BenchCapacity(arguments, options);
+  GRUVE_ASSIGN_OR_RETURN(const LoadResult result, RunWithProgress(options));
   if (result.errors > 0 && result.steps == 0) {
     return absl::UnknownError("every step failed, the first with: " + result.first_error);
   }

@@ -7,9 +7,9 @@
 #include <cerrno>
 #include <utility>
 
+#include "gruve/client/command/terminal.h"
 #include "gruve/files/csv_layout.h"
 #include "gruve/files/tensor_infos.h"
-#include "gruve/client/command/terminal.h"
 #include "gruve/io/csv.h"
 #include "gruve/tensor/status.h"
 
@@ -79,7 +79,11 @@ absl::StatusOr<FileChunks> FileChunks::Read(const Arguments& arguments,
   FileChunks chunks(model);
   GRUVE_ASSIGN_OR_RETURN(chunks.file_, ReadInputFile(arguments, model));
   for (NamedTensor& named : std::exchange(chunks.file_.tensors, {})) {
-    const bool is_state = FindInfo(model.inputs(), named.name)->is_state();
+    const v1::TensorInfo& info = *FindInfo(model.inputs(), named.name);
+    const bool is_state = info.is_state();
+    // An audio model also takes its samples without their first axis.
+    if (model.has_audio() && info.has_time_axis() && named.tensor.rank() == 1)
+      named.tensor = named.tensor.View(named.tensor.dims().By(1));
     if (!is_state) GRUVE_RETURN_IF_ERROR(Within(Quoted(path), CheckFinite(named)));
     (is_state ? chunks.state_ : chunks.file_.tensors).push_back(std::move(named));
   }

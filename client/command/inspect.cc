@@ -11,14 +11,16 @@
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/input_file.h"
 #include "gruve/client/command/local_backend.h"
-#include "gruve/files/tensor_infos.h"
+#include "gruve/client/command/precision_report.h"
 #include "gruve/client/command/terminal.h"
 #include "gruve/describe/describe.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/graph/model.h"
 #include "gruve/graph/profile/profile.h"
 #include "gruve/graph/profile/workload.h"
 #include "gruve/model/model_of_file.h"
 #include "gruve/proto/convert.h"
+#include "gruve/tensor/join.h"
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
 
@@ -75,13 +77,37 @@ absl::Status PrintProfile(const std::string& title, ModelWorkload& workload, int
   return absl::OkStatus();
 }
 
-// Returns the start of a sound file's first channel.
-absl::StatusOr<NamedTensors> FirstSamples(const Arguments& arguments) {
+// Returns the first channel of a sound file, or only its start.
+absl::StatusOr<NamedTensors> ReadFirstChannel(const Arguments& arguments, bool whole) {
   AudioInput input(arguments);
   GRUVE_RETURN_IF_ERROR(input.Open());
-  GRUVE_ASSIGN_OR_RETURN(const Tensor samples, input.Read());
+  std::vector<Tensor> parts;
+  do {
+    GRUVE_ASSIGN_OR_RETURN(const Tensor samples, input.Read());
+    parts.push_back(samples.Slice(0, 0, 1));
+  } while (whole && parts.back().element_count() > 0);
+  GRUVE_ASSIGN_OR_RETURN(Tensor signal, Concatenate(parts, 1));
   GRUVE_ASSIGN_OR_RETURN(Tensor rate, CreateInts({1}, {input.format().sample_rate}));
-  return NamedTensors{{"audio", samples.Slice(0, 0, 1)}, {kSampleRateName, std::move(rate)}};
+  return NamedTensors{{"audio", std::move(signal)}, {kSampleRateName, std::move(rate)}};
+}
+
+absl::StatusOr<NamedTensors> ReadGivenInputs(const v1::ModelInfo& info, const Arguments& arguments,
+                                             bool whole) {
+  if (NamesAudioInput(arguments)) return ReadFirstChannel(arguments, whole);
+  GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, info));
+  return file.tensors;
+}
+
+// Runs --input in the model's precision and in float32.
+absl::StatusOr<PrecisionReport> JudgePrecision(const LocalModel& model, const v1::ModelInfo& info,
+                                               Arguments arguments) {
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors inputs,
+                         ReadGivenInputs(info, arguments, /*whole=*/true));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors reduced, model.Infer(inputs));
+  arguments.precision = "f32";
+  GRUVE_ASSIGN_OR_RETURN(const LocalModel exact, LoadModelFile(arguments));
+  GRUVE_ASSIGN_OR_RETURN(const NamedTensors wanted, exact.Infer(inputs));
+  return ComparePrecisions(reduced, wanted, info.audio().gives_audio());
 }
 
 absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::ModelInfo& info,
@@ -92,9 +118,7 @@ absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::Model
     if (fits.ok()) return random;
     return Within("it does not take a random input, so give --input or other --frames", fits);
   }
-  if (NamesAudioInput(arguments)) return FirstSamples(arguments);
-  GRUVE_ASSIGN_OR_RETURN(const InputFile file, ReadWholeSequences(arguments, info));
-  return file.tensors;
+  return ReadGivenInputs(info, arguments, /*whole=*/false);
 }
 
 // Runs `model` on this thread, and prints its time by operator and by node: for a whole sequence
@@ -153,10 +177,10 @@ std::string CellFormText(const v1::RecurrentLayerInfo& layer) {
   return absl::StrJoin(options, ", ");
 }
 
-std::string PrecisionText(const v1::ModelInfo& model) {
+std::string PrecisionText(const v1::ModelInfo& model, const char* sample) {
   if (!model.has_precision_error()) return model.precision();
-  return absl::StrFormat("%s, with an error of %.3g%% on a random sample", model.precision(),
-                         100 * model.precision_error());
+  return absl::StrFormat("%s, with an error of %.3g%% on %s", model.precision(),
+                         100 * model.precision_error(), sample);
 }
 
 std::string SessionText(const v1::SessionLayout& session) {
@@ -189,13 +213,13 @@ std::vector<Cells> AudioRows(const v1::AudioInfo& audio) {
   return rows;
 }
 
-void PrintModel(const v1::ModelInfo& model) {
+void PrintModel(const v1::ModelInfo& model, const char* sample = "a random sample") {
   std::vector<Cells> facts = {
       {"Model", model.name()},
       {"Version", absl::StrCat(model.version())},
       {"Format", model.format()},
       {"Parameters", absl::StrCat(model.parameter_count())},
-      {"Precision", PrecisionText(model)},
+      {"Precision", PrecisionText(model, sample)},
       {"Streams", model.streams() ? "yes" : "no: " + model.why_not_streaming()},
   };
   if (model.streams()) facts.push_back({"Sessions", SessionText(model.session())});
@@ -241,9 +265,15 @@ absl::Status InspectFile(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(const LocalModel loaded, LoadModelFile(arguments));
   const ModelOfFile& file = ContentsOf(loaded);
   const Model& model = *file.compiled.model;
-  GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo info, DescribeModelOfFile(file, model));
+  GRUVE_ASSIGN_OR_RETURN(v1::ModelInfo info, DescribeModelOfFile(file, model));
+  PrecisionReport report;
+  if (!arguments.input.empty() && arguments.precision != "f32") {
+    GRUVE_ASSIGN_OR_RETURN(report, JudgePrecision(loaded, info, arguments));
+    info.set_precision_error(report.error);
+  }
   if (arguments.json) return PrintJson(info);
-  PrintModel(info);
+  PrintModel(info, report.rows.empty() ? "a random sample" : "this input");
+  PrintSection(arguments.precision + " beside f32 on this input", report.rows);
   return arguments.profile ? PrintProfiles(model, info, arguments) : absl::OkStatus();
 }
 
@@ -251,6 +281,8 @@ absl::Status InspectFile(const Arguments& arguments) {
 
 absl::Status Inspect(const Arguments& arguments) {
   const std::string& name = arguments.model;
+  if (!arguments.input.empty() && !arguments.profile && arguments.precision == "f32")
+    return Invalid("--input requires --profile, or a --precision to compare with f32");
   std::error_code ignored;
   if (NamesModelFile(arguments) || std::filesystem::is_regular_file(name, ignored)) {
     return InspectFile(arguments);

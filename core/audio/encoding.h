@@ -13,6 +13,9 @@
 
 namespace gruve {
 
+// Audio may peak somewhat above 1, but this is 24 dB more.
+inline constexpr float kMaxFloatSample = 16;
+
 // Stored sessions hold these numbers.
 enum class SampleEncoding : uint8_t { kFloat32 = 0, kPcm16 = 1, kMuLaw = 2, kALaw = 3 };
 

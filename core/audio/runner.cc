@@ -140,8 +140,6 @@ absl::StatusOr<int64_t> AudioRunner::FramesOfSequence(int output, int64_t frames
 }
 
 absl::Status AudioRunner::Decode(Progress& row, int64_t count) const {
-  // Audio may peak somewhat above 1, but this is 24 dB more.
-  constexpr float kMaxFloatSample = 16;
   StepRow& step = *row.step;
   row.signal.resize(count);
   if (count > 0) {

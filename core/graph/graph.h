@@ -91,6 +91,8 @@ struct Graph {
   std::map<std::string, std::string> metadata;
   // Whether a constant, such as the 1e-40 in log(x + 1e-40), must not be flushed to zero.
   bool needs_denormals = false;
+  // Whether the model runs only whole sequences, whose bits then need not match those of any steps.
+  bool has_no_sessions = false;
   int next_node_id = 0;
 
   ValueId AddValue() { return AddConstant({}); }

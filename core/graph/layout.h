@@ -14,6 +14,28 @@ Shape MemoryOrder(const Dims& dims);
 // Returns a kernel that copies between values of equal rank. `from` may broadcast.
 Kernel CopyKernel(const Value& from, const Value& to);
 
+// A copy of float32 between values of one shape, either of which may lie outside the arena. Such a
+// value has no buffer.
+class StridedCopy {
+ public:
+  // `address` is absent, or else holds each row's address of the memory that `from` is a view of.
+  StridedCopy(const Value& from, const Value& to, Value address);
+
+  // Returns the buffer that must be kept for it, or -1.
+  int read_buffer() const { return address_.is_present() ? address_.buffer : from_.buffer; }
+  int written_buffer() const { return to_.buffer; }
+
+  // Copies every row within the arena.
+  void Run(const Rows& rows) const;
+  // Copies one row. `start` is the memory that `to` is a view of.
+  void RunRow(const Rows& rows, int64_t row, float* start) const;
+
+ private:
+  Value from_;
+  Value to_;
+  Value address_;
+};
+
 }  // namespace gruve
 
 #endif  // GRUVE_GRAPH_LAYOUT_H_

@@ -154,6 +154,7 @@ absl::Status Model::Analyze(const ModelHints& hints) {
   if (hints.carries_state && streamer_ == nullptr) {
     return Invalid(R"(remove "carry_state" from model.json, since )", analysis_.obstacle);
   }
+  graph_.has_no_sessions = streamer_ == nullptr;
   std::ranges::copy(analysis_.warnings, std::back_inserter(graph_.warnings));
   return absl::OkStatus();
 }

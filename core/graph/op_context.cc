@@ -47,6 +47,7 @@ OpContext::OpContext(Planner& planner, const Node& node, std::vector<Value> inpu
     : planner_(planner),
       node_(node),
       inputs_(std::move(inputs)),
+      reads_(inputs_),
       folding_(std::ranges::all_of(
           inputs_, [](const Value& value) { return value.is_constant() || !value.is_present(); })),
       outputs_(node.outputs.size()) {}
@@ -54,6 +55,8 @@ OpContext::OpContext(Planner& planner, const Node& node, std::vector<Value> inpu
 PackedWeights& OpContext::weights() const { return planner_.weights(); }
 
 bool OpContext::only_traced() const { return !folding_ && planner_.is_tracing(); }
+
+bool OpContext::has_no_sessions() const { return planner_.has_no_sessions(); }
 
 absl::Status OpContext::ExpectType(int index, DataType type) const {
   const Value& value = input(index);
@@ -185,7 +188,8 @@ absl::Status OpContext::Emit(Kernel kernel, double work) {
   if (!uses_packed_weights_ && std::ranges::any_of(inputs_, &Value::is_released)) {
     return ReleasedWeightError();
   }
-  return folding_ ? planner_.RunNow(kernel, work) : planner_.AddKernel(std::move(kernel), work);
+  return folding_ ? planner_.RunNow(kernel, work)
+                  : planner_.AddKernel(std::move(kernel), work, reads_);
 }
 
 absl::Status OpContext::AddHeldBytes(int64_t bytes) {
@@ -194,8 +198,12 @@ absl::Status OpContext::AddHeldBytes(int64_t bytes) {
 
 absl::Status OpContext::EmitCopy(const Value& from, const Value& to) {
   if (to.element_count() == 0 || only_traced()) return absl::OkStatus();
-  return Emit(CopyKernel(WithRank(from, to.rank()), to));
+  const Value source = WithRank(from, to.rank());
+  if (folding_ || from.is_released()) return Emit(CopyKernel(source, to));
+  return planner_.AddCopy(source, to);
 }
+
+bool OpContext::defers_copies() const { return will_run() && planner_.defers_copies(); }
 
 void OpContext::OfferFusion(const Value& source, std::any fusable) {
   if (will_run()) planner_.OfferFusion(source, outputs_[0], std::move(fusable));

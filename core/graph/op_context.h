@@ -65,6 +65,9 @@ class OpContext {
   // Returns whether the kernels are discarded, because only shapes and axis uses are wanted.
   bool only_traced() const;
 
+  // Returns whether a result may depend in its last bits on its place in the sequence.
+  bool has_no_sessions() const;
+
   // Inputs
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
@@ -117,6 +120,11 @@ class OpContext {
   // kernels together hold more than Planner::kMaxHeldBytes.
   absl::Status AddHeldBytes(int64_t bytes);
   absl::Status EmitCopy(const Value& from, const Value& to);
+  // Returns whether copies that follow each other are merged, so that one may cost nothing.
+  bool defers_copies() const;
+  // Declares that the node's kernels read an input only through `value`, which is a part or a copy
+  // of it. A deferred copy then need not produce the rest.
+  void ReadOnlyThrough(int index, const Value& value) { reads_[index] = value; }
 
   // Offers to fuse the kernel just emitted, which reads only `source`, into the only node that
   // reads the first output. `fusable` holds what that node needs to compute that output in pieces.
@@ -125,8 +133,8 @@ class OpContext {
   // has no memory, and the next kernel that is emitted must do the work of both nodes.
   std::any AcceptFusion(int index);
 
-  // Returns the result of `pack`, which returns a StatusOr<T>. It runs once a node, for all the
-  // model's plans, so it must depend only on the node and on inputs that AreWeights.
+  // Returns the result of `pack`, which returns a StatusOr<T>. It runs once a node and type, for
+  // all the model's plans, so it must depend only on the node and on inputs that AreWeights.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> PackOnce(const Pack& pack) {
     uses_packed_weights_ = true;
@@ -150,6 +158,7 @@ class OpContext {
   const Node& node_;
   const Value absent_;
   const std::vector<Value> inputs_;
+  std::vector<Value> reads_;
   const bool folding_;
   bool uses_packed_weights_ = false;
   std::vector<Value> outputs_;

@@ -3,9 +3,9 @@
 #ifndef GRUVE_GRAPH_PACKED_WEIGHTS_H_
 #define GRUVE_GRAPH_PACKED_WEIGHTS_H_
 
-#include <any>
 #include <map>
 #include <memory>
+#include <typeindex>
 
 #include "absl/status/statusor.h"
 #include "gruve/base/mutex.h"
@@ -14,26 +14,25 @@
 
 namespace gruve {
 
-// Holds one packed object for each node, which all the plans of the model share. Thread-safe.
+// Holds the packed forms of each node's weights, which all the plans of the model share.
+// Thread-safe.
 class PackedWeights {
  public:
   explicit PackedWeights(const EngineOptions& options = {}) : options_(options) {}
 
   const EngineOptions& options() const { return options_; }
 
-  // Returns the node's packed weights. The first call makes them with `pack`, which returns a
-  // StatusOr<T>. It is an error to ask for another type later.
+  // Returns the node's weights packed as a T. The first call for that type makes them with `pack`,
+  // which returns a StatusOr<T>.
   template <typename T, typename Pack>
   absl::StatusOr<std::shared_ptr<const T>> GetOrPack(int node_id, const Pack& pack) {
     const MutexLock lock(mutex_);
-    if (!by_node_.contains(node_id)) {
+    if (!by_node_.contains(node_id) || !by_node_[node_id].contains(typeid(T))) {
       absl::StatusOr<T> packed = pack();
       if (!packed.ok()) return packed.status();
-      by_node_[node_id] = std::make_shared<const T>(*std::move(packed));
+      by_node_[node_id][typeid(T)] = std::make_shared<const T>(*std::move(packed));
     }
-    const auto* packed = std::any_cast<std::shared_ptr<const T>>(&by_node_[node_id]);
-    if (packed == nullptr) return absl::InternalError("its weights were packed as another type");
-    return *packed;
+    return std::static_pointer_cast<const T>(by_node_[node_id][typeid(T)]);
   }
 
   bool Has(int node_id) const {
@@ -44,7 +43,8 @@ class PackedWeights {
  private:
   const EngineOptions options_;
   mutable Mutex mutex_;
-  std::map<int, std::any> by_node_ ABSL_GUARDED_BY(mutex_);
+  std::map<int, std::map<std::type_index, std::shared_ptr<const void>>> by_node_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 // Fails if the packed weights would be too large. Each node packs its own copy, so a small file

@@ -1,5 +1,6 @@
 #include "gruve/graph/plan.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "gruve/graph/graph.h"
@@ -28,6 +29,23 @@ absl::Status Plan::Run(const Rows& rows, const Requester* requester) const {
     if (profile != nullptr) profile->Add(call.node_id, call.op, call.name, Clock::now() - start);
   }
   return absl::OkStatus();
+}
+
+void Plan::WriteInput(int input, const std::byte* data, const Rows& rows, int64_t row) const {
+  if (const auto address = input_addresses_.find(input); address != input_addresses_.end()) {
+    *rows.Data<const float*>(address->second, row) = reinterpret_cast<const float*>(data);
+  } else {
+    std::copy_n(data, inputs_[input].byte_count(), rows.Data(inputs_[input], row));
+  }
+}
+
+void Plan::ReadOutput(int output, const Rows& rows, int64_t row, std::byte* to) const {
+  if (const auto copies = output_copies_.find(output); copies != output_copies_.end()) {
+    for (const StridedCopy& copy : copies->second)
+      copy.RunRow(rows, row, reinterpret_cast<float*>(to));
+  } else {
+    std::copy_n(rows.Data(outputs_[output], row), outputs_[output].byte_count(), to);
+  }
 }
 
 }  // namespace gruve

@@ -3,11 +3,13 @@
 #ifndef GRUVE_GRAPH_PLAN_H_
 #define GRUVE_GRAPH_PLAN_H_
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "gruve/graph/layout.h"
 #include "gruve/graph/requester.h"
 #include "gruve/graph/value.h"
 
@@ -37,6 +39,13 @@ class Plan {
   // run stops between kernels if `requester` is given and has gone away.
   absl::Status Run(const Rows& rows, const Requester* requester = nullptr) const;
 
+  // The state that MakeStepPlan was told of may have no memory in the arena, so it must be written
+  // and read through these. `data` must stay as it is until the outputs have been read.
+  void WriteInput(int input, const std::byte* data, const Rows& rows, int64_t row) const;
+  void ReadOutput(int output, const Rows& rows, int64_t row, std::byte* to) const;
+  // Returns whether ReadOutput may read the memory that WriteInput was given.
+  bool reads_inputs_in_place() const { return !input_addresses_.empty(); }
+
  private:
   friend class Planner;
 
@@ -50,6 +59,10 @@ class Plan {
 
   std::vector<Value> inputs_;
   std::vector<Value> outputs_;
+  // For each input that stays outside the arena, the value that holds its address.
+  std::map<int, Value> input_addresses_;
+  // For each output that is gathered only when it is read, the copies that do so.
+  std::map<int, std::vector<StridedCopy>> output_copies_;
   std::vector<Call> calls_;
   std::vector<BufferSlot> slots_;
   int64_t row_bytes_ = 0;

@@ -42,6 +42,9 @@ bool IsTooLongToFold(const Value& value) {
          std::ranges::any_of(value.shape(), [](int64_t size) { return size > kMaxAxis; });
 }
 
+// An estimate of the memory that a kernel's captures take.
+constexpr int64_t kBytesPerCall = 1536;
+
 // Rows share each pass over the weights, but all their values must stay in cache.
 int64_t BestRowCount(int64_t row_bytes, int64_t weight_bytes) {
   constexpr int64_t kCacheBytes = 128 << 10;
@@ -61,11 +64,21 @@ int64_t BestRowCount(int64_t row_bytes, int64_t weight_bytes) {
 absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Graph& graph,
                                                      std::span<const PlanInput> inputs,
                                                      PackedWeights& weights) {
-  Planner planner(weights, /*tracing=*/false);
+  return MakeStepPlan(graph, inputs, {}, weights);
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> MakeStepPlan(const Graph& graph,
+                                                         std::span<const PlanInput> inputs,
+                                                         const StatePorts& state,
+                                                         PackedWeights& weights) {
+  Planner planner(weights, /*tracing=*/false, graph.has_no_sessions);
   if (graph.needs_denormals) planner.KeepDenormals();
   GRUVE_ASSIGN_OR_RETURN(std::vector<Value> values, StartValues(graph, inputs, planner));
+  for (const int input : state.inputs)
+    GRUVE_RETURN_IF_ERROR(planner.ReadInPlace(input, values[graph.inputs[input].value]));
   GRUVE_RETURN_IF_ERROR(planner.AddGraph(graph, values));
-  return planner.Finish(ValuesOfPorts(graph.inputs, values), ValuesOfPorts(graph.outputs, values));
+  return planner.Finish(ValuesOfPorts(graph.inputs, values), ValuesOfPorts(graph.outputs, values),
+                        state.outputs);
 }
 
 absl::StatusOr<Trace> MakeTrace(const Graph& graph, std::span<const PlanInput> inputs,
@@ -142,9 +155,11 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
   }
   OpContext context(*this, node, std::move(inputs));
   const Node* outer = std::exchange(node_, &node);
+  const int outer_buffer = std::exchange(first_buffer_of_node_, static_cast<int>(buffers_.size()));
   const absl::Status status =
       op.plan != nullptr ? op.plan(context) : op.plan_subgraphs(context, *this);
   node_ = outer;
+  first_buffer_of_node_ = outer_buffer;
   if (!status.ok()) return Within(node.Describe(), status);
 
   for (const Value& input : context.inputs_) KeepAlive(input);
@@ -162,14 +177,43 @@ absl::StatusOr<std::vector<Value>> Planner::AddNode(const Node& node, std::vecto
   return std::move(context.outputs_);
 }
 
+absl::Status Planner::ReadInPlace(int index, const Value& input) {
+  // A smaller input is copied in less time than its parts could be picked out.
+  constexpr int64_t kMinBytes = 4096;
+  if (input.is_constant() || input.byte_count() < kMinBytes) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(Value address, NewBuffer(DataType::kInt64, {}));
+  Use(address.buffer);
+  if (deferred_.AddOutside(input, address)) plan_.input_addresses_[index] = std::move(address);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::shared_ptr<const Plan>> Planner::Finish(std::vector<Value> inputs,
-                                                            std::vector<Value> outputs) {
-  constexpr int64_t kBytesPerCall = 1536;
+                                                            std::vector<Value> outputs,
+                                                            std::span<const int> state_outputs) {
   ++clock_;
-  for (Value& output : outputs) {
+  for (int index = 0; index < std::ssize(outputs); ++index) {
+    Value& output = outputs[index];
     if (output.is_released()) return Within("an output", ReleasedWeightError());
-    KeepAlive(output);
+    first_buffer_of_node_ = static_cast<int>(buffers_.size());
     GRUVE_ASSIGN_OR_RETURN(output, Packed(output, output.type));
+    std::vector<StridedCopy> copies;
+    if (std::ranges::count(state_outputs, index) > 0) copies = deferred_.CopiesOut(output);
+    if (copies.empty()) {
+      deferred_.Take(output, copies);
+      AddCall(std::move(copies));
+      Use(output.buffer);
+      continue;
+    }
+    for (const StridedCopy& copy : copies) Use(copy.read_buffer());
+    plan_.held_bytes_ += std::ssize(copies) * int64_t{sizeof(StridedCopy)};
+    plan_.output_copies_[index] = std::move(copies);
+  }
+  for (int index = 0; index < std::ssize(inputs); ++index) {
+    if (inputs[index].buffer >= 0 && !plan_.input_addresses_.contains(index))
+      is_used_[inputs[index].buffer] = true;
+  }
+  for (size_t buffer = 0; defers_copies() && buffer < buffers_.size(); ++buffer) {
+    if (!is_used_[buffer]) buffers_[buffer].bytes = 0;
   }
   ArenaLayout layout = LayOutArena(buffers_);
   if (layout.bytes > kMaxRowBytes) {
@@ -204,6 +248,7 @@ absl::StatusOr<Value> Planner::NewBuffer(DataType type, const Shape& shape) {
   Value value = {.type = type, .dims = dims, .buffer = static_cast<int>(buffers_.size())};
   buffers_.push_back({value.byte_count(), clock_, clock_});
   reads_left_.push_back(0);
+  is_used_.push_back(false);
   return value;
 }
 
@@ -226,12 +271,50 @@ absl::StatusOr<Value> Planner::Packed(const Value& value, DataType type) {
     return copy;
   }
   GRUVE_ASSIGN_OR_RETURN(Value copy, NewBuffer(type, value.shape()));
-  if (!tracing_) GRUVE_RETURN_IF_ERROR(AddKernel(CopyKernel(value, copy), 0));
+  GRUVE_RETURN_IF_ERROR(AddCopy(value, copy));
   return copy;
 }
 
-absl::Status Planner::AddKernel(Kernel kernel, double work) {
+absl::Status Planner::AddCopy(const Value& from, const Value& to) {
+  if (tracing_ || (defers_copies() && deferred_.Add(from, to, buffers_[to.buffer].bytes)))
+    return absl::OkStatus();
+  if (deferred_.IsOrigin(to.buffer)) {
+    std::vector<StridedCopy> copies;
+    deferred_.TakeBuffers(0, copies);
+    AddCall(std::move(copies));
+  }
+  return AddKernel(CopyKernel(from, to), 0, std::array{from, to});
+}
+
+absl::Status Planner::AddKernel(Kernel kernel, double work, std::span<const Value> reads) {
   if (tracing_) return absl::OkStatus();
+  std::vector<StridedCopy> copies;
+  for (const Value& value : reads) {
+    deferred_.Take(value, copies);
+    Use(value.buffer);
+  }
+  deferred_.TakeBuffers(first_buffer_of_node_, copies);
+  AddCall(std::move(copies));
+  if (defers_copies()) std::fill(is_used_.begin() + first_buffer_of_node_, is_used_.end(), true);
+  AddCall(std::move(kernel));
+  plan_.work_ += work;
+  return absl::OkStatus();
+}
+
+void Planner::AddCall(std::vector<StridedCopy> copies) {
+  if (copies.empty()) return;
+  for (const StridedCopy& copy : copies) {
+    Use(copy.read_buffer());
+    Use(copy.written_buffer());
+  }
+  plan_.held_bytes_ += std::ssize(copies) * int64_t{sizeof(StridedCopy)};
+  AddCall([copies = std::move(copies)](const Rows& rows) {
+    for (const StridedCopy& copy : copies) copy.Run(rows);
+    return absl::OkStatus();
+  });
+}
+
+void Planner::AddCall(Kernel kernel) {
   if (offer_ && offer_->taken) {
     plan_.calls_.back().kernel = std::move(kernel);
   } else if (node_ != nullptr) {
@@ -241,8 +324,6 @@ absl::Status Planner::AddKernel(Kernel kernel, double work) {
     plan_.calls_.push_back({.kernel = std::move(kernel), .node_id = -1});
   }
   offer_.reset();
-  plan_.work_ += work;
-  return absl::OkStatus();
 }
 
 absl::Status Planner::AddHeldBytes(int64_t bytes) {
@@ -276,11 +357,18 @@ absl::Status Planner::RunNow(const Kernel& kernel, double work) {
 }
 
 bool Planner::IsLastRead(const Value& value) const {
-  return depth_ == 1 && value.buffer >= 0 && reads_left_[value.buffer] == 1;
+  return depth_ == 1 && value.buffer >= 0 && reads_left_[value.buffer] == 1 &&
+         !deferred_.IsOrigin(value.buffer);
 }
 
 void Planner::ExpectReads(const Value& value, int count) {
   if (value.buffer >= 0) reads_left_[value.buffer] += count;
+}
+
+void Planner::Use(int buffer) {
+  if (buffer < 0) return;
+  buffers_[buffer].last = clock_;
+  is_used_[buffer] = true;
 }
 
 void Planner::KeepAlive(const Value& value) {

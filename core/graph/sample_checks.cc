@@ -16,19 +16,6 @@ namespace {
 constexpr int64_t kSampleFrames = 13;
 constexpr double kMaxSampleWork = 2e10;
 
-// Returns the largest difference over the largest value, ignoring where `wanted` is not finite.
-double RelativeError(std::span<const float> got, std::span<const float> wanted) {
-  double difference = 0;
-  double largest = 0;
-  for (size_t index = 0; index < wanted.size(); ++index) {
-    if (!std::isfinite(wanted[index])) continue;
-    if (!std::isfinite(got[index])) return std::numeric_limits<double>::infinity();
-    difference = std::max(difference, std::abs(double{got[index]} - wanted[index]));
-    largest = std::max<double>(largest, std::abs(wanted[index]));
-  }
-  return largest > 0 ? difference / largest : difference;
-}
-
 // Moves the floats from [0,1) to [-1,1), unless that makes an output NaN, as a logarithm would.
 // Hundreds of values that are all positive drive a network far from anything it was trained on.
 void CentreInputsIfSafe(const Model& exact, NamedTensors& inputs, Workspace& workspace) {
@@ -74,6 +61,18 @@ absl::Status CompareWithWhole(const NamedTensors& streamed, const NamedTensors& 
 }
 
 }  // namespace
+
+double RelativeError(std::span<const float> got, std::span<const float> wanted) {
+  double difference = 0;
+  double largest = 0;
+  for (size_t index = 0; index < wanted.size(); ++index) {
+    if (!std::isfinite(wanted[index])) continue;
+    if (!std::isfinite(got[index])) return std::numeric_limits<double>::infinity();
+    difference = std::max(difference, std::abs(double{got[index]} - wanted[index]));
+    largest = std::max<double>(largest, std::abs(wanted[index]));
+  }
+  return largest > 0 ? difference / largest : difference;
+}
 
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact) {
   Workspace workspace;

@@ -4,11 +4,15 @@
 #define GRUVE_GRAPH_SAMPLE_CHECKS_H_
 
 #include <optional>
+#include <span>
 
 #include "absl/status/status.h"
 #include "gruve/graph/model.h"
 
 namespace gruve {
+
+// Returns the largest difference over the largest value, ignoring where `wanted` is not finite.
+double RelativeError(std::span<const float> got, std::span<const float> wanted);
 
 // Returns Model::precision_error() for `model`. `exact` is the same graph in float32.
 std::optional<double> MeasurePrecisionError(const Model& model, const Model& exact);

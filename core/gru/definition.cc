@@ -46,7 +46,7 @@ FusedKernels GruKernels(const GruCell& cell, Precision precision) {
   } else if (HasStandardGates(cell)) {
     kernels.step = BestGruStepKernel(precision);
     kernels.sweep = BestGruSweepKernel(precision);
-    if (precision == Precision::kFloat32) kernels.tiny = BestGruTinyStepKernel(cell);
+    if (precision == Precision::kFloat32) kernels.narrow = BestGruNarrowKernel(cell);
   }
   return kernels;
 }

@@ -23,7 +23,7 @@ GruGateKernel BestGruGateKernel(const GruCell& cell);
 // if the instruction set has no kernel for the precision.
 StepKernel* BestGruStepKernel(Precision precision);
 SweepKernel* BestGruSweepKernel(Precision precision);
-TinyStepKernel BestGruTinyStepKernel(const GruCell& cell);
+NarrowKernel BestGruNarrowKernel(const GruCell& cell);
 
 }  // namespace gruve
 

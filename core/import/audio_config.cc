@@ -97,7 +97,7 @@ absl::Status ReadInitialValues(const Metadata& metadata, std::vector<float>& val
 absl::StatusOr<AudioSettings> ReadAudioSettings(const Json& json) {
   if (!json.is_object()) {
     return Invalid(R"(expected false, or an object such as {"sample_rate": 16000, )",
-                   R"("features": "samples", "size": 512, "hop": 512})");
+                   R"("features": "stft", "size": 512, "hop": 256, "window": "hann"})");
   }
   AudioSettings settings;
   const bool is_log_mel = json.contains("features") && json["features"] == "log_mel";

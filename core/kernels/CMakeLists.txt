@@ -1,1 +1,1 @@
-gruve_library(kernels PUBLIC gruve::tensor PRIVATE PkgConfig::hwy)
+gruve_library(kernels PUBLIC gruve::tensor PRIVATE PkgConfig::hwy gruve_onednn)

@@ -17,6 +17,9 @@ namespace gruve {
 
 inline constexpr int kPanelVectors = 3;
 inline constexpr int kMaxLanes = 16;
+// With this many rows or fewer, loading the weights limits the speed of a product. A tile then
+// spans several panels, so that a dozen independent sums hide the latency of an FMA.
+inline constexpr int kFewRows = 2;
 
 // The rows of the left operand of a product, and where their results go.
 struct ProductRows {
@@ -60,6 +63,9 @@ struct DotKernel {
   int64_t lanes;
   Format float32;
   Format bfloat16;
+  // Whether bfloat16 is as fast as float32 for any number of rows. If not, its product takes at
+  // most kFewRows.
+  bool tiles_widen;
 };
 
 const DotKernel& BestDotKernel();

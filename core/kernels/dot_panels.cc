@@ -1,6 +1,7 @@
 #include "gruve/kernels/dot_panels.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "gruve/kernels/quantize.h"
 #include "gruve/tensor/status.h"
@@ -29,6 +30,22 @@ void PackInt8(const Tensor& matrix, int64_t column, int64_t count, int64_t lanes
 absl::StatusOr<Panels> Panels::Pack(std::span<const Tensor> matrices,
                                     std::span<const Tensor> biases, Precision precision,
                                     const PanelKernel& reader) {
+  if (precision != Precision::kBFloat16 || BestDotKernel().tiles_widen)
+    return PackAs(matrices, biases, precision, reader);
+  std::vector<Tensor> rounded;
+  for (const Tensor& matrix : matrices) {
+    GRUVE_ASSIGN_OR_RETURN(rounded.emplace_back(), RoundedTo(precision, matrix));
+  }
+  GRUVE_ASSIGN_OR_RETURN(Panels panels, PackAs(rounded, biases, Precision::kFloat32, reader));
+  GRUVE_ASSIGN_OR_RETURN(Panels copy, PackAs(matrices, biases, precision, reader));
+  panels.bfloat16_ = std::make_shared<const Panels>(std::move(copy));
+  panels.bfloat16_rows_ = reader.multiply == nullptr ? kFewRows : 0;
+  return panels;
+}
+
+absl::StatusOr<Panels> Panels::PackAs(std::span<const Tensor> matrices,
+                                      std::span<const Tensor> biases, Precision precision,
+                                      const PanelKernel& reader) {
   const DotKernel& kernel = BestDotKernel();
   const bool is_bfloat16 = precision == Precision::kBFloat16;
   const bool is_int8 = precision == Precision::kInt8;

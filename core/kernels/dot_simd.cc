@@ -22,9 +22,6 @@ static_assert(kLanes <= kMaxLanes);
 constexpr int kSumRegisters = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 24 : 12;
 // More rows than 8 would spill their pointers.
 constexpr int TileRows(int width) { return std::min(8, kSumRegisters / width); }
-// With this many rows or fewer, a tile spans several panels, so that a dozen independent sums hide
-// the latency of an FMA.
-constexpr int kFewRows = 2;
 constexpr int GroupPanels(int64_t rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 // With more rows, a panel is read this many matrix rows at a time, which then stay in cache.
 constexpr int64_t kDepthBlock = 256;
@@ -154,22 +151,6 @@ HWY_INLINE void RunGroup(const ProductRows& rows, const Block& block, int64_t ve
   RunTile<kBf16, 1, 3, 2>(rows, block, 0);
 }
 
-// Converts a block of bfloat16 to float32 once, and multiplies all the rows by the copy.
-HWY_NOINLINE void RunWidened(const ProductRows& rows, Block block, int64_t width) {
-  HWY_ALIGN std::array<float, kDepthBlock * kPanelVectors * kLanes> wide;
-  const int64_t step = width * kLanes;
-  const float* from = block.weights;
-  for (int64_t k = 0; k < block.depth; k += 2) {
-    for (int64_t i = k * step; i < (k + 1) * step; i += kLanes, from += kLanes) {
-      const Vec odd = LoadWeights<LanePart::kOdd>(from);
-      hn::Store(LoadWeights<LanePart::kEven>(from), kFloats, &wide[i]);
-      hn::Store(odd, kFloats, &wide[i + step]);
-    }
-  }
-  block.weights = wide.data();
-  RunGroup<false>(rows, block, width);
-}
-
 // Adds matrix rows [first, first + depth) of `vectors` vectors, from `panel` on.
 template <bool kBf16>
 HWY_INLINE void RunBlock(const ProductRows& rows, const PanelView& panels, int64_t first,
@@ -185,7 +166,6 @@ HWY_INLINE void RunBlock(const ProductRows& rows, const PanelView& panels, int64
                        .column = column,
                        .start = (fresh ? panels.bias : rows.out) + column,
                        .start_stride = fresh ? 0 : rows.out_stride};
-  if (kBf16 && !kTilesWiden && rows.count > kFewRows) return RunWidened(rows, block, vectors);
   RunGroup<kBf16>(rows, block, vectors);
 }
 
@@ -238,7 +218,7 @@ void PackBFloat16(const ColumnStrip& strip, float* to, int64_t step) {
 
 const DotKernel* TargetDotKernel() {
   static constexpr DotKernel kKernel = {
-      kLanes, {PackFloat32, Multiply<false>}, {PackBFloat16, Multiply<true>}};
+      kLanes, {PackFloat32, Multiply<false>}, {PackBFloat16, Multiply<true>}, kTilesWiden};
   return &kKernel;
 }
 

@@ -21,9 +21,12 @@ Engine FasterEngine(const CellShape& shape) {
 PackedLayer PackLayer(const CellDefinition& cell, const EngineOptions& options) {
   const auto [engine, precision] = options;
   if (engine == Engine::kReference) return PackReferenceLayer(cell, precision);
-  if (engine != Engine::kFused && precision == Precision::kBFloat16 && HasNativeBFloat16()) {
-    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, /*min_rows=*/0);
-    if (cell.shape.units >= kMinMatmulUnits) return PackMatmulLayer(cell, OneDnnMatmul::kRowStep);
+  if (engine != Engine::kFused && precision != Precision::kFloat32 &&
+      MultipliesNatively(precision)) {
+    if (engine == Engine::kOneDnn) return PackMatmulLayer(cell, precision, /*min_rows=*/0);
+    // Inputs of 8 bits would add an error of the size of the weights', so a user must ask for them.
+    if (precision == Precision::kBFloat16 && cell.shape.units >= kMinMatmulUnits)
+      return PackMatmulLayer(cell, precision, OneDnnMatmul::kRowStep);
   }
   if ((engine == Engine::kAuto ? FasterEngine(cell.shape) : engine) == Engine::kOneDnn &&
       precision == Precision::kFloat32 && cell.onednn) {

@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/recurrent/cell_definition.h"
 #include "gruve/recurrent/layer.h"
-#include "gruve/recurrent/onednn_matmul.h"
 
 namespace gruve {
 
@@ -21,10 +21,10 @@ PackedLayer PackLayer(const CellDefinition& cell, const EngineOptions& options);
 
 PackedLayer PackReferenceLayer(const CellDefinition& cell, Precision precision);
 PackedLayer PackFusedLayer(const CellDefinition& cell, Precision precision);
-// Packs for the fused engine in bfloat16. Passes of `min_rows` sequences or more use oneDNN's
+// Packs for the fused engine. Passes of `min_rows` sequences or more use oneDNN's
 // matrix products, if oneDNN has them on this CPU and they agree with the fused kernel's.
-PackedLayer PackMatmulLayer(const CellDefinition& cell, int64_t min_rows,
-                            OneDnnMatmul::Operands operands = OneDnnMatmul::Operands::kBFloat16);
+PackedLayer PackMatmulLayer(const CellDefinition& cell, Precision precision, int64_t min_rows,
+                            OneDnnMatmul::Operands operands = OneDnnMatmul::Operands::kNative);
 // Supports only float32 weights, and a cell whose `onednn` is set.
 PackedLayer PackOneDnnLayer(const CellDefinition& cell);
 

@@ -89,10 +89,10 @@ PackedLayer PackFusedLayer(const CellDefinition& cell, Precision precision) {
   return std::make_unique<FusedLayer>(std::move(fused), kNoMatmuls);
 }
 
-PackedLayer PackMatmulLayer(const CellDefinition& cell, int64_t min_rows,
+PackedLayer PackMatmulLayer(const CellDefinition& cell, Precision precision, int64_t min_rows,
                             OneDnnMatmul::Operands operands) {
-  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, Precision::kBFloat16));
-  if (!fused.AddMatmuls(cell, operands)) min_rows = kNoMatmuls;
+  GRUVE_ASSIGN_OR_RETURN(FusedCell fused, FusedCell::Pack(cell, precision));
+  if (!fused.AddMatmuls(cell, precision, operands)) min_rows = kNoMatmuls;
   return std::make_unique<FusedLayer>(std::move(fused), min_rows);
 }
 

@@ -87,23 +87,22 @@ absl::StatusOr<FusedCell> FusedCell::Pack(const CellDefinition& cell, Precision 
     return absl::OkStatus();
   };
   GRUVE_RETURN_IF_ERROR(ForEachMatrix(fused, weights, cell.last_gate_is_late, pack));
-  fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split};
+  fused.step_panels = {fused.input.panels.view(), fused.hidden.panels.view(), split,
+                       fused.input.panels.bfloat16_view(), fused.hidden.panels.bfloat16_view()};
   return fused;
 }
 
-bool FusedCell::AddMatmuls(const CellDefinition& cell, OneDnnMatmul::Operands operands) {
-  const absl::Status status = ForEachMatrix(
-      *this, cell.weights, cell.last_gate_is_late,
-      [&](FusedMatrix& matrix, std::span<const Tensor> gates,
-          std::span<const Tensor> biases) -> absl::Status {
-        GRUVE_ASSIGN_OR_RETURN(
-            matrix.matmul, OneDnnMatmul::Create(gates, biases, matrix.panels.lanes(), operands));
-        matmul_bytes = std::max(matmul_bytes, matrix.matmul->scratch_bytes());
-        // The check needs fresh panels, because the cell's own may have the split row order.
-        GRUVE_ASSIGN_OR_RETURN(const Panels plain,
-                               Panels::Pack(gates, biases, Precision::kBFloat16));
-        return CheckAgreement(*matrix.matmul, plain);
-      });
+bool FusedCell::AddMatmuls(const CellDefinition& cell, Precision precision,
+                           OneDnnMatmul::Operands operands) {
+  const absl::Status status =
+      ForEachMatrix(*this, cell.weights, cell.last_gate_is_late,
+                    [&](FusedMatrix& matrix, std::span<const Tensor> gates,
+                        std::span<const Tensor> biases) -> absl::Status {
+                      GRUVE_ASSIGN_OR_RETURN(
+                          matrix.matmul, OneDnnMatmul::Create(gates, biases, precision, operands));
+                      matmul_bytes = std::max(matmul_bytes, matrix.matmul->scratch_bytes());
+                      return absl::OkStatus();
+                    });
   if (status.ok()) return true;
   for (FusedMatrix* matrix : {&input, &hidden, &late}) matrix->matmul.reset();
   matmul_bytes = 0;

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/kernels/dot_panels.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/recurrent/cell_definition.h"
 #include "gruve/recurrent/fused_kernels.h"
-#include "gruve/recurrent/onednn_matmul.h"
 #include "gruve/tensor/precision.h"
 
 namespace gruve {
@@ -27,9 +27,9 @@ struct FusedMatrix {
 struct FusedCell {
   static absl::StatusOr<FusedCell> Pack(const CellDefinition& cell, Precision precision);
 
-  // Packs the matrices for oneDNN too, as bfloat16. Returns false and changes nothing if oneDNN
+  // Packs the matrices for oneDNN too. Returns false and changes nothing if oneDNN
   // lacks the product, or if its results differ from those of the panels.
-  bool AddMatmuls(const CellDefinition& cell, OneDnnMatmul::Operands operands);
+  bool AddMatmuls(const CellDefinition& cell, Precision precision, OneDnnMatmul::Operands operands);
 
   bool has_late_product() const { return late.gates > 0; }
 

@@ -240,10 +240,7 @@ class GroupRun {
 
   absl::Status Step(const FrameBatch& batch, bool backward) const {
     if (batch.from_input != nullptr) GRUVE_RETURN_IF_ERROR(Project(batch, backward));
-    const TinyStepKernel& tiny = fused_.kernels.tiny;
-    const bool many =
-        tiny.step != nullptr && batch.count >= tiny.min_rows && from_input_ == nullptr;
-    (many ? tiny.step : fused_.kernels.step)(batch, fused_.step_panels, backward);
+    fused_.kernels.step(batch, fused_.step_panels, backward);
     return absl::OkStatus();
   }
 
@@ -334,6 +331,13 @@ bool RunLoneFrame(const FusedCell& cell, const RecurrentPass& pass) {
 // All calls are inlined, since their overhead would be significant in a small layer.
 [[gnu::flatten]] absl::Status RunFusedGroup(const FusedCell& cell, const RecurrentPass& pass,
                                             const FusedGroup& group, Scratch& scratch) {
+  if (const NarrowKernel& narrow = cell.kernels.narrow;
+      narrow.run != nullptr && group.count >= narrow.min_rows && !group.use_matmuls &&
+      pass.input.size(1) > 0 && !pass.lengths.IsDefined() && !pass.mask.IsDefined()) {
+    Sequences sequences(cell.shape, pass, group.first);
+    narrow.run(pass, sequences, group.count, cell.step_panels);
+    return absl::OkStatus();
+  }
   if (cell.shape.has_cell_state) return GroupRun<true>(cell, pass, group).Run(scratch);
   return GroupRun<false>(cell, pass, group).Run(scratch);
 }

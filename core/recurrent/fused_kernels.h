@@ -1,4 +1,4 @@
-// The interfaces of the fused engine's SIMD kernels. Each advances a FrameBatch by one time step.
+// The interfaces of the fused engine's SIMD kernels. Most advance a FrameBatch by one time step.
 //
 // GateKernel applies the gates of any cell, after the matrix kernel has computed the products. The
 // other kernels serve only a cell's standard form, with sigmoid and tanh, and keep their sums
@@ -65,16 +65,25 @@ struct StepPanels {
   // upper sum adds the rest, from the layer's last unit downward. The panel stores its rows in that
   // order.
   bool split;
+  // See Panels::bfloat16_view. A step of one sequence reads these if they are there.
+  PanelView bfloat16_input;
+  PanelView bfloat16_hidden;
 };
 
 // Computes the products and the gates. If the batch's from_input is null, it multiplies the inputs
 // too. The batch's first unit must start a block. For `backward`, see DotKernel.
 using StepKernel = void(const FrameBatch& batch, const StepPanels& panels, bool backward);
 
-// A kernel for a float32 cell with so few units that half a vector would be empty. Each vector
-// holds four units of each of several sequences. It computes all units, and multiplies the inputs.
-struct TinyStepKernel {
-  StepKernel* step = nullptr;  // Null if the cell would not gain.
+class Sequences;
+struct RecurrentPass;
+
+// A kernel for a float32 cell of few units and inputs, which gives each sequence one lane of a
+// vector. It runs the next `count` sequences through all their frames. The pass must have frames,
+// and neither lengths nor a mask.
+struct NarrowKernel {
+  // It is null if the cell would not gain.
+  void (*run)(const RecurrentPass& pass, Sequences& sequences, int64_t count,
+              const StepPanels& panels) = nullptr;
   int64_t min_rows = 0;
 };
 
@@ -102,7 +111,7 @@ struct FusedKernels {
   // The rest is optional, but `step` and `sweep` are set together.
   StepKernel* step = nullptr;
   SweepKernel* sweep = nullptr;
-  TinyStepKernel tiny;
+  NarrowKernel narrow;
   // Multiplies by the panels of `step`, which the matrix kernel can do only for three gates.
   DotKernel::Multiply* multiply = nullptr;
 };

@@ -1,37 +1,16 @@
-// Helpers for calling oneDNN, which the engines and the core benchmark share.
+// A cell in oneDNN's terms, which the engines and the core benchmark share.
 
 #ifndef GRUVE_RECURRENT_ONEDNN_COMMON_H_
 #define GRUVE_RECURRENT_ONEDNN_COMMON_H_
-
-#include <omp.h>
 
 #include <array>
 #include <cstdint>
 
 #include "absl/status/statusor.h"
+#include "gruve/kernels/onednn_call.h"
 #include "gruve/recurrent/cell_definition.h"
-#include "gruve/tensor/status.h"
-#include "oneapi/dnnl/dnnl.hpp"
 
 namespace gruve {
-
-// Runs `body`, and turns a dnnl::error into a status. Limits OpenMP to one thread meanwhile, since
-// the caller is already one worker of many.
-template <typename Body>
-absl::Status CallOneDnn(const Body& body) {
-  const int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  absl::Status status;
-  try {
-    body();
-  } catch (const dnnl::error& error) {
-    status = error.status == dnnl_out_of_memory
-                 ? TooLarge("oneDNN is out of memory: ", error.what())
-                 : absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
-  }
-  omp_set_num_threads(threads);
-  return status;
-}
 
 // Indexes the weights of a primitive. Those before kOneDnnBias are matrices.
 enum OneDnnWeight {

@@ -23,7 +23,10 @@ template <typename Gates, bool kBf16, int kRows, int kPanels>
 HWY_NOINLINE void StepTile(const FrameBatch& batch, const StepPanels& panels, int64_t row,
                            int64_t panel, int64_t next_panel = 0) {
   using Sums = StepSums<Gates, kBf16, kRows, kPanels>;
-  const auto& [input, hidden, split] = panels;
+  constexpr bool kReadsCopy = kBf16 && !kTilesWiden;
+  const PanelView& input = kReadsCopy ? panels.bfloat16_input : panels.input;
+  const PanelView& hidden = kReadsCopy ? panels.bfloat16_hidden : panels.hidden;
+  const bool split = panels.split;
   const Prefetch ahead = {next_panel, row / kRows % Sums::kPrefetchParts};
   Sums sums, from_input;
   if (batch.from_input == nullptr) {
@@ -72,6 +75,10 @@ HWY_INLINE void ForEachRowTile(int64_t count, const Visit& visit) {
 template <typename Gates, bool kBf16>
 void StepBatch(const FrameBatch& batch, const StepPanels& panels, bool backward) {
   constexpr bool kFourVectorsFit = 4 * Gates::kGates <= kMaxTileSums;
+  constexpr bool kHasOneRow = kBf16 && !kTilesWiden;
+  if constexpr (kHasOneRow) {
+    if (batch.count > 1) return StepBatch<Gates, false>(batch, panels, backward);
+  }
   int64_t most = batch.count > (kFourVectorsFit ? 2 : 1) ? 1 : kBlockPanels;
   if (kFourVectorsFit && batch.count == 1 && !panels.split) most = 4;
   const int64_t first = static_cast<uint64_t>(batch.first) / kLanes;
@@ -84,7 +91,7 @@ void StepBatch(const FrameBatch& batch, const StepPanels& panels, bool backward)
       if (count == 4) StepTile<Gates, kBf16, 1, 4>(batch, panels, 0, panel);
     }
     if (count & 2) {
-      constexpr int kRows = kFourVectorsFit ? 2 : 1;
+      constexpr int kRows = kFourVectorsFit && !kHasOneRow ? 2 : 1;
       (batch.count == 1 ? StepTile<Gates, kBf16, 1, 2>
                         : StepTile<Gates, kBf16, kRows, 2>)(batch, panels, 0, panel, 0);
       panel += 2;
@@ -92,7 +99,7 @@ void StepBatch(const FrameBatch& batch, const StepPanels& panels, bool backward)
     if (count & 1) {
       const int64_t next_panel = std::clamp(panel + (backward ? -1 : 1), first, first + total - 1);
       ForEachRowTile<Gates>(batch.count, [&](auto height, int64_t row) HWY_ATTR {
-        StepTile<Gates, kBf16, height, 1>(batch, panels, row, panel, next_panel);
+        StepTile<Gates, kBf16, kHasOneRow ? 1 : height(), 1>(batch, panels, row, panel, next_panel);
       });
     }
   }
@@ -126,7 +133,7 @@ void MultiplyStepPanels(const ProductRows& rows, const PanelView& panels, bool b
 template <typename Gates>
 StepKernel* StepKernelFor(Precision precision) {
   if (!HasTileKernels(precision)) return nullptr;
-  return precision == Precision::kFloat32 ? StepBatch<Gates, false> : StepBatch<Gates, kTilesWiden>;
+  return precision == Precision::kFloat32 ? StepBatch<Gates, false> : StepBatch<Gates, true>;
 }
 template <typename Gates>
 DotKernel::Multiply* StepMultiplyFor(Precision precision) {

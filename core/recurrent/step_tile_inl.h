@@ -31,9 +31,7 @@ namespace gruve::HWY_NAMESPACE {
 // The most sums that a tile can keep in registers, beside the operands of one matrix row.
 inline constexpr int kMaxTileSums = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 24 : 12;
 
-HWY_INLINE bool HasTileKernels(Precision precision) {
-  return precision == Precision::kFloat32 || (kTilesWiden && precision == Precision::kBFloat16);
-}
+HWY_INLINE bool HasTileKernels(Precision precision) { return precision != Precision::kInt8; }
 
 // These return the first unit of the block that contains `panel`, and the unit after its last.
 HWY_INLINE int64_t BlockStart(int64_t panel) { return (panel & -kBlockPanels) * kLanes; }

@@ -12,7 +12,7 @@ absl::StatusOr<BlockTable> BlockTable::Make(std::vector<Output> outputs) {
   for (const auto& [name, hop_seconds] : outputs) {
     if (hop_seconds == outputs[0].hop_seconds) continue;
     return Invalid("outputs ", Quoted(outputs[0].name), " and ", Quoted(name),
-                   " have different hops, so they cannot share CSV rows");
+                   " have different hops, so they cannot share CSV rows; write an .npz file");
   }
   BlockTable table;
   table.outputs_ = std::move(outputs);

@@ -1,12 +1,14 @@
 #include "gruve/sound/sound_file.h"
 
 #include <sndfile.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "gruve/audio/settings.h"
 #include "gruve/base/mutex.h"
 #include "gruve/tensor/copy.h"
@@ -27,6 +29,7 @@ struct SoundHandle {
   SF_INFO info{};
   // Why `file` could not be opened.
   std::string error;
+  std::optional<int> descriptor;
   // For a file in memory.
   std::string_view read;
   std::string* written = nullptr;
@@ -74,6 +77,7 @@ void OpenHandle(SoundHandle& handle, int mode, std::optional<int> descriptor) {
   static Mutex mutex;
   const MutexLock lock(mutex);
   SF_VIRTUAL_IO memory = MemoryFunctions();
+  handle.descriptor = descriptor;
   handle.file = descriptor ? sf_open_fd(*descriptor, mode, &handle.info, SF_FALSE)
                            : sf_open_virtual(&memory, mode, &handle.info, &handle);
   if (handle.file == nullptr) handle.error = sf_strerror(nullptr);
@@ -96,6 +100,44 @@ constexpr Subtype kSubtypes[] = {{SF_FORMAT_PCM_16, 2, SampleEncoding::kPcm16},
                                  {SF_FORMAT_DOUBLE, 8, SampleEncoding::kFloat32},
                                  {SF_FORMAT_PCM_U8, 1, SampleEncoding::kPcm16}};
 
+// Returns whether it is a WAV file whose samples are not compressed.
+bool IsPlainWav(const SF_INFO& info) {
+  const int container = info.format & SF_FORMAT_TYPEMASK;
+  return (container == SF_FORMAT_WAV || container == SF_FORMAT_WAVEX) &&
+         std::ranges::count(kSubtypes, info.format & SF_FORMAT_SUBMASK, &Subtype::code) > 0;
+}
+
+// Returns whether the bytes that follow a WAV file's last sample are neither a chunk nor a tag. A
+// recorder that was killed leaves samples there, which its header does not count.
+bool HasUncountedSamples(const SoundHandle& handle) {
+  constexpr size_t kChunkHeaderBytes = 8;
+  std::string rest(kChunkHeaderBytes + 1, '\0');
+  if (handle.descriptor) {
+    rest.resize(std::max<ssize_t>(read(*handle.descriptor, rest.data(), rest.size()), 0));
+  } else {
+    rest = handle.read.substr(std::min<size_t>(handle.offset, handle.read.size()), rest.size());
+  }
+  // An odd number of bytes is padded with a zero.
+  if (rest.starts_with('\0')) rest.erase(0, 1);
+  if (rest.size() < kChunkHeaderBytes || rest.starts_with("ID3") || rest.starts_with("TAG"))
+    return false;
+  return !std::all_of(rest.begin(), rest.begin() + 4,
+                      [](char c) { return absl::ascii_isalnum(c) || c == ' ' || c == '_'; });
+}
+
+// A live pipe can outlast any length in its header, at which libsndfile would stop. This returns a
+// handle that reads the same samples until the pipe ends.
+std::shared_ptr<SoundHandle> ContinueAsRaw(const SoundHandle& wav) {
+  auto raw = std::make_shared<SoundHandle>();
+  const bool is_big_endian = (wav.info.format & SF_FORMAT_ENDMASK) == SF_ENDIAN_BIG;
+  raw->info = {.samplerate = wav.info.samplerate,
+               .channels = wav.info.channels,
+               .format = SF_FORMAT_RAW | (wav.info.format & SF_FORMAT_SUBMASK) |
+                         (is_big_endian ? SF_ENDIAN_BIG : SF_ENDIAN_LITTLE)};
+  OpenHandle(*raw, SFM_READ, wav.descriptor);
+  return raw;
+}
+
 // Returns the samples in each channel that the file's header promises, if it does. libsndfile
 // itself shortens a truncated WAV file without an error.
 std::optional<int64_t> DeclaredLength(const SoundHandle& handle, const Subtype* subtype) {
@@ -103,9 +145,7 @@ std::optional<int64_t> DeclaredLength(const SoundHandle& handle, const Subtype* 
   constexpr unsigned kUnknownBytes = 0x7fff0000;
   const int container = handle.info.format & SF_FORMAT_TYPEMASK;
   if (container == SF_FORMAT_FLAC && handle.info.frames != SF_COUNT_MAX) return handle.info.frames;
-  if (subtype == nullptr || (container != SF_FORMAT_WAV && container != SF_FORMAT_WAVEX)) {
-    return std::nullopt;
-  }
+  if (!IsPlainWav(handle.info)) return std::nullopt;
   SF_CHUNK_INFO data = {.id = "data", .id_size = 4};
   const SF_CHUNK_ITERATOR* chunk = sf_get_chunk_iterator(handle.file, &data);
   if (chunk == nullptr || sf_get_chunk_size(chunk, &data) != 0 || data.datalen >= kUnknownBytes) {
@@ -171,6 +211,11 @@ absl::StatusOr<SoundReader> SoundReader::Check(std::shared_ptr<SoundHandle> hand
   }
   reader.length_ = DeclaredLength(*handle, subtype);
   if (reader.length_ > info.frames) return TruncatedError(info.frames, *reader.length_);
+  if (IsPlainWav(info) && info.seekable == 0 && reader.length_.value_or(0) == 0) {
+    reader.length_.reset();
+    handle = ContinueAsRaw(*handle);
+    if (handle->file == nullptr) return Invalid("cannot read its samples: ", handle->error);
+  }
   reader.handle_ = std::move(handle);
   return reader;
 }
@@ -178,11 +223,20 @@ absl::StatusOr<SoundReader> SoundReader::Check(std::shared_ptr<SoundHandle> hand
 absl::StatusOr<Tensor> SoundReader::Read(int64_t most) {
   GRUVE_ASSIGN_OR_RETURN(const Tensor frames,
                          Tensor::Allocate(DataType::kFloat32, {most, format_.channels}));
-  const int64_t count = sf_readf_float(handle_->file, frames.data<float>(), most);
+  // Asked for more, libsndfile would read past the last sample.
+  const int64_t left = handle_->info.frames - position_;
+  const int64_t count = sf_readf_float(handle_->file, frames.data<float>(),
+                                       IsPlainWav(handle_->info) ? std::min(most, left) : most);
   position_ += count;
   if (count < most && length_ > position_) return TruncatedError(position_, *length_);
   if (sf_error(handle_->file) != SF_ERR_NO_ERROR) {
     return Invalid("it is damaged after ", position_, " samples: ", sf_strerror(handle_->file));
+  }
+  if (count < most && !std::exchange(has_ended_, true) && IsPlainWav(handle_->info) &&
+      HasUncountedSamples(*handle_)) {
+    return Invalid("more samples follow the ", position_,
+                   " that its header gives, as in a recording that was never closed; repair it "
+                   "with sox --ignore-length");
   }
   return frames.Slice(0, 0, count).Transposed({1, 0});
 }
@@ -203,7 +257,12 @@ absl::StatusOr<SoundWriter> SoundWriter::Open(std::string& bytes, Container cont
 }
 
 absl::StatusOr<SoundWriter> SoundWriter::Check(std::shared_ptr<SoundHandle> handle) {
-  if (handle->file == nullptr) return Invalid(handle->error);
+  constexpr int kMaxFlacChannels = 8;
+  if (handle->file == nullptr && handle->info.channels > kMaxFlacChannels) {
+    return Invalid("the audio has ", handle->info.channels, " channels, and FLAC holds at most ",
+                   kMaxFlacChannels);
+  }
+  if (handle->file == nullptr) return Invalid("cannot write the audio: ", handle->error);
   sf_command(handle->file, SFC_SET_CLIPPING, nullptr, SF_TRUE);
   // A FLAC file without samples would otherwise get no header.
   sf_command(handle->file, SFC_UPDATE_HEADER_NOW, nullptr, 0);

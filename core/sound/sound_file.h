@@ -38,7 +38,7 @@ class SoundReader {
   std::optional<int64_t> length() const { return length_; }
 
   // Returns the next samples as float32 [channels,count], with `most` in each channel unless the
-  // file ends. Fails if it ends before its length.
+  // file ends. Fails if it ends before its length, or goes on after it.
   absl::StatusOr<Tensor> Read(int64_t most);
 
  private:
@@ -48,6 +48,7 @@ class SoundReader {
   SoundFormat format_;
   std::optional<int64_t> length_;
   int64_t position_ = 0;
+  bool has_ended_ = false;
 };
 
 // Only one thread may use it at a time.

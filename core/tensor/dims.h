@@ -3,6 +3,7 @@
 #ifndef GRUVE_TENSOR_DIMS_H_
 #define GRUVE_TENSOR_DIMS_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -52,7 +53,17 @@ class Dims {
   static absl::StatusOr<Dims> Packed(const Shape& sizes);
 
   // Adds an outermost axis. The result is undefined if this is undefined or has kCapacity axes.
-  constexpr Dims By(int64_t size, int64_t stride) const { return Inserted(0, size, stride); }
+  constexpr Dims By(int64_t size, int64_t stride) const {
+    if (!IsDefined() || rank_ == kCapacity) return Undefined();
+    // Every kernel adds the axis of rows, and copies of a fixed length need no loop.
+    Dims result;
+    result.rank_ = rank_ + 1;
+    result.sizes_[0] = size;
+    result.strides_[0] = stride;
+    std::copy_n(sizes_.begin(), kCapacity - 1, result.sizes_.begin() + 1);
+    std::copy_n(strides_.begin(), kCapacity - 1, result.strides_.begin() + 1);
+    return result;
+  }
   constexpr Dims By(int64_t size) const {
     return By(size, rank_ > 0 ? sizes_[0] * strides_[0] : 1);
   }

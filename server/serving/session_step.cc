@@ -102,6 +102,7 @@ bool BeginStep(const StepRunner& runner, SessionStep& step) {
 
 // Keeps what is needed to answer a repeat of the step: its outputs, or the previous state if the
 // outputs would take more than twice as much. Outputs whose counts vary are always computed again.
+// It may take the session's state, if the step has a block to replace it with.
 void RememberStep(const StepRunner& runner, const SessionStep& step) {
   const int64_t state_bytes = runner.state_format()->bytes();
   LastStep& last = step.session->last_step;
@@ -114,6 +115,11 @@ void RememberStep(const StepRunner& runner, const SessionStep& step) {
   last.frames = static_cast<int32_t>(step.row.tensors->positions());
   last.kept_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
   const auto bytes = static_cast<int32_t>(last.kept_outputs ? output_bytes : state_bytes);
+  if (!last.kept_outputs && step.next_block && step.session->state) {
+    last.kept = std::move(step.session->state);
+    last.kept_bytes = bytes;
+    return;
+  }
   if (!last.kept || last.kept_bytes != bytes) {
     last.kept = std::make_unique_for_overwrite<std::byte[]>(bytes);
     last.kept_bytes = bytes;
@@ -128,7 +134,7 @@ void RememberStep(const StepRunner& runner, const SessionStep& step) {
   });
 }
 
-absl::Status CommitStep(const StepRunner& runner, const SessionStep& step, SessionTable& table) {
+absl::Status CommitStep(const StepRunner& runner, SessionStep& step, SessionTable& table) {
   ServedSession& session = *step.session;
   if (!step.row.status.ok()) {
     return Within(DescribeSession(session.name()), step.row.status);
@@ -141,9 +147,14 @@ absl::Status CommitStep(const StepRunner& runner, const SessionStep& step, Sessi
   }
   if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, runner.state_format()));
   table.UpdateContents(session, [&] {
-    if (!session.state) session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
     RememberStep(runner, step);
-    std::copy_n(step.row.next_state, format.bytes(), session.state.get());
+    if (step.next_block) {
+      session.state = std::move(step.next_block);
+    } else {
+      if (!session.state)
+        session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
+      std::copy_n(step.row.next_state, format.bytes(), session.state.get());
+    }
     session.position += step.row.tensors->positions();
   });
   return absl::OkStatus();
@@ -151,13 +162,21 @@ absl::Status CommitStep(const StepRunner& runner, const SessionStep& step, Sessi
 
 void RunStepGroup(const StepRunner& runner, std::span<SessionStep> steps, int64_t state_stride,
                   SessionTable& table, Worker& worker) {
-  const auto next_states = worker.next_states().Reserve(std::ssize(steps) * state_stride);
+  // A large state is computed into a block that the session then takes, which saves two copies. A
+  // small one is copied in less time than a block takes to allocate.
+  constexpr int64_t kMinOwnBlockBytes = 4096;
+  const bool is_large = state_stride >= kMinOwnBlockBytes;
+  const auto next_states =
+      worker.next_states().Reserve(is_large ? 0 : std::ssize(steps) * state_stride);
   std::vector<StepRow*> computed;
   computed.reserve(steps.size());
   for (SessionStep& step : steps) {
     step.row.status.Update(next_states.status());
     if (!step.row.status.ok() || !BeginStep(runner, step)) continue;
-    step.row.next_state = next_states->data() + std::ssize(computed) * state_stride;
+    if (is_large)
+      step.next_block = std::make_unique_for_overwrite<std::byte[]>(runner.state_format()->bytes());
+    step.row.next_state = is_large ? step.next_block.get()
+                                   : next_states->data() + std::ssize(computed) * state_stride;
     computed.push_back(&step.row);
   }
   runner.Advance(computed, worker.workspace());
@@ -165,6 +184,7 @@ void RunStepGroup(const StepRunner& runner, std::span<SessionStep> steps, int64_
   for (SessionStep& step : steps) {
     if (step.row.next_state == nullptr) continue;
     step.row.status = CommitStep(runner, step, table);
+    step.next_block.reset();
     if (!step.row.status.ok()) ClearStepOutputs(step.row);
   }
 }

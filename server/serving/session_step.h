@@ -25,6 +25,8 @@ struct SessionStep {
 
   uint64_t input_hash = 0;
   bool is_repeat = false;
+  // Holds the next state if that is large.
+  std::unique_ptr<std::byte[]> next_block;
 };
 
 // Checks each step against its session, runs them as one batch, and commits those that succeed.

@@ -1,13 +1,8 @@
-import os
-
 import pytest
 
 import gruve
 from audio.support import link_examples, save_identity
 from pysupport.processes import Server
-
-# Compiling the functions of librosa that no test calls would take half a minute.
-os.environ["NUMBA_DISABLE_JIT"] = "1"
 
 
 @pytest.fixture(scope="package")

@@ -1,10 +1,13 @@
 """`gruve infer` and `gruve stream` with sound files and raw samples."""
 
 import io
+import json
 import os
 import pty
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +35,63 @@ def run(command):
         return result.stdout
 
     return run_to_end
+
+
+def test_inspect_judges_a_precision_by_the_decisions_on_a_recording(run):
+    model, wav = case_file("silero", "model.onnx"), case_file("silero", "input.wav")
+    run("infer", model, "--input", wav, "--precision", "int8", "--output", "rounded.npz")
+    rounded, exact = np.load("rounded.npz")["output"], case_expected("silero")["output"]
+    shown = run("inspect", model, "--precision", "int8", "--input", wav).decode()
+    changed = ((rounded > 0.5) != (exact > 0.5)).sum()
+    assert f"{changed} of {exact.size} decisions at 0.5 changed" in shown
+    error = float(re.search(r"error of ([\d.e-]+)% on this input", shown)[1]) / 100
+    assert error == pytest.approx(np.abs(rounded - exact).max() / exact.max(), rel=0.05)
+
+
+def test_bench_finds_a_capacity_at_the_hop_of_the_model(run):
+    found = json.loads(run("bench", "gtcrn", "--capacity", "--json", "--seconds", 0.1))
+    assert found["hop_seconds"] == 0.016
+    kept_up = [trial for trial in found["trials"] if trial["kept_up"]]
+    assert found["capacity"] == max((trial["streams"] for trial in kept_up), default=0)
+    assert all(trial["p99_us"] < 16000 for trial in kept_up)
+
+
+@pytest.mark.parametrize("counted", [0, 640])
+def test_a_recording_that_was_never_closed_is_not_cut_short(command, run, counted):
+    soundfile.write("whole.wav", noise(1, 8000)[0], 16000)
+    whole = Path("whole.wav").read_bytes()
+    unclosed = whole[:40] + counted.to_bytes(4, "little") + whole[44:]
+    Path("unclosed.wav").write_bytes(unclosed)
+    words = ("infer", "same", "--output", "out.wav", "--input")
+    result = subprocess.run(command(*words, "unclosed.wav"), capture_output=True, text=True)
+    assert result.returncode == 1 and "never closed" in result.stderr
+    if counted == 0:  # On a pipe, that is how a writer says that it does not know the length.
+        run(*words, "-", stdin=unclosed)
+        assert Path("out.wav").read_bytes() == whole
+
+
+def test_a_chunk_after_the_samples_is_not_taken_for_more(run):
+    soundfile.write("in.wav", noise(1, 801)[0], 16000, "ULAW")
+    with Path("in.wav").open("ab") as file:
+        file.write(b"LIST\x04\0\0\0INFO")
+    run("infer", "same", "--input", "in.wav", "--output", "out.wav")
+    assert soundfile.info("out.wav").frames == 801
+
+
+def test_a_bad_sample_is_named_and_leaves_the_channels_in_step(command, client):
+    samples = np.zeros((4000, 2), np.float32)
+    samples[2500, 1] = np.nan
+    soundfile.write("in.wav", samples, 16000, "FLOAT")
+    words = ("--input", "in.wav", "--output", "out.wav", "--chunk", 1000, "--session", "nan")
+    result = subprocess.run(command("stream", "same", *words), capture_output=True, text=True)
+    assert '"in.wav": sample 2500 of channel 2 is nan' in result.stderr
+    assert [client.attach_session("same", f"nan.{n}").position for n in (1, 2)] == [2000, 2000]
+
+
+def test_stream_takes_an_array_of_one_axis(run):
+    np.save("in.npy", noise(1, 1000)[0])
+    run("stream", "same", "--input", "in.npy", "--output", "out.npy", "--chunk", 300)
+    np.testing.assert_array_equal(np.load("out.npy"), noise(1, 1000))
 
 
 def read_rows(text):

@@ -103,6 +103,7 @@ TEST_F(CommandTest, BenchPrintsOneJsonObjectAndNoProgress) {
   EXPECT_LE(json.at("p50_us"), json.at("p99_us"));
   EXPECT_EQ(json.at("errors"), 0);
   EXPECT_TRUE(FailsWith(Gruve({"bench", "gru", "--sessions", "-1"}), "--sessions"));
+  EXPECT_TRUE(FailsWith(Gruve({"bench", "gru", "--capacity"}), "give --hop"));
   EXPECT_TRUE(FailsWith(Gruve({"bench", "gru", "--connections", "9"}), "too few"));
 }
 

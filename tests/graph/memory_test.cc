@@ -96,14 +96,14 @@ TEST(Weights, AreRefusedIfTheirCopiesForEachLayerWouldBeTooLarge) {
   EXPECT_ERROR(Model::Compile(builder.graph), kResourceExhausted, "a shared weight once for each");
 }
 
-TEST(Weights, AreNotReadAsAnotherType) {
+TEST(Weights, ArePackedOnceForEachType) {
   PackedWeights packed;
   EXPECT_ERROR(packed.GetOrPack<int>(7, [] { return absl::StatusOr<int>(Invalid("no")); }),
                kInvalidArgument, "no");
   EXPECT_FALSE(packed.Has(7));
   EXPECT_EQ(*Must(packed.GetOrPack<int>(7, [] { return 1; })), 1);
   EXPECT_EQ(*Must(packed.GetOrPack<int>(7, [] { return 2; })), 1);
-  EXPECT_ERROR(packed.GetOrPack<float>(7, [] { return 3.0F; }), kInternal, "another type");
+  EXPECT_EQ(*Must(packed.GetOrPack<float>(7, [] { return 3.0F; })), 3);
 }
 
 // y = x · w, where w has been packed and released.

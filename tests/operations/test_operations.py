@@ -171,7 +171,7 @@ def test_http_serves_nothing_else_and_outlasts_a_silent_client(start_server: Sta
     assert get(server.http_address, "/metrics", "PUT")[0] == 405
     second = run(SERVER, "--models", MODEL, "--http-listen", server.http_address)
     assert second.returncode == 1
-    assert "cannot listen for HTTP" in second.stderr
+    assert "--http-listen: cannot listen" in second.stderr
 
 
 def test_idle_http_connections_are_capped_and_keep_no_probe_out(start_server: StartServer) -> None:

@@ -110,6 +110,58 @@ def test_a_session_goes_on_after_an_interrupted_step(start_server, digits, endin
     run(server, main, timeout=0.5)
 
 
+@pytest.mark.parametrize("ending", ["cancelled", "timed out"])
+def test_steps_that_are_interrupted_in_a_row_all_happen(start_server, digits, ending):
+    server = start_server()
+
+    async def main(client):
+        image, session = Image(digits, 0), await client.open_session("digits")
+        await image.step(session, range(2))
+        server.signal(signal.SIGSTOP)
+        for frame in (2, 3, 4, 4):
+            with pytest.raises((TimeoutError, gruve.Error)):
+                await asyncio.wait_for(
+                    session.step(image.frame(frame)), 0.02 if ending == "cancelled" else 60
+                )
+        server.signal(signal.SIGCONT)
+        await image.step(session, range(5, 8))
+        assert session.position == 8
+
+    run(server, main, timeout=0.3)
+
+
+def test_an_interrupted_reset_is_completed(start_server, digits):
+    server = start_server()
+
+    async def main(client):
+        image, session = Image(digits, 0), await client.open_session("digits")
+        await image.step(session, range(3))
+        server.signal(signal.SIGSTOP)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(session.reset(), 0.05)
+        server.signal(signal.SIGCONT)
+        await image.step(session, range(8))
+
+    run(server, main)
+
+
+def test_closing_the_client_cancels_no_task(start_server, digits):
+    server = start_server()
+
+    async def main(client):
+        image, session = Image(digits, 0), await client.open_session("digits")
+        await image.step(session, range(2))
+        server.signal(signal.SIGSTOP)
+        task = asyncio.create_task(session.step(image.frame(2)))
+        await asyncio.wait([task], timeout=0.05)
+        await client.close()
+        server.signal(signal.SIGCONT)
+        with pytest.raises(gruve.Error, match="closed"):
+            await task
+
+    run(server, main)
+
+
 def test_cancelling_any_task_leaves_the_others_their_answers(start_server, digits):
     async def main(client):
         for victim in range(3):

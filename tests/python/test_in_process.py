@@ -121,6 +121,21 @@ def test_each_kind_of_session_steps_in_a_group(name, tmp_path):
         assert_close(np.concatenate(parts, KINDS[name].axis), KINDS[name].answer(x[row]))
 
 
+def test_a_closed_session_fails_alone_in_its_group(model):
+    group = model.open_sessions(3)
+    group[1].close()
+    with pytest.raises(gruve.GroupError) as failure:
+        group.step(np.zeros((3, 1, 1, 8), np.float32))
+    assert [(i, e.reason) for i, e in failure.value.errors.items()] == [(1, "SESSION_CLOSED")]
+    assert [session.position for session in group] == [1, 0, 1]
+
+
+def test_a_field_of_a_record_array_is_an_array(local):
+    records = np.ones((1, 2, 8), [("flag", "u1"), ("value", "f4")])
+    expected = local.infer(np.ones((1, 2, 8), np.float32))["probabilities"]
+    np.testing.assert_array_equal(local.infer(records["value"])["probabilities"], expected)
+
+
 def test_one_bad_row_fails_alone(model, digits):
     stream = Digits(digits)
     with model.open_sessions(3) as group:

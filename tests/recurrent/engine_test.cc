@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gruve/kernels/dot_kernel.h"
-#include "gruve/recurrent/onednn_matmul.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
@@ -222,15 +222,16 @@ TEST(OneDnnEngineTest, LeavesWhatItLacksToTheFusedEngine) {
   EXPECT_EQ(engine({.input_size = 2, .hidden_size = 3, .clip = 1}), Engine::kFused);
   EXPECT_EQ(engine({2, 3, ResetForm::kAfter, {Kind::kRelu}}), Engine::kFused);
   EXPECT_EQ(engine({2, 3}, Precision::kBFloat16),
-            HasNativeBFloat16() ? Engine::kOneDnn : Engine::kFused);
-  EXPECT_EQ(engine({2, 3}, Precision::kInt8), Engine::kFused);
+            MultipliesNatively(Precision::kBFloat16) ? Engine::kOneDnn : Engine::kFused);
+  EXPECT_EQ(engine({2, 3}, Precision::kInt8),
+            MultipliesNatively(Precision::kInt8) ? Engine::kOneDnn : Engine::kFused);
 }
 
 // A kernel that is never chosen would pass every other test.
 TEST(EngineTest, UsesTheWidestVectorsOfTheCpu) {
   const int64_t lanes = BestDotKernel().lanes;
   std::cout << "Vectors of " << lanes << " floats; oneDNN "
-            << (HasNativeBFloat16() ? "has" : "lacks") << " bfloat16\n";
+            << (MultipliesNatively(Precision::kBFloat16) ? "has" : "lacks") << " bfloat16\n";
 #if defined(__x86_64__)
   // Highway counts AES among what its x86 targets need, and some virtual machines hide it.
   if (!__builtin_cpu_supports("aes")) GTEST_SKIP() << "the CPU has no AES";

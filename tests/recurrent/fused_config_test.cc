@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "gruve/recurrent/onednn_matmul.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/checks.h"
 
@@ -67,7 +67,8 @@ class FusedConfigTest : public ::testing::Test {
   static double Tolerance(Engine engine) {
     if (std::is_same_v<T, float>) return 1e-6;
     // oneDNN rounds what it multiplies. The others round only the results, which lie in [-1,1].
-    return engine == Engine::kOneDnn && HasNativeBFloat16() ? 1e-2 : 0x1p-9 + 1e-6;
+    return engine == Engine::kOneDnn && MultipliesNatively(Precision::kBFloat16) ? 1e-2
+                                                                                 : 0x1p-9 + 1e-6;
   }
 };
 using FusedTypes = ::testing::Types<float, BFloat16>;

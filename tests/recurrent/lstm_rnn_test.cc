@@ -56,12 +56,11 @@ TEST_P(CellFormTest, NarrowWeightsMatchTheReferenceOnTheSameRoundedWeights) {
       const CellPass got = cell.Run({Engine::kFused, precision}, pass);
       EXPECT_TRUE(HaveCloseResults(got, expected, int8 ? 2e-4 : 1e-5));
     });
-    if (int8) continue;
     using enum OneDnnMatmul::Operands;
-    const auto matmuls =
-        Must(PackMatmulLayer(cell.definition(), 0, HasNativeBFloat16() ? kBFloat16 : kFloat32));
+    const auto matmuls = Must(PackMatmulLayer(cell.definition(), precision, 0,
+                                              MultipliesNatively(precision) ? kNative : kFloat32));
     EXPECT_EQ(matmuls->EngineFor(1, 1), Engine::kOneDnn);
-    EXPECT_TRUE(HaveCloseResults(cell.Run(*matmuls, pass), expected, 2e-2));
+    EXPECT_TRUE(HaveCloseResults(cell.Run(*matmuls, pass), expected, int8 ? 5e-2 : 2e-2));
     ASSERT_TRUE(random.PaddingIsIntact());
   }
 }

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <vector>
 
-#include "gruve/recurrent/onednn_matmul.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -24,10 +24,10 @@ GruPass SmallPass(RandomViews& random, const RandomGru& gru) {
   return gru.AnyPass(random.Int(1, large == 0 ? 80 : 3), random.Int(1, large == 1 ? 40 : 2), 1);
 }
 
-// bfloat16 itself where the CPU has it, and on any CPU the same values as float32.
-std::vector<Operands> OperandsToTest() {
-  if (!HasNativeBFloat16()) return {Operands::kFloat32};
-  return {Operands::kFloat32, Operands::kBFloat16};
+// The narrow type itself where the CPU has it, and on any CPU the same values as float32.
+std::vector<Operands> OperandsToTest(Precision precision = Precision::kBFloat16) {
+  if (!MultipliesNatively(precision)) return {Operands::kFloat32};
+  return {Operands::kFloat32, Operands::kNative};
 }
 
 TEST(NarrowWeightsTest, MatchTheReferenceOnTheSameRoundedWeights) {
@@ -61,6 +61,26 @@ TEST(NarrowWeightsTest, BFloat16WalksLayersOfOddSizes) {
   }
 }
 
+// On some CPUs, a lone sequence reads another copy of the weights than a batch does.
+TEST(NarrowWeightsTest, BFloat16GivesASequenceTheSameBitsInAnyBatch) {
+  for (const ResetForm reset : {ResetForm::kAfter, ResetForm::kBefore}) {
+    for (const int64_t units : {48, 97, 128}) {
+      RandomViews random(units);
+      const RandomGru gru(random, {75, units, reset});
+      const GruPass batch = gru.DensePass(9, 1, 1);
+      GruPass alone = gru.DensePass(1, 1, 1);
+      alone.input = batch.input.Slice(0, 0, 1);
+      alone.initial_state = batch.initial_state.Slice(0, 0, 1);
+      OnEachInstructionSet([&] {
+        const auto layer = gru.Pack({Engine::kFused, Precision::kBFloat16});
+        EXPECT_TRUE(
+            IsClose(gru.Run(*layer, alone).output, gru.Run(*layer, batch).output.Slice(0, 0, 1), 0))
+            << units;
+      });
+    }
+  }
+}
+
 TEST(NarrowWeightsTest, TheErrorDoesNotGrowOver100000StreamedFrames) {
   constexpr int64_t kChunks = 100;
   RandomViews random(1);
@@ -87,18 +107,20 @@ TEST(NarrowWeightsTest, TheErrorDoesNotGrowOver100000StreamedFrames) {
 }
 
 TEST(OneDnnMatmulTest, StaysNearTheReference) {
-  for (int seed = 0; seed < 16; ++seed) {
+  for (int seed = 0; seed < 24; ++seed) {
     RandomViews random(seed);
     GruCell cell = NarrowedCell(random);
     if (seed % 4 == 0) cell = {random.Int(1, 9), random.Int(1, 9), cell.reset};
     if (seed % 3 == 0) cell.clip = 0.7F;
     const RandomGru gru(random, cell);
     const GruPass pass = SmallPass(random, gru);
-    const GruPass expected = gru.Run({Engine::kReference, Precision::kBFloat16}, pass);
-    for (const Operands operands : OperandsToTest()) {
-      const auto layer = gru.PackMatmuls(0, operands);
+    const Precision precision = seed < 16 ? Precision::kBFloat16 : Precision::kInt8;
+    const GruPass expected = gru.Run({Engine::kReference, precision}, pass);
+    for (const Operands operands : OperandsToTest(precision)) {
+      const auto layer = gru.PackMatmuls(0, operands, precision);
       ASSERT_EQ(layer->EngineFor(1, 1), Engine::kOneDnn) << "seed " << seed;
-      ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), expected, 1e-2)) << "seed " << seed;
+      ASSERT_TRUE(HaveCloseResults(gru.Run(*layer, pass), expected, seed < 16 ? 1e-2 : 3e-2))
+          << "seed " << seed;
     }
     ASSERT_TRUE(random.PaddingIsIntact()) << "seed " << seed;
   }
@@ -126,7 +148,7 @@ TEST(OneDnnMatmulTest, AutoTakesItForManySequencesOfAWideLayer) {
     const auto layer = gru.Pack({Engine::kAuto, Precision::kBFloat16});
     for (const int64_t rows : {15, 16, 70}) {
       SCOPED_TRACE(testing::Message() << rows << " rows of " << units << " units");
-      const bool matmuls = HasNativeBFloat16() && units >= 96 && rows >= 16;
+      const bool matmuls = MultipliesNatively(Precision::kBFloat16) && units >= 96 && rows >= 16;
       EXPECT_EQ(layer->EngineFor(2, rows), matmuls ? Engine::kOneDnn : Engine::kFused);
       const GruPass pass = gru.DensePass(rows, 2, 1);
       const GruPass got = gru.Run(*layer, pass);
@@ -141,15 +163,17 @@ TEST(OneDnnMatmulTest, KeepsNanInItsSequence) {
   RandomViews random(4);
   const GruCell cell = {41, 50};
   const RandomGru gru(random, cell);
-  const auto layer = gru.PackMatmuls(0, OperandsToTest().back());
-  const GruPass pass = gru.DensePass(20, 2, 1);
-  const GruPass clean = gru.Run(*layer, pass);
-  *pass.input.At(2).data<float>() = NAN;
-  *pass.initial_state.At(3).data<float>() = INFINITY;
-  const GruPass dirty = gru.Run(*layer, pass);
-  EXPECT_TRUE(IsClose(dirty.output.Slice(0, 0, 2), clean.output.Slice(0, 0, 2), 0));
-  EXPECT_TRUE(IsClose(dirty.output.Slice(0, 4, 16), clean.output.Slice(0, 4, 16), 0));
-  EXPECT_TRUE(std::isnan(*dirty.final_state.At(2).data<float>()));
+  for (const Precision precision : {Precision::kBFloat16, Precision::kInt8}) {
+    const auto layer = gru.PackMatmuls(0, OperandsToTest(precision).back(), precision);
+    const GruPass pass = gru.DensePass(20, 2, 1);
+    const GruPass clean = gru.Run(*layer, pass);
+    *pass.input.At(2).data<float>() = NAN;
+    *pass.initial_state.At(3).data<float>() = INFINITY;
+    const GruPass dirty = gru.Run(*layer, pass);
+    EXPECT_TRUE(IsClose(dirty.output.Slice(0, 0, 2), clean.output.Slice(0, 0, 2), 0));
+    EXPECT_TRUE(IsClose(dirty.output.Slice(0, 4, 16), clean.output.Slice(0, 4, 16), 0));
+    EXPECT_TRUE(std::isnan(*dirty.final_state.At(2).data<float>()));
+  }
 }
 
 TEST(OneDnnMatmulTest, LeavesTheLayerToTheFusedKernelWhereItCannotRun) {
@@ -159,7 +183,7 @@ TEST(OneDnnMatmulTest, LeavesTheLayerToTheFusedKernelWhereItCannotRun) {
   // An infinite sum never agrees, on any CPU.
   *gru.weights().hidden[kResetGate].data<float>() = INFINITY;
   const GruPass pass = gru.DensePass(20, 1, 1);
-  for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
+  for (const Operands operands : {Operands::kFloat32, Operands::kNative}) {
     const auto layer = gru.PackMatmuls(0, operands);
     EXPECT_EQ(layer->EngineFor(1, 20), Engine::kFused);
     EXPECT_TRUE(HaveCloseResults(gru.Run(*layer, pass),
@@ -172,7 +196,7 @@ TEST(OneDnnMatmulTest, TheCheckAtPackingFindsOneWrongWeight) {
   const std::array bias = {Must(Random({33}, 2, -1, 1))};
   const auto pack = [&] { return Must(Panels::Pack(matrix, bias, Precision::kBFloat16)); };
   const auto matmul =
-      Must(OneDnnMatmul::Create(matrix, bias, pack().lanes(), OperandsToTest().back()));
+      Must(OneDnnMatmul::Create(matrix, bias, Precision::kBFloat16, OperandsToTest().back()));
   EXPECT_OK(CheckAgreement(*matmul, pack()));
   matrix[0].values<float>().back() += 0.02F;
   EXPECT_ERROR(CheckAgreement(*matmul, pack()), kInternal, "differs");

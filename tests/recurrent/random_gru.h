@@ -35,10 +35,10 @@ class RandomGru {
   std::unique_ptr<const GruLayer> Pack(const EngineOptions& options) const {
     return Must(PackGruLayer(cell_, weights_, options));
   }
-  std::unique_ptr<const GruLayer> PackMatmuls(int64_t min_rows,
-                                              OneDnnMatmul::Operands operands) const {
-    return AsGruLayer(
-        Must(PackMatmulLayer(DefineGru(cell_, ToGateWeights(weights_)), min_rows, operands)));
+  std::unique_ptr<const GruLayer> PackMatmuls(int64_t min_rows, OneDnnMatmul::Operands operands,
+                                              Precision precision = Precision::kBFloat16) const {
+    return AsGruLayer(Must(
+        PackMatmulLayer(DefineGru(cell_, ToGateWeights(weights_)), precision, min_rows, operands)));
   }
   // `pass`, after a run into results of its own.
   GruPass Run(const GruLayer& layer, GruPass pass, ThreadTeam* team = nullptr) const;

@@ -1,4 +1,4 @@
-#include "gruve/recurrent/onednn_matmul.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/tensor/thread_team.h"
 #include "gruve/testing/instruction_sets.h"
 #include "random_gru.h"
@@ -62,8 +62,8 @@ TEST(GruTeamTest, SplitsMatmulsWithoutChangingABit) {
   RandomViews random(1);
   const GruCell cell = {64, 64};
   const RandomGru gru(random, cell);
-  for (const Operands operands : {Operands::kFloat32, Operands::kBFloat16}) {
-    if (operands == Operands::kBFloat16 && !HasNativeBFloat16()) continue;
+  for (const Operands operands : {Operands::kFloat32, Operands::kNative}) {
+    if (operands == Operands::kNative && !MultipliesNatively(Precision::kBFloat16)) continue;
     const auto layer = gru.PackMatmuls(16, operands);
     ASSERT_EQ(layer->EngineFor(3, 150), Engine::kOneDnn);
     ExpectTheSameBitsOnAnyThreads(gru, *layer, gru.AnyPass(150, 3, 1));

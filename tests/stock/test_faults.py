@@ -98,12 +98,17 @@ class RestSequence:
 
     def step(self, frame: int) -> np.ndarray:
         parameters = {"sequence_id": self._id, "sequence_start": frame == 0}
-        body = infer_body({"x": self._x[:, frame : frame + 1]}, sequence_position=frame, **parameters)
+        body = infer_body(
+            {"x": self._x[:, frame : frame + 1]}, sequence_position=frame, **parameters
+        )
         answers: list[np.ndarray] = []
 
         def attempt() -> list[np.ndarray]:
             connection = http.client.HTTPConnection(self._address, timeout=1)
-            with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+            with (
+                contextlib.closing(connection),
+                contextlib.suppress(OSError, http.client.HTTPException),
+            ):
                 connection.request("POST", "/v2/models/m/infer", json.dumps(body))
                 if (response := connection.getresponse()).status == 200:
                     answers.append(outputs_in(json.load(response))["y"].astype(np.float32))
@@ -135,7 +140,10 @@ class AudioCall:
         self.stream.send(packets)
 
     def check(self, undisturbed: gruve.Client) -> None:
-        assert self.stream.audio == undisturbed.open_session("audio").step(self._sent)["audio"].tobytes()
+        assert (
+            self.stream.audio
+            == undisturbed.open_session("audio").step(self._sent)["audio"].tobytes()
+        )
 
 
 class KindSession:

@@ -108,7 +108,12 @@ def test_mutual_tls_gives_the_owner_that_grpc_does(start_server, certificates):
 
 
 def test_another_sites_page_is_refused(start_server):
-    flags = ("--allow-origin", "HTTPS://App.example:443/,http://b.example", "--allow-origin", "http://c.example:81")
+    flags = (
+        "--allow-origin",
+        "HTTPS://App.example:443/,http://b.example",
+        "--allow-origin",
+        "http://c.example:81",
+    )
     server = start_server(*flags, web=True)
     port = server.web_address.rpartition(":")[2]
     for origin in ("https://evil.example", "null", "http://127.0.0.1:1", "http://app.example"):
@@ -122,7 +127,10 @@ def test_another_sites_page_is_refused(start_server):
         assert own.status == 200 and "Access-Control-Allow-Origin" not in own.headers
     for origin in ("https://app.example", "http://b.example", "http://c.example:81"):
         headers = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
-        for reply in (ask(server, UPLOAD, None, headers, "OPTIONS"), ask(server, UPLOAD, TWO, headers)):
+        for reply in (
+            ask(server, UPLOAD, None, headers, "OPTIONS"),
+            ask(server, UPLOAD, TWO, headers),
+        ):
             assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, origin)
         assert status_of_upgrade(server, origin=origin) == 101
 
@@ -137,7 +145,11 @@ def test_an_origin_that_is_not_one_stops_the_server():
     ("request_bytes", "status", "cause"),
     [
         (b"GET /v2 HTTP/1.1\r\nX: " + b"x" * 40_000 + b"\r\n\r\n", 431, "headers"),
-        (b"POST /v1/models/digits/infer HTTP/1.1\r\nContent-Length: 300000000\r\n\r\n", 413, "limit"),
+        (
+            b"POST /v1/models/digits/infer HTTP/1.1\r\nContent-Length: 300000000\r\n\r\n",
+            413,
+            "limit",
+        ),
         (b"POST /v1/models/digits/infer HTTP/1.1\r\nContent-Encoding: gzip\r\n\r\n", 415, "gzip"),
         (b"GET /v1/models/digits/stream HTTP/1.1\r\n\r\n", 426, "WebSocket"),
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "HTTP/1.1"),
@@ -205,7 +217,10 @@ def test_a_draining_server_is_unready_but_serves(start_server):
 
 def test_status_and_metrics_count_every_protocol(start_server, tmp_path):
     server = start_server("--state", tmp_path, web=True, http=True)
-    with open_stream(server, "digits", session="mic") as stream, gruve.Client(server.address) as client:
+    with (
+        open_stream(server, "digits", session="mic") as stream,
+        gruve.Client(server.address) as client,
+    ):
         client.open_session("digits", "other").reset()
         client.open_session("digits").close()
         stream.send(STEP)
@@ -220,13 +235,18 @@ def test_status_and_metrics_count_every_protocol(start_server, tmp_path):
     status = json.loads(run_command(server, "status", "--json").stdout)
     assert status["models"] == ask(server, "/v1/status").json()["models"]
     assert [status["models"][0][count] for count in ("sessions", "rows", "errors")] == [2, 1, 1]
-    assert re.search(r"Store +up;.*\n\n.*\ndigits +1 +2 +1 +1 ", run_command(server, "status").stdout)
+    assert re.search(
+        r"Store +up;.*\n\n.*\ndigits +1 +2 +1 +1 ", run_command(server, "status").stdout
+    )
 
     def listed(*words):
         return json.loads(run_command(server, *words, "--json").stdout)
 
     assert listed("models") == ask(server, "/v1/models").json() == [listed("inspect", "digits")]
-    assert [(each["id"], each["position"]) for each in listed("sessions")] == [("mic", 1), ("other", 0)]
+    assert [(each["id"], each["position"]) for each in listed("sessions")] == [
+        ("mic", 1),
+        ("other", 0),
+    ]
     assert listed("sessions", "show", "digits", "mic")["position"] == 1
 
 

@@ -97,7 +97,10 @@ class Page:
         return io.BytesIO(base64.b64decode(self.browser.execute_async_script(READ_BLOB, url)))
 
     def check_plots(self, card):
-        painted = [self.browser.execute_script(PAINTED, c) for c in card.find_elements(By.TAG_NAME, "canvas")]
+        painted = [
+            self.browser.execute_script(PAINTED, c)
+            for c in card.find_elements(By.TAG_NAME, "canvas")
+        ]
         assert painted and min(painted) > 100
 
     def check_plays(self, card, seconds):
@@ -127,7 +130,9 @@ def test_dropped_files_are_run_and_plotted(browser, server, digits, tmp_path):
     page.drop(card, case_file("gtcrn", "input.wav"), "noisy.wav")
     page.await_text("Ran noisy.wav", card)
     np.testing.assert_allclose(soundfile.read(page.saved(card, "audio.wav"))[0], clean, atol=2e-4)
-    assert float(page.await_text(r"peak ([\d.]+)", card)[1]) == pytest.approx(abs(clean).max(), abs=2e-3)
+    assert float(page.await_text(r"peak ([\d.]+)", card)[1]) == pytest.approx(
+        abs(clean).max(), abs=2e-3
+    )
     page.check_plays(card, len(clean) / 16000)
     page.check_plots(card)
     page.finish("files")
@@ -154,10 +159,14 @@ def test_the_microphone_works_by_keyboard_on_a_narrow_screen(browser, server):
     # The browser resamples the file, and starts somewhere in it. So compare the loudness in time.
     clean = case_expected("gtcrn")["audio"][0]
     ours, theirs = (
-        np.sqrt(np.add.reduceat(x**2, range(0, len(x), r // 100))) for x, r in ((heard, rate), (clean, 16000))
+        np.sqrt(np.add.reduceat(x**2, range(0, len(x), r // 100)))
+        for x, r in ((heard, rate), (clean, 16000))
     )
     part = ours[50:250]
-    assert max(np.corrcoef(part, np.roll(theirs, -lag)[:200])[0, 1] for lag in range(len(theirs))) > 0.9
+    assert (
+        max(np.corrcoef(part, np.roll(theirs, -lag)[:200])[0, 1] for lag in range(len(theirs)))
+        > 0.9
+    )
     page.check_plays(card, len(heard) / rate)
     page.check_plots(card)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 340

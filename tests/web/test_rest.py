@@ -125,7 +125,9 @@ def test_a_sequence_is_a_session_that_grpc_can_continue(digits_server, digits):
 def test_steps_that_overlap_on_two_connections_do_not_run_in_just_any_order(
     start_server, redis, tmp_path
 ):
-    server = start_server("--state", redis.url, models=StreamModel().save(tmp_path / "m.onnx"), web=True)
+    server = start_server(
+        "--state", redis.url, models=StreamModel().save(tmp_path / "m.onnx"), web=True
+    )
     frame = {"x": random(1, 1, 1, WIDTH)}
     start = infer_body(frame, sequence_id=1, sequence_start=True)
     assert ask(server, "/v2/models/m/infer", start).status == 200
@@ -222,6 +224,8 @@ def test_schemathesis_finds_no_server_error(start_server, tmp_path):
     checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
     # Unloading the model would leave the other operations nothing to run.
     command += ["--checks", checks, "--exclude-operation-id", "unloadModel"]
-    result = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr
     assert ask(server, "/v2/health/ready").json() == {"ready": True}

@@ -30,7 +30,7 @@ def run_stream(server, model, messages, **query):
         for message in [*messages, FINISH]:
             stream.send(message)
         audio, answers = receive_all(stream)
-    assert stream.close_code == 1000, answers[-1]
+    assert stream.close_code == 1000 and answers[-1]["finished"], answers[-1]
     return audio, answers
 
 
@@ -58,7 +58,7 @@ def test_a_detector_answers_in_json(server):
 def test_a_telephone_call_is_as_over_grpc(server):
     mulaw = np.random.default_rng(1).integers(0, 256, 100_000, np.uint8)
     messages = [*packets_of(mulaw[:8000], itertools.repeat(160)), b"", mulaw[8000:].tobytes()]
-    audio, _ = run_stream(server, "gtcrn", messages, encoding="mulaw", sample_rate=8000)
+    audio, _ = run_stream(server, "gtcrn", messages, encoding="mulaw")
     with gruve.Client(server.address) as client:
         assert audio == client.infer("gtcrn", {"mulaw": mulaw}, sample_rate=8000)["audio"].tobytes()
 
@@ -168,6 +168,29 @@ def test_answers_that_a_client_never_read_can_be_had_again(server):
     packets = packets_of(pcm, random_sizes(3, most=100))
     audio, answers = run_stream(server, "same", packets, session="cut", position=0)
     assert (answers[0]["position"], audio) == (0, pcm.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (json.dumps({"inputs": {"pixels": [[[0] * 8] * 8]}}), "must end there"),
+        (FINISH, "finishes at 2"),
+    ],
+)
+def test_a_resumed_stream_neither_repeats_nor_drops_answers(digits_server, message, cause):
+    with gruve.Client(digits_server.address) as client, client.open_session("digits") as session:
+        session.step(np.zeros((1, 1, 8)))
+        with open_stream(digits_server, "digits", session=session.id, position=3) as stream:
+            stream.send(message)
+            assert cause in receive_all(stream)[1][-1]["error"]
+        assert (stream.close_code, session.describe().position) == (1008, 1)
+
+
+def test_a_message_that_can_never_fit_ends_its_stream(start_server):
+    server = start_server("--max-queued-mib", "16", web=True)
+    with open_stream(server, "digits") as stream:
+        stream.send(json.dumps({"inputs": {"pixels": [[[0.25] * 8] * 75_000]}}))
+        assert receive_all(stream)[1][-1]["code"] == "RESOURCE_EXHAUSTED"
 
 
 def test_answers_that_cannot_be_had_again_are_reported(server):

@@ -29,7 +29,9 @@ def test_a_wav_comes_back_clean(server):
     wav = post(server, "gtcrn", case_file("gtcrn", "input.wav"))
     clean, rate = soundfile.read(io.BytesIO(wav))
     assert rate == 16000
-    np.testing.assert_allclose(clean[None], case_expected("gtcrn")["audio"], atol=2e-4, strict=False)
+    np.testing.assert_allclose(
+        clean[None], case_expected("gtcrn")["audio"], atol=2e-4, strict=False
+    )
 
 
 def test_a_detector_gives_rows_of_times(server):

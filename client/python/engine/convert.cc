@@ -58,9 +58,13 @@ BorrowedArrays::BorrowedArrays(const nb::dict& arrays) {
   for (const auto [key, value] : arrays) {
     std::string name;
     if (!nb::try_cast(key, name)) Raise(Invalid("a name is ", nb::repr(key).c_str(), ", not text"));
-    const absl::StatusOr<Tensor> tensor = nb::try_cast(value, arrays_.emplace_back())
-                                              ? TensorOf(arrays_.back())
-                                              : Invalid("it is not an array of numbers");
+    // nanobind itself copies any strides that are whole elements, but not a field of a record.
+    const bool is_array =
+        nb::try_cast(value, arrays_.emplace_back()) ||
+        nb::try_cast(nb::module_::import_("numpy").attr("ascontiguousarray")(value),
+                     arrays_.back());
+    const absl::StatusOr<Tensor> tensor =
+        is_array ? TensorOf(arrays_.back()) : Invalid("it is not an array of numbers");
     if (!tensor.ok()) Raise(Within("tensor " + Quoted(name), tensor.status()));
     tensors_.push_back({std::move(name), *tensor});
   }

@@ -1,3 +1,5 @@
+#include "gruve/graph/ops/conv.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -11,30 +13,6 @@
 
 namespace gruve {
 namespace {
-
-struct Convolution {
-  Window window;
-  Value input;   // [N,H,W,C]
-  Value filter;  // [groups, taps down, taps across, inputs of a group, outputs of a group]
-  Value bias;
-  Value output;  // [N,H,W,M]
-
-  int64_t groups() const { return filter.size(0); }
-  int64_t depth() const { return filter.dims.CountBetween(1, 4); }
-
-  // Calls visit(channels) for each tap of one pixel, with null where it reads padding.
-  template <typename Visit>
-  void ForEachTap(const float* image, int64_t y, int64_t x, const Visit& visit) const {
-    for (int64_t i = 0; i < window[0].taps; ++i) {
-      const int64_t down = window[0].Source(y, i);
-      for (int64_t j = 0; j < window[1].taps; ++j) {
-        const int64_t across = down < 0 ? -1 : window[1].Source(x, j);
-        visit(across < 0 ? nullptr
-                         : image + down * input.dims.stride(1) + across * input.dims.stride(2));
-      }
-    }
-  }
-};
 
 // Multiplies `patches` [pixels,depth] of one group and one row into `out` [pixels,outputs].
 absl::Status MultiplyPatches(const Convolution& conv, const Rows& rows, int64_t row, int64_t group,
@@ -109,8 +87,8 @@ absl::StatusOr<Value> ReadFilter(const OpContext& context, bool transposed) {
 }
 
 // This is the fallback for a filter that cannot be packed in advance.
-absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv, double work) {
-  GRUVE_ASSIGN_OR_RETURN(conv.input, ChannelsLastInput(context));
+absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv) {
+  GRUVE_ASSIGN_OR_RETURN(conv.input, context.WithUnitStride(conv.input));
   GRUVE_ASSIGN_OR_RETURN(conv.filter, context.Packed(conv.filter));
   GRUVE_RETURN_IF_ERROR(context.Emit(
       [conv](const Rows& rows) {
@@ -119,7 +97,7 @@ absl::Status EmitProductsOfPatches(OpContext& context, Convolution conv, double 
         }
         return absl::OkStatus();
       },
-      work));
+      conv.work()));
   return EmitFusedActivation(context, conv.output);
 }
 
@@ -134,8 +112,28 @@ absl::Status EmitActivationAfterKernel(OpContext& context, const Value& output) 
   return EmitFusedActivation(context, output);
 }
 
-absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double work) {
-  GRUVE_ASSIGN_OR_RETURN(const Value input, ChannelsLastInput(context));
+// A dilated window with one output, as in a step of a stream, skips most of its history. This drops
+// those inputs from the convolution, so that they are not copied.
+void DropUnreadInputs(Convolution& conv) {
+  for (int index = 0; index < 2; ++index) {
+    WindowAxis& axis = conv.window[index];
+    if (axis.out != 1 || axis.dilation == 1 || axis.stride != 1) continue;
+    const int64_t start = axis.transposed ? axis.before : -axis.before;
+    const int64_t phase = (start % axis.dilation + axis.dilation) % axis.dilation;
+    if (phase >= axis.in) continue;
+    axis.in = (axis.in - phase - 1) / axis.dilation + 1;
+    axis.before = (axis.transposed ? start - phase : phase - start) / axis.dilation;
+    const int64_t stride = conv.input.dims.stride(1 + index);
+    conv.input = conv.input.View(
+        conv.input.dims.With(1 + index, axis.in, stride * std::exchange(axis.dilation, 1)),
+        phase * stride);
+  }
+}
+
+absl::Status EmitDepthwise(OpContext& context, Convolution conv) {
+  DropUnreadInputs(conv);
+  GRUVE_ASSIGN_OR_RETURN(const Value input, context.WithUnitStride(conv.input));
+  context.ReadOnlyThrough(0, input);
   GRUVE_ASSIGN_OR_RETURN(const Value taps,
                          context.Packed(conv.filter.At(0, 4).At(0, 3).Transposed({1, 2, 0})));
   if (context.only_traced()) return absl::OkStatus();
@@ -155,17 +153,95 @@ absl::Status EmitDepthwise(OpContext& context, const Convolution& conv, double w
         }
         return absl::OkStatus();
       },
-      work));
+      conv.work()));
   return EmitActivationAfterKernel(context, conv.output);
 }
 
-struct PackedFilter {
-  const WindowKernel* kernel;
-  // [groups, vectors of a group, 1 + depth, lanes], as GroupFilter describes.
-  Tensor vectors;
-};
+// Emits a direct convolution, which reads the input in place in any layout.
+absl::Status EmitDirect(OpContext& context, Convolution conv,
+                        const std::shared_ptr<const PackedFilter>& packed) {
+  // Channels further apart than this would evict each other from the cache.
+  constexpr int64_t kMaxChannelStride = 512;
+  const int64_t inputs = conv.filter.size(3);
+  const int64_t outputs = conv.filter.size(4);
+  DropUnreadInputs(conv);
+  Value input = conv.input;
+  if (inputs > 4 &&
+      (input.dims.stride(3) >= kMaxChannelStride || input.dims.stride(3) % 128 == 0)) {
+    GRUVE_ASSIGN_OR_RETURN(input, context.WithUnitStride(input));
+  }
+  context.ReadOnlyThrough(0, input);
+  const auto visit = [packed, inputs, outputs, step = input.dims.stride(3),
+                      activation = ActivationInKernel(context)](const PixelBlock& pixels) {
+    const Dims& dims = packed->vectors.dims();
+    for (int64_t group = 0; group < dims.size(0); ++group) {
+      const GroupFilter filter = {.vectors = packed->vectors.data<float>() + group * dims.stride(0),
+                                  .vector_step = dims.stride(1),
+                                  .inputs = inputs,
+                                  .outputs = outputs,
+                                  .input_step = step,
+                                  .input_offset = group * inputs * step,
+                                  .output_offset = group * outputs};
+      packed->kernel->convolve(pixels, filter, activation);
+    }
+  };
+  WindowTiling tiling(conv.window, input, conv.output, conv.groups() * inputs * outputs);
+  GRUVE_RETURN_IF_ERROR(context.Emit(
+      [tiling, visit](const Rows& rows) { return tiling.Run(rows, 0, rows.count(), visit); },
+      conv.work()));
+  BandedKernel{input, conv.output,
+               [tiling = std::move(tiling), visit](const float* image, int64_t first, int64_t end,
+                                                   float* out, std::byte* /*scratch*/) {
+                 tiling.RunLines(image, 0, out, first, end, visit);
+               }}
+      .OfferIfLarge(context);
+  return EmitActivationAfterKernel(context, conv.output);
+}
 
-absl::StatusOr<PackedFilter> PackFilter(const Convolution& conv) {
+absl::Status EmitWithPackedFilter(OpContext& context, const Convolution& conv) {
+  if (context.only_traced()) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(const bool is_transform, EmitAsFourierTransform(context, conv));
+  if (is_transform) return absl::OkStatus();
+  GRUVE_ASSIGN_OR_RETURN(const auto packed,
+                         context.PackOnce<PackedFilter>([&] { return PackedFilter::Pack(conv); }));
+  for (const auto method : {EmitOnOneDnn, EmitWinograd}) {
+    GRUVE_ASSIGN_OR_RETURN(const bool emitted, method(context, conv, *packed));
+    if (emitted) return absl::OkStatus();
+  }
+  return EmitDirect(context, conv, packed);
+}
+
+absl::Status PlanConv(OpContext& context) {
+  const bool transposed = context.node().op == "ConvTranspose";
+  GRUVE_RETURN_IF_ERROR(ExpectImage(context));
+  GRUVE_RETURN_IF_ERROR(context.ExpectType(1, DataType::kFloat32));
+  GRUVE_RETURN_IF_ERROR(context.ExpectType(2, DataType::kFloat32));
+  GRUVE_RETURN_IF_ERROR(context.ExpectRank(1, context.input(0).rank()));
+  const Shape taps = context.input(1).dims.Next().Next().Sizes();
+  if (context.attributes().Ints("kernel_shape", taps) != taps) {
+    return Malformed("its kernel_shape differs from that of its weights, ", ShapeToString(taps));
+  }
+  Convolution conv = {.input = InputAsImages(context)};
+  GRUVE_ASSIGN_OR_RETURN(conv.filter, ReadFilter(context, transposed));
+  const int64_t channels = conv.groups() * conv.filter.size(4);
+  GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, {channels}, "its bias"));
+  GRUVE_ASSIGN_OR_RETURN(conv.bias, context.Packed(context.input(2)));
+  GRUVE_ASSIGN_OR_RETURN(conv.window, ReadWindow(context, taps, transposed));
+  DeclareWindowAxes(context, conv.window, 0.0F);
+  GRUVE_ASSIGN_OR_RETURN(conv.output, NewChannelsLastOutput(context, conv.window, channels));
+  if (conv.output.element_count() == 0) return absl::OkStatus();
+
+  if (conv.filter.size(3) == 1 && conv.filter.size(4) == 1) return EmitDepthwise(context, conv);
+  // A packed filter is at least a vector wide, which very many narrow groups would waste.
+  constexpr int64_t kMaxPackedGroups = 1024;
+  return context.AreWeights({1, 2}) && conv.groups() <= kMaxPackedGroups
+             ? EmitWithPackedFilter(context, conv)
+             : EmitProductsOfPatches(context, conv);
+}
+
+}  // namespace
+
+absl::StatusOr<PackedFilter> PackedFilter::Pack(const Convolution& conv) {
   const WindowKernel& kernel = BestWindowKernel();
   const int64_t outputs = conv.filter.size(4);
   const int64_t count = (outputs + kernel.lanes - 1) / kernel.lanes;
@@ -187,76 +263,22 @@ absl::StatusOr<PackedFilter> PackFilter(const Convolution& conv) {
   return PackedFilter{&kernel, vectors};
 }
 
-// Emits a direct convolution, which reads the input in place in any layout.
-absl::Status EmitDirect(OpContext& context, const Convolution& conv, double work) {
-  // Channels further apart than this would evict each other from the cache.
-  constexpr int64_t kMaxChannelStride = 512;
-  if (context.only_traced()) return absl::OkStatus();
-  GRUVE_ASSIGN_OR_RETURN(const auto packed,
-                         context.PackOnce<PackedFilter>([&] { return PackFilter(conv); }));
-  const int64_t inputs = conv.filter.size(3);
+absl::StatusOr<PackedFilter::Plain> PackedFilter::Unpack(const Convolution& conv) const {
   const int64_t outputs = conv.filter.size(4);
-  Value input = InputAsImages(context);
-  if (inputs > 4 &&
-      (input.dims.stride(3) >= kMaxChannelStride || input.dims.stride(3) % 128 == 0)) {
-    GRUVE_ASSIGN_OR_RETURN(input, ChannelsLastInput(context));
+  Plain plain;
+  GRUVE_ASSIGN_OR_RETURN(plain.filter, Tensor::Allocate(DataType::kFloat32, conv.filter.shape()));
+  GRUVE_ASSIGN_OR_RETURN(plain.bias, Tensor::Allocate(DataType::kFloat32, {conv.output.size(3)}));
+  for (int64_t channel = 0; channel < plain.bias.size(0); ++channel) {
+    const int64_t own = channel % outputs;
+    const Tensor from =
+        vectors.At(channel / outputs).At(own / kernel->lanes).At(own % kernel->lanes, 1);
+    plain.bias.data<float>()[channel] = *from.data<float>();
+    GRUVE_RETURN_IF_ERROR(Copy(
+        from.Slice(0, 1, conv.depth()),
+        plain.filter.At(channel / outputs).View(Dims::Scalar().By(conv.depth(), outputs), own)));
   }
-  const auto visit = [packed, inputs, outputs, step = input.dims.stride(3),
-                      activation = ActivationInKernel(context)](const PixelBlock& pixels) {
-    const Dims& dims = packed->vectors.dims();
-    for (int64_t group = 0; group < dims.size(0); ++group) {
-      const GroupFilter filter = {.vectors = packed->vectors.data<float>() + group * dims.stride(0),
-                                  .vector_step = dims.stride(1),
-                                  .inputs = inputs,
-                                  .outputs = outputs,
-                                  .input_step = step,
-                                  .input_offset = group * inputs * step,
-                                  .output_offset = group * outputs};
-      packed->kernel->convolve(pixels, filter, activation);
-    }
-  };
-  WindowTiling tiling(conv.window, input, conv.output, conv.groups() * inputs * outputs);
-  GRUVE_RETURN_IF_ERROR(context.Emit(
-      [tiling, visit](const Rows& rows) { return tiling.Run(rows, 0, rows.count(), visit); },
-      work));
-  if (conv.output.size(1) > 1 && conv.output.At(0).byte_count() > BandedKernel::kCachedBytes) {
-    context.OfferFusion(input, BandedKernel{std::move(tiling), visit});
-  }
-  return EmitActivationAfterKernel(context, conv.output);
+  return plain;
 }
-
-absl::Status PlanConv(OpContext& context) {
-  const bool transposed = context.node().op == "ConvTranspose";
-  GRUVE_RETURN_IF_ERROR(ExpectImage(context));
-  GRUVE_RETURN_IF_ERROR(context.ExpectType(1, DataType::kFloat32));
-  GRUVE_RETURN_IF_ERROR(context.ExpectType(2, DataType::kFloat32));
-  GRUVE_RETURN_IF_ERROR(context.ExpectRank(1, context.input(0).rank()));
-  const Shape taps = context.input(1).dims.Next().Next().Sizes();
-  if (context.attributes().Ints("kernel_shape", taps) != taps) {
-    return Malformed("its kernel_shape differs from that of its weights, ", ShapeToString(taps));
-  }
-  Convolution conv;
-  GRUVE_ASSIGN_OR_RETURN(conv.filter, ReadFilter(context, transposed));
-  const int64_t channels = conv.groups() * conv.filter.size(4);
-  GRUVE_RETURN_IF_ERROR(context.ExpectShape(2, {channels}, "its bias"));
-  GRUVE_ASSIGN_OR_RETURN(conv.bias, context.Packed(context.input(2)));
-  GRUVE_ASSIGN_OR_RETURN(conv.window, ReadWindow(context, taps, transposed));
-  DeclareWindowAxes(context, conv.window, 0.0F);
-  GRUVE_ASSIGN_OR_RETURN(conv.output, NewChannelsLastOutput(context, conv.window, channels));
-  if (conv.output.element_count() == 0) return absl::OkStatus();
-
-  const double work =
-      static_cast<double>(conv.output.element_count()) * static_cast<double>(conv.depth());
-  if (conv.filter.size(3) == 1 && conv.filter.size(4) == 1)
-    return EmitDepthwise(context, conv, work);
-  // A packed filter is at least a vector wide, which very many narrow groups would waste.
-  constexpr int64_t kMaxPackedGroups = 1024;
-  return context.AreWeights({1, 2}) && conv.groups() <= kMaxPackedGroups
-             ? EmitDirect(context, conv, work)
-             : EmitProductsOfPatches(context, conv, work);
-}
-
-}  // namespace
 
 constexpr std::initializer_list<Operator> kConvOperators = {
     {.name = "Conv",

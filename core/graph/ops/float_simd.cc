@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "gruve/graph/ops/float_simd.cc"
 #include "hwy/foreach_target.h"
 // These must follow foreach_target.h.
-#include "gruve/tensor/activation_inl.h"
+#include "gruve/kernels/transpose_inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,32 +48,38 @@ HWY_INLINE void CopyRuns(D d, StridedMatrix<const float> from, StridedMatrix<flo
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Transposes in 4×4 tiles. It needs from.row_step == 1, to.step == 1, and sizes of at least 4.
-void TransposeTiles(StridedMatrix<const float> from, StridedMatrix<float> to, int64_t rows,
+// Loads a quad from every fourth column.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadColumnQuads(D d, const float* in, int64_t step) {
+  if constexpr (constexpr int kHalf = hn::MaxLanes(D()) / 2; kHalf >= 4) {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadColumnQuads(half, in + kHalf * step, step),
+                       LoadColumnQuads(half, in, step));
+  } else {
+    return hn::LoadU(d, in);
+  }
+}
+
+// Transposes in tiles of four rows by one vector. It needs from.row_step == 1, to.step == 1, and
+// sizes of at least a tile.
+template <typename D>
+void TransposeTiles(D d, StridedMatrix<const float> from, StridedMatrix<float> to, int64_t rows,
                     int64_t count) {
   // Block the columns, so that their cache lines stay loaded for the next four rows.
   constexpr int64_t kColumns = 64;
-  const hn::Full128<float> d;
+  constexpr int64_t kWidth = hn::MaxLanes(D());
   for (int64_t first = 0; first < count; first += kColumns) {
     const int64_t end = std::min(count, first + kColumns);
     for (int64_t next_row = 0; next_row < rows; next_row += 4) {
       const int64_t row = std::min(next_row, rows - 4);
-      for (int64_t next = first; next < end; next += 4) {
-        const int64_t i = std::min(next, count - 4);
-        const float* in = from.data + row + i * from.step;
-        const auto a = hn::LoadU(d, in);
-        const auto b = hn::LoadU(d, in + from.step);
-        const auto c = hn::LoadU(d, in + 2 * from.step);
-        const auto e = hn::LoadU(d, in + 3 * from.step);
-        const auto ac_low = hn::InterleaveLower(d, a, c);
-        const auto ac_high = hn::InterleaveUpper(d, a, c);
-        const auto be_low = hn::InterleaveLower(d, b, e);
-        const auto be_high = hn::InterleaveUpper(d, b, e);
-        float* out = to.data + row * to.row_step + i;
-        hn::StoreU(hn::InterleaveLower(d, ac_low, be_low), d, out);
-        hn::StoreU(hn::InterleaveUpper(d, ac_low, be_low), d, out + to.row_step);
-        hn::StoreU(hn::InterleaveLower(d, ac_high, be_high), d, out + 2 * to.row_step);
-        hn::StoreU(hn::InterleaveUpper(d, ac_high, be_high), d, out + 3 * to.row_step);
+      for (int64_t next = first; next < end; next += kWidth) {
+        const int64_t i = std::min(next, count - kWidth);
+        hn::Vec<D> tile[4];
+        GRUVE_UNROLLED for (int q = 0; q < 4; ++q) tile[q] =
+            LoadColumnQuads(d, from.data + row + (i + q) * from.step, from.step);
+        TransposeQuads(d, tile);
+        GRUVE_UNROLLED for (int q = 0; q < 4; ++q)
+            hn::StoreU(tile[q], d, to.data + (row + q) * to.row_step + i);
       }
     }
   }
@@ -99,7 +105,10 @@ void CopyFloatBlock(const Block<2>& block) {
     if (from.step == 1) return CopyRuns<false>(narrow, from, to, rows, count);
     if (from.step == 0) return CopyRuns<true>(narrow, from, to, rows, count);
 #if HWY_TARGET != HWY_SCALAR
-    if (from.row_step == 1 && rows >= 4) return TransposeTiles(from, to, rows, count);
+    if (from.row_step == 1 && rows >= 4) {
+      if (count >= 8) return TransposeTiles(hn::CappedTag<float, 8>(), from, to, rows, count);
+      return TransposeTiles(narrow, from, to, rows, count);
+    }
 #endif
   }
   if (count < 4 && rows > count) {
@@ -110,6 +119,7 @@ void CopyFloatBlock(const Block<2>& block) {
   for (int64_t row = 0; row < rows; ++row) {
     const float* in = from.data + row * from.row_step;
     float* out = to.data + row * to.row_step;
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) out[i * to.step] = in[i * from.step];
   }
 }

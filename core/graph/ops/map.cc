@@ -3,6 +3,23 @@
 #include "gruve/graph/layout.h"
 
 namespace gruve {
+namespace {
+
+// Returns whether the operand's elements are adjacent along another axis than the result's, whose
+// axes are in the order of its memory.
+bool IsTransposed(const Dims& operand, const Dims& result) {
+  constexpr int64_t kMinSize = 8;
+  if (!operand.Conforms(result)) return false;
+  int inner = result.rank() - 1;
+  while (inner >= 0 && result.size(inner) == 1) --inner;
+  if (inner < 0 || result.size(inner) < kMinSize || operand.stride(inner) <= 1) return false;
+  for (int axis = 0; axis < inner; ++axis) {
+    if (operand.stride(axis) == 1 && operand.size(axis) >= kMinSize) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 absl::StatusOr<Value> AsType(OpContext& context, const Value& value, DataType type) {
   return value.type == type ? value : context.Packed(value, type);
@@ -30,12 +47,21 @@ absl::StatusOr<Value> NewBroadcastOutput(OpContext& context, DataType type) {
 absl::Status EmitArithmetic(OpContext& context, TensorArithmetic apply, const Value& a,
                             const Value& b, const Value& out, double work) {
   const Shape order = MemoryOrder(out.dims);
-  const auto ordered = [&](const Value& value) {
-    return OpContext::WithRank(value, out.rank()).Transposed(order);
-  };
-  return context.Emit([apply, a = ordered(a), b = ordered(b), out = ordered(out)](
-                          const Rows& rows) { return apply(rows[a], rows[b], rows[out]); },
-                      work);
+  const Value result = out.Transposed(order);
+  std::array operands = {a, b};
+  for (Value& operand : operands) {
+    operand = OpContext::WithRank(operand, out.rank()).Transposed(order);
+    // Transposing in tiles and then combining whole vectors is faster than a loop over elements.
+    if (context.will_run() && operand.type == DataType::kFloat32 &&
+        IsTransposed(operand.dims, result.dims)) {
+      GRUVE_ASSIGN_OR_RETURN(operand, context.Packed(operand));
+    }
+  }
+  return context.Emit(
+      [apply, operands, result](const Rows& rows) {
+        return apply(rows[operands[0]], rows[operands[1]], rows[result]);
+      },
+      work);
 }
 
 absl::Status PlanSpanFunction(OpContext& context, const Value& x, SpanFunction function) {

@@ -5,6 +5,7 @@
 #include "gruve/graph/ops/activation.h"
 #include "gruve/graph/ops/table.h"
 #include "gruve/kernels/dot.h"
+#include "gruve/kernels/onednn_matmul.h"
 #include "gruve/kernels/quantize.h"
 #include "gruve/tensor/borrowed_threads.h"
 #include "gruve/tensor/elementwise.h"
@@ -67,6 +68,51 @@ absl::StatusOr<Precision> DensePrecision(const Tensor& matrix, Precision wanted)
     }
   }
   return lost <= kMaxLoss * kMaxLoss * total ? wanted : Precision::kBFloat16;
+}
+
+// A dense layer's weights, for oneDNN if that is asked for and can run it, and otherwise for
+// gruve's own kernel.
+struct DenseWeights {
+  static absl::StatusOr<DenseWeights> Pack(const Tensor& matrix, const Tensor& bias,
+                                           const EngineOptions& options) {
+    GRUVE_ASSIGN_OR_RETURN(const Precision precision, DensePrecision(matrix, options.precision));
+    if (options.engine == Engine::kOneDnn && matrix.element_count() > 0 &&
+        MultipliesNatively(precision)) {
+      auto matmul = OneDnnMatmul::Create({&matrix, 1}, {&bias, 1}, precision);
+      if (matmul.ok()) return DenseWeights{.onednn = *std::move(matmul)};
+    }
+    GRUVE_ASSIGN_OR_RETURN(PackedMatrix fused, PackedMatrix::Pack(matrix, bias, precision));
+    return DenseWeights{.fused = std::move(fused)};
+  }
+
+  PackedMatrix fused;
+  std::unique_ptr<const OneDnnMatmul> onednn;
+};
+
+// `x` is packed [...,K], and `y` is a whole buffer of [...,N].
+absl::Status MultiplyOnOneDnn(const OneDnnMatmul& matmul, const Value& x, const Value& y,
+                              const Activation& activation, const Rows& rows) {
+  constexpr int64_t kMaxRows = OneDnnMatmul::kMaxRows;
+  const int64_t depth = x.size(x.rank() - 1);
+  const int64_t columns = y.size(y.rank() - 1);
+  const int64_t in_row = x.element_count() / depth;
+  GRUVE_ASSIGN_OR_RETURN(
+      const std::span memory,
+      rows.scratch().Reserve(matmul.scratch_bytes() +
+                             kMaxRows * matmul.width() * int64_t{sizeof(float)}));
+  auto* const sums = reinterpret_cast<float*>(memory.data() + matmul.scratch_bytes());
+  std::array<const float*, kMaxRows> in{};
+  for (int64_t first = 0; first < in_row * rows.count(); first += kMaxRows) {
+    const int64_t count = std::min(kMaxRows, in_row * rows.count() - first);
+    for (int64_t i = 0; i < count; ++i)
+      in[i] = rows.Data<const float>(x, (first + i) / in_row) + (first + i) % in_row * depth;
+    GRUVE_RETURN_IF_ERROR(matmul.Multiply(in.data(), count, sums, memory.data()));
+    for (int64_t i = 0; i < count; ++i) {
+      Activate(activation, std::span(sums + i * matmul.width(), columns),
+               std::span(rows.Data<float>(y, 0) + (first + i) * columns, columns));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status PlanDense(OpContext& context, const Value& a, const Value& matrix, const Value& bias) {
@@ -186,20 +232,19 @@ constexpr std::initializer_list<Operator> kMatMulOperators = {
 
 absl::StatusOr<Value> EmitDense(OpContext& context, const Value& a, const Value& matrix,
                                 const Value& bias) {
-  const auto pack = [&]() -> absl::StatusOr<PackedMatrix> {
-    GRUVE_ASSIGN_OR_RETURN(const Precision precision,
-                           DensePrecision(matrix.constant(), context.engine_options().precision));
-    return PackedMatrix::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor(),
-                              precision);
-  };
-  GRUVE_ASSIGN_OR_RETURN(const auto packed, context.PackOnce<PackedMatrix>(pack));
+  GRUVE_ASSIGN_OR_RETURN(const auto packed, context.PackOnce<DenseWeights>([&] {
+    return DenseWeights::Pack(matrix.constant(), bias.is_present() ? bias.constant() : Tensor(),
+                              context.engine_options());
+  }));
   Shape shape = a.shape();
   shape.back() = matrix.size(1);
-  GRUVE_ASSIGN_OR_RETURN(const Value x, context.WithUnitStride(a));
+  GRUVE_ASSIGN_OR_RETURN(const Value x,
+                         packed->onednn ? context.Packed(a) : context.WithUnitStride(a));
   GRUVE_ASSIGN_OR_RETURN(Value y, context.NewTemporary(DataType::kFloat32, shape));
   GRUVE_RETURN_IF_ERROR(context.Emit(
       [x, packed, y, activation = context.node().activation](const Rows& rows) {
-        return DotInParallel(rows[x], *packed, rows[y], activation, rows.scratch());
+        if (packed->onednn) return MultiplyOnOneDnn(*packed->onednn, x, y, activation, rows);
+        return DotInParallel(rows[x], packed->fused, rows[y], activation, rows.scratch());
       },
       static_cast<double>(y.element_count()) * static_cast<double>(matrix.size(0))));
   return y;

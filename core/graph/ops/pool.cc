@@ -70,16 +70,27 @@ struct Pool {
   }
 };
 
+struct TiledMaxPool {
+  void operator()(const PixelBlock& pixels) const {
+    kernel->max_pool(pixels, tiling.input().size(3));
+  }
+
+  WindowTiling tiling;
+  const WindowKernel* kernel = &BestWindowKernel();
+};
+
 // Pools a convolution's output a band of lines at a time, so that it never leaves the cache.
-absl::Status PoolInBands(const BandedKernel& conv, const BandedKernel& pool, const WindowAxis& down,
+absl::Status PoolInBands(const BandedKernel& conv, const TiledMaxPool& pool, const WindowAxis& down,
                          const Rows& rows) {
-  const Value& source = conv.tiling.input();
+  const Value& source = conv.input;
   const Value& output = pool.tiling.output();
-  const int64_t line_bytes = conv.tiling.output().dims.stride(1) * int64_t{sizeof(float)};
+  const int64_t line_bytes = conv.output.dims.stride(1) * int64_t{sizeof(float)};
   // Overlapping lines are computed twice, so keep bands much taller than the overlap.
-  const int64_t height =
+  const int64_t wanted =
       std::max(BandedKernel::kCachedBytes / line_bytes / down.stride,
                1 + 16 * std::max<int64_t>(down.reach() + 1 - down.stride, 0) / down.stride);
+  const int64_t height =
+      (wanted + conv.line_multiple - 1) / conv.line_multiple * conv.line_multiple;
   const int64_t bands = (down.out + height - 1) / height;
   const int64_t parts = rows.count() * output.size(0) * bands;
   BorrowedThreads threads(rows.scratch(), parts);
@@ -91,13 +102,14 @@ absl::Status PoolInBands(const BandedKernel& conv, const BandedKernel& pool, con
     const int64_t top = std::clamp<int64_t>(first * down.stride - down.before, 0, down.in);
     const int64_t bottom =
         std::clamp((end - 1) * down.stride - down.before + down.reach() + 1, top, down.in);
-    GRUVE_ASSIGN_OR_RETURN(const auto memory, scratch.Reserve((bottom - top + 1) * line_bytes));
-    auto* const band = reinterpret_cast<float*>(memory.data());
-    conv.tiling.RunLines(rows.Data<const float>(source, row) + image * source.dims.stride(0), 0,
-                         band, top, bottom, conv.visit);
+    GRUVE_ASSIGN_OR_RETURN(const auto memory,
+                           scratch.Reserve(conv.scratch_bytes + (bottom - top + 1) * line_bytes));
+    auto* const band = reinterpret_cast<float*>(memory.data() + conv.scratch_bytes);
+    conv.run_lines(rows.Data<const float>(source, row) + image * source.dims.stride(0), top, bottom,
+                   band, memory.data());
     float* const out = rows.Data<float>(output, row) + image * output.dims.stride(0) +
                        first * output.dims.stride(1);
-    pool.tiling.RunLines(band, top, out, first, end, pool.visit);
+    pool.tiling.RunLines(band, top, out, first, end, pool);
     return absl::OkStatus();
   });
 }
@@ -107,9 +119,7 @@ absl::Status EmitMaxPool(OpContext& context, const Window& window, const Value& 
   // Reading an element from beyond the cache takes as long as this many multiply-adds.
   constexpr int64_t kWorkPerRead = 8;
   if (context.only_traced()) return absl::OkStatus();
-  BandedKernel pool = {WindowTiling(window, input, output, kWorkPerRead * input.size(3)),
-                       [channels = input.size(3), kernel = &BestWindowKernel()](
-                           const PixelBlock& pixels) { kernel->max_pool(pixels, channels); }};
+  TiledMaxPool pool = {WindowTiling(window, input, output, kWorkPerRead * input.size(3))};
   if (std::any offered = context.AcceptFusion(0); offered.has_value()) {
     return context.Emit(
         [conv = std::any_cast<BandedKernel>(std::move(offered)), pool = std::move(pool),
@@ -118,7 +128,7 @@ absl::Status EmitMaxPool(OpContext& context, const Window& window, const Value& 
   }
   return context.Emit(
       [pool = std::move(pool)](const Rows& rows) {
-        return pool.tiling.Run(rows, 0, rows.count(), pool.visit);
+        return pool.tiling.Run(rows, 0, rows.count(), pool);
       },
       work);
 }

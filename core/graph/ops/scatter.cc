@@ -107,6 +107,15 @@ absl::Status EmitConstantScatter(OpContext& context, const IndexedBlocks& blocks
         }
         return absl::OkStatus();
       }));
+  // Each copy that is not merged with others is a kernel of its own.
+  constexpr size_t kMaxDeferredRuns = 256;
+  if (context.defers_copies() && runs.size() <= kMaxDeferredRuns) {
+    for (const ElementRun& run : runs) {
+      GRUVE_RETURN_IF_ERROR(context.EmitCopy(updates.View(Dims::Of(run.count), run.from),
+                                             out.View(Dims::Of(run.count), run.to)));
+    }
+    return absl::OkStatus();
+  }
   runs.shrink_to_fit();
   GRUVE_RETURN_IF_ERROR(
       context.AddHeldBytes(static_cast<int64_t>(runs.size() * sizeof(ElementRun))));

@@ -70,8 +70,20 @@ struct BandedKernel {
   // A larger image is worth computing in bands of this size, which stay in cache for the pool.
   static constexpr int64_t kCachedBytes = 192 << 10;
 
-  WindowTiling tiling;
-  std::function<void(const PixelBlock&)> visit;
+  void OfferIfLarge(OpContext& context) const {
+    if (output.size(1) > 1 && output.At(0).byte_count() > kCachedBytes)
+      context.OfferFusion(input, *this);
+  }
+
+  Value input;
+  Value output;
+  // Writes lines [first, end) of one image's output, from `out` on.
+  std::function<void(const float* image, int64_t first, int64_t end, float* out,
+                     std::byte* scratch)>
+      run_lines;
+  int64_t scratch_bytes = 0;
+  // No work is wasted on a band that starts and ends at multiples of this.
+  int64_t line_multiple = 1;
 };
 
 // Calls task(part, scratch), which returns a status, for each part below `parts`. Each thread first

@@ -43,6 +43,10 @@ struct FrameLayout {
   void CopyOverlap(const FrameSpan& from, const FrameSpan& to, int64_t end = INT64_MAX) const {
     const int64_t first = std::max(from.first, to.first);
     const int64_t count = std::min({from.first + from.count, to.first + to.count, end}) - first;
+    if (count == from.count && count == to.count && Bytes(count) > 0) {
+      std::memmove(to.data, from.data, Bytes(count));
+      return;
+    }
     for (int64_t run = 0; run < runs && count > 0 && frame_bytes > 0; ++run) {
       std::memmove(to.data + (run * to.count + first - to.first) * frame_bytes,
                    from.data + (run * from.count + first - from.first) * frame_bytes,

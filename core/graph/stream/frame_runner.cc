@@ -73,7 +73,13 @@ absl::StatusOr<std::shared_ptr<const Plan>> FrameRunner::MakePassPlan(int64_t fr
     const int axis = AxisOrNone(step_->input_axes, input);
     if (inputs[input].shape && axis != kNoTimeAxis) (*inputs[input].shape)[axis] *= frames;
   }
-  GRUVE_ASSIGN_OR_RETURN(auto plan, MakePlan(step_->graph, inputs, weights_));
+  StatePorts state;
+  for (const StatePair& pair : step_->state) {
+    state.inputs.push_back(pair.input);
+    if (AxisOrNone(step_->output_axes, pair.output) == kNoTimeAxis)
+      state.outputs.push_back(pair.output);
+  }
+  GRUVE_ASSIGN_OR_RETURN(auto plan, MakeStepPlan(step_->graph, inputs, state, weights_));
   // The copies in and out rely on these shapes.
   for (const StatePair& pair : step_->state) {
     const Value& before = plan->inputs()[pair.input];
@@ -119,8 +125,7 @@ void FrameRunner::WriteRow(const Plan& plan, int64_t frames, const StepRow& step
   const std::byte* state = step.frames_done == 0 ? step.state : step.next_state;
   for (size_t index = 0; index < step_->state.size(); ++index) {
     const StateFormat::Piece& piece = state_format_->pieces()[index];
-    std::copy_n(state + piece.offset, piece.bytes,
-                rows.Data(plan.inputs()[step_->state[index].input], row));
+    plan.WriteInput(step_->state[index].input, state + piece.offset, rows, row);
   }
 }
 
@@ -130,14 +135,30 @@ void FrameRunner::ReadRow(const Plan& plan, int64_t frames, StepRow& step, const
   for (size_t output = 0; output < tensors.outputs.size(); ++output) {
     if (!tensors.outputs[output].IsDefined()) continue;
     const PortLayout& port = output_layouts_[output];
-    port.layout.CopyOverlap(port.InPass(rows.Data(plan.outputs()[output], row), step, frames),
-                            port.InStep(tensors.outputs[output], step));
+    const FrameSpan to = port.InStep(tensors.outputs[output], step);
+    if (port.has_time) {
+      port.layout.CopyOverlap(port.InPass(rows.Data(plan.outputs()[output], row), step, frames),
+                              to);
+    } else {
+      plan.ReadOutput(static_cast<int>(output), rows, row, to.data);
+    }
   }
-  for (size_t index = 0; index < step_->state.size(); ++index) {
-    const StateFormat::Piece& piece = state_format_->pieces()[index];
-    std::copy_n(rows.Data(plan.outputs()[step_->state[index].output], row), piece.bytes,
-                step.next_state + piece.offset);
+  std::byte* next = step.next_state;
+  // The plan still reads the old state, so it cannot be overwritten a part at a time.
+  const bool is_detoured =
+      plan.reads_inputs_in_place() && (step.frames_done > 0 || step.state == next);
+  if (is_detoured) {
+    const auto memory = rows.scratch().Reserve(state_format_->bytes());
+    step.status = memory.status();
+    if (!memory.ok()) return;
+    next = memory->data();
   }
+  const std::span pieces = std::span(state_format_->pieces()).first(step_->state.size());
+  for (size_t index = 0; index < pieces.size(); ++index)
+    plan.ReadOutput(step_->state[index].output, rows, row, next + pieces[index].offset);
+  for (size_t index = 0; is_detoured && index < pieces.size(); ++index)
+    std::copy_n(next + pieces[index].offset, pieces[index].bytes,
+                step.next_state + pieces[index].offset);
   step.frames_done += frames;
 }
 

@@ -207,7 +207,28 @@ class SocketStream final : public SocketHandler {
       command = kept;
     }
     if (!command.ok()) return ResumeAfter(command.status());
+    if (const absl::Status fits = CheckResumes(*command); !fits.ok()) return ResumeAfter(fits);
     Step(*std::move(command), text.size(), worker);
+  }
+
+  // An answer cannot be given in part, so a step must not pass the position that the client gave.
+  absl::Status CheckResumes(const StreamCommand& command) const {
+    if (position_ >= answered_) return absl::OkStatus();
+    uint64_t end = position_;
+    for (const auto& [name, tensor] : command.inputs) {
+      GRUVE_ASSIGN_OR_RETURN(const size_t index, FindPort(model().inputs(), name));
+      const int axis = model().analysis().input_axes[index];
+      const bool counts_frames =
+          !model().analysis().call && axis != kNoTimeAxis && axis + 1 < tensor.rank();
+      end = std::max(end, position_ + (counts_frames ? tensor.size(axis + 1) : 1));
+    }
+    if (command.finishes && ++end < answered_) {
+      return Invalid("?position is ", answered_, ", but the stream finishes at ", end);
+    }
+    if (end <= answered_) return absl::OkStatus();
+    return Invalid("?position is ", answered_,
+                   ", so a message must end there, but this one runs from ", position_, " to ",
+                   end);
   }
 
   absl::Status KeepOtherInputs(const StreamCommand& command) {
@@ -228,7 +249,7 @@ class SocketStream final : public SocketHandler {
       const bool was_behind = std::exchange(position_, result->position) < answered_;
       if (durable_position_) durable_position_ = result->durable_position;
       StreamAnswer answer =
-          StreamAnswer::Of(result->outputs[0], audio() && audio()->gives_audio, position_,
+          StreamAnswer::Of(result->outputs[0], audio() && audio()->gives_audio, position_, finishes,
                            durable_position_ ? std::optional(DurablePosition()) : std::nullopt);
       Resume([this, taken, finishes, was_behind, answer = std::move(answer)]() mutable {
         backlog_.Drop(taken);
@@ -244,15 +265,19 @@ class SocketStream final : public SocketHandler {
                  *socket_, storage_, worker, done);
   }
 
-  // Under overload the message stays in the backlog, and is taken again after a pause.
+  // Under overload the message stays in the backlog, and is taken again after a pause. That must
+  // end, since the room that it waits for may be held by its own backlog, or by another socket's.
   void ResumeAfter(const absl::Status& error) {
     constexpr std::chrono::milliseconds kPause(20);
-    if (ReasonOf(error) == kReasonOverloaded) return Resume([] {}, kPause);
+    constexpr int kMaxPauses = 250;
+    if (ReasonOf(error) == kReasonOverloaded && ++pauses_ <= kMaxPauses)
+      return Resume([] {}, kPause);
     Resume([this, error] { Fail(error); });
   }
 
   void Send(StreamAnswer answer, bool was_behind) {
     socket_->CountAs(absl::StatusCode::kOk);
+    pauses_ = 0;
     if (position_ > answered_) repeated_frames_ = 0;
     // The client has had the answers to input that it sends again.
     if (was_behind && position_ <= answered_) return;
@@ -296,6 +321,8 @@ class SocketStream final : public SocketHandler {
 
   Backlog backlog_;
   absl::Status refusal_;
+  // How often the first message has been put off.
+  int pauses_ = 0;
   bool has_broken_sample_ = false;
   bool is_suspended_ = false;
   bool awaits_pong_ = false;

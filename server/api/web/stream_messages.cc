@@ -28,7 +28,9 @@ absl::StatusOr<StreamOptions> StreamOptions::Parse(const WebTarget& target) {
     GRUVE_ASSIGN_OR_RETURN(options.encoding, ParseSampleEncoding(encoding));
   }
   GRUVE_ASSIGN_OR_RETURN(const std::optional<uint64_t> rate, CountInQuery(target, "sample_rate"));
-  options.sample_rate = static_cast<int64_t>(rate.value_or(0));
+  const bool is_g711 =
+      options.encoding == SampleEncoding::kMuLaw || options.encoding == SampleEncoding::kALaw;
+  options.sample_rate = static_cast<int64_t>(rate.value_or(is_g711 ? 8000 : 0));
   if (rate) GRUVE_RETURN_IF_ERROR(CheckSampleRate(options.sample_rate));
   return options;
 }
@@ -40,9 +42,11 @@ absl::StatusOr<StreamCommand> StreamCommand::Parse(std::string_view text, const 
   GRUVE_RETURN_IF_ERROR(CheckKeys(root, "the message", {"inputs", "finish"}));
   const Json finish = root.value("finish", Json(false));
   const Json inputs = root.value("inputs", Json::object());
-  if (!finish.is_boolean()) return Invalid(R"("finish" is )", finish.type_name(), ", expected true");
+  if (!finish.is_boolean())
+    return Invalid(R"("finish" is )", finish.type_name(), ", expected true");
   if (!inputs.is_object()) {
-    return Invalid(R"("inputs" is )", inputs.type_name(), ", expected an object of tensors by name");
+    return Invalid(R"("inputs" is )", inputs.type_name(),
+                   ", expected an object of tensors by name");
   }
   if (inputs.empty() && finish == false) {
     return Invalid(R"(the message has neither "inputs" nor "finish": true)");
@@ -70,11 +74,12 @@ absl::StatusOr<NamedTensor> AudioInput(std::string_view bytes, SampleEncoding en
 }
 
 StreamAnswer StreamAnswer::Of(const NamedTensors& outputs, bool gives_audio, uint64_t position,
-                              std::optional<uint64_t> durable_position) {
+                              bool finished, std::optional<uint64_t> durable_position) {
   StreamAnswer answer;
   std::string& text = answer.text;
   absl::StrAppend(&text, R"({"position":)", position);
   if (durable_position) absl::StrAppend(&text, R"(,"durable_position":)", *durable_position);
+  if (finished) text += R"(,"finished":true)";
   text += R"(,"outputs":{)";
   for (const auto& [name, tensor] : outputs) {
     if (gives_audio && name == "audio") {

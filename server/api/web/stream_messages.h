@@ -40,7 +40,7 @@ absl::StatusOr<NamedTensor> AudioInput(std::string_view bytes, SampleEncoding en
 // What the server sends for one step.
 struct StreamAnswer {
   static StreamAnswer Of(const NamedTensors& outputs, bool gives_audio, uint64_t position,
-                         std::optional<uint64_t> durable_position);
+                         bool finished, std::optional<uint64_t> durable_position);
 
   std::string audio;
   std::string text;

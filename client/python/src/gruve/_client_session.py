@@ -44,6 +44,10 @@ class ClientSession:
         self.busy = False
         self.closed = False
         self.used_at = 0.0
+        # A reset or a change of state that was interrupted: its method and its fields.
+        self.unanswered_restart: tuple[str, Fields] | None = None
+        # Steps that were interrupted while they waited for an earlier call. Their positions are 0.
+        self.unsent: list[Step] = []
         self.restart(0, 0)
 
     def restart(self, generation: int, position: int) -> None:
@@ -63,6 +67,10 @@ class ClientSession:
     def is_unsaved(self) -> bool:
         """Whether some steps are not yet durable, even if another client took them."""
         return self.stored and self.durable_position < self.position
+
+    @property
+    def is_interrupted(self) -> bool:
+        return bool(self.unanswered or self.unanswered_restart or self.unsent)
 
     def snapshot(self) -> "ClientSession":
         """Returns a copy that can be checkpointed while an unfinished call uses this one."""

@@ -118,15 +118,17 @@ class GroupBase(Sequence[S]):
         first = self._members[0]
         self._api = first._api
         self._sessions = [member._session for member in self._members]
-        ids: set[str] = set()
+        seen: set[object] = set()
         for member in self._members:
             if member._api is not self._api or member.model != first.model:
                 raise invalid(
                     f"{member._session} and {first._session} must have the same client and model"
                 )
-            if member.id in ids:
+            # In-process, two sessions may have one id.
+            identity = member._session if isinstance(self._api, LocalApi) else member.id
+            if identity in seen:
                 raise invalid(f"{member._session} is in the group twice")
-            ids.add(member.id)
+            seen.add(identity)
 
     def __len__(self) -> int:
         return len(self._members)

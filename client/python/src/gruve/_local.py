@@ -15,6 +15,7 @@ from gruve._errors import Error, Errors, invalid, raise_all
 from gruve._info import ModelInfo, SessionInfo, read_model
 from gruve._messages import METHODS
 from gruve._sessions import Opening, checked_frames, checked_id, checked_record, wanted_ids
+from gruve._stepper import check_rows
 from gruve._tensors import Arrays, Converter, Inputs, State
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ class _LocalSession(ClientSession):
 
 def _engine_of(session: ClientSession) -> _engine.Session:
     return cast("_LocalSession", session).engine
+
+
+def _closed_error(session: ClientSession) -> Error:
+    return Error("FAILED_PRECONDITION", f"{session} was closed", "SESSION_CLOSED")
 
 
 def _join_rows(rows: Sequence[Arrays | Error], counts_vary: bool) -> Arrays:
@@ -80,19 +85,34 @@ class LocalApi:
 
     async def step(self, session: ClientSession, inputs: Inputs, finishes: bool = False) -> Arrays:
         engine = _engine_of(session)
-        outputs = engine.step(session.converter.inputs(inputs), finishes)
-        session.position = engine.position
-        return outputs
+        try:
+            return engine.step(session.converter.inputs(inputs), finishes)
+        finally:  # Ctrl-C is raised only after the step has happened.
+            session.position = engine.position
 
     async def step_rows(
         self, sessions: Sequence[ClientSession], inputs: Inputs, finishes: bool = False
     ) -> Arrays:
         from gruve._engine import step_all
 
-        engines = [_engine_of(session) for session in sessions]
-        rows = step_all(engines, sessions[0].converter.inputs(inputs), finishes)
-        for session, engine in zip(sessions, engines, strict=True):
-            session.position = engine.position
+        arrays = sessions[0].converter.inputs(inputs)
+        check_rows(sessions, arrays)
+        live = [index for index, session in enumerate(sessions) if not session.closed]
+        if len(live) < len(sessions):
+            arrays = {name: array[live] for name, array in arrays.items()}
+        answers: Sequence[Arrays | Error] = []
+        try:
+            if live:
+                answers = step_all([_engine_of(sessions[i]) for i in live], arrays, finishes)
+        except Error as error:
+            if error.code != "INVALID_ARGUMENT":
+                raise
+            answers = [error] * len(live)
+        finally:
+            for session in sessions:
+                session.position = _engine_of(session).position
+        remaining = iter(answers)
+        rows = [_closed_error(each) if each.closed else next(remaining) for each in sessions]
         outputs = _join_rows(rows, self._counts_vary)
         raise_all({i: row for i, row in enumerate(rows) if isinstance(row, Error)}, outputs)
         return outputs
@@ -144,6 +164,7 @@ class LocalApi:
     async def close(self, sessions: Sequence[ClientSession]) -> Errors:
         for session in sessions:
             _engine_of(session).close()
+            session.closed = True
         return {}
 
     async def exit_block(self, sessions: Sequence[ClientSession]) -> Errors:

@@ -242,13 +242,12 @@ class SessionApi:
         """Calls `method`, which replaces the state, and adopts the session's new position."""
         with self._claim([session]):
             raise_first(await self._stepper.send_unanswered([session]))
-            info = await self._router.ask(method, session, fields)
-            if (info.generation, info.position) != (session.generation, session.position):
-                self._stepper.adopt(session, info)
+            session.unanswered_restart = (method, fields)
+            await self._stepper.send_restart(session)
 
     async def sync(self, session: ClientSession) -> None:
         with self._claim([session]):
-            session.unanswered = None
+            session.unanswered, session.unanswered_restart, session.unsent = None, None, []
             # Replay first, since adopting the position of a server that is behind would lose steps.
             errors = await self._stepper.catch_up([session])
             for error in errors.values():
@@ -284,7 +283,8 @@ class SessionApi:
 
     async def checkpoint(self, sessions: Sequence[ClientSession]) -> Errors:
         with self._claim(sessions):
-            return await self._stepper.checkpoint(sessions)
+            errors = await self._stepper.send_unanswered(sessions)
+            return errors or await self._stepper.checkpoint(sessions)
 
     async def export(self, sessions: Sequence[ClientSession]) -> tuple[list[bytes], Errors]:
         with self._claim(sessions):
@@ -323,7 +323,10 @@ class SessionApi:
     async def import_record(self, model: str, record: bytes, keep_open: bool) -> ClientSession:
         named, session_id = _record_name(checked_record(record))
         if named not in ("", model):
-            raise invalid(f"the record is of model {quoted(named)}, expected {quoted(model)}")
+            raise invalid(
+                f"the record is of model {quoted(named)}, expected {quoted(model)}; "
+                "in-process, gruve.load takes the name to give its records"
+            )
         try:
             await self.import_records([record])
         except GroupError as failure:

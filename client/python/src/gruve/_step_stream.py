@@ -22,7 +22,8 @@ class StepStream:
         self._on_end = on_end
         self._loop = asyncio.get_running_loop()
         self._busy = False
-        self._timed_out = False
+        # Why this client has cancelled the call, if it has.
+        self._abandoned: Error | None = None
         self._changed_at = self._loop.time()
         # One timer for the stream costs less than one for each message.
         self._timer = self._loop.call_later(min(timeout, _IDLE_SECONDS), self._check_time)
@@ -42,9 +43,9 @@ class StepStream:
         except asyncio.CancelledError:
             # gRPC raises this also when the call is cancelled, and the task is not.
             self.end()
-            if not self._timed_out:
+            if self._abandoned is None:
                 raise
-            return Error("DEADLINE_EXCEEDED", "Deadline Exceeded")
+            return self._abandoned
         if response is grpc.aio.EOF:
             code, details = await self._call.code(), await self._call.details()
             self.end()
@@ -55,6 +56,11 @@ class StepStream:
             return from_row(response.error)
         self._busy, self._changed_at = False, self._loop.time()
         return response.step
+
+    def abandon(self, why: Error) -> None:
+        """Ends the stream. A message in flight gets `why` for its answer."""
+        self._abandoned = why
+        self.end()
 
     def end(self) -> None:
         self._timer.cancel()
@@ -68,5 +74,4 @@ class StepStream:
             pause = min(left, self._timeout, _IDLE_SECONDS)
             self._timer = self._loop.call_later(pause, self._check_time)
         else:
-            self._timed_out = self._busy
-            self.end()
+            self.abandon(Error("DEADLINE_EXCEEDED", "Deadline Exceeded"))

@@ -32,6 +32,8 @@ _REFUSAL_CODES = (
     "FAILED_PRECONDITION",
     "DATA_LOSS",
 )
+# After these, a call may or may not have reached the server.
+_INTERRUPTION_CODES = (*CONNECTION_CODES, "DEADLINE_EXCEEDED")
 
 
 def errors_of(answers: Sequence[Answer]) -> Errors:
@@ -46,12 +48,19 @@ def has_ended(error: Error) -> bool:
 
 
 def _note_failure(session: ClientSession, error: Error, earlier: Step | None) -> Error:
-    """Returns `error`. `earlier` is the same step, if an attempt before this one was interrupted."""
+    """Returns `error`. `earlier` is the same step, if an earlier attempt was interrupted."""
     if error.code in _REFUSAL_CODES:
         session.unanswered = None
-    elif error.code not in (*CONNECTION_CODES, "DEADLINE_EXCEEDED"):
+    elif error.code not in _INTERRUPTION_CODES:
         session.unanswered = earlier
     return error
+
+
+def _must_wait(session: ClientSession, step: Step) -> bool:
+    """Returns whether an interrupted call comes before `step`, which is not its retry."""
+    if session.unanswered_restart or session.unsent:
+        return True
+    return session.unanswered not in (None, step)
 
 
 def _make_step(session: ClientSession, inputs: Arrays, finishes: bool) -> Step:
@@ -61,13 +70,17 @@ def _make_step(session: ClientSession, inputs: Arrays, finishes: bool) -> Step:
     return Step(session.position, layout, tuple([a.tobytes() for _, a in arrays]), finishes)
 
 
-def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool) -> list[Step]:
+def check_rows(sessions: Sequence[ClientSession], inputs: Arrays) -> None:
     for name, array in inputs.items():
         if array.shape[:1] != (len(sessions),):
             raise invalid(
                 f"input {quoted(name)} has shape {list(array.shape)}, expected a first axis of "
                 f"{len(sessions)}, with one row per session"
             )
+
+
+def _split_rows(sessions: Sequence[ClientSession], inputs: Arrays, finishes: bool) -> list[Step]:
+    check_rows(sessions, inputs)
     arrays = dict(sorted(inputs.items()))
     layout = tuple((name, TYPE_CODES[a.dtype], a.shape[1:]) for name, a in arrays.items())
     return [
@@ -150,8 +163,8 @@ class Stepper:
     async def step(self, session: ClientSession, inputs: Arrays, finishes: bool) -> Arrays:
         """Takes a step that may share its message with those of other calls."""
         step = _make_step(session, inputs, finishes)
-        if session.unanswered not in (None, step):
-            raise_first(await self.send_unanswered([session]))
+        if _must_wait(session, step):
+            raise_first(await self._wait_turn([session], {0: step}))
             step = step._replace(position=session.position)
         earlier, session.unanswered = session.unanswered, step
         if self._is_full(session, step.size()):
@@ -177,10 +190,9 @@ class Stepper:
     ) -> tuple[Arrays, Errors]:
         """`inputs` and the outputs have a row for each session."""
         steps = _split_rows(sessions, inputs, finishes)
-        moved_on = [i for i, c in enumerate(sessions) if c.unanswered not in (None, steps[i])]
-        failed = await self.send_unanswered([sessions[i] for i in moved_on]) if moved_on else {}
-        errors = {moved_on[place]: error for place, error in failed.items()}
-        for index in moved_on:
+        waiting = {i: step for i, step in enumerate(steps) if _must_wait(sessions[i], step)}
+        errors = await self._wait_turn(sessions, waiting) if waiting else {}
+        for index in waiting:
             steps[index] = steps[index]._replace(position=sessions[index].position)
         earlier = {i: session.unanswered for i, session in enumerate(sessions) if i not in errors}
         for index in earlier:
@@ -197,21 +209,77 @@ class Stepper:
                 self._note_answer(sessions[index], steps[index], response, row)
         return outputs, errors
 
-    async def send_unanswered(self, sessions: Sequence[ClientSession]) -> Errors:
-        """Completes each interrupted step, and drops its outputs.
-
-        Whether the server had taken it then makes no difference. Returns an error for each step
-        that is still unanswered.
-        """
-        steps = {i: session.unanswered for i, session in enumerate(sessions) if session.unanswered}
-        answers = await self._deliver(sessions, steps)
+    async def _wait_turn(self, sessions: Sequence[ClientSession], steps: dict[int, Step]) -> Errors:
+        """Completes the calls before each step. If it is interrupted, the step joins those."""
+        errors: Errors = {}
         for index, step in steps.items():
-            response, row, error, _ = answers[index]
-            if error:
-                _note_failure(sessions[index], error, step)
+            session, unsent = sessions[index], step._replace(position=0)
+            if session.unsent[-1:] == [unsent]:
+                continue
+            if sum(each.size() for each in session.unsent) < self._router.settings.replay_bytes:
+                session.unsent.append(unsent)
             else:
-                self._note_answer(sessions[index], step, response, row)
-        return {i: error for i, error in errors_of(answers).items() if sessions[i].unanswered}
+                message = f"{session} has too many interrupted steps, so this one was not taken"
+                errors[index] = Error("RESOURCE_EXHAUSTED", message)
+        failed = await self._complete(sessions, {i: 0 if i in errors else 1 for i in steps})
+        for index in steps.keys() - errors.keys():
+            if index not in failed or failed[index].code not in _INTERRUPTION_CODES:
+                sessions[index].unsent.pop()
+        # A step that found no room has some now, if the earlier ones were completed.
+        return failed | {index: errors[index] for index in errors.keys() & failed.keys()}
+
+    async def send_unanswered(self, sessions: Sequence[ClientSession]) -> Errors:
+        """Completes each interrupted call, and drops its outputs.
+
+        Whether the server had taken it then makes no difference. Returns an error for each session
+        that still has one.
+        """
+        interrupted = [index for index, session in enumerate(sessions) if session.is_interrupted]
+        return await self._complete(sessions, dict.fromkeys(interrupted, 0))
+
+    async def _complete(self, sessions: Sequence[ClientSession], left: dict[int, int]) -> Errors:
+        """`left` has the sessions' indexes, and how many of their newest unsent steps to leave."""
+        errors: Errors = {}
+        for index in left:
+            try:
+                await self.send_restart(sessions[index])
+            except Error as error:
+                if sessions[index].unanswered_restart:
+                    errors[index] = error
+        while True:
+            steps: dict[int, Step] = {}
+            for index in left.keys() - errors.keys():
+                session = sessions[index]
+                if not session.unanswered and len(session.unsent) > left[index]:
+                    session.unanswered = session.unsent.pop(0)._replace(position=session.position)
+                if session.unanswered:
+                    steps[index] = session.unanswered
+            if not steps:
+                return errors
+            answers = await self._deliver(sessions, steps)
+            for index, step in steps.items():
+                response, row, failure, _ = answers[index]
+                if not failure:
+                    self._note_answer(sessions[index], step, response, row)
+                    continue
+                _note_failure(sessions[index], failure, step)
+                if sessions[index].unanswered:
+                    errors[index] = failure
+
+    async def send_restart(self, session: ClientSession) -> None:
+        """Sends the session's unanswered restart, if any, and adopts its new position."""
+        if not session.unanswered_restart:
+            return
+        method, fields = session.unanswered_restart
+        try:
+            info = await self._router.ask(method, session, fields)
+        except Error as error:
+            if error.code not in _INTERRUPTION_CODES:
+                session.unanswered_restart = None
+            raise
+        session.unanswered_restart = None
+        if (info.generation, info.position) != (session.generation, session.position):
+            self.adopt(session, info)
 
     def _note_answer(self, session: ClientSession, step: Step, response: Any, row: int) -> None:
         session.unanswered = None

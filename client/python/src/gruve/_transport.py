@@ -217,6 +217,13 @@ class AsyncioTransport(Transport):
         super().__init__(settings, grpc.aio)
         # The streams that carry no message now, by address and replica.
         self._idle_streams: dict[tuple[str, int], list[StepStream]] = {}
+        self._streams: set[StepStream] = set()
+
+    async def close(self) -> None:
+        # Otherwise gRPC would raise CancelledError in the task that awaits an answer.
+        for stream in list(self._streams):
+            stream.abandon(Error("CANCELLED", "the client is closed"))
+        await super().close()
 
     async def call(self, calls: Sequence[Call]) -> list[Any]:
         if len(calls) == 1:
@@ -237,6 +244,7 @@ class AsyncioTransport(Transport):
             stub = self._stub(call._replace(method="Stream"))
             started = stub(metadata=self._settings.token.metadata + call.metadata)
             stream = StepStream(started, self._settings.timeout, partial(self._forget, key))
+            self._streams.add(stream)
         response = await stream.exchange(call.request)
         if isinstance(response, Error):
             return _explain(call, response)
@@ -246,6 +254,7 @@ class AsyncioTransport(Transport):
         return response
 
     def _forget(self, key: tuple[str, int], stream: StepStream) -> None:
+        self._streams.discard(stream)
         if others := [idle for idle in self._idle_streams.pop(key, ()) if idle is not stream]:
             self._idle_streams[key] = others
 

@@ -1,0 +1,26 @@
+// What a lower precision changes in a model's answers to the user's own input.
+
+#ifndef GRUVE_CLIENT_COMMAND_PRECISION_REPORT_H_
+#define GRUVE_CLIENT_COMMAND_PRECISION_REPORT_H_
+
+#include <vector>
+
+#include "gruve/client/command/terminal.h"
+#include "gruve/tensor/tensor.h"
+
+namespace gruve::command {
+
+struct PrecisionReport {
+  // The largest difference over the largest value, for the worst output of floats.
+  double error = 0;
+  // For each output: its name, its error, and how many of its decisions changed.
+  std::vector<Cells> rows;
+};
+
+// The two lists have the same outputs, packed. With `gives_audio`, the first is a signal.
+PrecisionReport ComparePrecisions(const NamedTensors& reduced, const NamedTensors& exact,
+                                  bool gives_audio);
+
+}  // namespace gruve::command
+
+#endif  // GRUVE_CLIENT_COMMAND_PRECISION_REPORT_H_
