@@ -90,8 +90,8 @@ def test_a_bad_sample_is_named_and_leaves_the_channels_in_step(command, client):
 
 def test_stream_takes_an_array_of_one_axis(run):
     np.save("in.npy", noise(1, 1000)[0])
-    run("stream", "same", "--input", "in.npy", "--output", "out.npy", "--chunk", 300)
-    np.testing.assert_array_equal(np.load("out.npy"), noise(1, 1000))
+    run("stream", "same", "--input", "in.npy", "--output", "out.npz", "--chunk", 300)
+    np.testing.assert_array_equal(np.load("out.npz")["audio"], noise(1, 1000))
 
 
 def read_rows(text):
