@@ -179,7 +179,9 @@ def gruve(
 
 def check_agree(ours: Arrays, theirs: Arrays, tolerance: float) -> None:
     for name, array in ours.items():
-        np.testing.assert_allclose(array, theirs[name], rtol=1e-4, atol=tolerance, err_msg=name)
+        # tract leaves out a GRU's axis of directions.
+        actual, desired = array.squeeze(), theirs[name].squeeze()
+        np.testing.assert_allclose(actual, desired, rtol=1e-4, atol=tolerance, err_msg=name)
 
 
 def compare(ours: Runtime, peers: dict[str, Runtime], tolerance: float, rounds: int) -> Figures:
