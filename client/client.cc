@@ -66,15 +66,14 @@ absl::StatusOr<std::shared_ptr<Replica>> FindSession(ReplicaSet& replicas, const
   return absl::IsNotFound(best) ? status : best;
 }
 
-absl::Status AppendSessions(const std::shared_ptr<Replica>& replica, const std::string& model,
+absl::Status AppendSessions(const std::shared_ptr<Replica>& replica,
+                            v1::ListSessionsRequest request,
                             std::vector<v1::SessionInfo>& sessions) {
-  v1::ListSessionsRequest request;
-  request.set_model(model);
   // The server reduces this to its own limit.
   request.set_page_size(std::numeric_limits<int32_t>::max());
   do {
     v1::ListSessionsResponse page;
-    RetryingCall call({/*replicas=*/nullptr, replica, /*retry_window=*/{}}, model, "");
+    RetryingCall call({/*replicas=*/nullptr, replica, /*retry_window=*/{}}, request.model(), "");
     GRUVE_RETURN_IF_ERROR(call.Call("ListSessions", request, page));
     for (v1::SessionInfo& info : *page.mutable_sessions()) sessions.push_back(std::move(info));
     request.set_page_token(page.next_page_token());
@@ -85,10 +84,11 @@ absl::Status AppendSessions(const std::shared_ptr<Replica>& replica, const std::
 // A replica may still list a session that has moved to another. If two copies have the same
 // generation, the one with the higher position is live. Otherwise the one that was used last is.
 std::vector<v1::SessionInfo> WithoutStaleCopies(std::vector<v1::SessionInfo> copies) {
-  std::map<std::pair<std::string, std::string>, size_t> places;
+  std::map<std::array<std::string, 3>, size_t> places;
   std::vector<v1::SessionInfo> sessions;
   for (v1::SessionInfo& copy : copies) {
-    const auto [place, is_new] = places.try_emplace({copy.model(), copy.id()}, sessions.size());
+    const auto [place, is_new] =
+        places.try_emplace({copy.owner(), copy.model(), copy.id()}, sessions.size());
     if (is_new) {
       sessions.push_back(std::move(copy));
     } else if (v1::SessionInfo& known = sessions[place->second];
@@ -99,6 +99,17 @@ std::vector<v1::SessionInfo> WithoutStaleCopies(std::vector<v1::SessionInfo> cop
     }
   }
   return sessions;
+}
+
+absl::StatusOr<std::vector<v1::SessionInfo>> ListOnEachReplica(
+    ReplicaSet& replicas, const v1::ListSessionsRequest& request) {
+  GRUVE_ASSIGN_OR_RETURN(const Replicas members, replicas.Members());
+  std::vector<v1::SessionInfo> sessions;
+  for (const auto& replica : members) {
+    GRUVE_RETURN_IF_ERROR(AppendSessions(replica, request, sessions));
+  }
+  if (members.size() == 1) return sessions;
+  return WithoutStaleCopies(std::move(sessions));
 }
 
 std::string RandomSessionId() {
@@ -380,21 +391,27 @@ absl::StatusOr<v1::SessionInfo> Client::DescribeSession(const std::string& model
 }
 
 absl::StatusOr<std::vector<v1::SessionInfo>> Client::ListSessions(const std::string& model) const {
-  GRUVE_ASSIGN_OR_RETURN(const Replicas members, core_->replicas.Members());
-  std::vector<v1::SessionInfo> sessions;
-  for (const auto& replica : members) {
-    GRUVE_RETURN_IF_ERROR(AppendSessions(replica, model, sessions));
-  }
-  if (members.size() == 1) return sessions;
-  return WithoutStaleCopies(std::move(sessions));
+  v1::ListSessionsRequest request;
+  request.set_model(model);
+  return ListOnEachReplica(core_->replicas, request);
 }
 
-absl::Status Client::CloseSessions(const std::string& model,
-                                   const std::vector<std::string>& ids) const {
+absl::StatusOr<std::vector<v1::SessionInfo>> Client::ListSessionsOf(
+    const std::string& owner, const std::string& model) const {
+  v1::ListSessionsRequest request;
+  request.set_model(model);
+  request.set_owner(owner);
+  request.set_all_owners(owner.empty());
+  return ListOnEachReplica(core_->replicas, request);
+}
+
+absl::Status Client::CloseSessions(const std::string& model, const std::vector<std::string>& ids,
+                                   const std::string& owner) const {
   const auto send = [&](Connection& connection, Rows rows, RowErrors& errors) {
+    auto request = RequestForRows<v1::CloseSessionsRequest>(model, ids, rows);
+    request.set_owner(owner);
     v1::CloseSessionsResponse response;
-    Attempt attempt = connection.Call(
-        "CloseSessions", RequestForRows<v1::CloseSessionsRequest>(model, ids, rows), response);
+    Attempt attempt = connection.Call("CloseSessions", request, response);
     errors = response.errors();
     return attempt;
   };

@@ -98,9 +98,13 @@ class Client {
   // Lists the sessions of one model, or of all if `model` is empty, in no particular order. Fails
   // unless every replica answers.
   absl::StatusOr<std::vector<v1::SessionInfo>> ListSessions(const std::string& model = "") const;
+  // With the admin token, lists those of one owner, or of all if `owner` is empty.
+  absl::StatusOr<std::vector<v1::SessionInfo>> ListSessionsOf(const std::string& owner,
+                                                              const std::string& model = "") const;
   // Closes each of the sessions that is open. If any is not, returns the error of the first such
-  // id.
-  absl::Status CloseSessions(const std::string& model, const std::vector<std::string>& ids) const;
+  // id. Only the admin may name an `owner`.
+  absl::Status CloseSessions(const std::string& model, const std::vector<std::string>& ids,
+                             const std::string& owner = "") const;
   // Does Session::Checkpoint for many sessions at once. Returns the first error.
   static absl::Status CheckpointSessions(std::span<Session> sessions);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gruve/base/out_of_memory.h"
 #include "gruve/tensor/copy.h"
 #include "gruve/tensor/status.h"
 
@@ -68,7 +69,7 @@ absl::StatusOr<Tensor> AllocateInProto(std::string_view name, DataType type, con
   message.set_name(name.data(), name.size());
   message.set_type(TypeToProto(type));
   DimsToProto(dims, *message.mutable_dims());
-  message.mutable_data()->assign(bytes, '\0');
+  GRUVE_RETURN_IF_ERROR(RefuseIfOutOfMemory([&] { message.mutable_data()->assign(bytes, '\0'); }));
   return Tensor::Borrow(type, dims, message.data().data());
 }
 

@@ -17,6 +17,7 @@ from bench.compare import (
     serve,
     stores,
     streams,
+    tenants,
     web,
 )
 from bench.compare.rounds import Figures
@@ -33,6 +34,7 @@ PARTS = {
     "web": web,
     "precision": precision,
     "stores": stores,
+    "tenants": tenants,
 }
 
 

@@ -287,6 +287,9 @@ class FlagDefinitions {
     app.require_subcommand(0, 1);
     CLI::App& list = AddJson(Add(app, "list", "List open sessions (the default)", ListSessions));
     AddText(list, "MODEL", arguments_.model, "", "Only those of this model");
+    const std::string owner_help = "With the admin token: those of this owner";
+    list.add_flag("--all-owners", arguments_.all_owners, "With the admin token: everyone's")
+        ->excludes(AddText(list, "--owner", arguments_.owner, "NAME", owner_help));
     AddJson(AddForSession(app, "show", "Show where a session stands", ShowSession));
 
     const std::string state_help = "An .npz with the names of state that inspect shows";
@@ -303,10 +306,13 @@ class FlagDefinitions {
     CLI::App& fork =
         AddForSession(app, "fork", "Copy a session, and print the copy's id", ForkSession);
     AddText(fork, "NEW_ID", arguments_.new_session, "", "Without it, the server chooses one");
-    AddForModel(app, "close", "Close sessions", CloseSessions)
-        .add_option("ID", arguments_.sessions, "Their ids")
-        ->type_name("")
-        ->required();
+    CLI::App& close = AddForModel(app, "close", "Close sessions", CloseSessions);
+    CLI::Option* ids = close.add_option("ID", arguments_.sessions, "Their ids")->type_name("");
+    close.add_flag("--all", arguments_.all_sessions, "Every session of the model")->excludes(ids);
+    AddText(close, "--owner", arguments_.owner, "NAME", owner_help);
+    close.callback([this] {
+      if (arguments_.sessions.empty() && !arguments_.all_sessions) throw CLI::RequiredError("ID");
+    });
     DefineExportImport(app);
   }
 

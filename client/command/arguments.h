@@ -46,6 +46,9 @@ struct Arguments : InputOptions {
   std::optional<uint64_t> position;
   std::string new_session;
   std::vector<std::string> sessions;
+  bool all_sessions = false;
+  std::string owner;
+  bool all_owners = false;
   std::chrono::milliseconds idle_timeout{0};
 
   bool profile = false;

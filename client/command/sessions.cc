@@ -24,6 +24,13 @@ absl::StatusOr<Session> Attach(const Arguments& arguments) {
   return Connect(arguments).AttachSession(arguments.model, arguments.session);
 }
 
+absl::StatusOr<std::vector<v1::SessionInfo>> ListChosen(const Client& client,
+                                                        const Arguments& arguments) {
+  return arguments.all_owners || !arguments.owner.empty()
+             ? client.ListSessionsOf(arguments.owner, arguments.model)
+             : client.ListSessions(arguments.model);
+}
+
 absl::Status PrintId(const absl::StatusOr<Session>& session) {
   if (session.ok()) Print(Printable(session->id()) + "\n");
   return session.status();
@@ -33,19 +40,22 @@ absl::Status PrintId(const absl::StatusOr<Session>& session) {
 
 absl::Status ListSessions(const Arguments& arguments) {
   GRUVE_ASSIGN_OR_RETURN(std::vector<v1::SessionInfo> sessions,
-                         Connect(arguments).ListSessions(arguments.model));
-  std::ranges::sort(sessions, {},
-                    [](const v1::SessionInfo& info) { return std::tie(info.model(), info.id()); });
+                         ListChosen(Connect(arguments), arguments));
+  std::ranges::sort(sessions, {}, [](const v1::SessionInfo& info) {
+    return std::tie(info.owner(), info.model(), info.id());
+  });
   if (arguments.json) {
     v1::ListSessionsResponse listing;
     listing.mutable_sessions()->Add(sessions.begin(), sessions.end());
     return PrintJson(listing, "sessions");
   }
   std::vector<Cells> rows = {{"MODEL", "ID", "POSITION", "STATE_BYTES", "IDLE_SECONDS"}};
+  if (arguments.all_owners) rows[0].emplace_back("OWNER");
   for (const v1::SessionInfo& info : sessions) {
     rows.push_back({info.model(), info.id(), absl::StrCat(info.position()),
                     absl::StrCat(info.state_bytes()),
                     absl::StrFormat("%.1f", info.idle_seconds())});
+    if (arguments.all_owners) rows.back().push_back(info.owner());
   }
   PrintColumns(rows);
   return absl::OkStatus();
@@ -106,7 +116,14 @@ absl::Status ForkSession(const Arguments& arguments) {
 }
 
 absl::Status CloseSessions(const Arguments& arguments) {
-  return Connect(arguments).CloseSessions(arguments.model, arguments.sessions);
+  const Client client = Connect(arguments);
+  std::vector<std::string> ids = arguments.sessions;
+  if (arguments.all_sessions) {
+    GRUVE_ASSIGN_OR_RETURN(const std::vector<v1::SessionInfo> open, ListChosen(client, arguments));
+    for (const v1::SessionInfo& info : open) ids.push_back(info.id());
+    if (ids.empty()) return absl::NotFoundError("there is no such session to close");
+  }
+  return client.CloseSessions(arguments.model, ids, arguments.owner);
 }
 
 }  // namespace gruve::command

@@ -91,6 +91,8 @@ struct ClientSession {
   // RESOURCE_EXHAUSTED. A successful Sync clears it.
   bool skip_final_checkpoint = false;
   PendingOperation pending;
+  // When a step may next look for a better replica.
+  Clock::time_point may_move_at = Clock::now() + Rebalancer::kInterval;
 
  private:
   std::atomic<bool> busy_ = false;

@@ -87,7 +87,8 @@ void ReplicaSet::Monitor() {
   MutexLock lock(mutex_);
   while (!stopping_) {
     if (stop_requested_.WaitUntil(lock, Clock::now() + kMonitorInterval)) continue;
-    Replicas down = members_;
+    const Replicas members = members_;
+    Replicas down = members;
     std::erase_if(down, [](const auto& replica) { return !replica->connection.down(); });
     std::list<Entry> unused;
     for (auto next = entries_.begin(); next != entries_.end();) {
@@ -100,6 +101,9 @@ void ReplicaSet::Monitor() {
     unused.clear();
     for (const auto& replica : down) {
       if (Clock::now() >= replica->connection.reconnect_at()) replica->connection.CheckHealth();
+    }
+    for (const auto& replica : members) {
+      if (!replica->connection.down()) rebalancer_.CheckIfWanted(replica->connection);
     }
     absl::StatusOr<std::vector<Endpoint>> endpoints;
     const auto interval = down.empty() ? kResolveInterval : kResolveIntervalWhileDown;

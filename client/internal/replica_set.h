@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "gruve/base/mutex.h"
 #include "gruve/client/internal/connection.h"
+#include "gruve/client/internal/rebalancer.h"
 
 namespace gruve::internal {
 
@@ -36,7 +37,7 @@ std::shared_ptr<Replica> BestReplica(const Replicas& replicas, std::string_view 
                                      std::string_view id);
 
 // If there can be several replicas, a monitor thread re-resolves DNS, and health-checks those that
-// are down. Safe from any thread.
+// are down or that sessions want to move to. Safe from any thread.
 class ReplicaSet {
  public:
   using Resolver = absl::StatusOr<std::vector<Endpoint>> (*)(const std::string& address);
@@ -46,6 +47,7 @@ class ReplicaSet {
 
   const Settings& options() const { return options_; }
   bool may_have_several() const { return may_have_several_; }
+  Rebalancer& rebalancer() { return rebalancer_; }
 
   // Returns the current replicas, of which there is at least one. The first call resolves the
   // address. Once a call has succeeded, all later ones do.
@@ -67,6 +69,7 @@ class ReplicaSet {
   const Resolver resolve_;
   const bool may_have_several_;
   std::atomic<uint32_t> next_key_;
+  Rebalancer rebalancer_;
 
   Mutex mutex_;
   // The members, and the replicas that DNS no longer lists but that sessions still use.

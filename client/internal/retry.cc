@@ -44,6 +44,17 @@ const std::shared_ptr<Replica>& RetryPolicy::ChooseReplica(std::string_view mode
   return replica_;
 }
 
+void RetryPolicy::TryMoveTo(std::shared_ptr<Replica> target) {
+  replica_ = std::move(target);
+  is_moving_ = true;
+}
+
+void RetryPolicy::CancelMove(const Attempt& failure) {
+  in_doubt_ |= failure.outcome == Outcome::kLost || failure.outcome == Outcome::kUnresponsive;
+  replica_ = home_;
+  is_moving_ = false;
+}
+
 bool RetryPolicy::IsFinal(const Attempt& attempt) const {
   return attempt.outcome == Outcome::kAnswered &&
          (!absl::IsNotFound(attempt.status) || replica_ == home_);
@@ -82,6 +93,7 @@ std::optional<Clock::time_point> RetryPolicy::OnFailure(std::shared_ptr<Replica>
 
 void RetryPolicy::OnProgress() {
   home_ = replica_;
+  is_moving_ = false;
   failing_since_.reset();
   failed_this_round_.clear();
   lost_once_.clear();

@@ -35,6 +35,13 @@ class RetryPolicy {
   const std::shared_ptr<Replica>& ChooseReplica(std::string_view model, std::string_view id);
   const std::shared_ptr<Replica>& replica() const { return replica_; }
 
+  // Makes the first attempt go to `target`, to move the session there.
+  void TryMoveTo(std::shared_ptr<Replica> target);
+  // Returns whether replica() is such a target, and has not yet taken the session.
+  bool is_moving() const { return is_moving_; }
+  // Goes back to the session's home after any `failure` of a move.
+  void CancelMove(const Attempt& failure);
+
   // Returns whether `attempt` at replica() ends the request. NOT_FOUND does so only at the
   // session's home, because the other replicas may not share its store.
   bool IsFinal(const Attempt& attempt) const;
@@ -66,6 +73,7 @@ class RetryPolicy {
   std::optional<Clock::time_point> store_down_since_;
   Attempt last_failure_;
   bool in_doubt_ = false;
+  bool is_moving_ = false;
 };
 
 // Retries one blocking, idempotent call. Not thread-safe.

@@ -231,7 +231,25 @@ absl::Status StepRetrier::BeginStep(ClientSession& session, const NamedTensors* 
   session.step.start = session.position;
   session.pending.has_step = true;
   session.pending.done = std::move(done);
+  if (session.stored && replicas_.may_have_several()) ConsiderMove(session);
   return absl::OkStatus();
+}
+
+// A move is a failover by choice: the target takes the session over, and is sent what it lacks.
+void StepRetrier::ConsiderMove(ClientSession& session) {
+  Rebalancer& rebalancer = replicas_.rebalancer();
+  const Clock::time_point now = Clock::now();
+  if (now < session.may_move_at || !rebalancer.has_room(now)) return;
+  const bool can_replay = session.durable == session.position ||
+                          session.replay_buffer.StartingAt(session.durable) != nullptr;
+  if (!can_replay || NextStep(session) == nullptr) return;
+  session.may_move_at = now + Rebalancer::kInterval;
+  const absl::StatusOr<Replicas> members = replicas_.Members();
+  if (!members.ok()) return;
+  std::shared_ptr<Replica> best = BestReplica(*members, session.model, session.id);
+  if (best != session.home() && rebalancer.TryMove(best->connection, now)) {
+    session.pending.retry.TryMoveTo(std::move(best));
+  }
 }
 
 const PackedStep* StepRetrier::NextStep(ClientSession& session) const {
@@ -372,6 +390,12 @@ void StepRetrier::OnFailure(const SessionPtr& session, Attempt attempt) {
     attempt.outcome = Attempt::Outcome::kBusy;
   }
   RetryPolicy& retry = session->pending.retry;
+  if (retry.is_moving()) {
+    replicas_.rebalancer().NoteFailedMove(retry.replica()->connection);
+    retry.CancelMove(attempt);
+    session->diverged = false;
+    return ReplayFrom(session, session->position);
+  }
   if (retry.IsFinal(attempt)) {
     if (!absl::IsNotFound(status) || session->stored) return Finish(session, status);
     const std::string message =
@@ -392,6 +416,8 @@ void StepRetrier::ReplayFrom(const SessionPtr& session, uint64_t position) {
   pending.replay_at.reset();
   if (position >= session->position) return Dispatch(session);
   if (session->replay_buffer.StartingAt(position) == nullptr) {
+    // The store has lost steps, but the session's home may still have them.
+    if (pending.retry.is_moving()) return OnFailure(session, {absl::DataLossError("")});
     return Finish(session, absl::DataLossError(absl::StrCat(
                                "session ", Quoted(session->id), " went back from position ",
                                session->position.load(), " to ", position,

@@ -51,6 +51,8 @@ class StepRetrier {
   // These claim the session. Begin alone starts a checkpoint.
   absl::Status Begin(ClientSession& session, StepCallback done);
   absl::Status BeginStep(ClientSession& session, const NamedTensors* inputs, StepCallback done);
+  // Sends the pending step to a better replica than the session's home, if it may move there now.
+  void ConsiderMove(ClientSession& session);
   // Returns the step to send now, or null if the operation needs a checkpoint.
   const PackedStep* NextStep(ClientSession& session) const;
   void RunCallback(absl::FunctionRef<void()> callback);

@@ -53,6 +53,8 @@ class Inference {
   int64_t frames() const { return tensors_.frames; }
   // Returns an estimate of the cost in multiply-adds.
   double work() const;
+  // Returns the working memory of a whole run. A run in steps needs little, and gives 0.
+  int64_t working_bytes() const { return runner_ ? 0 : plan_->row_bytes(); }
   // Requests can share a batch if their keys are equal.
   const void* batch_key() const;
 

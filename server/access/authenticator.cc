@@ -54,6 +54,10 @@ absl::StatusOr<Identity> Authenticator::Identify(std::string_view authorization,
   return identity;
 }
 
+bool Authenticator::has_several_owners() const {
+  return options_.token_file.empty() ? needs_certificate() : CurrentTokens()->has_several_users();
+}
+
 absl::Status Authenticator::CheckAdmin(const Identity& caller) const {
   const auto denied = [](const char* why) {
     return absl::PermissionDeniedError(absl::StrCat("loading and unloading models ", why));

@@ -26,6 +26,11 @@ class Authenticator {
       : options_(std::move(options)), is_loopback_(is_loopback) {}
 
   bool needs_certificate() const { return !options_.tls_client_ca.empty(); }
+  // Whether every caller but a probe has an owner.
+  bool needs_credentials() const { return needs_certificate() || !options_.token_file.empty(); }
+  // Whether callers other than the admin can have different owners.
+  bool has_several_owners() const;
+  std::string NameOf(Owner owner) const { return CurrentTokens()->NameOf(owner); }
   // `authorization` is that header, and `certificate` the PEM of the client's certificate, which
   // TLS has verified, or empty.
   absl::StatusOr<Identity> Identify(std::string_view authorization,

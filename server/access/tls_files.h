@@ -19,6 +19,8 @@ struct TlsFiles {
   std::string client_authorities;
 
   std::vector<std::string> warnings;
+
+  bool operator==(const TlsFiles&) const = default;
 };
 
 // Validates the files, since gRPC would accept bad ones and then fail every handshake without a

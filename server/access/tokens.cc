@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -87,7 +88,7 @@ struct TokenLine {
   bool is_blank() const { return words.empty() && !has_bearer; }
   bool has_name() const { return words.size() > 1; }
 
-  absl::StatusOr<uint64_t> Owner(bool file_has_names) const {
+  absl::StatusOr<Owner> ReadOwner(bool file_has_names) const {
     if (ends_with_bearer) return Invalid("no token follows \"Bearer\"");
     if (words.size() > 2) {
       return Invalid("it has ", words.size(), " words, expected TOKEN or NAME TOKEN");
@@ -120,7 +121,11 @@ absl::Status TokenSet::Add(std::string_view text, bool is_admin) {
   for (const TokenLine& line : lines) {
     ++number;
     if (line.is_blank()) continue;
-    const absl::StatusOr<uint64_t> owner = line.Owner(has_names);
+    const absl::StatusOr<Owner> owner = line.ReadOwner(has_names);
+    if (owner.ok() && !is_admin) users_.insert(*owner);
+    if (owner.ok() && line.has_name()) {
+      names_[*owner] = std::string(absl::StripSuffix(Piece(line.words[0]), ":"));
+    }
     const absl::Status status =
         owner.ok() ? AddToken(line.words.back(), {*owner, is_admin}) : owner.status();
     if (!status.ok()) first_error.Update(Within(absl::StrCat("line ", number), status));
@@ -135,6 +140,11 @@ absl::Status TokenSet::AddToken(std::string_view token, const Identity& identity
   known.reset();
   return Invalid(is_in_both_files ? "the token is both a user's and the admin's"
                                   : "the token is already there under another name");
+}
+
+std::string TokenSet::NameOf(Owner owner) const {
+  const auto found = names_.find(owner);
+  return found != names_.end() ? found->second : OwnerNumberText(owner);
 }
 
 std::optional<Identity> TokenSet::Find(std::string_view token) const {

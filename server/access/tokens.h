@@ -5,6 +5,8 @@
 
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -20,6 +22,9 @@ class TokenSet {
   absl::Status Add(std::string_view text, bool is_admin);
   // Compares only SHA-256 digests, to prevent timing attacks.
   std::optional<Identity> Find(std::string_view token) const;
+  bool has_several_users() const { return users_.size() > 1; }
+  // Returns the name of an owner's tokens or, if they have none or are gone, its number.
+  std::string NameOf(Owner owner) const;
 
   bool operator==(const TokenSet&) const = default;
 
@@ -28,6 +33,8 @@ class TokenSet {
 
   // A token that is listed under two identities maps to nullopt, and is refused.
   std::map<Sha256Digest, std::optional<Identity>> by_digest_;
+  std::set<Owner> users_;
+  std::map<Owner, std::string> names_;
 };
 
 }  // namespace gruve

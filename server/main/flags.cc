@@ -1,13 +1,9 @@
 #include "gruve/main/flags.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <set>
-#include <thread>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
@@ -15,26 +11,21 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "gruve/access/site_policy.h"
+#include "gruve/serving/process_limits.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
 namespace {
 
-// Returns the cores that the process may use, or its container's CPU quota rounded up if less.
-int UsableCores() {
-  cpu_set_t allowed;
-  double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                     ? CPU_COUNT(&allowed)
-                     : std::thread::hardware_concurrency();
-  // Without a quota, cgroup v2 says "max", which does not parse, and v1 says -1.
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota > 0 && period > 0) cores = std::min(cores, std::ceil(quota / period));
-  return std::max(1, static_cast<int>(cores));
+// Sets the defaults that follow the process's cores and memory. The help then shows them.
+void FitDefaults(const ProcessLimits& limits, Flags& flags) {
+  const int64_t memory = limits.memory_bytes;
+  flags.threads = limits.cores;
+  flags.serving.max_queued_bytes = std::min(flags.serving.max_queued_bytes, memory / 4);
+  flags.work.max_working_bytes = memory / 4;
+  // A session takes about 300 bytes of its own, and three times its state.
+  flags.sessions.max_sessions = std::min(flags.sessions.max_sessions, memory / 4096);
+  flags.sessions.max_state_bytes = std::min(flags.sessions.max_state_bytes, memory / 12);
 }
 
 // Adds flags under one heading of the help. Each can also be set by its GRUVE_ variable.
@@ -159,7 +150,7 @@ void AddModelFlags(FlagGroup add, Flags& flags) {
   add.Choice(
       "--engine", {"auto", "onednn", "fused"},
       [&flags](const std::string& word) { flags.engine.engine = *ParseEngine(word); },
-      "What computes the recurrent layers");
+      "What computes recurrent, dense and convolutional layers");
   add.Choice(
       "--precision", {"f32", "bf16", "int8"},
       [&flags](const std::string& word) { flags.engine.precision = *ParsePrecision(word); },
@@ -168,8 +159,7 @@ void AddModelFlags(FlagGroup add, Flags& flags) {
 
 void AddServingFlags(FlagGroup add, Flags& flags) {
   add.Address("--listen", flags.listen, "For gRPC; port 0 picks a free one");
-  add.Address("--web-listen", flags.web_listen,
-              "For REST, WebSocket and the page; off by default");
+  add.Address("--web-listen", flags.web_listen, "For REST, WebSocket and the page; off by default");
   add.Address("--http-listen", flags.http_listen,
               "For /metrics, /livez and /readyz; off by default");
   add.Number("--threads", flags.threads, 1, 1024, "Workers; by default, one a usable core");
@@ -186,9 +176,16 @@ void AddServingFlags(FlagGroup add, Flags& flags) {
 void AddStoreFlags(FlagGroup add, Flags& flags) {
   CLI::Option* state = add.Text("--state", "DIR|URL", flags.store.address,
                                 "Keep sessions in a folder, or share them through\n"
-                                "redis://[[USER]:PASSWORD@]HOST:PORT[/DB]");
+                                "redis[s]://[[USER]:PASSWORD@]HOST:PORT[/DB], a cluster's\n"
+                                "node, or redis[s]+sentinel://HOST:PORT,.../SERVICE");
   add.Text("--state-password-file", "FILE", flags.store.password_file, "Holds Redis's password")
       ->needs(state);
+  RedisTlsFiles& tls = flags.store.tls_files;
+  add.Text("--state-tls-ca", "FILE", tls.authorities, "Trust these CAs for Redis, not the system's")
+      ->needs(state);
+  add.Text("--state-tls-cert", "FILE", tls.certificate, "A client certificate for Redis")
+      ->needs(state);
+  add.Text("--state-tls-key", "FILE", tls.key, "Its private key")->needs(state);
   add.Time("--checkpoint-interval", flags.persister.checkpoint_interval, kAboveZero,
            "How often steps are written to the store");
   add.Switch("--durable-steps", flags.persister.durable_steps,
@@ -205,11 +202,10 @@ void AddAccessFlags(FlagGroup add, AccessOptions& access) {
            "Require client certificates that these have signed");
   add.Text("--token-file", "FILE", access.token_file, "Require one of these bearer tokens");
   add.Text("--admin-token-file", "FILE", access.admin_token_file,
-           "The token that may load and unload models");
+           "The token that may load and unload models, and\nlist and close anyone's sessions");
   add.Switch("--allow-remote-load", access.allow_remote_load,
              "Allow loading and unloading by RPC off loopback");
-  add.Origins("--allow-origin", access.allowed_origins,
-              "A site whose pages may call the web port");
+  add.Origins("--allow-origin", access.allowed_origins, "A site whose pages may call the web port");
 }
 
 void AddLimitFlags(FlagGroup add, Flags& flags) {
@@ -218,10 +214,10 @@ void AddLimitFlags(FlagGroup add, Flags& flags) {
   add.Number("--max-sessions", flags.sessions.max_sessions, 0, kMaxCount, "Sessions in memory");
   add.Number("--max-state-mib", flags.sessions.max_state_bytes, 0, kMaxCount,
              "Their state; they take several times that", kMebibyte);
-  add.Number(
-      "--max-queued-mib", flags.serving.max_queued_bytes, 1, kMaxCount,
-      "Requests and replies under way; by default a\nquarter of the memory limit, up to 2048",
-      kMebibyte);
+  add.Number("--max-queued-mib", flags.serving.max_queued_bytes, 1, kMaxCount,
+             "Requests and replies under way", kMebibyte);
+  add.Number("--max-working-mib", flags.work.max_working_bytes, 1, kMaxCount,
+             "Working memory of the long requests that run", kMebibyte);
   add.Time("--max-queue-seconds", flags.work.max_queue_time, kAboveZero,
            "Refuse work that would wait longer");
   add.Number("--max-connections", flags.max_connections, 1, kMaxCount, "Open connections");
@@ -268,6 +264,7 @@ absl::Status UsageError(std::string message, const CLI::App& app) {
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   Flags flags;
+  FitDefaults(ReadProcessLimits(), flags);
   CLI::App app("Serves recurrent networks over gRPC, HTTP and WebSocket.", "gruve-server");
   app.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(33);
   app.set_version_flag("--version", "gruve-server " GRUVE_VERSION, "Print the version and exit");
@@ -278,7 +275,7 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
   AddServingFlags({app, "Serving"}, flags);
   AddStoreFlags({app, "State store"}, flags);
   AddAccessFlags({app, "Access"}, flags.access);
-  AddLimitFlags({app, "Limits"}, flags);
+  AddLimitFlags({app, "Limits (those in MiB, and sessions, follow the memory limit)"}, flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -292,7 +289,7 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, char** argv) {
     return UsageError(absl::StrCat(parks ? "--park-after" : "--durable-steps", " requires --state"),
                       app);
   }
-  if (flags.threads == 0) flags.threads = UsableCores();
+  flags.persister.max_checkpoint_cores = flags.threads / 10.0;
   flags.unknown_variables = UnknownVariables(app, !flags.access.token_file.empty());
   return flags;
 }

@@ -1,5 +1,5 @@
 // The server's flags and GRUVE_ variables, as the options of each part. The defaults are those of
-// the parts' own structs.
+// the parts' own structs, fitted to the process's cores and memory.
 
 #ifndef GRUVE_MAIN_FLAGS_H_
 #define GRUVE_MAIN_FLAGS_H_
@@ -27,7 +27,7 @@ struct Flags {
 
   std::optional<HostPort> listen = HostPort{"127.0.0.1", 8001};
   std::optional<HostPort> web_listen;
-  // The number of workers for each of those two. ParseFlags sets it to the number of usable cores by default.
+  // The number of workers for each of those two.
   int threads = 0;
   int max_connections = 10'000;
   AccessOptions access;

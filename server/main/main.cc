@@ -89,12 +89,9 @@ void Drain(const Flags& flags, ServingCore& core, Authenticator& authenticator,
 }
 
 // Returns null if there is no --web-listen.
-absl::StatusOr<std::unique_ptr<WebServer>> StartWebServer(const Flags& flags,
-                                                          std::vector<Route> routes,
-                                                          const TlsFiles& tls,
-                                                          ListeningSockets sockets,
-                                                          ConnectionAcceptor& acceptor,
-                                                          ServingCore& core) {
+absl::StatusOr<std::unique_ptr<WebServer>> StartWebServer(
+    const Flags& flags, std::vector<Route> routes, const TlsWatcher& tls, ListeningSockets sockets,
+    ConnectionAcceptor& acceptor, ServingCore& core) {
   if (!flags.web_listen) return nullptr;
   const int port = sockets.port;
   SitePolicy sites(flags.access, sockets.is_loopback);
@@ -134,16 +131,25 @@ absl::Status Serve(const Flags& flags) {
   });
   signals.Hold();
 
-  GRUVE_ASSIGN_OR_RETURN(const TlsFiles tls, ReadTlsFiles(flags.access));
+  GRUVE_ASSIGN_OR_RETURN(TlsFiles tls_files, ReadTlsFiles(flags.access));
+  TlsWatcher tls(flags.access, std::move(tls_files));
   GRUVE_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn(*flags.listen));
   GRUVE_ASSIGN_OR_RETURN(ListeningSockets web_sockets,
                          flags.web_listen ? ListenOn(*flags.web_listen) : ListeningSockets());
   const int port = sockets.port;
-  ConnectionAcceptor acceptor(flags.max_connections);
   GRUVE_ASSIGN_OR_RETURN(
       const auto authenticator,
       Authenticator::Open(flags.access, sockets.is_loopback && web_sockets.is_loopback));
+  backend.authenticator = authenticator.get();
+  ConnectionAcceptor acceptor(flags.max_connections, authenticator->needs_credentials());
   ServingCore core(flags.serving, *authenticator, bulk);
+  const auto share_limits = [&] {
+    const bool has_several = authenticator->has_several_owners();
+    sessions.set_has_several_owners(has_several);
+    acceptor.set_has_several_owners(has_several);
+    core.set_has_several_owners(has_several);
+  };
+  share_limits();
   std::vector<Method> methods;
   AddNativeMethods(backend, methods);
   AddOpenInferenceMethods(backend, methods);
@@ -154,13 +160,15 @@ absl::Status Serve(const Flags& flags) {
   monitor.SetSources({&core, &acceptor, &models, backend.sessions});
   const absl::Cleanup stop_monitoring = [&monitor] { monitor.SetSources({}); };
   for (const std::string& warning : authenticator->Warnings()) LogWarning(warning);
-  for (const std::string& warning : tls.warnings) LogWarning(warning);
+  for (const std::string& warning : tls.Current()->warnings) LogWarning(warning);
   LogAddress("listening on ", *flags.listen, port);
 
   while (!StopSignals::Wait(kUpkeepInterval)) {
     sessions.Sweep();
     models.FreeUnused();
     authenticator->RefreshTokens();
+    share_limits();
+    tls.Refresh();
   }
   Drain(flags, core, *authenticator, persister.get());
   server->Stop();

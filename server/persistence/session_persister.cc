@@ -18,6 +18,12 @@ absl::Status StoreFullError() {
   return absl::UnavailableError("the state store failed: it is full");
 }
 
+std::chrono::nanoseconds ThreadCpuTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 bool FoundNoRoom(const StoreOperation& operation) {
   return operation.outcome == StoreOperation::Outcome::kFull;
 }
@@ -204,8 +210,12 @@ void SessionPersister::RunThread() {
     }
     if (is_wanted || (!is_last && now >= checkpoint_at)) {
       if (!awaiting.empty()) retry_at_ = TimePoint::min();
+      const std::chrono::nanoseconds cpu_time_before = ThreadCpuTime() - time_on_requests_;
       const absl::Status status = RunCheckpoint();
-      checkpoint_at = now + options_.checkpoint_interval;
+      const auto cpu_time = ThreadCpuTime() - time_on_requests_ - cpu_time_before;
+      checkpoint_at = now + std::max(options_.checkpoint_interval,
+                                     std::chrono::ceil<std::chrono::nanoseconds>(
+                                         cpu_time / options_.max_checkpoint_cores));
       if (!status.ok())
         checkpoint_at = std::min(checkpoint_at, table_.Now() + kMaintenanceInterval);
       for (auto& promise : awaiting) promise.set_value(status);
@@ -243,6 +253,7 @@ void SessionPersister::RunRequestBatch(std::span<StoreRequest> requests) {
   if (const absl::Status status = RunErasures(); !status.ok()) {
     return PostResults(requests, status);
   }
+  if (table_.has_several_owners()) requests = RefuseBeyondShares(requests);
   std::vector<StoreOperation> operations;
   operations.reserve(requests.size());
   for (StoreRequest& request : requests) {
@@ -257,6 +268,28 @@ void SessionPersister::RunRequestBatch(std::span<StoreRequest> requests) {
     requests[index].operation = std::move(operations[index]);
   }
   PostResults(requests, status);
+}
+
+std::span<StoreRequest> SessionPersister::RefuseBeyondShares(std::span<StoreRequest> requests) {
+  size_t kept = 0;
+  for (StoreRequest& request : requests) {
+    absl::Status status;
+    if (const ServedSession* source = request.source;
+        source != nullptr && request.operation.kind == StoreOperation::Kind::kCreate) {
+      absl::StatusOr<bool> fits;
+      status = Try([&] {
+        fits = shares_.Admit(*store_, source->owner, source->format->bytes());
+        return fits.status();
+      });
+      if (status.ok() && !*fits) status = OverShareError("the state store");
+    }
+    if (status.ok()) {
+      std::swap(requests[kept++], request);
+    } else {
+      PostResults({&request, 1}, status);
+    }
+  }
+  return requests.first(kept);
 }
 
 // A record's size is unknown until it is loaded. So batches of loads start at one record, and grow
@@ -296,7 +329,9 @@ absl::Status SessionPersister::RunCheckpoint() {
   std::ranges::sort(unsaved, {}, &SessionTable::Unsaved::epoch);
   // A full store does not end the checkpoint, since records that do not grow may still fit.
   for (std::span<SessionTable::Unsaved> rest = unsaved; status.ok() && !rest.empty();) {
+    time_on_requests_ -= ThreadCpuTime();
     RunRequests();
+    time_on_requests_ += ThreadCpuTime();
     status = SaveBatch(rest, found_no_room);
   }
   if (found_no_room) status.Update(StoreFullError());
@@ -349,6 +384,7 @@ void SessionPersister::MaintainStore() {
   // Remove expired entries first, since that may make room for a write.
   const absl::Status removed = Try([&]() -> absl::Status {
     GRUVE_ASSIGN_OR_RETURN(const int64_t stored, store_->RemoveExpired());
+    shares_.Refresh(stored);
     const MutexLock lock(mutex_);
     counters_.stored_sessions = stored;
     return absl::OkStatus();

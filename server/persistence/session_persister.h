@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "gruve/persistence/model_archives.h"
+#include "gruve/persistence/store_shares.h"
 #include "gruve/session/session_table.h"
 #include "gruve/store/state_store.h"
 
@@ -25,6 +26,8 @@ struct PersisterOptions {
   ModelFinder find_model;
   // Requests fail while this many are waiting for the store. Each takes about a kilobyte.
   size_t max_waiting_requests = 1 << 17;
+  // Checkpoints come less often than `checkpoint_interval` if they would take more cores than this.
+  double max_checkpoint_cores = 1;
 };
 
 struct StoreCounters {
@@ -61,7 +64,7 @@ struct StoreRequest {
   // If this is set, it is called in place of applying `operation`.
   std::function<absl::Status(StateStore&)> call;
   // `done` gets the result, on the worker of `mailbox`. Set both or neither. An error is
-  // UNAVAILABLE.
+  // UNAVAILABLE, or RESOURCE_EXHAUSTED for a new session beyond its owner's share of the store.
   std::shared_ptr<Mailbox> mailbox;
   std::function<void(const absl::Status&, StoreOperation&, Worker&)> done;
   // If this is set, the record is encoded from it just before the write, so that few records exist
@@ -125,6 +128,8 @@ class SessionPersister final : public BackingStore {
   void RunThread();
   void RunRequests();
   void RunRequestBatch(std::span<StoreRequest> requests);
+  // Answers the requests that would open a session beyond its owner's share, and returns the rest.
+  std::span<StoreRequest> RefuseBeyondShares(std::span<StoreRequest> requests);
   void NoteRecordSizes(std::span<const StoreOperation> operations, bool were_applied);
   absl::Status RunCheckpoint();
   // Saves one batch from the front of `rest`, and removes it from there.
@@ -151,6 +156,8 @@ class SessionPersister final : public BackingStore {
   size_t expected_record_bytes_ = kMaxRequestBatchBytes;
   // The size of the largest record in the last batch that had any.
   size_t recent_record_bytes_ = 0;
+  // The CPU time of the requests that have run in the middle of checkpoints.
+  std::chrono::nanoseconds time_on_requests_{};
   absl::Status last_failure_;
   TimePoint retry_at_ = TimePoint::min();
   bool last_write_ok_ = true;
@@ -158,6 +165,7 @@ class SessionPersister final : public BackingStore {
   // The size of the last record that the store had no room for, or 0 once it has room for that.
   size_t refused_record_bytes_ = 0;
   ArchiveWriter archives_;
+  StoreShares shares_;
 
   // When both are needed, a shard of the table is locked first.
   mutable Mutex mutex_;

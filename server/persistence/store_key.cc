@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "gruve/tensor/status.h"
@@ -24,6 +25,7 @@ std::string StoreKeyPrefix(Owner owner, std::string_view model) {
 void ReadStoreKey(const std::string& key, SessionSummary& summary) {
   std::vector<std::string> parts = absl::StrSplit(key, absl::MaxSplits(':', 2));
   parts.resize(3);
+  if (!absl::SimpleHexAtoi(parts[0], &summary.owner)) summary.owner = 0;
   summary.model = absl::StrReplaceAll(parts[1], {{"%25", "%"}, {"%3A", ":"}});
   summary.id = parts[2];
 }

@@ -14,7 +14,7 @@ namespace gruve {
 std::string StoreKeyOf(const SessionName& name);
 // Returns the prefix of the keys of one model's sessions, or of all if `model` is empty.
 std::string StoreKeyPrefix(Owner owner, std::string_view model);
-// Sets the model and the id of `summary` from a key.
+// Sets the owner, the model and the id of `summary` from a key.
 void ReadStoreKey(const std::string& key, SessionSummary& summary);
 
 }  // namespace gruve

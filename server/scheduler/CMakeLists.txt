@@ -1,1 +1,1 @@
-gruve_library(scheduler PUBLIC gruve::graph)
+gruve_library(scheduler PUBLIC gruve::access gruve::graph absl::node_hash_map)

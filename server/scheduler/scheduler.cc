@@ -1,23 +1,16 @@
 #include "gruve/scheduler/scheduler.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
-#include "gruve/tensor/thread_team.h"
 
 namespace gruve {
 namespace {
 
 class Task final : public Work {
  public:
-  explicit Task(std::function<void(Worker&)> run, const void* key = nullptr)
-      : Work(key, 1), run_(std::move(run)) {}
+  Task(std::function<void(Worker&)> run, const void* key) : Work(key, 1), run_(std::move(run)) {}
   void RunBatch(const Batch& batch, Worker& worker) override {
     for (const auto& each : batch) static_cast<Task&>(*each).run_(worker);
   }
@@ -25,15 +18,6 @@ class Task final : public Work {
  private:
   const std::function<void(Worker&)> run_;
 };
-
-// Lets a worker that wakes pre-empt this thread, without ever starving it. This is only a
-// preference, so errors are ignored.
-void LowerThreadPriority() {
-  constexpr int kNiceness = 10;
-  const sched_param none = {};
-  pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
-  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + kNiceness);
-}
 
 absl::Status CheckWorkSize(const WorkInfo& info, const WorkLimits& limits) {
   if (info.frames_per_row > limits.max_frames) {
@@ -43,6 +27,11 @@ absl::Status CheckWorkSize(const WorkInfo& info, const WorkLimits& limits) {
   if (info.multiply_adds > limits.max_multiply_adds) {
     return TooLarge("the request takes ", info.multiply_adds, " multiply-adds, above the limit of ",
                     limits.max_multiply_adds);
+  }
+  if (info.working_bytes > limits.max_working_bytes) {
+    return TooLarge("the request needs ", info.working_bytes,
+                    " bytes of working memory, above the server's limit of ",
+                    limits.max_working_bytes, ", which --max-working-mib sets");
   }
   return absl::OkStatus();
 }
@@ -54,6 +43,10 @@ absl::Status OverloadedError(const WorkLimits& limits) {
 }
 
 }  // namespace
+
+std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, const void* key) {
+  return std::make_unique<Task>(std::move(run), key);
+}
 
 void Mailbox::Post(std::function<void(Worker&)> task) {
   const MutexLock lock(mutex_);
@@ -74,43 +67,49 @@ void Mailbox::Deliver(Worker& worker) {
   for (const auto& task : tasks) task(worker);
 }
 
+Worker::Worker(BulkPool& bulk)
+    : bulk_(bulk),
+      mailbox_(std::make_shared<Mailbox>(bulk)),
+      queue_(bulk.limits().max_queue_time) {}
+
 TimePoint Worker::Now() const { return bulk_.Now(); }
 
 void Worker::Schedule(std::unique_ptr<Work> work, bool is_long) {
   const TimePoint now = work->queued_at_ = Now();
-  if (work->info_.requester != nullptr) {
-    const WorkLimits& limits = bulk_.limits();
-    absl::Status status = CheckWorkSize(work->info_, limits);
-    if (status.ok() &&
-        (is_long ? bulk_.IsOverloaded(now) : queue_.IsOverloaded(limits.max_queue_time, now))) {
-      status = OverloadedError(limits);
-    }
+  const bool can_be_refused = work->info_.requester != nullptr;
+  if (can_be_refused) {
+    const absl::Status status = CheckWorkSize(work->info_, bulk_.limits());
     if (!status.ok()) return work->Refuse(status, *this);
   }
-  if (is_long) {
-    bulk_.Add(std::move(work));
-  } else {
-    queue_.Add(std::move(work));
-    ++scheduled_count_;
-  }
+  if (is_long) return RefuseAsOverloaded(bulk_.Add(std::move(work)));
+  queue_.Add(std::move(work));
+  ++scheduled_count_;
+  if (can_be_refused) RefuseAsOverloaded(queue_.Shed(now));
 }
 
 void Worker::Schedule(std::function<void(Worker&)> task, bool is_long) {
-  Schedule(std::make_unique<Task>(std::move(task)), is_long);
+  Schedule(MakeTask(std::move(task)), is_long);
 }
 
 void Worker::ScheduleGrouped(std::function<void(Worker&)> task) {
-  Schedule(std::make_unique<Task>(std::move(task), /*key=*/this), /*is_long=*/false);
+  Schedule(MakeTask(std::move(task), /*key=*/this), /*is_long=*/false);
 }
 
-absl::Status Worker::CheckNotOverloaded() const {
-  const WorkLimits& limits = bulk_.limits();
-  if (!has_work() || !queue_.IsOverloaded(limits.max_queue_time, Now())) return absl::OkStatus();
-  return OverloadedError(limits);
+void Worker::RefuseAsOverloaded(const Batch& batch) {
+  for (const auto& work : batch) work->Refuse(OverloadedError(bulk_.limits()), *this);
+}
+
+absl::Status Worker::CheckNotOverloaded(Owner owner) const {
+  if (!has_work() || !queue_.IsOverloadedBy(owner, Now())) return absl::OkStatus();
+  return OverloadedError(bulk_.limits());
 }
 
 void Worker::RunNext() {
-  const Throughput throughput = Run(queue_.Take());
+  const TimePoint now = Now();
+  RefuseAsOverloaded(queue_.Shed(now));
+  // Senior streams lengthen the wait of the others. Short of overload, that is no reason to refuse.
+  if (queue_.has_shed_lately(now)) RefuseAsOverloaded(queue_.TakeOverdue(now));
+  const Throughput throughput = Run(queue_.Take(now));
   queue_.RecordThroughput(throughput.cost, throughput.taken);
 }
 
@@ -132,7 +131,6 @@ void Worker::CountBatch(const Batch& batch, TimePoint now) {
 }
 
 Worker::Throughput Worker::Run(Batch batch) {
-  // Scratch memory beyond this is freed, so that one huge request does not pin it for ever.
   Throughput throughput;
   for (std::unique_ptr<Work>& work : batch) {
     const Requester* requester = work->info_.requester;
@@ -148,73 +146,10 @@ Worker::Throughput Worker::Run(Batch batch) {
   batch_started_ = Now();
   batch[0]->RunBatch(batch, *this);
   throughput.taken = Now() - batch_started_;
+  // One huge request must not pin its scratch memory for ever.
   workspace_.Trim(Workspace::kMaxKeptBytes);
   next_states_.Trim(Workspace::kMaxKeptBytes);
   return std::exchange(batch_was_abandoned_, false) ? Throughput() : throughput;
-}
-
-BulkPool::BulkPool(int thread_count, const WorkLimits& limits, ClockFunction clock)
-    : limits_(limits),
-      clock_(std::move(clock)),
-      thread_count_(thread_count),
-      team_(std::make_unique<ThreadTeam>(thread_count - 1, [] {
-        pthread_setname_np(pthread_self(), "gruve-helper");
-        LowerThreadPriority();
-      })) {
-  for (int index = 0; index < thread_count; ++index)
-    threads_.emplace_back(&BulkPool::RunThread, this);
-}
-
-BulkPool::~BulkPool() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.NotifyAll();
-  for (std::thread& thread : threads_) thread.join();
-}
-
-void BulkPool::Add(std::unique_ptr<Work> work) {
-  const MutexLock lock(mutex_);
-  queue_.Add(std::move(work));
-  changed_.NotifyOne();
-}
-
-void BulkPool::Add(std::function<void(Worker&)> task) {
-  std::unique_ptr<Work> work = std::make_unique<Task>(std::move(task));
-  work->queued_at_ = Now();
-  Add(std::move(work));
-}
-
-bool BulkPool::IsOverloaded(TimePoint now) {
-  const MutexLock lock(mutex_);
-  return queue_.IsOverloaded(limits_.max_queue_time, now);
-}
-
-void BulkPool::RunThread() {
-  pthread_setname_np(pthread_self(), "gruve-bulk");
-  LowerThreadPriority();
-  Worker worker(*this);
-  MutexLock lock(mutex_);
-  while (true) {
-    while (!stopping_ && queue_.empty()) changed_.Wait(lock);
-    Batch batch = queue_.Take();
-    if (batch.empty()) return;
-    // The batch gets the whole team of helper threads if other cores are idle, and otherwise none.
-    // Plain tasks are not counted as running, because the task that parsed this request may not
-    // have returned yet.
-    const int runs = batch[0]->info_.multiply_adds > 0 ? 1 : 0;
-    running_ += runs;
-    const bool has_idle_cores = running_ < thread_count_ && queue_.empty();
-    lock.Unlock();
-    worker.workspace().kernel.set_team(has_idle_cores ? team_.get() : nullptr);
-    const Worker::Throughput throughput = worker.Run(std::move(batch));
-    worker.RunAll();
-    lock.Lock();
-    running_ -= runs;
-    // The threads share the queue, so it empties that many times as fast.
-    queue_.RecordThroughput(throughput.cost, throughput.taken / thread_count_);
-  }
 }
 
 }  // namespace gruve

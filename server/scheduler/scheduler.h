@@ -4,6 +4,7 @@
 #ifndef GRUVE_SCHEDULER_SCHEDULER_H_
 #define GRUVE_SCHEDULER_SCHEDULER_H_
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -25,11 +26,13 @@ using ClockFunction = std::function<TimePoint()>;
 inline constexpr double kMaxShortWork = 2e7;
 
 struct WorkLimits {
-  // A queue that holds more work than it can do in this time refuses new requests.
+  // A queue refuses work that would wait for longer than this.
   Seconds max_queue_time{5};
   // The limits on one request. 1e13 multiply-adds take one core a few minutes.
   int64_t max_frames = 1 << 24;
   double max_multiply_adds = 1e13;
+  // The working memory of all long work that runs at once.
+  int64_t max_working_bytes = int64_t{1} << 40;
 };
 
 // Lets other threads send tasks to a Worker. Thread-safe. It may outlive the worker, but Post must
@@ -59,7 +62,7 @@ class Mailbox {
 // One thread's queue of work and its scratch memory. Only that thread may use it.
 class Worker {
  public:
-  explicit Worker(BulkPool& bulk) : bulk_(bulk), mailbox_(std::make_shared<Mailbox>(bulk)) {}
+  explicit Worker(BulkPool& bulk);
 
   TimePoint Now() const;
   Workspace& workspace() { return workspace_; }
@@ -73,8 +76,8 @@ class Worker {
   // Schedules a short task. All such tasks that are waiting run together, so the work that they
   // schedule can share a batch.
   void ScheduleGrouped(std::function<void(Worker&)> task);
-  // Returns RESOURCE_EXHAUSTED while this worker's queue is too long to take a request.
-  absl::Status CheckNotOverloaded() const;
+  // Returns RESOURCE_EXHAUSTED while this worker's queue is too long for a request of `owner`.
+  absl::Status CheckNotOverloaded(Owner owner) const;
 
   bool has_work() const { return !queue_.empty(); }
   // Runs one batch from this worker's queue.
@@ -95,6 +98,7 @@ class Worker {
   };
 
   Throughput Run(Batch batch);
+  void RefuseAsOverloaded(const Batch& batch);
 
   BulkPool& bulk_;
   const std::shared_ptr<Mailbox> mailbox_;
@@ -108,6 +112,10 @@ class Worker {
 };
 
 // Low-priority threads that run long work. Thread-safe.
+//
+// Running work cannot be paused. So work is classed by its size, and each class has a queue and
+// threads of its own, among which the kernel shares the cores. A request then never waits for a far
+// larger one to end.
 class BulkPool {
  public:
   // Every Worker of this pool has the same limits and clock.
@@ -118,12 +126,29 @@ class BulkPool {
 
   TimePoint Now() const { return clock_(); }
   const WorkLimits& limits() const { return limits_; }
-  void Add(std::unique_ptr<Work> work);
+  // Returns the work that must be refused as a result, which may be `work` itself.
+  [[nodiscard]] Batch Add(std::unique_ptr<Work> work);
   void Add(std::function<void(Worker&)> task);
-  bool IsOverloaded(TimePoint now);
 
  private:
-  void RunThread();
+  struct SizeClass {
+    SizeClass(double most, Seconds max_wait) : max_multiply_adds(most), queue(max_wait) {}
+
+    const double max_multiply_adds;
+    WorkQueue queue;
+    CondVar changed;
+  };
+
+  void RunThread(SizeClass& size_class);
+  // Refuses the work that has waited too long, since the other threads may be busy for minutes.
+  void RunOverdueThread();
+  // Returns false if the batch has waited too long before there is room for `bytes`.
+  bool AwaitWorkingMemory(const Batch& batch, int64_t bytes, MutexLock& lock)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AreQueuesEmpty() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // A thread that is busy may still add work, so none ends before all are idle.
+  bool CanEnd() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NotifyIfCanEnd() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const WorkLimits limits_;
   const ClockFunction clock_;
@@ -131,12 +156,21 @@ class BulkPool {
   // Helper threads, for a batch that would otherwise leave cores idle.
   const std::unique_ptr<ThreadTeam> team_;
   Mutex mutex_;
-  CondVar changed_;
-  WorkQueue queue_ ABSL_GUARDED_BY(mutex_);
+  // Their queues are guarded by `mutex_`.
+  std::deque<SizeClass> size_classes_;
+  CondVar work_added_;
+  CondVar memory_freed_;
+  // The threads that are doing anything, and those of them that run a model.
+  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t working_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;
 };
+
+// Returns work that runs a function, and is never refused. Those with the same key, unless it is
+// null, run together.
+std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, const void* key = nullptr);
 
 }  // namespace gruve
 

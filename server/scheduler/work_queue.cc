@@ -1,6 +1,12 @@
 #include "gruve/scheduler/work_queue.h"
 
+#include <algorithm>
+
 namespace gruve {
+
+TimePoint WorkQueue::SeniorityOf(const Work& work) {
+  return work.info_.live_since.value_or(work.queued_at_);
+}
 
 void WorkQueue::Add(std::unique_ptr<Work> work) {
   const Work& added = *work;
@@ -8,31 +14,72 @@ void WorkQueue::Add(std::unique_ptr<Work> work) {
     busy_since_ = added.queued_at_;
     waiting_cost_ = 0;
   }
-  waiting_cost_ += CostOf(added);
-  const Key key = {typeid(added), added.key_};
-  auto& same = waiting_[key];
-  if (same.empty()) round_robin_.push_back(key);
-  same.push_back(std::move(work));
+  const Key key = {typeid(added), added.key_, added.info_.requester != nullptr};
+  Lane& lane = lanes_[{added.info_.owner, key}];
+  if (lane.owner == nullptr) {
+    OwnerLanes& owner = owners_[added.info_.owner];
+    if (owner.lanes.empty()) {
+      owner.owner = added.info_.owner;
+      owner.among_turns = turns_.insert(turns_.end(), &owner);
+    }
+    std::list<Lane*>& of_key = lanes_of_key_[key];
+    lane.owner = &owner;
+    lane.key = key;
+    lane.among_owners_lanes = owner.lanes.insert(owner.lanes.end(), &lane);
+    lane.among_keys_lanes = of_key.insert(of_key.end(), &lane);
+  }
+  for (double* cost : {&waiting_cost_, &lane.owner->cost, &lane.cost}) *cost += CostOf(added);
+  lane.by_seniority.emplace(SeniorityOf(added), ++arrivals_);
+  lane.by_arrival.emplace_hint(lane.by_arrival.end(), arrivals_, std::move(work));
 }
 
-Batch WorkQueue::Take() {
+std::unique_ptr<Work> WorkQueue::Remove(Lane& lane, uint64_t arrival) {
+  std::unique_ptr<Work> work = std::move(lane.by_arrival.extract(arrival).mapped());
+  lane.by_seniority.erase({SeniorityOf(*work), arrival});
+  for (double* cost : {&waiting_cost_, &lane.owner->cost, &lane.cost}) *cost -= CostOf(*work);
+  if (!lane.by_arrival.empty()) return work;
+
+  const Key key = *lane.key;
+  const Owner owner = work->info_.owner;
+  std::list<Lane*>& of_key = lanes_of_key_.at(key);
+  of_key.erase(lane.among_keys_lanes);
+  if (of_key.empty()) lanes_of_key_.erase(key);
+  lane.owner->lanes.erase(lane.among_owners_lanes);
+  if (lane.owner->lanes.empty()) {
+    turns_.erase(lane.owner->among_turns);
+    owners_.erase(owner);
+  }
+  lanes_.erase({owner, key});
+  return work;
+}
+
+uint64_t WorkQueue::NextArrivalOf(Lane& lane, TimePoint now) const {
+  constexpr std::chrono::milliseconds kBacklog(20);
+  const auto& [first, work] = *lane.by_arrival.begin();
+  if (now - work->queued_at_ < kBacklog) return first;
+  // Clients that step flat out always have a backlog, and their junior sessions must still advance.
+  // Once work is being refused, it matters more that the senior ones keep up.
+  const uint64_t period = has_shed_lately(now) ? 8 : 2;
+  return ++lane.turns_in_backlog % period == 0 ? first : lane.by_seniority.begin()->second;
+}
+
+Batch WorkQueue::Take(TimePoint now) {
   Batch batch;
-  if (round_robin_.empty()) return batch;
-  const auto found = waiting_.find(round_robin_.front());
-  round_robin_.pop_front();
-  auto& [key, same] = *found;
-  const int64_t full = key.second == nullptr ? 1 : kFullBatchRows;
-  for (int64_t rows = 0; rows < full && !same.empty(); same.pop_front()) {
-    rows += same.front()->weight_;
-    waiting_cost_ -= CostOf(*same.front());
-    batch.push_back(std::move(same.front()));
+  if (empty()) return batch;
+  OwnerLanes& owner = *turns_.front();
+  turns_.splice(turns_.end(), turns_, turns_.begin());
+  Lane* lane = owner.lanes.front();
+  owner.lanes.splice(owner.lanes.end(), owner.lanes, owner.lanes.begin());
+  // All owners who have work of this key fill the batch in turn.
+  const Key key = *lane->key;
+  std::list<Lane*>& of_key = lanes_of_key_.at(key);
+  const int64_t full = std::get<const void*>(key) == nullptr ? 1 : kFullBatchRows;
+  for (int64_t rows = 0;; lane = of_key.front()) {
+    const bool is_last = of_key.size() == 1 && lane->by_arrival.size() == 1;
+    of_key.splice(of_key.end(), of_key, lane->among_keys_lanes);
+    rows += batch.emplace_back(Remove(*lane, NextArrivalOf(*lane, now)))->weight_;
+    if (is_last || rows >= full) return batch;
   }
-  if (same.empty()) {
-    waiting_.erase(found);
-  } else {
-    round_robin_.push_back(key);
-  }
-  return batch;
 }
 
 double WorkQueue::CostOf(const Work& work) {
@@ -49,12 +96,47 @@ void WorkQueue::RecordThroughput(double cost, Seconds taken) {
   recent_time_ = kDecay * recent_time_ + taken;
 }
 
-bool WorkQueue::IsOverloaded(Seconds limit, TimePoint now) const {
+bool WorkQueue::IsTooMuch(double cost, TimePoint now) const {
   // The throughput may have been measured on another model. So a short burst is not refused on the
   // estimate alone: the queue must also have been busy for part of the limit.
   constexpr double kMinBusyFraction = 0.25;
-  return !empty() && now - busy_since_ >= kMinBusyFraction * limit &&
-         waiting_cost_ * recent_time_ > limit * recent_cost_;
+  return !empty() && now - busy_since_ >= kMinBusyFraction * max_wait_ &&
+         cost * recent_time_ > max_wait_ * recent_cost_;
+}
+
+const WorkQueue::OwnerLanes& WorkQueue::CostliestOwner() const {
+  return *std::ranges::max(turns_, {}, &OwnerLanes::cost);
+}
+
+bool WorkQueue::IsOverloadedBy(Owner owner, TimePoint now) const {
+  return IsTooMuch(waiting_cost_, now) && CostliestOwner().owner == owner;
+}
+
+Batch WorkQueue::Shed(TimePoint now) {
+  Batch shed;
+  while (IsTooMuch(waiting_cost_, now)) {
+    Lane& lane = *std::ranges::max(CostliestOwner().lanes, {}, &Lane::cost);
+    const uint64_t junior = lane.by_seniority.rbegin()->second;
+    // Work waits only for what is ahead of it, however long it takes itself.
+    const double cost = CostOf(*lane.by_arrival.at(junior));
+    if (cost == 0 || !IsTooMuch(waiting_cost_ - cost, now)) break;
+    shed.push_back(Remove(lane, junior));
+    shed_at_ = now;
+  }
+  return shed;
+}
+
+Batch WorkQueue::TakeOverdue(TimePoint now) {
+  std::vector<std::pair<Lane*, uint64_t>> overdue;
+  for (auto& [name, lane] : lanes_) {
+    for (const auto& [arrival, work] : lane.by_arrival) {
+      if (work->info_.requester == nullptr || now - work->queued_at_ <= max_wait_) break;
+      overdue.emplace_back(&lane, arrival);
+    }
+  }
+  Batch batch;
+  for (const auto& [lane, arrival] : overdue) batch.push_back(Remove(*lane, arrival));
+  return batch;
 }
 
 }  // namespace gruve

@@ -3,54 +3,57 @@
 #ifndef GRUVE_SERVING_BYTE_BUDGET_H_
 #define GRUVE_SERVING_BYTE_BUDGET_H_
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 
 #include "absl/status/status.h"
+#include "gruve/access/shared_limit.h"
 
 namespace gruve {
 
 // Counts the bytes of all reservations. Thread-safe.
-class ByteBudget {
+class ByteBudget : public SharedLimit {
  public:
-  // A `limit` of 0 means a quarter of the container's memory limit, and at most 2 GiB. `on_full` is
-  // called at each refusal.
-  ByteBudget(int64_t limit, std::function<void()> on_full);
-
-  int64_t limit() const { return limit_; }
-  int64_t used() const { return used_; }
+  // `on_full` is called at each refusal.
+  ByteBudget(int64_t limit, std::function<void()> on_full)
+      : SharedLimit(limit), on_full_(std::move(on_full)) {}
 
  private:
   friend class Reservation;
 
-  const int64_t limit_;
   const std::function<void()> on_full_;
-  std::atomic<int64_t> used_ = 0;
 };
 
-// One request's share of a budget, given back when this is destroyed.
+// One owner's part of a budget.
+struct ByteAccount {
+  ByteBudget* budget;
+  SharedLimit::Usage* usage;
+};
+
+// One request's part of a budget, given back when this is destroyed.
 class Reservation {
  public:
   // The overhead of a request, so that even an empty one counts.
   static constexpr int64_t kBytesPerCall = 1024;
 
-  explicit Reservation(ByteBudget& budget) : budget_(budget) {}
+  explicit Reservation(ByteAccount account) : budget_(*account.budget), usage_(*account.usage) {}
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
-  ~Reservation() { budget_.used_ -= bytes_; }
+  ~Reservation() { budget_.Add(usage_, -bytes_); }
 
   // Reserves the request itself. Call it first.
   absl::Status Admit(int64_t request_bytes);
-  absl::Status Add(int64_t bytes) { return AddWithin(bytes, budget_.limit_); }
+  absl::Status Add(int64_t bytes) { return AddAndKeep(bytes, /*kept=*/0); }
   // Resizes the reservation to the reply, once the request has been freed. It cannot fail.
   void ReplaceWithReply(int64_t reply_bytes);
   int64_t bytes() const { return bytes_; }
 
  private:
-  absl::Status AddWithin(int64_t bytes, int64_t limit);
+  // Fails unless `kept` bytes of the budget stay free.
+  absl::Status AddAndKeep(int64_t bytes, int64_t kept);
 
   ByteBudget& budget_;
+  SharedLimit::Usage& usage_;
   int64_t bytes_ = 0;
 };
 

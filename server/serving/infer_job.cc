@@ -51,7 +51,7 @@ void InferJob::Schedule(const std::shared_ptr<InferJob>& job, Worker& worker) {
   if (!inference.ok()) return job->CountAndFinish(inference.status());
   ScheduleInference(
       *std::move(inference), [job](const absl::Status& status) { job->CountAndFinish(status); },
-      worker, &job->requester_, job->served_->counters.get());
+      worker, &job->requester_, job->served_->counters.get(), job->owner_);
 }
 
 absl::StatusOr<Inference> InferJob::Prepare() {
@@ -70,7 +70,8 @@ void InferJob::CountAndFinish(const absl::Status& status) {
 }
 
 void ScheduleInference(Inference inference, std::function<void(const absl::Status&)> done,
-                       Worker& worker, const Requester* requester, ModelCounters* counters) {
+                       Worker& worker, const Requester* requester, ModelCounters* counters,
+                       Owner owner) {
   // A heavy request counts as several rows, so that a batch of them does not delay streams for
   // long.
   constexpr double kWorkPerRow = kMaxShortWork / 32;
@@ -79,10 +80,12 @@ void ScheduleInference(Inference inference, std::function<void(const absl::Statu
   const WorkInfo info = {.requester = requester,
                          .counters = counters,
                          .frames_per_row = inference.frames(),
-                         .multiply_adds = work};
+                         .multiply_adds = work,
+                         .owner = owner,
+                         .working_bytes = inference.working_bytes()};
   inference.set_requester(requester);
   worker.Schedule(std::make_unique<InferWork>(std::move(inference), std::move(done), weight, info),
-                  work > kMaxShortWork);
+                  work > kMaxShortWork || info.working_bytes > Workspace::kMaxKeptBytes);
 }
 
 }  // namespace gruve

@@ -17,8 +17,8 @@ namespace gruve {
 class InferJob {
  public:
   // `requester` must stay valid until Finish.
-  InferJob(std::shared_ptr<const ServedModel> served, const Requester& requester)
-      : served_(std::move(served)), requester_(requester) {}
+  InferJob(std::shared_ptr<const ServedModel> served, const Requester& requester, Owner owner)
+      : served_(std::move(served)), requester_(requester), owner_(owner) {}
   virtual ~InferJob() = default;
 
   static void Start(const std::shared_ptr<InferJob>& job, Worker& worker);
@@ -41,6 +41,7 @@ class InferJob {
   void CountAndFinish(const absl::Status& status);
 
   const Requester& requester_;
+  const Owner owner_;
   NamedTensors inputs_;
 };
 
@@ -48,7 +49,7 @@ class InferJob {
 // Whatever the arguments point to must stay valid until then. See WorkInfo for `requester`.
 void ScheduleInference(Inference inference, std::function<void(const absl::Status&)> done,
                        Worker& worker, const Requester* requester = nullptr,
-                       ModelCounters* counters = nullptr);
+                       ModelCounters* counters = nullptr, Owner owner = 0);
 
 }  // namespace gruve
 

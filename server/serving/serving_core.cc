@@ -7,10 +7,15 @@ namespace gruve {
 
 ServingCore::ServingCore(const ServingLimits& limits, const Authenticator& authenticator,
                          BulkPool& bulk)
-    : max_streams_(limits.max_streams),
-      authenticator_(authenticator),
+    : authenticator_(authenticator),
       bulk_(bulk),
-      budget_(limits.max_queued_bytes, [this] { CancelStalledCalls(); }) {}
+      budget_(limits.max_queued_bytes, [this] { CancelStalledCalls(); }),
+      user_streams_(limits.max_streams) {}
+
+void ServingCore::set_has_several_owners(bool has_several) {
+  budget_.set_has_several_owners(has_several);
+  user_streams_.set_has_several_owners(has_several);
+}
 
 WorkerThread& ServingCore::StartWorker(EventSource& source) {
   const MutexLock lock(mutex_);
@@ -60,6 +65,8 @@ absl::Status CallAdmission::Authenticate(const CallerCredentials& credentials, R
   is_anonymous_ = !caller.ok() && role == RequiredRole::kAnyone;
   if (!caller.ok()) return is_anonymous_ ? absl::OkStatus() : caller.status();
   owner_ = caller->owner;
+  is_admin_ = caller->is_admin;
+  bytes_ = &core_.budget_.UsageOf(owner_);
   return role == RequiredRole::kAdmin ? core_.authenticator_.CheckAdmin(*caller) : absl::OkStatus();
 }
 
@@ -76,36 +83,38 @@ absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& creden
 }
 
 absl::Status CallAdmission::CountStream() {
-  // The transport may buffer a flow-control window of unread bytes for each anonymous stream.
-  constexpr int kMaxAnonymousStreams = 32;
-  const int limit = is_anonymous_ ? kMaxAnonymousStreams : core_.max_streams_;
-  if (CountIn(is_anonymous_ ? core_.anonymous_streams_ : core_.user_streams_, limit)) {
-    return absl::OkStatus();
-  }
-  return WithReason(kReasonOverloaded,
-                    TooLarge("the server is at its limit of ", limit, " open streams and calls",
-                             is_anonymous_ ? " without credentials" : "", "; try again"));
+  SharedLimit& streams = is_anonymous_ ? core_.anonymous_streams_ : core_.user_streams_;
+  if (CountIn(streams)) return absl::OkStatus();
+  const std::string limit =
+      absl::StrCat("limit of ", streams.limit(), " open streams and calls",
+                   is_anonymous_ ? " without credentials" : "", "; try again");
+  const bool is_share = streams.has_several_owners() && streams.used() < streams.limit();
+  return WithReason(kReasonOverloaded, is_share ? OverShareError("the server's " + limit)
+                                                : TooLarge("the server is at its ", limit));
 }
 
-bool CallAdmission::CountRefusedStream() {
-  constexpr int kMaxRefusedStreams = 4096;
-  return CountIn(core_.refused_streams_, kMaxRefusedStreams);
-}
+bool CallAdmission::CountRefusedStream() { return CountIn(core_.refused_streams_); }
 
-bool CallAdmission::CountIn(std::atomic<int>& count, int limit) {
-  if (++count > limit) {
-    --count;
+bool CallAdmission::CountIn(SharedLimit& streams) {
+  SharedLimit::Usage& usage = streams.UsageOf(owner_);
+  streams.Add(usage, 1);
+  if (streams.used() > streams.limit() || !streams.IsWithinShare(usage)) {
+    streams.Add(usage, -1);
     return false;
   }
-  counted_in_ = &count;
+  counted_in_ = &streams;
+  streams_ = &usage;
   return true;
 }
 
-absl::Status CallAdmission::AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker) {
+absl::Status CallAdmission::AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker,
+                                         bool may_be_live) const {
   // The scheduler would refuse a large request too, but only after the cost of parsing it. A small
   // one is cheap to parse, and may need no place in the queue.
   constexpr int64_t kCostlyBytes = 16 << 10;
-  if (bytes >= kCostlyBytes) GRUVE_RETURN_IF_ERROR(worker.CheckNotOverloaded());
+  if (bytes >= kCostlyBytes && !may_be_live) {
+    GRUVE_RETURN_IF_ERROR(worker.CheckNotOverloaded(owner_));
+  }
   return reservation.Admit(bytes);
 }
 

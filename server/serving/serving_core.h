@@ -17,8 +17,8 @@
 namespace gruve {
 
 struct ServingLimits {
-  // The bytes of requests and replies under way. 0 means the default of ByteBudget.
-  int64_t max_queued_bytes = 0;
+  // The bytes of requests and replies under way.
+  int64_t max_queued_bytes = int64_t{2} << 30;
   // The streams and unary calls that are open at once, over all connections.
   int max_streams = 20'000;
 };
@@ -62,9 +62,10 @@ class ServingCore {
   bool is_shutting_down() const { return is_shutting_down_; }
 
   const Authenticator& authenticator() const { return authenticator_; }
-  ByteBudget& budget() { return budget_; }
-  int open_streams() const { return user_streams_ + anonymous_streams_; }
-  int open_user_streams() const { return user_streams_; }
+  const ByteBudget& budget() const { return budget_; }
+  int64_t open_streams() const { return user_streams_.used() + anonymous_streams_.used(); }
+  int64_t open_user_streams() const { return user_streams_.used(); }
+  void set_has_several_owners(bool has_several);
 
   // Returns the counters of a method, which last as long as the core.
   AnswerCounters& AnswersOf(const MethodName& method);
@@ -76,13 +77,13 @@ class ServingCore {
   void PostToWorkers(const std::function<void(EventSource&)>& task);
   void CancelStalledCalls();
 
-  const int max_streams_;
   const Authenticator& authenticator_;
   BulkPool& bulk_;
   ByteBudget budget_;
-  std::atomic<int> user_streams_ = 0;
-  std::atomic<int> anonymous_streams_ = 0;
-  std::atomic<int> refused_streams_ = 0;
+  SharedLimit user_streams_;
+  // The transport may buffer a flow-control window of unread bytes for each anonymous stream.
+  SharedLimit anonymous_streams_{32};
+  SharedLimit refused_streams_{4096};
   std::atomic<bool> is_ready_ = true;
   std::atomic<bool> is_shutting_down_ = false;
   std::atomic<TimePoint> next_stall_check_;
@@ -105,16 +106,18 @@ struct CallerCredentials {
 // each request. Not thread-safe.
 class CallAdmission {
  public:
-  explicit CallAdmission(ServingCore& core) : core_(core) {}
+  explicit CallAdmission(ServingCore& core) : core_(core), bytes_(&core.budget_.UsageOf(0)) {}
   CallAdmission(const CallAdmission&) = delete;
   CallAdmission& operator=(const CallAdmission&) = delete;
   ~CallAdmission() {
-    if (counted_in_ != nullptr) --*counted_in_;
+    if (counted_in_ != nullptr) counted_in_->Add(*streams_, -1);
   }
 
   absl::Status Authenticate(const CallerCredentials& credentials, RequiredRole role);
-  // These two do not change after Authenticate. An anonymous caller's requests must not be read.
-  uint64_t owner() const { return owner_; }
+  // These do not change after Authenticate. An anonymous caller's requests must not be read.
+  Owner owner() const { return owner_; }
+  bool is_admin() const { return is_admin_; }
+  ByteAccount byte_account() const { return {&core_.budget_, bytes_}; }
   bool is_anonymous() const { return is_anonymous_; }
 
   // Counts the call against the limit on open streams, or refuses it.
@@ -122,8 +125,10 @@ class CallAdmission {
   // Counts a call that has been refused, but whose request the transport still wants to read.
   // Returns false if there are too many of those.
   bool CountRefusedStream();
-  // Reserves memory for a request of that size, unless the server is overloaded.
-  static absl::Status AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker);
+  // Reserves memory for a request of that size, unless the server is overloaded. `may_be_live` says
+  // that it is a stream's only request, which the scheduler may prefer to those that are queued.
+  absl::Status AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker,
+                            bool may_be_live = false) const;
 
   // Returns whether the tokens have changed, so that a stream must call Reauthenticate.
   bool needs_reauthentication() const {
@@ -133,13 +138,16 @@ class CallAdmission {
 
  private:
   absl::StatusOr<Identity> Identify(const CallerCredentials& credentials);
-  bool CountIn(std::atomic<int>& count, int limit);
+  bool CountIn(SharedLimit& streams);
 
   ServingCore& core_;
-  uint64_t owner_ = 0;
+  Owner owner_ = 0;
+  bool is_admin_ = false;
   bool is_anonymous_ = false;
   uint64_t token_version_ = 0;
-  std::atomic<int>* counted_in_ = nullptr;
+  SharedLimit::Usage* bytes_;
+  SharedLimit* counted_in_ = nullptr;
+  SharedLimit::Usage* streams_ = nullptr;
 };
 
 }  // namespace gruve

@@ -68,11 +68,11 @@ struct SessionListing {
   std::string next_token;
 };
 
-// Lists one page of an owner's sessions, of all models if `model` is empty. Those that are only in
-// memory come first, and then those in the store, whichever server has them. Start with an empty
-// token.
-void ListSessions(Owner owner, const std::string& model, const std::string& token, size_t page_size,
-                  SessionContext& context,
+// Lists one page of sessions, of all owners or models if that argument is empty. Those that are
+// only in memory come first, and then those in the store, whichever server has them. Start with an
+// empty token.
+void ListSessions(std::optional<Owner> owner, const std::string& model, const std::string& token,
+                  size_t page_size, SessionContext& context,
                   std::function<void(absl::StatusOr<SessionListing>)> done);
 
 }  // namespace gruve

@@ -57,7 +57,8 @@ absl::Status ScheduleForecast(const SessionForecast& request, const ServedSessio
   const WorkInfo info = {.requester = request.options.requester,
                          .counters = session.served->counters.get(),
                          .frames_per_row = request.options.frames,
-                         .multiply_adds = forecast->work()};
+                         .multiply_adds = forecast->work(),
+                         .owner = request.name.owner};
   // Its frames cannot share a pass, so even a small model takes long over many of them.
   constexpr int64_t kMaxShortFrames = 64;
   worker.Schedule(std::make_unique<ForecastWork>(session.served, *std::move(forecast),

@@ -13,8 +13,7 @@ namespace {
 // A page token is either the table's cursor, or this mark and the last key that was listed.
 constexpr char kStoreTokenMark = 'k';
 
-SessionSummary SummaryOfListed(Owner owner, const StateStore::Listed& listed,
-                               SessionStorage storage) {
+SessionSummary SummaryOfListed(const StateStore::Listed& listed, SessionStorage storage) {
   // A damaged record is listed too, so that it can be found and closed.
   const RecordHead head = DecodeRecordStart(listed.head).value_or(Record()).head;
   SessionSummary summary = {
@@ -24,14 +23,13 @@ SessionSummary SummaryOfListed(Owner owner, const StateStore::Listed& listed,
       .idle = storage.persister->IdleTimeOf(head.idle_timeout, listed.lifetime),
       .idle_timeout = head.idle_timeout,
       .model_version = head.model_version,
-      .durable_position = head.position,
-      .owner = owner};
+      .durable_position = head.position};
   ReadStoreKey(listed.key, summary);
   storage.table->UpdateSummary(summary, listed.epoch);
   return summary;
 }
 
-absl::Status ListStored(Owner owner, const std::string& prefix, std::string after, size_t page_size,
+absl::Status ListStored(const std::string& prefix, std::string after, size_t page_size,
                         StateStore& store, SessionStorage storage, SessionListing& listing) {
   constexpr size_t kMaxPerCall = 2048;
   do {
@@ -44,7 +42,7 @@ absl::Status ListStored(Owner owner, const std::string& prefix, std::string afte
         listing.next_token = kStoreTokenMark + absl::WebSafeBase64Escape(after);
         return absl::OkStatus();
       }
-      listing.sessions.push_back(SummaryOfListed(owner, listed, storage));
+      listing.sessions.push_back(SummaryOfListed(listed, storage));
       after = listed.key;
     }
     after = page.last_key;
@@ -54,8 +52,8 @@ absl::Status ListStored(Owner owner, const std::string& prefix, std::string afte
 
 }  // namespace
 
-void ListSessions(Owner owner, const std::string& model, const std::string& token, size_t page_size,
-                  SessionContext& context,
+void ListSessions(std::optional<Owner> owner, const std::string& model, const std::string& token,
+                  size_t page_size, SessionContext& context,
                   std::function<void(absl::StatusOr<SessionListing>)> done) {
   const bool is_in_store = context.persister() != nullptr && token.starts_with(kStoreTokenMark);
   uint64_t cursor = 0;
@@ -77,13 +75,19 @@ void ListSessions(Owner owner, const std::string& model, const std::string& toke
   StoreRequest request = {
       .call =
           [=, storage = context.storage(),
-           prefix = StoreKeyPrefix(owner, model.substr(0, kMaxKeyBytes))](StateStore& store) {
-            return ListStored(owner, prefix, after, page_size, store, storage, *listing);
+           prefix = owner ? StoreKeyPrefix(*owner, model.substr(0, kMaxKeyBytes))
+                          : ""](StateStore& store) {
+            return ListStored(prefix, after, page_size, store, storage, *listing);
           },
       .mailbox = context.worker().mailbox(),
       .done =
-          [listing, done = std::move(done)](const absl::Status& status, StoreOperation&, Worker&) {
+          [listing, model, done = std::move(done)](const absl::Status& status, StoreOperation&,
+                                                   Worker&) {
             if (!status.ok()) return done(status);
+            // Keys start with the owner, so the store cannot pick one model of all owners.
+            std::erase_if(listing->sessions, [&model](const SessionSummary& session) {
+              return !model.empty() && session.model != model;
+            });
             done(std::move(*listing));
           }};
   context.persister()->Submit({&request, 1});

@@ -285,8 +285,18 @@ void StepJob::Schedule(const std::shared_ptr<StepJob>& job, const Binding& bindi
   constexpr double kWorkPerRow = 2e8 / WorkQueue::kFullBatchRows;
   const auto weight =
       std::max(std::ssize(rows), static_cast<int64_t>(std::min(work, 1e12) / kWorkPerRow));
-  const WorkInfo info = {job->requester_, binding.served->counters.get(), std::ssize(rows), frames,
-                         work};
+  const TimePoint now = context.table().Now();
+  TimePoint live_since = now;
+  for (const HeldRow& held : rows) {
+    live_since = std::min(live_since, SessionTable::NoteStep(*held.session, now));
+  }
+  const WorkInfo info = {.requester = job->requester_,
+                         .counters = binding.served->counters.get(),
+                         .rows = std::ssize(rows),
+                         .frames_per_row = frames,
+                         .multiply_adds = work,
+                         .owner = job->owner_,
+                         .live_since = live_since};
   context.worker().Schedule(std::make_unique<StepWork>(job, context.storage(), *binding.steps,
                                                        std::move(rows), weight, info),
                             is_long);

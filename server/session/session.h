@@ -21,10 +21,6 @@ namespace gruve {
 
 struct ServedSession;
 
-// Identifies the user who owns a session, with the same value on every server. It is 0 on a server
-// that does not identify its callers.
-using Owner = uint64_t;
-
 struct SessionName {
   Owner owner = 0;
   std::string_view model;
@@ -80,6 +76,8 @@ struct ServedSession : SessionContents {
   uint64_t listed_generation = 0;
   uint64_t listed_position = 0;
   std::unique_ptr<std::list<SessionWaiter>> waiters;
+  // When its current run of steps began. Only its holder uses this, so it needs no lock.
+  TimePoint live_since = TimePoint::max();
 
   SessionName name() const { return {owner, served->name, id}; }
 };

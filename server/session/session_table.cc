@@ -161,6 +161,8 @@ void SessionTable::SwapContents(ServedSession& session, SessionContents& content
     std::swap<SessionContents>(session, contents);
     if (session.owning_stream_id != 0) by_stream_[session.owning_stream_id].insert(&session);
   }
+  if (CannotBeParked(contents)) shares_.Add(session.owner, -1, -contents.format->bytes());
+  if (CannotBeParked(session)) shares_.Add(session.owner, 1, session.format->bytes());
   if (contents.format != nullptr) contents.served->counters->sessions.Add(-1);
   session.is_placeholder = session.format == nullptr;
   if (session.is_placeholder) return;
@@ -278,7 +280,23 @@ SessionWaiter SessionTable::ReleaseToWaiter(ServedSession& session, TimePoint no
   return nullptr;
 }
 
+TimePoint SessionTable::NoteStep(ServedSession& session, TimePoint now) {
+  constexpr std::chrono::seconds kMaxPause(10);
+  if (session.live_since > now || now - session.last_used > kMaxPause) session.live_since = now;
+  return session.live_since;
+}
+
+bool SessionTable::CannotBeParked(const SessionContents& contents) const {
+  return contents.format != nullptr && (store() == nullptr || contents.owning_stream_id != 0);
+}
+
 absl::Status SessionTable::Fill(ServedSession& session, SessionContents contents) {
+  if (CannotBeParked(contents)) {
+    const bool is_counted = CannotBeParked(session);
+    GRUVE_RETURN_IF_ERROR(
+        shares_.Check(session.owner, is_counted ? 0 : 1,
+                      contents.format->bytes() - (is_counted ? session.format->bytes() : 0)));
+  }
   GRUVE_RETURN_IF_ERROR(
       Reserve(session.is_placeholder ? 1 : 0,
               contents.format->bytes() - (session.is_placeholder ? 0 : session.format->bytes()),
@@ -297,7 +315,10 @@ void SessionTable::ResetToPlaceholder(ServedSession& session, std::optional<EndR
 
 absl::Status SessionTable::ChangeFormat(ServedSession& session,
                                         const std::shared_ptr<const StateFormat>& format) {
-  GRUVE_RETURN_IF_ERROR(Reserve(0, format->bytes() - session.format->bytes(), session.epoch != 0));
+  const int64_t growth = format->bytes() - session.format->bytes();
+  if (CannotBeParked(session)) GRUVE_RETURN_IF_ERROR(shares_.Check(session.owner, 0, growth));
+  GRUVE_RETURN_IF_ERROR(Reserve(0, growth, session.epoch != 0));
+  if (CannotBeParked(session)) shares_.Add(session.owner, 0, growth);
   UpdateContents(session, [&] { session.format = format; });
   return absl::OkStatus();
 }
@@ -403,8 +424,8 @@ std::vector<SessionSummary> SessionTable::SessionsOfStream(uint64_t stream_id) c
 }
 
 // Pages are in order of hash, which opening and closing other sessions does not disturb.
-SessionTable::Page SessionTable::List(Owner owner, std::string_view model, uint64_t cursor,
-                                      size_t page_size) const {
+SessionTable::Page SessionTable::List(std::optional<Owner> owner, std::string_view model,
+                                      uint64_t cursor, size_t page_size) const {
   const TimePoint now = Now();
   const bool has_store = store() != nullptr;
   Page page;
@@ -413,9 +434,9 @@ SessionTable::Page SessionTable::List(Owner owner, std::string_view model, uint6
     const MutexLock lock(shard.mutex);
     std::vector<const ServedSession*> chosen;
     for (const ServedSession* session : shard.sessions) {
-      if (session->hash >= cursor && session->owner == owner && !session->is_placeholder &&
-          (!has_store || session->owning_stream_id != 0) && !Shard::HasExpired(*session, now) &&
-          (model.empty() || session->served->name == model)) {
+      if (session->hash >= cursor && session->owner == owner.value_or(session->owner) &&
+          !session->is_placeholder && (!has_store || session->owning_stream_id != 0) &&
+          !Shard::HasExpired(*session, now) && (model.empty() || session->served->name == model)) {
         chosen.push_back(session);
       }
     }

@@ -15,6 +15,7 @@
 #include "gruve/base/mutex.h"
 #include "gruve/session/model_pins.h"
 #include "gruve/session/session.h"
+#include "gruve/session/session_shares.h"
 
 namespace gruve {
 
@@ -73,6 +74,8 @@ class SessionTable {
   // it, and no other table is likely to.
   uint64_t NewUniqueNumber() { return ++last_number_; }
   ModelPins& pins() { return pins_; }
+  void set_has_several_owners(bool has_several) { shares_.set_has_several_owners(has_several); }
+  bool has_several_owners() const { return shares_.has_several_owners(); }
   // `store` is not owned, and may be null.
   void set_backing_store(BackingStore* store) { store_ = store; }
 
@@ -91,6 +94,8 @@ class SessionTable {
   // Passes the session to its next waiter, if any, which is scheduled on `worker`. Only a release
   // with `used` postpones the session's expiry.
   void Release(ServedSession& session, TimePoint now, bool used, Worker& worker);
+  // Notes that a step is waiting, and returns since when the session has been stepping.
+  static TimePoint NoteStep(ServedSession& session, TimePoint now);
   // Replaces the session's contents, unless they would exceed the limits.
   absl::Status Fill(ServedSession& session, SessionContents contents);
   // Drops the session's contents from memory. MissingError will report `reason`.
@@ -139,8 +144,10 @@ class SessionTable {
     // 0 after the last page.
     uint64_t next_cursor = 0;
   };
-  // Lists the sessions that are not stored, of all models if `model` is empty. Start at cursor 0.
-  Page List(Owner owner, std::string_view model, uint64_t cursor, size_t page_size) const;
+  // Lists the sessions that are not stored, of all owners or models if that argument is empty.
+  // Start at cursor 0.
+  Page List(std::optional<Owner> owner, std::string_view model, uint64_t cursor,
+            size_t page_size) const;
   // Updates the summary of a stored record, if this server has the session under `epoch`.
   void UpdateSummary(SessionSummary& summary, uint64_t epoch) const;
 
@@ -154,6 +161,8 @@ class SessionTable {
   Shard& ShardOf(uint64_t hash) const;
   bool IsOverLimits() const;
   absl::Status Reserve(int64_t sessions, int64_t bytes, bool is_stored);
+  // Returns whether a session with these contents counts towards its owner's share of memory.
+  bool CannotBeParked(const SessionContents& contents) const;
   void ParkSomeExcess();
   // Returns how long the session may be idle before it expires or is parked.
   std::chrono::nanoseconds MaxTimeInMemory(const ServedSession& session) const;
@@ -176,6 +185,7 @@ class SessionTable {
   std::atomic<uint64_t> next_to_park_ = 0;
   std::atomic<int64_t> parked_count_ = 0;
   ModelPins pins_;
+  SessionShares shares_{limits_.max_sessions, limits_.max_state_bytes};
 
   // When both are needed, a shard is locked first.
   mutable Mutex streams_mutex_;

@@ -1,2 +1,3 @@
 gruve_library(store PUBLIC gruve::tensor
-  PRIVATE absl::flat_hash_map gruve::log PkgConfig::hiredis PkgConfig::sqlite)
+  PRIVATE absl::flat_hash_map gruve::log Boost::headers OpenSSL::SSL PkgConfig::hiredis
+          PkgConfig::sqlite)

@@ -37,6 +37,10 @@ bool LooksLikeAnAddress(const std::string& text) { return text.find(':') < text.
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& options) {
+  if (options.tls_files != RedisTlsFiles() &&
+      !absl::StartsWithIgnoreCase(absl::StripAsciiWhitespace(options.address), "rediss")) {
+    return Invalid("the state store has TLS files, but its address does not start with rediss");
+  }
   // A mistyped URL must not become a folder that is named after a password.
   if (!absl::StrContains(options.address, "://") &&
       !absl::StartsWithIgnoreCase(options.address, "redis:")) {
@@ -51,6 +55,7 @@ absl::StatusOr<std::unique_ptr<StateStore>> OpenStore(const StoreOptions& option
     return OpenSqliteStore(options.address);
   }
   GRUVE_ASSIGN_OR_RETURN(RedisAddress address, ParseRedisAddress(options.address));
+  address.tls_files = options.tls_files;
   if (!options.password_file.empty()) {
     if (!address.password.empty()) {
       return Invalid("Redis's password is given both in its address and in a file");

@@ -6,15 +6,17 @@
 #include <memory>
 #include <string>
 
+#include "gruve/store/redis_address.h"
 #include "gruve/store/state_store.h"
 
 namespace gruve {
 
 struct StoreOptions {
-  // A folder, or redis://[[USER]:PASSWORD@]HOST[:PORT][/DB].
+  // A folder, or a URL as for ParseRedisAddress.
   std::string address;
   // The path of a file that holds Redis's password, if the address does not.
   std::string password_file;
+  RedisTlsFiles tls_files;
 };
 
 // No error or log line holds the password.

@@ -1,6 +1,7 @@
 #include "gruve/store/redis_connection.h"
 
-#include <cerrno>
+#include <algorithm>
+#include <array>
 
 #include "absl/strings/str_replace.h"
 #include "gruve/tensor/status.h"
@@ -23,61 +24,67 @@ void RedisCommand::Add(std::string_view start, std::string_view rest) {
                   "\r\n");
 }
 
-absl::Status RedisConnection::Disconnect(absl::StatusCode code, std::string_view why) {
-  std::string text(why);
+absl::Status RedisConnection::CloseWith(const absl::Status& why) {
+  std::string text(why.message());
   // Redis repeats the arguments of a command that it does not know.
-  if (!address_.password.empty()) absl::StrReplaceAll({{address_.password, "***"}}, &text);
-  context_.reset();
-  return {code, absl::StrCat(address_.Describe(), ": ", text)};
+  if (!store_.password.empty()) absl::StrReplaceAll({{store_.password, "***"}}, &text);
+  Close();
+  return {why.code(), absl::StrCat(role_ == Role::kSentinel ? "the sentinel at " : "Redis at ",
+                                   server_.ToString(), ": ", text)};
 }
 
-absl::Status RedisConnection::Connect() {
-  constexpr timeval kTimeout = {.tv_sec = 2};
-  context_.reset(
-      redisConnectWithTimeout(address_.server.host.c_str(), address_.server.port, kTimeout));
-  if (context_ == nullptr) return Disconnect(absl::StatusCode::kUnavailable, "out of memory");
-  if (context_->err != 0 || redisSetTimeout(context_.get(), kTimeout) != REDIS_OK) {
-    return Disconnect(absl::StatusCode::kUnavailable, context_->errstr);
-  }
-  if (!address_.user.empty() || !address_.password.empty()) {
-    const auto login = address_.user.empty()
-                           ? RedisCommand::Of({"AUTH", address_.password})
-                           : RedisCommand::Of({"AUTH", address_.user, address_.password});
-    GRUVE_RETURN_IF_ERROR(Exchange(login).status());
-  }
-  if (address_.database == 0) return absl::OkStatus();
-  return Exchange(RedisCommand::Of({"SELECT", std::to_string(address_.database)})).status();
+absl::Status RedisConnection::Fail(const redisReply& error) {
+  static constexpr std::array kPassing = {"LOADING", "BUSY", "CLUSTERDOWN", "TRYAGAIN"};
+  const std::string_view text = TextOf(error);
+  const bool will_pass =
+      std::ranges::any_of(kPassing, [text](const char* word) { return text.starts_with(word); });
+  return CloseWith(
+      {will_pass ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+       Piece(text.substr(0, text.find(" script: ")))});
 }
 
-absl::StatusOr<RedisConnection::Reply> RedisConnection::Exchange(const RedisCommand& command) {
-  void* answer = nullptr;
-  const std::string& bytes = command.bytes();
-  if (redisAppendFormattedCommand(context_.get(), bytes.data(), bytes.size()) != REDIS_OK ||
-      redisGetReply(context_.get(), &answer) != REDIS_OK) {
-    const bool timed_out = context_->err == REDIS_ERR_IO && errno == EAGAIN;
-    was_dropped_ = !timed_out;
-    return Disconnect(absl::StatusCode::kUnavailable,
-                      timed_out ? "it did not answer in time" : context_->errstr);
+absl::Status RedisConnection::Open() {
+  const HostAddresses& addresses = lookup_.Addresses();
+  if (!addresses.ok()) return CloseWith(addresses.status());
+  auto socket = RedisSocket::Connect(server_, *addresses, store_);
+  if (!socket.ok()) return CloseWith(socket.status());
+  reader_.reset(redisReaderCreate());
+  if (reader_ == nullptr) return CloseWith(absl::UnavailableError("out of memory"));
+  socket_ = *std::move(socket);
+  if (!store_.user.empty() || !store_.password.empty()) {
+    GRUVE_RETURN_IF_ERROR(Write(store_.user.empty()
+                                    ? RedisCommand::Of({"AUTH", store_.password})
+                                    : RedisCommand::Of({"AUTH", store_.user, store_.password})));
+    GRUVE_ASSIGN_OR_RETURN(const RedisReply reply, Read());
+    // Sentinels often have no password although their primary has, and then refuse AUTH.
+    if (reply->type == REDIS_REPLY_ERROR && role_ == Role::kData) return Fail(*reply);
   }
-  Reply reply(static_cast<redisReply*>(answer), freeReplyObject);
-  if (reply->type != REDIS_REPLY_ERROR) return reply;
-  // A new connection may reach another server, as after a failover.
-  const std::string_view error = TextOf(*reply);
-  return Disconnect(error.starts_with("LOADING") || error.starts_with("BUSY")
-                        ? absl::StatusCode::kUnavailable
-                        : absl::StatusCode::kFailedPrecondition,
-                    error.substr(0, error.find(" script: ")));
+  if (store_.database == 0 || role_ == Role::kSentinel) return absl::OkStatus();
+  return Ask(RedisCommand::Of({"SELECT", std::to_string(store_.database)})).status();
 }
 
-absl::StatusOr<RedisConnection::Reply> RedisConnection::Send(const RedisCommand& command) {
-  if (context_ != nullptr) {
-    was_dropped_ = false;
-    absl::StatusOr<Reply> reply = Exchange(command);
-    // Redis may have restarted since the last command.
-    if (!was_dropped_) return reply;
+absl::Status RedisConnection::Write(const RedisCommand& command) {
+  if (!is_open()) GRUVE_RETURN_IF_ERROR(Open());
+  const absl::Status status = socket_->Write(command.bytes());
+  return status.ok() ? status : CloseWith(status);
+}
+
+absl::StatusOr<RedisReply> RedisConnection::Read() {
+  void* reply = nullptr;
+  while (redisReaderGetReply(reader_.get(), &reply) == REDIS_OK) {
+    if (reply != nullptr) return RedisReply(static_cast<redisReply*>(reply), freeReplyObject);
+    const absl::StatusOr<std::string_view> bytes = socket_->Read();
+    if (!bytes.ok()) return CloseWith(bytes.status());
+    if (redisReaderFeed(reader_.get(), bytes->data(), bytes->size()) != REDIS_OK) break;
   }
-  GRUVE_RETURN_IF_ERROR(Connect());
-  return Exchange(command);
+  return CloseWith(absl::UnavailableError(reader_->errstr));
+}
+
+absl::StatusOr<RedisReply> RedisConnection::Ask(const RedisCommand& command) {
+  GRUVE_RETURN_IF_ERROR(Write(command));
+  GRUVE_ASSIGN_OR_RETURN(RedisReply reply, Read());
+  if (reply->type == REDIS_REPLY_ERROR) return Fail(*reply);
+  return reply;
 }
 
 }  // namespace gruve

@@ -1,4 +1,4 @@
-// A blocking connection to Redis, over hiredis.
+// Redis's protocol on a connection to one server. hiredis parses the replies.
 
 #ifndef GRUVE_STORE_REDIS_CONNECTION_H_
 #define GRUVE_STORE_REDIS_CONNECTION_H_
@@ -10,7 +10,8 @@
 #include <string>
 #include <string_view>
 
-#include "gruve/store/redis_address.h"
+#include "gruve/store/name_lookup.h"
+#include "gruve/store/redis_socket.h"
 
 namespace gruve {
 
@@ -29,28 +30,53 @@ class RedisCommand {
   std::string bytes_;
 };
 
-// Reconnects after any failure. Not thread-safe.
+using RedisReply = std::unique_ptr<redisReply, void (*)(void*)>;
+
+// Several commands may be written before their replies are read. After a failure the connection is
+// closed, and the next Write opens it again. Not thread-safe.
 class RedisConnection {
  public:
-  using Reply = std::unique_ptr<redisReply, void (*)(void*)>;
+  enum class Role : uint8_t { kData, kSentinel };
 
-  explicit RedisConnection(RedisAddress address) : address_(std::move(address)) {}
+  // `store` must outlive it.
+  RedisConnection(HostPort server, Role role, const RedisAddress& store)
+      : server_(std::move(server)), role_(role), store_(store), lookup_(server_.host) {}
 
-  // If Redis has closed the connection, this reconnects and sends the command a second time, so the
-  // command must be idempotent. Returns FAILED_PRECONDITION if Redis answers with a lasting error,
-  // and UNAVAILABLE for any other failure.
-  absl::StatusOr<Reply> Send(const RedisCommand& command);
+  const HostPort& server() const { return server_; }
+  bool is_open() const { return socket_ != nullptr; }
+
+  // These fail with DEADLINE_EXCEEDED or UNAVAILABLE as a RedisSocket does, and with
+  // FAILED_PRECONDITION if the server refuses the connection. A reply may itself be an error.
+  absl::Status Write(const RedisCommand& command);
+  absl::StatusOr<RedisReply> Read();
+  // Writes and reads. A reply that is an error is returned as by Fail.
+  absl::StatusOr<RedisReply> Ask(const RedisCommand& command);
+
+  // Closes the connection, since a new one may reach another server, as after a failover. Returns
+  // the error reply as UNAVAILABLE if it will pass by itself, and otherwise FAILED_PRECONDITION.
+  absl::Status Fail(const redisReply& error);
+  void Close() { socket_.reset(); }
 
  private:
-  absl::Status Connect();
-  absl::StatusOr<Reply> Exchange(const RedisCommand& command);
-  absl::Status Disconnect(absl::StatusCode code, std::string_view why);
+  absl::Status Open();
+  absl::Status CloseWith(const absl::Status& why);
 
-  const RedisAddress address_;
-  std::unique_ptr<redisContext, void (*)(redisContext*)> context_{nullptr, redisFree};
-  // Whether the last failure was that Redis closed the connection.
-  bool was_dropped_ = false;
+  const HostPort server_;
+  const Role role_;
+  const RedisAddress& store_;
+  NameLookup lookup_;
+  std::unique_ptr<RedisSocket> socket_;
+  std::unique_ptr<redisReader, void (*)(redisReader*)> reader_{nullptr, redisReaderFree};
 };
+
+inline bool IsRedisArray(const redisReply& reply, size_t size) {
+  return reply.type == REDIS_REPLY_ARRAY && reply.elements == size;
+}
+
+// Returns nothing unless the reply is an array.
+inline std::span<redisReply*> ElementsOf(const redisReply& reply) {
+  return {reply.element, reply.elements};
+}
 
 // Returns an empty view unless the reply is a string.
 inline std::string_view TextOf(const redisReply& reply) {

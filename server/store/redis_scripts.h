@@ -1,5 +1,5 @@
 // The Lua scripts of the Redis store. A script is atomic, so no other server can write between a
-// check of an epoch and the write that depends on it.
+// check of an epoch and the write that depends on it. Each touches only the keys that it is given.
 //
 // An entry is a string with a time to live. It starts with a letter, the era in 2 hexadecimal
 // digits, the epoch in 14, and the serial in 16 decimal digits. The letter is C for a session that
@@ -98,14 +98,14 @@ for i = 1, #keys - 2 do
     if history == MUST_BE_WHOLE and entry_era ~= era then result = MAY_BE_LOST
     elseif full and verb ~= 'end' then result = FULL
     else
+      if verb ~= 'end' and vacant then call('ZADD', index, '0', key) end
       call('SET', key, entry, 'PX', extra)
       if history == BEGINS then entry_era = era end
       if entry_era ~= '00' then call('SETRANGE', key, '1', entry_era) end
       if verb == 'create' and vacant and head ~= '' then
         call('SETRANGE', key, '0', string.lower(state))
       end
-      if verb == 'end' then call('ZREM', index, key)
-      elseif vacant then call('ZADD', index, '0', key) end
+      if verb == 'end' then call('ZREM', index, key) end
     end
   end
   results[i] = result
@@ -113,29 +113,31 @@ end
 return results
 )lua";
 
-// The arguments are two bounds, a count, and the last byte wanted. It gives each key, its lifetime,
-// and the start of its entry, which is empty if that has expired.
-inline constexpr char kRedisListScript[] = R"lua(
+// The arguments are two bounds and a count. It gives the size of the set KEYS[1], and its first
+// keys between the bounds.
+inline constexpr char kRedisIndexWindowScript[] = R"lua(
+return {call('ZCARD', KEYS[1]), call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])}
+)lua";
+
+// Gives each key's lifetime, and its entry up to byte ARGV[1], which is empty if it has expired.
+inline constexpr char kRedisHeadsScript[] = R"lua(
 local results = {}
-local keys = call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2], 'LIMIT', '0', ARGV[3])
-for i, key in ipairs(keys) do
-  local head = pcall('GETRANGE', key, '0', ARGV[4])
-  results[i] = {key, call('PTTL', key), head.err and '' or head}
+for i, key in ipairs(KEYS) do
+  local head = pcall('GETRANGE', key, '0', ARGV[1])
+  results[i] = {call('PTTL', key), head.err and '' or head}
 end
 return results
 )lua";
 
-// Drops expired keys from a window of the set, given by a lower bound and a count. It gives the
-// size of the set, how many it dropped, and the window's last key, or nothing at the set's end.
+// Drops those of the further keys that have expired from the set KEYS[1], and gives their number.
 inline constexpr char kRedisPruneIndexScript[] = R"lua(
-local keys = call('ZRANGEBYLEX', KEYS[1], ARGV[1], '+', 'LIMIT', '0', ARGV[2])
 local dropped = 0
-if #keys > 0 and call('EXISTS', unpack(keys)) < #keys then
-  for _, key in ipairs(keys) do
-    if call('EXISTS', key) == 0 then dropped = dropped + call('ZREM', KEYS[1], key) end
+if call('EXISTS', unpack(KEYS, 2)) < #KEYS - 1 then
+  for i = 2, #KEYS do
+    if call('EXISTS', KEYS[i]) == 0 then dropped = dropped + call('ZREM', KEYS[1], KEYS[i]) end
   end
 end
-return {call('ZCARD', KEYS[1]), dropped, keys[tonumber(ARGV[2])] or ''}
+return dropped
 )lua";
 
 // Makes the archive KEYS[1] last for at least ARGV[1] milliseconds, and sets it to ARGV[2] if that

@@ -161,6 +161,19 @@ class SqliteStore final : public StateStore {
     return page;
   }
 
+  absl::StatusOr<int64_t> CountRecords(const std::string& prefix) override {
+    return database_.Number(
+        "SELECT count(*) FROM sessions WHERE key > ? AND key < ? AND ending = 0",
+        {prefix, EndOfPrefix(prefix)});
+  }
+
+  absl::StatusOr<Space> MeasureSpace() override {
+    GRUVE_ASSIGN_OR_RETURN(const SqliteSpace space, PrepareSqliteSpace(database_, file_, 0));
+    GRUVE_ASSIGN_OR_RETURN(const int64_t pages, database_.Number("PRAGMA page_count"));
+    GRUVE_ASSIGN_OR_RETURN(const int64_t unused, database_.Number("PRAGMA freelist_count"));
+    return Space{(pages - unused) * kSqlitePageBytes, space.for_growth};
+  }
+
   // Goes through the table in passes, a window at a time. Each call covers a fixed share of a pass,
   // so it keeps up with any rate of new rows. It goes further while it finds many to remove, and to
   // the end if a write has found no room.

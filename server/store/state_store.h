@@ -107,6 +107,13 @@ class StateStore {
     // The `after` of the next page, or empty on the last page.
     std::string last_key;
   };
+  // In bytes.
+  struct Space {
+    static constexpr int64_t kUnlimited = int64_t{1} << 60;
+
+    int64_t used = 0;
+    int64_t free = 0;
+  };
 
   virtual ~StateStore() = default;
 
@@ -121,6 +128,9 @@ class StateStore {
                                     int count) = 0;
   // Removes some of the expired entries, and returns roughly how many records are left.
   virtual absl::StatusOr<int64_t> RemoveExpired() = 0;
+  // Returns roughly how many records have keys that start with `prefix`, which is as for List.
+  virtual absl::StatusOr<int64_t> CountRecords(const std::string& prefix) = 0;
+  virtual absl::StatusOr<Space> MeasureSpace() = 0;
 
   // Makes an archive last for at least `lifetime`. Returns false if the store does not have it.
   virtual absl::StatusOr<bool> RenewArchive(const std::string& key,

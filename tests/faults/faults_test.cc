@@ -3,15 +3,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <deque>
 #include <iostream>
 #include <random>
 
 #include "gruve/client_testing/replica.h"
 #include "gruve/client_testing/small_gru.h"
+#include "gruve/store/redis_layout.h"
 #include "gruve/testing/checks.h"
-#include "gruve/testing/redis_process.h"
+#include "gruve/testing/redis_cluster.h"
 #include "live_sessions.h"
 
 namespace gruve {
@@ -20,12 +20,8 @@ namespace {
 constexpr int kSessions = 1000;
 constexpr int kReplicas = 3;
 
-int NumberFrom(const char* variable, int usual) {
-  const char* text = std::getenv(variable);
-  return text == nullptr ? usual : std::stoi(text);
-}
-
-class FaultTest : public testing::Test {
+// The parameter says whether the store is a cluster.
+class FaultTest : public testing::TestWithParam<bool> {
  public:
   void KillReplica() {
     ReplicaProcess& victim = NextVictim();
@@ -64,18 +60,41 @@ class FaultTest : public testing::Test {
   // Every other time a replica is lost meanwhile, with all that it could not save.
   void RestartRedis() {
     ReplicaProcess* victim = ++redis_restarts_ % 2 == 1 ? &NextVictim() : nullptr;
-    redis_.Kill();
+    redis_->Kill();
     live_.AwaitTicks(3);
     if (victim != nullptr) victim->Kill();
     live_.AwaitTicks(2);
-    redis_.Start();
+    redis_->Start();
+    if (victim != nullptr) victim->Start();
+  }
+
+  // Every other time a replica is lost meanwhile, whose sessions must be read from the moving slot.
+  void Reshard() {
+    const bool loses_replica = Toss();
+    for (int slots = 0; slots < 3; ++slots) {
+      ReplicaProcess* victim = slots == 0 && loses_replica ? &NextVictim() : nullptr;
+      if (victim != nullptr) victim->Kill();
+      cluster_->MoveSlot(AnySlot());
+      if (victim != nullptr) victim->Start();
+    }
+  }
+
+  // Every other time a replica is lost too, with all that it could not save.
+  void FailOverRedis() {
+    ReplicaProcess* victim = ++redis_restarts_ % 2 == 1 ? &NextVictim() : nullptr;
+    if (victim != nullptr) victim->Kill();
+    cluster_->FailOver(AnySlot());
     if (victim != nullptr) victim->Start();
   }
 
  protected:
   bool Toss() { return random_() % 2 == 0; }
+  int AnySlot() {
+    const std::vector<RedisPartition> partitions = RedisPartitions(/*is_cluster=*/true);
+    return partitions[random_() % partitions.size()].slot;
+  }
 
-  // Sessions stay where they have moved to, so some replicas are idle. This is one that is not.
+  // Sessions move back only slowly, so some replicas are idle. This is one that is not.
   ReplicaProcess& NextVictim() {
     std::array<int64_t, kReplicas> traffic{};
     for (int i = 0; i < kReplicas; ++i) traffic[i] -= replicas_[i].relay().request_bytes();
@@ -87,10 +106,12 @@ class FaultTest : public testing::Test {
   }
 
   std::string StartReplicas() {
+    const std::string url =
+        GetParam() ? cluster_.emplace(/*has_replicas=*/true).url() : redis_.emplace().url();
     std::string addresses;
     for (int i = 0; i < kReplicas; ++i) {
       const std::vector<std::string> flags = {
-          "--threads", "2", "--state", redis_.url(), "--checkpoint-interval", "0.3"};
+          "--threads", "2", "--state", url, "--checkpoint-interval", "0.3"};
       addresses += (i > 0 ? "," : "") + replicas_.emplace_back(file_, flags).address();
     }
     return addresses;
@@ -98,28 +119,21 @@ class FaultTest : public testing::Test {
 
   void ExpectUnbrokenOutputs() {
     const ServerProcess calm(file_);
-    const Client unbroken(calm.address());
-    int64_t frames = 0;
-    for (size_t i = 0; i < kSessions; ++i) {
-      const LiveSessions::History& history = live_.histories()[i];
-      const Tensor x = history.Inputs();
-      const Tensor y = history.Outputs();
-      ASSERT_EQ(history.answers, history.steps);
-      ASSERT_EQ(live_.sessions()[i].position(), x.size(0));
-      ASSERT_TRUE(IsClose(y, model_.Expect(x).y));
-      ASSERT_TRUE(IsClose(y, Named(Must(Must(unbroken.OpenSession("gru")).Step({{"x", x}})), "y")));
-      frames += x.size(0);
-    }
+    const int64_t frames = live_.ExpectOutputsOf(model_, Client(calm.address()));
     std::cout << frames << " frames each got one output, and the right one\n";
   }
 
   void ExpectAllToBeInTheStore() {
-    ASSERT_OK(Client::CheckpointSessions(live_.sessions()));
+    const auto lost = std::ranges::count(live_.histories(), true, &LiveSessions::History::is_lost);
+    std::cout << lost << " sessions were told that the store had lost their steps\n";
+    const absl::Status saved = Client::CheckpointSessions(live_.sessions());
+    ASSERT_TRUE(saved.ok() || (lost > 0 && absl::IsDataLoss(saved))) << saved;
     for (ReplicaProcess& replica : replicas_) replica.Kill();
-    redis_.Start();
+    if (redis_) redis_->Start();
     replicas_[0].Start();
     const Client fresh(replicas_[0].address());
     for (size_t i = 0; i < kSessions; i += 10) {
+      if (live_.histories()[i].is_lost) continue;
       const Session stored = Must(fresh.AttachSession("gru", live_.sessions()[i].id()));
       const Tensor y = live_.histories()[i].Outputs();
       ASSERT_EQ(stored.position(), y.size(0));
@@ -134,14 +148,15 @@ class FaultTest : public testing::Test {
   const SmallGru model_;
   const TempDir folder_;
   const std::filesystem::path file_ = model_.SaveIn(folder_);
-  RedisProcess redis_;
+  std::optional<RedisProcess> redis_;
+  std::optional<RedisCluster> cluster_;
   std::deque<ReplicaProcess> replicas_;
   // The buffer holds about a dozen steps, so that it sometimes fills.
   const Client client_{StartReplicas(),
                        {.resume_timeout = std::chrono::minutes(1),
                         .failover_timeout = std::chrono::milliseconds(900),
                         .replay_bytes = 1024}};
-  LiveSessions live_{client_, kSessions, seed_};
+  LiveSessions live_{client_, {.sessions = kSessions, .seed = seed_, .tolerates_loss = GetParam()}};
 };
 
 struct Fault {
@@ -151,14 +166,19 @@ struct Fault {
   ClientCounters repairs;
 };
 
-TEST_F(FaultTest, EveryFrameGetsExactlyOneRightOutput) {
-  std::array<Fault, 5> faults = {{{"kill -9", &FaultTest::KillReplica},
-                                  {"pause", &FaultTest::PauseReplica},
-                                  {"rolling restart", &FaultTest::RestartInTurn},
-                                  {"cut connections", &FaultTest::CutConnections},
-                                  {"restart of Redis", &FaultTest::RestartRedis}}};
+TEST_P(FaultTest, EveryFrameGetsExactlyOneRightOutput) {
+  std::vector<Fault> faults = {{"kill -9", &FaultTest::KillReplica},
+                               {"pause", &FaultTest::PauseReplica},
+                               {"rolling restart", &FaultTest::RestartInTurn},
+                               {"cut connections", &FaultTest::CutConnections}};
+  if (GetParam()) {
+    faults.push_back({"resharding", &FaultTest::Reshard});
+    faults.push_back({"failover of Redis", &FaultTest::FailOverRedis});
+  } else {
+    faults.push_back({"restart of Redis", &FaultTest::RestartRedis});
+  }
   live_.AwaitEverySession();
-  const int count = NumberFrom("GRUVE_FAULTS", 5);
+  const int count = NumberFrom("GRUVE_FAULTS", static_cast<int>(faults.size()));
   for (int turn = 0; turn < count; ++turn) {
     if (turn % faults.size() == 0) std::shuffle(faults.begin(), faults.end(), random_);
     Fault& fault = faults[turn % faults.size()];
@@ -186,6 +206,9 @@ TEST_F(FaultTest, EveryFrameGetsExactlyOneRightOutput) {
   ExpectUnbrokenOutputs();
   ExpectAllToBeInTheStore();
 }
+
+INSTANTIATE_TEST_SUITE_P(Store, FaultTest, testing::Bool(),
+                         [](const auto& test) { return test.param ? "cluster" : "redis"; });
 
 }  // namespace
 }  // namespace gruve

@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <chrono>
 
-#include "gruve/client_testing/small_gru.h"
 #include "gruve/tensor/make.h"
 #include "gruve/testing/checks.h"
 
 namespace gruve {
 namespace {
-
-constexpr auto kTick = std::chrono::milliseconds(50);
 
 Tensor FramesOf(const std::vector<float>& values, int64_t width) {
   return Must(Create({std::ssize(values) / width, 1, width}, values));
@@ -21,16 +18,18 @@ Tensor FramesOf(const std::vector<float>& values, int64_t width) {
 Tensor LiveSessions::History::Inputs() const { return FramesOf(x, SmallGru::kInput); }
 Tensor LiveSessions::History::Outputs() const { return FramesOf(y, SmallGru::kHidden); }
 
-LiveSessions::LiveSessions(const Client& client, int sessions, uint32_t seed)
-    : sessions_(Must(client.OpenSessions("gru", std::vector<std::string>(sessions)))) {
-  std::mt19937 seeds(seed);
-  for (int i = 0; i < sessions; ++i) histories_.push_back({.random = std::minstd_rand(seeds())});
+LiveSessions::LiveSessions(const Client& client, const Options& options)
+    : options_(options),
+      sessions_(Must(client.OpenSessions("gru", std::vector<std::string>(options.sessions)))) {
+  std::mt19937 seeds(options.seed);
+  for (int i = 0; i < options.sessions; ++i)
+    histories_.push_back({.random = std::minstd_rand(seeds())});
   clock_ = std::thread([this] {
     std::unique_lock lock(mutex_);
     while (!stopping_ || unanswered_ > 0) {
       lock.unlock();
       Tick();
-      std::this_thread::sleep_for(kTick);
+      std::this_thread::sleep_for(options_.tick);
       lock.lock();
       ++ticks_;
       ticked_.notify_all();
@@ -45,7 +44,9 @@ void LiveSessions::AwaitEverySession() {
   for (const History& history : histories_) begun.push_back(history.steps);
   ticked_.wait(lock, [&] {
     return !status_.ok() ||
-           std::ranges::equal(histories_, begun, std::greater(), &History::answers);
+           std::ranges::equal(histories_, begun, [](const History& history, int64_t steps) {
+             return history.is_lost || history.answers > steps;
+           });
   });
 }
 
@@ -68,13 +69,35 @@ absl::Status LiveSessions::status() {
   return status_;
 }
 
+int64_t LiveSessions::ExpectOutputsOf(const SmallGru& model, const Client& undisturbed) const {
+  int64_t frames = 0;
+  for (size_t i = 0; i < sessions_.size() && !testing::Test::HasFailure(); ++i) {
+    const History& history = histories_[i];
+    const Tensor x = history.Inputs();
+    const Tensor y = history.Outputs();
+    EXPECT_EQ(history.answers, history.steps);
+    EXPECT_EQ(sessions_[i].position(), x.size(0));
+    EXPECT_TRUE(IsClose(y, model.Expect(x).y));
+    const NamedTensors calm = Must(Must(undisturbed.OpenSession("gru")).Step({{"x", x}}));
+    EXPECT_TRUE(y.bytes() == Named(calm, "y").bytes()) << "session " << i << " has other bits";
+    frames += x.size(0);
+  }
+  return frames;
+}
+
+int NumberFrom(const char* variable, int usual) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? usual : std::stoi(text);
+}
+
 void LiveSessions::Tick() {
   for (size_t index = 0; index < sessions_.size(); ++index) {
     std::vector<float> frames;
     {
       const std::lock_guard lock(mutex_);
       History& history = histories_[index];
-      if (stopping_ || !status_.ok() || history.answers < history.steps) continue;
+      if (stopping_ || !status_.ok() || history.is_lost || history.answers < history.steps)
+        continue;
       frames.resize((1 + history.random() % 3) * SmallGru::kInput);
       for (float& value : frames)
         value = std::uniform_real_distribution<float>(-1, 1)(history.random);
@@ -94,6 +117,11 @@ void LiveSessions::Record(size_t index, const absl::StatusOr<NamedTensors>& outp
   History& history = histories_[index];
   ++history.answers;
   --unanswered_;
+  if (options_.tolerates_loss && absl::IsDataLoss(outputs.status())) {
+    history.is_lost = true;
+    history.x.resize(history.y.size() / SmallGru::kHidden * SmallGru::kInput);
+    return;
+  }
   status_.Update(outputs.status());
   if (!outputs.ok()) return;
   const std::span<float> y = Named(*outputs, "y").values<float>();

@@ -1,6 +1,7 @@
 #ifndef GRUVE_TESTS_FAULTS_LIVE_SESSIONS_H_
 #define GRUVE_TESTS_FAULTS_LIVE_SESSIONS_H_
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "gruve/client/client.h"
+#include "gruve/client_testing/small_gru.h"
 
 namespace gruve {
 
@@ -26,9 +28,19 @@ class LiveSessions {
     std::vector<float> y;
     int64_t steps = 0;
     int64_t answers = 0;
+    // It has failed with DATA_LOSS, and its last step is not counted.
+    bool is_lost = false;
   };
 
-  LiveSessions(const Client& client, int sessions, uint32_t seed);
+  struct Options {
+    int sessions = 0;
+    uint32_t seed = 0;
+    std::chrono::milliseconds tick{50};
+    // Makes DATA_LOSS end only its own session, for a store that can lose acknowledged writes.
+    bool tolerates_loss = false;
+  };
+
+  LiveSessions(const Client& client, const Options& options);
   LiveSessions(const LiveSessions&) = delete;
   LiveSessions& operator=(const LiveSessions&) = delete;
   ~LiveSessions() { Stop(); }
@@ -42,7 +54,9 @@ class LiveSessions {
 
   // The first failure of a step.
   absl::Status status();
-  // These two are for after Stop.
+  // These are for after Stop. The first checks that each frame got one output, with the bits that a
+  // server without faults gives, and returns the number of frames.
+  int64_t ExpectOutputsOf(const SmallGru& model, const Client& undisturbed) const;
   std::vector<Session>& sessions() { return sessions_; }
   const std::vector<History>& histories() const { return histories_; }
 
@@ -50,6 +64,7 @@ class LiveSessions {
   void Tick();
   void Record(size_t index, const absl::StatusOr<NamedTensors>& outputs);
 
+  const Options options_;
   std::vector<Session> sessions_;
 
   std::mutex mutex_;
@@ -61,6 +76,9 @@ class LiveSessions {
   bool stopping_ = false;
   std::thread clock_;
 };
+
+// Returns the value of an environment variable, if it is set.
+int NumberFrom(const char* variable, int usual);
 
 }  // namespace gruve
 

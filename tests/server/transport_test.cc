@@ -43,7 +43,7 @@ class Transport : public ::testing::Test {
 
   struct Options {
     std::string address = "127.0.0.1:0";
-    int64_t max_queued_bytes = 0;
+    int64_t max_queued_bytes = 1 << 30;
     int max_connections = 100;
     int max_streams = 100;
     AccessOptions access;
@@ -65,8 +65,9 @@ class Transport : public ::testing::Test {
     authenticator_ = Must(Authenticator::Open(options.access, sockets.is_loopback));
     core_.emplace(ServingLimits{options.max_queued_bytes, options.max_streams}, *authenticator_,
                   bulk_);
-    server_ = Must(GrpcServer::Start(methods, /*threads=*/1, Must(ReadTlsFiles(options.access)),
-                                     std::move(sockets), *acceptor_, *core_));
+    tls_.emplace(options.access, Must(ReadTlsFiles(options.access)));
+    server_ = Must(
+        GrpcServer::Start(methods, /*threads=*/1, *tls_, std::move(sockets), *acceptor_, *core_));
     address_ = absl::StrCat("127.0.0.1:", port_);
   }
 
@@ -121,6 +122,7 @@ class Transport : public ::testing::Test {
   int port_ = 0;
   std::unique_ptr<Authenticator> authenticator_;
   std::optional<ServingCore> core_;
+  std::optional<TlsWatcher> tls_;
   std::unique_ptr<GrpcServer> server_;
   std::string address_;
 };

@@ -55,6 +55,14 @@ class FaultyStore final : public StateStore {
     if (fault_ == Fault::kDown) return absl::UnavailableError("it is down");
     return common_.store->List(prefix, after, count);
   }
+  absl::StatusOr<int64_t> CountRecords(const std::string& prefix) override {
+    const std::lock_guard lock(common_.mutex);
+    return common_.store->CountRecords(prefix);
+  }
+  absl::StatusOr<Space> MeasureSpace() override {
+    const std::lock_guard lock(common_.mutex);
+    return common_.store->MeasureSpace();
+  }
   // It never fails, so that a test's own call is the first to meet a fault.
   absl::StatusOr<int64_t> RemoveExpired() override { return common_.Count(); }
 

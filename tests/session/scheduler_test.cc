@@ -18,11 +18,11 @@ class IdleWork final : public Work {
 TEST(WorkQueue, BatchesWhatHasQueuedUpAndTakesTurnsAmongKeys) {
   const int a = 0;
   const int b = 0;
-  WorkQueue queue;
+  WorkQueue queue(Seconds(5));
   for (int index = 0; index < 5; ++index) queue.Add(std::make_unique<IdleWork>(&a, 100));
   queue.Add(std::make_unique<IdleWork>(&b, 1));
   std::vector<size_t> sizes;
-  while (!queue.empty()) sizes.push_back(queue.Take().size());
+  while (!queue.empty()) sizes.push_back(queue.Take({}).size());
   EXPECT_THAT(sizes, ::testing::ElementsAre(3, 1, 2));
 }
 
@@ -121,7 +121,7 @@ TEST_F(Admission, TakesNoThroughputFromWorkThatWasAbandoned) {
 
   for (int offer = 0; offer < 10; ++offer) Offer();
   seconds += 2;
-  EXPECT_ERROR(worker.CheckNotOverloaded(), kResourceExhausted, "queued work");
+  EXPECT_ERROR(worker.CheckNotOverloaded(0), kResourceExhausted, "queued work");
 }
 
 TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
@@ -138,7 +138,7 @@ TEST_F(Admission, AtThreeTimesItsCapacityStaysBusyAndHoldsTheWaitToTheLimit) {
   EXPECT_EQ(counters.batch_rows.count(2), 100);
   worker.RunAll();
   EXPECT_LE(seconds, 106);
-  EXPECT_OK(worker.CheckNotOverloaded());
+  EXPECT_OK(worker.CheckNotOverloaded(0));
 }
 
 TEST(Scheduler, StepsThatWaitedForTheirSessionsShareBatches) {

@@ -6,7 +6,7 @@
 #include "gruve/store/open_store.h"
 #include "gruve/store/sqlite_store.h"
 #include "gruve/testing/checks.h"
-#include "gruve/testing/redis_process.h"
+#include "gruve/testing/redis_cluster.h"
 
 namespace gruve {
 namespace {
@@ -21,12 +21,14 @@ class Stores : public ::testing::TestWithParam<std::string> {
 
   Stores() {
     if (GetParam() == "redis") redis_.emplace();
+    if (GetParam() == "cluster") cluster_.emplace(/*has_replicas=*/false);
     Open();
   }
 
   void Open() {
-    store_ = Must(redis_ ? OpenStore({redis_->url()})
-                         : OpenSqliteStore(folder_.path(), [this] { return now_; }));
+    store_ = Must(redis_     ? OpenStore({redis_->url()})
+                  : cluster_ ? OpenStore({cluster_->url()})
+                             : OpenSqliteStore(folder_.path(), [this] { return now_; }));
   }
 
   StoreOperation Apply(StoreOperation operation) {
@@ -40,12 +42,11 @@ class Stores : public ::testing::TestWithParam<std::string> {
     return Apply({Kind::kTakeOver, key, epoch, held_epoch});
   }
 
-  // A page of two at a time.
-  std::vector<std::string> Keys(const std::string& prefix) {
+  std::vector<std::string> Keys(const std::string& prefix, int page_size = 2) {
     std::vector<std::string> keys;
     StateStore::Page page;
     do {
-      page = Must(store_->List(prefix, page.last_key, 2));
+      page = Must(store_->List(prefix, page.last_key, page_size));
       for (const StateStore::Listed& listed : page.records) keys.push_back(listed.key);
     } while (!page.last_key.empty());
     return keys;
@@ -53,15 +54,25 @@ class Stores : public ::testing::TestWithParam<std::string> {
 
   void OutliveAll() {
     now_ += kLifetime;
-    if (!redis_) return;
-    redis_->Command({"EVAL",
-                     "for _, key in ipairs(redis.call('KEYS', '*')) do "
-                     "if redis.call('TTL', key) > 0 then redis.call('DEL', key) end end",
-                     "0"});
+    for (const RedisProcess* server : RedisServers()) {
+      server->Command({"EVAL",
+                       "for _, key in ipairs(redis.call('KEYS', '*')) do "
+                       "if redis.call('TTL', key) > 0 then redis.call('DEL', key) end end",
+                       "0"});
+    }
+  }
+
+  std::vector<RedisProcess*> RedisServers() {
+    std::vector<RedisProcess*> servers;
+    if (redis_) servers.push_back(&*redis_);
+    if (!cluster_) return servers;
+    for (RedisProcess& node : cluster_->nodes()) servers.push_back(&node);
+    return servers;
   }
 
   const TempDir folder_;
   std::optional<RedisProcess> redis_;
+  std::optional<RedisCluster> cluster_;
   std::chrono::system_clock::time_point now_ = std::chrono::system_clock::now();
   std::unique_ptr<StateStore> store_;
   uint64_t serial_ = 0;
@@ -136,6 +147,7 @@ TEST_P(Stores, ListsTheRecordsUnderAPrefixWhateverTheirBytes) {
   Write(Kind::kClose, "0:m:gone", 1);
   EXPECT_THAT(Keys("0:m:"), ElementsAre(odd, "0:m:a", "0:m:b"));
   EXPECT_EQ(Keys("0:").size(), 4);
+  EXPECT_EQ(Must(store_->CountRecords("0:")), 4);
   const StateStore::Page page = Must(store_->List("0:m:", "", 2));
   EXPECT_EQ(page.records[0].epoch, 0xabc);
   EXPECT_EQ(page.records[0].head, odd);
@@ -151,6 +163,13 @@ TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
   ASSERT_OK(store_->Apply(many));
   Write(Kind::kClose, "0:m:closed", 1);
   EXPECT_EQ(Must(store_->RemoveExpired()), 5000);
+  std::vector<std::string> keys;
+  for (const StoreOperation& each : many) keys.push_back(each.key);
+  std::ranges::sort(keys);
+  EXPECT_EQ(Keys("0:m:", 700), keys);
+  const StateStore::Space space = Must(store_->MeasureSpace());
+  EXPECT_GT(space.used, 5000 * 20);
+  EXPECT_GT(space.free, space.used);
   OutliveAll();
   EXPECT_TRUE(Must(store_->List("0:", "", 100)).records.empty());
   EXPECT_EQ(Take("0:m:closed", 2).outcome, Outcome::kMissing);
@@ -161,16 +180,15 @@ TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
 
 TEST_P(Stores, KeepsRecordsThroughARestart) {
   Write(Kind::kCreate, "0:m:a", 1, "kept");
-  if (redis_) {
-    redis_->Start();
-  } else {
+  for (RedisProcess* server : RedisServers()) server->Start();
+  if (!redis_) {
     store_.reset();
     Open();
   }
   EXPECT_EQ(Take("0:m:a", 2).record, "kept");
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Stores, ::testing::Values("sqlite", "redis"),
+INSTANTIATE_TEST_SUITE_P(Each, Stores, ::testing::Values("sqlite", "redis", "cluster"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -18,8 +18,9 @@ absl::Status PutOne(StateStore& store) {
 
 TEST(RedisAddress, ReadsEachPart) {
   const RedisAddress full = Must(ParseRedisAddress("redis://me:p%40ss:/@word@[::1]:7000/3"));
-  EXPECT_EQ(std::tie(full.user, full.password, full.server.host, full.server.port, full.database),
-            std::make_tuple("me", "p@ss:/@word", "::1", 7000, 3));
+  EXPECT_EQ(
+      std::tie(full.user, full.password, full.servers[0].host, full.servers[0].port, full.database),
+      std::make_tuple("me", "p@ss:/@word", "::1", 7000, 3));
   EXPECT_EQ(full.Describe(), "Redis at [::1]:7000");
   EXPECT_EQ(Must(ParseRedisAddress("redis://valkey/")).Describe(), "Redis at valkey:6379");
 }
@@ -27,7 +28,7 @@ TEST(RedisAddress, ReadsEachPart) {
 TEST(RedisAddress, RefusesWhatIsWrongWithoutRepeatingIt) {
   for (const char* url : {"redis://secret@host:1", "redis://:secret", "redis://:secret@host:0",
                           "redis://host:1/secret", "redis:/:secret@host", "http://:secret@host",
-                          "redis://host?password=secret", "rediss://:secret@host",
+                          "redis://host?password=secret", "redis+sentinel://:secret@host",
                           ":secret@host:6379", ":secret@host:6379/0"}) {
     const absl::Status status = OpenStore({url}).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) << url;

@@ -8,10 +8,8 @@
 #include <utility>
 
 namespace gruve {
-namespace {
 
-// Redis takes port 0 to mean no port at all.
-int FreePortForRedis() {
+int FreePort() {
   const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof(address);
@@ -22,10 +20,8 @@ int FreePortForRedis() {
   return ntohs(address.sin_port);
 }
 
-}  // namespace
-
 RedisProcess::RedisProcess(std::vector<std::string> flags)
-    : flags_(std::move(flags)), port_(FreePortForRedis()) {
+    : flags_(std::move(flags)), port_(FreePort()) {
   Start();
 }
 

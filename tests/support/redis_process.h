@@ -12,6 +12,9 @@
 
 namespace gruve {
 
+// Redis takes port 0 to mean no port at all, so it must be told a free one.
+int FreePort();
+
 // A real redis-server on a free loopback port, with an append-only file that it syncs before each
 // reply. It is ready once constructed, and is killed as a Process is.
 class RedisProcess {

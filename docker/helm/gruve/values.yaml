@@ -15,11 +15,16 @@ models:
   volume: {}
 
 state:
-  # redis://HOST:PORT[/DB], or redis://USER:@HOST:PORT[/DB]: a Redis or Valkey that you run.
+  # A Redis or Valkey, or a node of a cluster: redis[s]://[USER:@]HOST:PORT[/DB]. With sentinels:
+  # redis[s]+sentinel://HOST:PORT,.../SERVICE.
   # Without it, a session ends with its pod.
   url: ""
   # A Secret that holds the store's password.
   passwordSecret: {name: "", key: password}
+  # For rediss, a Secret whose ca.crt signed the store's certificate, unless a public authority did.
+  tlsSecret: ""
+  # Show the store tls.crt and tls.key of the same Secret.
+  mutualTls: false
   # Store each native step before its reply, for clients that do not replay. Triton's always are.
   durableSteps: false
 

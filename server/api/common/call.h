@@ -43,7 +43,9 @@ struct Turn {
 class Caller : public Requester {
  public:
   // Returns the Owner whose sessions the caller may use.
-  virtual uint64_t owner() const { return 0; }
+  virtual Owner owner() const { return 0; }
+  // Returns whether the caller may list and close the sessions of other owners.
+  virtual bool is_admin() const { return false; }
   // Returns a header of the call or its stream, or an empty string. `name` is in lower case.
   virtual std::string_view Header(std::string_view /*name*/) const { return {}; }
   // Returns false once the server has begun to drain.

@@ -20,6 +20,8 @@ namespace gruve {
 struct Backend {
   Repository& models;
   SessionStorage sessions;
+  // Names the owners in the admin's listings. It may be null if no caller is the admin.
+  const Authenticator* authenticator = nullptr;
 };
 
 // A larger request is parsed in the bulk pool, where that delays no stream.

@@ -9,7 +9,9 @@ class NativeInfer final : public InferJob {
  public:
   NativeInfer(std::shared_ptr<const ServedModel> served,
               std::shared_ptr<const v1::InferRequest> request, Call& call)
-      : InferJob(std::move(served), call), request_(std::move(request)), call_(call) {}
+      : InferJob(std::move(served), call, call.owner()),
+        request_(std::move(request)),
+        call_(call) {}
 
  private:
   absl::StatusOr<NamedTensors> ReadInputs() override {

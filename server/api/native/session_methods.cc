@@ -146,36 +146,53 @@ void HandleFork(const std::shared_ptr<v1::ForkSessionRequest>& request, Reposito
               ReplyWithInfo(request, models, call));
 }
 
+absl::Status NotAdminError() {
+  return absl::PermissionDeniedError("the sessions of other owners need the admin token");
+}
+
 void HandleClose(const std::shared_ptr<v1::CloseSessionsRequest>& request, Repository& /*models*/,
                  Call& call, SessionContext& context) {
+  if (!request->owner().empty() && !call.is_admin()) return call.Fail(NotAdminError());
+  const Owner owner = request->owner().empty() ? call.owner() : ParseOwner(request->owner());
   const auto reply = RowReply<v1::CloseSessionsResponse>::For(request->ids_size(), request, call);
   for (int row = 0; reply && row < request->ids_size(); ++row) {
-    CloseSession({call.owner(), request->model(), request->ids(row)}, context,
+    CloseSession({owner, request->model(), request->ids(row)}, context,
                  [reply, row](const auto& summary) { reply->statuses[row] = summary.status(); });
   }
 }
 
-void HandleList(const std::shared_ptr<v1::ListSessionsRequest>& request, Repository& models,
+void HandleList(const std::shared_ptr<v1::ListSessionsRequest>& request, const Backend& backend,
                 Call& call, SessionContext& context) {
   constexpr int kDefaultPageSize = 1000;
+  const bool is_of_others = request->all_owners() || !request->owner().empty();
+  if (is_of_others && !call.is_admin()) return call.Fail(NotAdminError());
+  if (request->all_owners() && !request->owner().empty()) {
+    return call.Fail(Invalid("owner and all_owners are both set"));
+  }
   if (request->page_size() < 0) {
     return call.Fail(Invalid("page_size is ", request->page_size(), ", expected 0 or more"));
   }
-  const auto answer = [request, &models, &call](const absl::StatusOr<SessionListing>& listing) {
+  const auto answer = [request, is_of_others, &backend,
+                       &call](const absl::StatusOr<SessionListing>& listing) {
     if (!listing.ok()) return call.Fail(listing.status());
     // Sessions can outlive their model, so an unknown model is an error only if it has no sessions.
-    if (!request->model().empty() && request->page_token().empty() && listing->sessions.empty()) {
-      const absl::Status known = models.Describe(request->model()).status();
+    if (!request->model().empty() && request->page_token().empty() && listing->sessions.empty() &&
+        listing->next_token.empty()) {
+      const absl::Status known = backend.models.Describe(request->model()).status();
       if (!known.ok()) return call.Fail(known);
     }
     v1::ListSessionsResponse response;
-    for (const SessionSummary& summary : listing->sessions)
-      *response.add_sessions() = InfoOf(summary);
+    for (const SessionSummary& summary : listing->sessions) {
+      v1::SessionInfo& info = *response.add_sessions() = InfoOf(summary);
+      if (is_of_others) info.set_owner(backend.authenticator->NameOf(summary.owner));
+    }
     response.set_next_page_token(listing->next_token);
     call.Reply(response);
   };
   const int size = request->page_size() == 0 ? kDefaultPageSize : request->page_size();
-  ListSessions(call.owner(), request->model(), request->page_token(),
+  std::optional<Owner> owner = is_of_others ? ParseOwner(request->owner()) : call.owner();
+  if (request->all_owners()) owner.reset();
+  ListSessions(owner, request->model(), request->page_token(),
                std::min(size, kMaxSessionsInMessage), context, answer);
 }
 
@@ -358,7 +375,12 @@ void AddSessionMethods(const Backend& backend, std::vector<Method>& methods) {
                   SessionMethod("ResetSession", RunOn::kWorker, backend, HandleReset),
                   SessionMethod("ForkSession", RunOn::kWorker, backend, HandleFork),
                   SessionMethod("CloseSessions", RunOn::kWorker, backend, HandleClose),
-                  SessionMethod("ListSessions", RunOn::kBulkPool, backend, HandleList),
+                  UnaryMethod<v1::ListSessionsRequest>(
+                      GruveMethod("ListSessions"), RunOn::kBulkPool,
+                      [&backend](const auto& request, Call& call, Worker& worker) {
+                        SessionContext context(backend.sessions, worker);
+                        HandleList(request, backend, call, context);
+                      }),
                   SessionMethod("CheckpointSessions", RunOn::kWorker, backend, HandleCheckpoint),
                   SessionMethod("ExportSessions", RunOn::kBulkPool, backend, HandleExport),
                   SessionMethod("ImportSessions", RunOn::kBulkPool, backend, HandleImport)});

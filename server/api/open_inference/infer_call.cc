@@ -5,6 +5,7 @@
 #include "absl/hash/hash.h"
 #include "gruve/api/common/handlers.h"
 #include "gruve/api/open_inference/tensors.h"
+#include "gruve/base/out_of_memory.h"
 
 namespace gruve::open_inference {
 namespace {
@@ -130,7 +131,8 @@ absl::StatusOr<Tensor> InferCall::AddOutput(const std::string& output, DataType 
                                             const Shape& shape) {
   GRUVE_ASSIGN_OR_RETURN(const Dims dims, Dims::Packed(shape));
   std::string& bytes = DescribeOutput(output, type, shape);
-  bytes.assign(dims.element_count() * ElementBytes(type), '\0');
+  GRUVE_RETURN_IF_ERROR(
+      RefuseIfOutOfMemory([&] { bytes.assign(dims.element_count() * ElementBytes(type), '\0'); }));
   return Tensor::Borrow(type, dims, bytes.data());
 }
 

@@ -14,7 +14,8 @@ namespace {
 class WholeInfer final : public InferJob {
  public:
   WholeInfer(std::shared_ptr<const ServedModel> served, std::shared_ptr<InferCall> infer)
-      : InferJob(std::move(served), infer->call()), infer_(std::move(infer)) {}
+      : InferJob(std::move(served), infer->call(), infer->call().owner()),
+        infer_(std::move(infer)) {}
 
  private:
   absl::StatusOr<NamedTensors> ReadInputs() override {

@@ -18,10 +18,11 @@ namespace {
 
 // The readers name the command's flags.
 absl::Status WithParameterNames(const absl::Status& status) {
-  return WithReason(ReasonOf(status),
-                    {status.code(), absl::StrReplaceAll(status.message(), {{"--columns", "?columns"},
-                                                                           {"--missing skip", "?missing=skip"},
-                                                                           {"--missing", "?missing"}})});
+  return WithReason(
+      ReasonOf(status),
+      {status.code(), absl::StrReplaceAll(status.message(), {{"--columns", "?columns"},
+                                                             {"--missing skip", "?missing=skip"},
+                                                             {"--missing", "?missing"}})});
 }
 
 absl::StatusOr<InputOptions> InputOptionsOf(const WebTarget& target) {
@@ -38,7 +39,7 @@ absl::StatusOr<InputOptions> InputOptionsOf(const WebTarget& target) {
 class TableUpload final : public InferJob {
  public:
   TableUpload(const LoadedModel& model, WebCall& call)
-      : InferJob(model.served, call), info_(model.info), call_(call) {}
+      : InferJob(model.served, call, call.owner()), info_(model.info), call_(call) {}
 
  private:
   absl::StatusOr<NamedTensors> ReadInputs() override {

@@ -6,6 +6,7 @@
 #include "grpcpp/security/auth_context.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "gruve/base/error_reasons.h"
+#include "gruve/base/out_of_memory.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 #include "gruve/transport/grpc/field_limits.h"
@@ -35,7 +36,8 @@ absl::Status ParseMessage(grpc::ByteBuffer& bytes, google::protobuf::Message& me
   bool parsed = !bytes.Valid();
   if (bytes.Valid()) {
     grpc::ProtoBufferReader reader(&bytes);
-    parsed = reader.status().ok() && message.ParseFromZeroCopyStream(&reader);
+    GRUVE_RETURN_IF_ERROR(RefuseIfOutOfMemory(
+        [&] { parsed = reader.status().ok() && message.ParseFromZeroCopyStream(&reader); }));
   }
   bytes.Clear();
   if (parsed) return absl::OkStatus();
@@ -76,7 +78,14 @@ absl::Status SerializeMessage(const google::protobuf::Message& message, grpc::By
   if (size > kMaxMessageBytes) {
     return TooLarge("the reply takes ", size, " bytes, above the limit of ", kMaxMessageBytes);
   }
-  grpc_slice memory = grpc_slice_malloc(size);
+  // gRPC aborts if its own allocation fails, so a large reply is allocated here.
+  constexpr size_t kLargeBytes = 1 << 20;
+  void* large = size < kLargeBytes ? nullptr : std::malloc(size);
+  if (size >= kLargeBytes && large == nullptr) {
+    // A step has been taken by now, so this must not look like a refusal.
+    return absl::UnavailableError("the server has no memory for the reply; try again");
+  }
+  grpc_slice memory = large ? grpc_slice_new(large, size, std::free) : grpc_slice_malloc(size);
   message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(memory));
   const grpc::Slice slice(memory, grpc::Slice::STEAL_REF);
   grpc::ByteBuffer(&slice, 1).Swap(&bytes);
@@ -147,8 +156,8 @@ absl::Status GrpcCall::Admit() {
   GRUVE_RETURN_IF_ERROR(admission_.Authenticate(ReadCredentials(), method.role));
   // A full server still answers probes.
   if (method.role == RequiredRole::kAnyone && method.handle) return absl::OkStatus();
-  ConnectionAcceptor& acceptor = *endpoint_.acceptor;
-  if (acceptor.has_excess()) GRUVE_RETURN_IF_ERROR(acceptor.CheckNotExcess(context_.peer()));
+  GRUVE_RETURN_IF_ERROR(
+      endpoint_.acceptor->AdmitCall(admission_.owner(), [this] { return context_.peer(); }));
   return admission_.CountStream();
 }
 

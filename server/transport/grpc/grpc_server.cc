@@ -8,12 +8,12 @@
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/alarm.h"
 #include "grpcpp/resource_quota.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "gruve/proto/convert.h"
 #include "gruve/transport/grpc/grpc_calls.h"
 #include "gruve/transport/grpc/reflection.h"
+#include "gruve/transport/grpc/tls_credentials.h"
 
 namespace gruve {
 namespace {
@@ -37,17 +37,6 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-}
-
-std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const TlsFiles& tls) {
-  if (tls.key.empty()) return grpc::InsecureServerCredentials();
-  // The handshake only asks for a certificate. Each call requires it, so that probes need none.
-  grpc::SslServerCredentialsOptions options(tls.client_authorities.empty()
-                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls.client_authorities;
-  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate_chain});
-  return grpc::SslServerCredentials(options);
 }
 
 // A completion queue and its calls, as the source of one worker thread's events.
@@ -112,12 +101,12 @@ class GrpcServerImpl final : public GrpcServer {
       : methods_(std::move(methods)), acceptor_(acceptor), core_(core) {}
   ~GrpcServerImpl() override { Stop(); }
 
-  absl::Status Start(int threads, const TlsFiles& tls, ListeningSockets sockets) {
+  absl::Status Start(int threads, const TlsWatcher& tls, ListeningSockets sockets) {
     grpc::ServerBuilder builder;
     Configure(builder, core_.budget().limit());
+    credentials_ = ServerCredentialsFor(tls);
     connections_ = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        CredentialsFor(tls));
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_);
     std::vector<Endpoint> endpoints;
     for (const Method& method : methods_) {
       const auto* descriptor = method.descriptor->service();
@@ -180,6 +169,7 @@ class GrpcServerImpl final : public GrpcServer {
   bool has_stopped_ = false;
   std::map<const google::protobuf::ServiceDescriptor*, RawService> services_;
   std::deque<CallQueue> queues_;
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> connections_;
   std::unique_ptr<grpc::Server> server_;
   std::promise<void> stopped_;
@@ -189,7 +179,8 @@ class GrpcServerImpl final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(std::vector<Method> methods,
-                                                              int threads, const TlsFiles& tls, ListeningSockets sockets,
+                                                              int threads, const TlsWatcher& tls,
+                                                              ListeningSockets sockets,
                                                               ConnectionAcceptor& acceptor,
                                                               ServingCore& core) {
   // Debian's Abseil is built with deadlock detection, which slows each of gRPC's locks.

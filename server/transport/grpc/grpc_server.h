@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "gruve/access/tls_files.h"
+#include "gruve/access/tls_watcher.h"
 #include "gruve/api/common/call.h"
 #include "gruve/transport/tcp/connection_acceptor.h"
 
@@ -15,10 +15,11 @@ namespace gruve {
 
 class GrpcServer {
  public:
-  // Serves `methods`, and reflection, on the connections that `acceptor` takes from `sockets`. It starts `threads` workers
-  // in `core`. `acceptor` and `core` must outlive the server.
+  // Serves `methods`, and reflection, on the connections that `acceptor` takes from `sockets`. It
+  // starts `threads` workers in `core`. `tls`, `acceptor` and `core` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(std::vector<Method> methods, int threads,
-                                                           const TlsFiles& tls, ListeningSockets sockets,
+                                                           const TlsWatcher& tls,
+                                                           ListeningSockets sockets,
                                                            ConnectionAcceptor& acceptor,
                                                            ServingCore& core);
   // Calls Stop.

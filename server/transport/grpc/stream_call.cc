@@ -25,9 +25,10 @@ class StreamCall final : public GrpcCall {
   // One request, and then its answer, until that has been written.
   class StreamMessage final : public Call {
    public:
-    explicit StreamMessage(StreamCall& stream) : reserved(stream.core_.budget()), stream_(stream) {}
+    explicit StreamMessage(StreamCall& stream)
+        : reserved(stream.admission_.byte_account()), stream_(stream) {}
 
-    uint64_t owner() const override { return stream_.admission_.owner(); }
+    Owner owner() const override { return stream_.admission_.owner(); }
     std::string_view Header(std::string_view name) const override {
       return stream_.FindHeader(name);
     }
@@ -112,7 +113,8 @@ class StreamCall final : public GrpcCall {
     if (in_order_) answers_.emplace_back(message);
     message->bytes.Swap(&request_);
     const absl::Status admitted =
-        CallAdmission::AdmitRequest(message->request_bytes(), message->reserved, worker);
+        admission_.AdmitRequest(message->request_bytes(), message->reserved, worker,
+                                /*may_be_live=*/unanswered_ == 0);
     backed_up_bytes_ += message->reserved.bytes();
     // An unwritten answer shows that requests overlap too, since the worker may have run the last
     // request without polling.

@@ -10,9 +10,10 @@ namespace {
 // the caller could be refused.
 class UnaryCall final : public GrpcCall, public Call {
  public:
-  explicit UnaryCall(const Endpoint& endpoint) : GrpcCall(endpoint), reserved_(core_.budget()) {}
+  explicit UnaryCall(const Endpoint& endpoint) : GrpcCall(endpoint) {}
 
-  uint64_t owner() const override { return admission_.owner(); }
+  Owner owner() const override { return admission_.owner(); }
+  bool is_admin() const override { return admission_.is_admin(); }
   std::string_view Header(std::string_view name) const override { return FindHeader(name); }
   bool server_is_ready() const override { return core_.is_ready(); }
   absl::Status CheckWanted() const override { return CheckCallWanted(); }
@@ -49,7 +50,7 @@ class UnaryCall final : public GrpcCall, public Call {
     return true;
   }
 
-  absl::Status Reserve(int64_t bytes) override { return reserved_.Add(bytes); }
+  absl::Status Reserve(int64_t bytes) override { return reserved_->Add(bytes); }
   void CountAs(absl::StatusCode code) override { code_ = code; }
 
   void Reply(const google::protobuf::Message& response) override {
@@ -58,8 +59,8 @@ class UnaryCall final : public GrpcCall, public Call {
       return Fail(status);
     LoseTurn();
     endpoint_.answers->Add(code_);
-    reserved_.ReplaceWithReply(static_cast<int64_t>(bytes.Length()));
-    NoteWriteStarted(reserved_.bytes());
+    reserved_->ReplaceWithReply(static_cast<int64_t>(bytes.Length()));
+    NoteWriteStarted(reserved_->bytes());
     stream_.WriteAndFinish(bytes, {}, grpc::Status::OK, finish_.tag());
   }
 
@@ -88,6 +89,7 @@ class UnaryCall final : public GrpcCall, public Call {
 
  private:
   void Begin(const absl::Status& admitted, Worker& worker) override {
+    reserved_.emplace(admission_.byte_account());
     // A refused step is still read, to learn which sequence must not continue without it.
     if (!admitted.ok() && !(ticket_ && admission_.CountRefusedStream())) {
       return Fail(admitted);
@@ -107,7 +109,7 @@ class UnaryCall final : public GrpcCall, public Call {
       return Fail(wanted.ok() ? Invalid("the call ended without a request") : wanted);
     }
     if (admitted_.ok() && method.role != RequiredRole::kAnyone) {
-      admitted_ = CallAdmission::AdmitRequest(request_bytes(), reserved_, worker);
+      admitted_ = admission_.AdmitRequest(request_bytes(), *reserved_, worker);
     }
     if (admitted_.ok()) return method.handle(*this, worker);
     if (method.refuse_in_order) return method.refuse_in_order(*this, admitted_, worker);
@@ -129,7 +131,8 @@ class UnaryCall final : public GrpcCall, public Call {
 
   MemberCompletion<UnaryCall> read_{this, &UnaryCall::OnRead};
   MemberCompletion<UnaryCall> finish_{this, &UnaryCall::OnFinished};
-  Reservation reserved_;
+  // Begin sets it, once the owner is known.
+  std::optional<Reservation> reserved_;
   grpc::ByteBuffer request_;
   absl::StatusCode code_ = absl::StatusCode::kOk;
   absl::Status admitted_;

@@ -10,6 +10,7 @@
 #include <boost/beast/websocket/rfc6455.hpp>
 
 #include "gruve/api/common/routing.h"
+#include "gruve/base/out_of_memory.h"
 #include "gruve/proto/convert.h"
 #include "gruve/tensor/status.h"
 #include "gruve/transport/http/connection.h"
@@ -80,8 +81,7 @@ class HttpConnection final : public WebConnection,
   enum class Phase : uint8_t { kIdle, kReading, kHandling, kSending, kLingering };
 
   struct Request {
-    explicit Request(ServingCore& core)
-        : admission(std::make_unique<CallAdmission>(core)), reserved(core.budget()) {}
+    explicit Request(ServingCore& core) : admission(std::make_unique<CallAdmission>(core)) {}
 
     TimePoint began_at = ByteStream::Clock::now();
     http::request_parser<http::buffer_body> parser;
@@ -170,12 +170,12 @@ class HttpConnection final : public WebConnection,
   absl::Status AdmitCaller(std::string_view authorization) {
     CallAdmission& admission = *request_->admission;
     GRUVE_RETURN_IF_ERROR(admission.Authenticate({authorization, certificate_}, route().role));
+    request_->reserved.emplace(admission.byte_account());
     // A full server still answers probes.
     if (route().role == RequiredRole::kAnyone) return absl::OkStatus();
     ConnectionAcceptor& acceptor = thread_.services.acceptor;
-    absl::Status room = acceptor.has_excess()
-                            ? acceptor.CheckNotExcess(PeerOf(stream_->descriptor()))
-                            : absl::OkStatus();
+    absl::Status room =
+        acceptor.AdmitCall(admission.owner(), [this] { return PeerOf(stream_->descriptor()); });
     if (room.ok()) room = admission.CountStream();
     // A refused step is still read, to learn which sequence must not continue without it.
     if (room.ok() || !route().refuse || !admission.CountRefusedStream()) return room;
@@ -242,7 +242,10 @@ class HttpConnection final : public WebConnection,
         std::min<size_t>(parser.content_length_remaining().value_or(kReadBytes), kReadBytes);
     // Beast reads no more than this buffer has room for.
     if (room > input_.capacity()) input_.reserve(room);
-    body.resize(body.size() + room);
+    if (const auto status = RefuseIfOutOfMemory([&] { body.resize(body.size() + room); });
+        !status.ok()) {
+      return Send(WebResponse::Error(status));
+    }
     parser.get().body() = {.data = &body[body.size() - room], .size = room};
     http::async_read_some(*stream_, input_, parser,
                           [self = shared_from_this(), room](ErrorCode error, size_t /*count*/) {
@@ -254,8 +257,9 @@ class HttpConnection final : public WebConnection,
     const size_t unused = message().body().size;
     request_->body.resize(request_->body.size() - unused);
     if (error && error != http::error::need_buffer) return FailToRead(error);
-    const absl::Status status =
-        request_->parser.is_done() ? absl::OkStatus() : Reserve(static_cast<int64_t>(room - unused));
+    const absl::Status status = request_->parser.is_done()
+                                    ? absl::OkStatus()
+                                    : Reserve(static_cast<int64_t>(room - unused));
     if (!status.ok()) return Send(WebResponse::Error(status));
     ReadBody();
   }
@@ -264,8 +268,9 @@ class HttpConnection final : public WebConnection,
     Worker& worker = *thread_.worker;
     absl::Status& refusal = request_->refusal;
     if (refusal.ok() && route().role != RequiredRole::kAnyone) {
-      refusal = CallAdmission::AdmitRequest(std::ssize(body()),
-                                            request_->reserved.emplace(core_.budget()), worker);
+      const CallAdmission& admission = *request_->admission;
+      refusal = admission.AdmitRequest(
+          std::ssize(body()), request_->reserved.emplace(admission.byte_account()), worker);
     }
     if (!refusal.ok() && !route().refuse) return Send(WebResponse::Error(refusal));
     phase_ = Phase::kHandling;

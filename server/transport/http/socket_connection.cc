@@ -72,7 +72,7 @@ class SocketConnection final : public WebConnection,
 
   void Suspend() override {
     while_suspended_ = shared_from_this();
-    for_work_.emplace(core_.budget());
+    for_work_.emplace(upgrade_.admission->byte_account());
   }
   void Resume(std::function<void(Worker&)> task, std::chrono::nanoseconds delay) override {
     PostAfter(delay, [self = std::move(while_suspended_), task = std::move(task)] {
@@ -232,7 +232,7 @@ class SocketConnection final : public WebConnection,
   Upgrade upgrade_;
   websocket::stream<ByteStream&, /*deflateSupported=*/false> socket_{*stream_};
   // The message that is arriving, those that the handler holds, and those that are unsent.
-  Reservation held_{core_.budget()};
+  Reservation held_{upgrade_.admission->byte_account()};
   std::optional<Reservation> for_work_;
   std::shared_ptr<SocketConnection> while_suspended_;
 

@@ -5,6 +5,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <deque>
 
+#include "gruve/log/log.h"
 #include "gruve/tensor/status.h"
 #include "gruve/transport/http/connection.h"
 
@@ -12,10 +13,10 @@ namespace gruve {
 namespace {
 
 // Returns null without TLS.
-absl::StatusOr<std::unique_ptr<asio::ssl::context>> TlsContextFor(const TlsFiles& tls) {
+absl::StatusOr<std::shared_ptr<asio::ssl::context>> TlsContextFor(const TlsFiles& tls) {
   if (tls.key.empty()) return nullptr;
   try {
-    auto context = std::make_unique<asio::ssl::context>(asio::ssl::context::tls_server);
+    auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
     SSL_CTX_set_min_proto_version(context->native_handle(), TLS1_2_VERSION);
     context->use_certificate_chain(asio::buffer(tls.certificate_chain));
     context->use_private_key(asio::buffer(tls.key), asio::ssl::context::pem);
@@ -32,6 +33,27 @@ absl::StatusOr<std::unique_ptr<asio::ssl::context>> TlsContextFor(const TlsFiles
   }
 }
 
+// The TLS context for new connections. OpenSSL keeps an earlier one alive while connections use it.
+// Not thread-safe.
+class CurrentTlsContext {
+ public:
+  explicit CurrentTlsContext(const TlsWatcher& tls) : tls_(tls) {}
+
+  // After an error, the earlier context stays in use.
+  absl::Status Update() {
+    const std::shared_ptr<const TlsFiles> files = tls_.Current();
+    if (std::exchange(files_, files) == files) return absl::OkStatus();
+    GRUVE_ASSIGN_OR_RETURN(context_, TlsContextFor(*files));
+    return absl::OkStatus();
+  }
+  const std::shared_ptr<asio::ssl::context>& get() const { return context_; }
+
+ private:
+  const TlsWatcher& tls_;
+  std::shared_ptr<const TlsFiles> files_;
+  std::shared_ptr<asio::ssl::context> context_;
+};
+
 // An io_context and its connections, as the source of one worker thread's events.
 class WebEvents final : public EventSource {
  public:
@@ -41,9 +63,9 @@ class WebEvents final : public EventSource {
   }
 
   // Thread-safe.
-  void Serve(OwnedDescriptor socket, asio::ssl::context* tls) {
+  void Serve(OwnedDescriptor socket, const std::shared_ptr<asio::ssl::context>& tls) {
     asio::post(thread_.io, [this, socket = std::move(socket), tls]() mutable {
-      ServeHttp(thread_, std::make_unique<ByteStream>(thread_.io, std::move(socket), tls));
+      ServeHttp(thread_, std::make_unique<ByteStream>(thread_.io, std::move(socket), tls.get()));
     });
   }
   void Stop() { worker_thread_->Stop(); }
@@ -98,14 +120,16 @@ class WebEvents final : public EventSource {
 
 class WebServerImpl final : public WebServer {
  public:
-  WebServerImpl(WebServices services, std::unique_ptr<asio::ssl::context> tls, int threads,
-                ListeningSockets sockets)
+  WebServerImpl(WebServices services, CurrentTlsContext tls, int threads, ListeningSockets sockets)
       : services_(std::move(services)), tls_(std::move(tls)) {
     for (const Route& route : services_.routes) {
       services_.answers.push_back(&services_.core.AnswersOf({"web", route.name}));
     }
     for (int index = 0; index < threads; ++index) events_.emplace_back(services_);
     services_.acceptor.Open(std::move(sockets), [this, count = size_t{0}](int socket) mutable {
+      if (const absl::Status status = tls_.Update(); !status.ok()) {
+        LogError(std::string(status.message()));
+      }
       events_[count++ % events_.size()].Serve(OwnedDescriptor(socket), tls_.get());
     });
   }
@@ -120,7 +144,8 @@ class WebServerImpl final : public WebServer {
 
  private:
   WebServices services_;
-  const std::unique_ptr<asio::ssl::context> tls_;
+  // Only the accepting thread uses it.
+  CurrentTlsContext tls_;
   std::deque<WebEvents> events_;
   bool has_stopped_ = false;
 };
@@ -128,11 +153,12 @@ class WebServerImpl final : public WebServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WebServer>> WebServer::Start(std::vector<Route> routes, int threads,
-                                                            const TlsFiles& tls, SitePolicy sites,
+                                                            const TlsWatcher& tls, SitePolicy sites,
                                                             ListeningSockets sockets,
                                                             ConnectionAcceptor& acceptor,
                                                             ServingCore& core) {
-  GRUVE_ASSIGN_OR_RETURN(auto context, TlsContextFor(tls));
+  CurrentTlsContext context(tls);
+  GRUVE_RETURN_IF_ERROR(context.Update());
   return std::make_unique<WebServerImpl>(
       WebServices{std::move(routes), {}, std::move(sites), core, acceptor}, std::move(context),
       threads, std::move(sockets));

@@ -1,5 +1,5 @@
-// The HTTP and WebSocket transport. It turns requests into calls for the routes' handlers, on worker
-// threads of the serving core.
+// The HTTP and WebSocket transport. It turns requests into calls for the routes' handlers, on
+// worker threads of the serving core.
 
 #ifndef GRUVE_TRANSPORT_HTTP_WEB_SERVER_H_
 #define GRUVE_TRANSPORT_HTTP_WEB_SERVER_H_
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "gruve/access/site_policy.h"
-#include "gruve/access/tls_files.h"
+#include "gruve/access/tls_watcher.h"
 #include "gruve/api/common/web_call.h"
 #include "gruve/transport/tcp/connection_acceptor.h"
 
@@ -17,9 +17,9 @@ namespace gruve {
 class WebServer {
  public:
   // Serves `routes` on the connections that `acceptor` takes from `sockets`. It starts `threads`
-  // workers in `core`. `acceptor` and `core` must outlive the server.
+  // workers in `core`. `tls`, `acceptor` and `core` must outlive the server.
   static absl::StatusOr<std::unique_ptr<WebServer>> Start(std::vector<Route> routes, int threads,
-                                                          const TlsFiles& tls, SitePolicy sites,
+                                                          const TlsWatcher& tls, SitePolicy sites,
                                                           ListeningSockets sockets,
                                                           ConnectionAcceptor& acceptor,
                                                           ServingCore& core);

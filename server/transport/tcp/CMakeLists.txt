@@ -1,1 +1,1 @@
-gruve_library(transport/tcp PUBLIC gruve::tensor)
+gruve_library(transport/tcp PUBLIC gruve::access)

@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -36,12 +35,6 @@ int ConnectionsThatFit(int wanted) {
   return files > kOtherFiles ? static_cast<int>(files - kOtherFiles) : 1;
 }
 
-// Returns 0 unless `socket` is an open socket.
-ino_t InodeOfSocket(int socket) {
-  struct stat summary = {};
-  return fstat(socket, &summary) == 0 && S_ISSOCK(summary.st_mode) ? summary.st_ino : 0;
-}
-
 void TuneConnection(int socket) {
   const int on = 1;
   setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -52,8 +45,8 @@ void TuneConnection(int socket) {
 
 }  // namespace
 
-ConnectionAcceptor::ConnectionAcceptor(int max_connections)
-    : max_connections_(ConnectionsThatFit(max_connections)) {}
+ConnectionAcceptor::ConnectionAcceptor(int max_connections, bool needs_credentials)
+    : needs_credentials_(needs_credentials), connections_(ConnectionsThatFit(max_connections)) {}
 
 void ConnectionAcceptor::Open(ListeningSockets sockets, std::function<void(int)> serve) {
   const ListeningSockets& port = ports_.emplace_back(std::move(sockets));
@@ -73,20 +66,30 @@ void ConnectionAcceptor::Close() {
 
 int64_t ConnectionAcceptor::CountConnections() {
   const MutexLock lock(mutex_);
-  ForgetClosed();
-  return std::ssize(inodes_);
+  return connections_.Count();
 }
 
-absl::Status ConnectionAcceptor::CheckNotExcess(const std::string& peer) {
-  const std::string plain = absl::StrReplaceAll(
-      peer, {{"ipv4:", ""}, {"ipv6:", ""}, {"[", ""}, {"]", ""}, {"%5B", ""}, {"%5D", ""}});
+void ConnectionAcceptor::set_has_several_owners(bool has_several) {
   const MutexLock lock(mutex_);
-  if (std::ranges::count(excess_, plain, &ExcessConnection::peer) == 0) return absl::OkStatus();
-  return WithReason(kReasonOverloaded, TooLarge("the server is at its limit of ", max_connections_,
-                                                " connections; try again"));
+  connections_.set_has_several_owners(has_several);
 }
 
-void ConnectionAcceptor::Run(const ListeningSockets& listening, const std::function<void(int)>& serve) {
+absl::Status ConnectionAcceptor::AdmitCall(Owner owner,
+                                           absl::FunctionRef<std::string()> find_peer) {
+  if (!needs_credentials_ && !has_excess_) return absl::OkStatus();
+  const std::string peer = absl::StrReplaceAll(
+      find_peer(), {{"ipv4:", ""}, {"ipv6:", ""}, {"[", ""}, {"]", ""}, {"%5B", ""}, {"%5D", ""}});
+  const MutexLock lock(mutex_);
+  const bool is_excess = std::ranges::count(excess_, peer, &ExcessConnection::peer) > 0;
+  if (!is_excess && (owner == 0 || connections_.Claim(peer, owner))) return absl::OkStatus();
+  const std::string limit =
+      absl::StrCat("limit of ", connections_.limit(), " connections; try again");
+  return WithReason(kReasonOverloaded, is_excess ? TooLarge("the server is at its ", limit)
+                                                 : OverShareError("the server's " + limit));
+}
+
+void ConnectionAcceptor::Run(const ListeningSockets& listening,
+                             const std::function<void(int)>& serve) {
   pthread_setname_np(pthread_self(), "gruve-accept");
   std::vector<pollfd> polled;
   polled.reserve(listening.sockets.size());
@@ -111,12 +114,7 @@ void ConnectionAcceptor::Run(const ListeningSockets& listening, const std::funct
 
 bool ConnectionAcceptor::Admit(int socket) {
   const MutexLock lock(mutex_);
-  inodes_.erase(socket);
-  if (std::ssize(inodes_) >= max_connections_) ForgetClosed();
-  if (std::ssize(inodes_) < max_connections_) {
-    inodes_[socket] = InodeOfSocket(socket);
-    return true;
-  }
+  if (connections_.Add(socket, /*displaces_unclaimed=*/needs_credentials_)) return true;
   ++refused_;
   if (excess_.size() >= kMaxExcess) return false;
   OwnedDescriptor copy(fcntl(socket, F_DUPFD_CLOEXEC, 0));
@@ -133,14 +131,6 @@ void ConnectionAcceptor::CloseExpiredExcess() {
     excess_.pop_front();
   }
   has_excess_ = !excess_.empty();
-}
-
-void ConnectionAcceptor::ForgetClosed() {
-  // The pause between counts holds their cost to a few percent of a core.
-  constexpr std::chrono::microseconds kPausePerConnection{10};
-  if (Clock::now() < next_count_) return;
-  std::erase_if(inodes_, [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
-  next_count_ = Clock::now() + kPausePerConnection * std::ssize(inodes_);
 }
 
 }  // namespace gruve

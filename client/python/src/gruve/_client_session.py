@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class ClientSession:
         self.keep_open = keep_open
         # The server that last answered for it.
         self.address: str | None = None
+        # When it last looked for a better server.
+        self.placed_at = time.monotonic()
         # The process that last answered a step, since a proxy's address stands for several.
         self.replica = 0
         # Whether it is in a state store. Only then are steps buffered.

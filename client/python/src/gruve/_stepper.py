@@ -13,6 +13,7 @@ from gruve._batcher import Batcher, Row
 from gruve._client_session import ClientSession, Layout, Step, step_fields
 from gruve._errors import Error, Errors, invalid, quoted, raise_first
 from gruve._messages import Fields
+from gruve._rebalancer import Rebalancer
 from gruve._router import CONNECTION_CODES, MAX_ROWS, Answer, Router, after_lost_answer
 from gruve._tensors import TYPE_CODES, Arrays, decode_rows, decode_step
 
@@ -140,6 +141,7 @@ class Stepper:
     def __init__(self, router: Router) -> None:
         self._router = router
         self._batcher = Batcher(router)
+        self._rebalancer = Rebalancer(router, lambda some: self.checkpoint(some, store_window=0))
         # The sessions that may have unsaved steps, even if the user has dropped them.
         self._unsaved: set[ClientSession] = set()
         self._prune_at = 1024
@@ -170,6 +172,8 @@ class Stepper:
         if self._is_full(session, step.size()):
             for error in (await self._make_room([session], step.size())).values():
                 raise _note_failure(session, error, earlier)
+        if self._rebalancer.may_move and not earlier:
+            await self._rebalancer.move_some([session])
         result = await self._batcher.send(session, step)
         if isinstance(result, Row):
             self._note_answer(session, step, result.response, result.row)
@@ -198,6 +202,10 @@ class Stepper:
         for index in earlier:
             sessions[index].unanswered = steps[index]
         errors = await self._make_room(sessions, steps[0].size()) | errors
+        if self._rebalancer.may_move:
+            await self._rebalancer.move_some(
+                [sessions[i] for i, step in earlier.items() if not step and i not in errors]
+            )
         answers = await self._deliver(sessions, {i: steps[i] for i in earlier if i not in errors})
         errors |= errors_of(answers)
         for index in errors.keys() & earlier.keys():

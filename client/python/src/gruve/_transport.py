@@ -28,6 +28,8 @@ class Call(NamedTuple):
     method: str
     request: Any
     metadata: tuple[tuple[str, str], ...] = ()
+    # None stands for the client's own timeout.
+    timeout: float | None = None
 
 
 class Event(abc.ABC):
@@ -173,7 +175,8 @@ class Transport(abc.ABC):
 
     def _start(self, stub: Any, call: Call) -> Any:
         metadata = self._settings.token.metadata + call.metadata
-        return stub(call.request, timeout=self._settings.timeout, metadata=metadata)
+        timeout = call.timeout or self._settings.timeout
+        return stub(call.request, timeout=timeout, metadata=metadata)
 
 
 class BlockingTransport(Transport):

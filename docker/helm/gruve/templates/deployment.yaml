@@ -47,6 +47,13 @@ spec:
             {{- if $secrets.state }}
             - --state-password-file=/secrets/state/{{ .state.passwordSecret.key }}
             {{- end }}
+            {{- if .state.tlsSecret }}
+            - --state-tls-ca=/secrets/state-tls/ca.crt
+            {{- end }}
+            {{- if .state.mutualTls }}
+            - --state-tls-cert=/secrets/state-tls/tls.crt
+            - --state-tls-key=/secrets/state-tls/tls.key
+            {{- end }}
             {{- if .state.durableSteps }}
             - --durable-steps
             {{- end }}

@@ -1,0 +1,125 @@
+"""A live stream while another tenant takes all that it can, and while its own owner floods."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from bench.compare import abuse
+from bench.compare.programs import BIN, Command, Server, flags, memory_bytes, serve_command, started
+from bench.compare.rounds import LAST_CORE, OTHER_CORES, Figures, Report, number, on_cores, table
+from bench.compare.samples import uniform, write_gru
+
+ACTIONS = {
+    "sessions": "Opens sessions without end, 65,536 a call",
+    "streams": "Opens 20,000 idle streams on one connection",
+    "unread": "Steps on 80 streams, and never reads",
+    "connections": "Makes 10,100 connections, with no token",
+    "requests": "Sends bursts of 100 requests of 20,000 frames",
+}
+GREEDY, MODEST = "a" * 32, "b" * 32
+SECONDS = 8
+MEMORY_CAP = 8 << 30
+WIDE = 768
+
+
+def write_models(folder: Path) -> Path:
+    """The wide one has few inputs and outputs, so that one core can offer ten times its peak."""
+    models = folder / "models"
+    models.mkdir()
+    write_gru(folder, abuse.INPUTS).rename(models / f"{abuse.MODEL}.onnx")
+    shapes = {"gru.weight_ih_l0": (3 * WIDE, 8), "gru.weight_hh_l0": (3 * WIDE, WIDE)}
+    shapes["fc.weight"] = (4, WIDE)
+    weights = {name: uniform(1, *shape) / np.float32(WIDE**0.5) for name, shape in shapes.items()}
+    np.savez(models / "wide.npz", allow_pickle=False, **weights)
+    return models
+
+
+@contextmanager
+def in_background(command: Command) -> Iterator["subprocess.Popen[bytes]"]:
+    """It shares the live stream's client core, so it must give way to that client."""
+    with (
+        on_cores(OTHER_CORES),
+        subprocess.Popen(["chrt", "--idle", "0", *command], stdout=subprocess.PIPE) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def live_stream(server: Server, model: str, seconds: float, **options: object) -> Figures:
+    with on_cores(OTHER_CORES):
+        return server.load(model, seconds, sessions=1, rate=100, **options)
+
+
+def measure_action(action: str, folder: Path) -> Figures:
+    with started(
+        serve_command(folder / "models", token_file=folder / "tokens"), LAST_CORE
+    ) as server:
+        quiet = live_stream(server, abuse.MODEL, SECONDS / 2, token_file=folder / "modest")
+        command: Command = [sys.executable, "-m", abuse.__name__, action, server.address, GREEDY]
+        with in_background(command) as greedy:
+            busy = live_stream(server, abuse.MODEL, SECONDS, token_file=folder / "modest")
+            # A client that comes now must find room too.
+            live_stream(server, abuse.MODEL, 0.1, token_file=folder / "modest")
+            if greedy.poll() is not None:
+                sys.exit(f"the action {action} failed")
+    return {"action": action, "quiet": quiet, "busy": busy}
+
+
+def measure_flood(models: Path) -> Figures:
+    command: Command = ["prlimit", f"--data={MEMORY_CAP}", *serve_command(models)]
+    with started(command, LAST_CORE) as server, ThreadPoolExecutor() as pool:
+        with on_cores(OTHER_CORES):
+            peak = server.load("wide", 3, sessions=1024, per_message=64)["steps_per_second"]
+        # The flood first takes about eight seconds to open its sessions and step each once.
+        live = pool.submit(live_stream, server, "wide", 30)
+        time.sleep(1)
+        options = {"sessions": round(8 * peak), "per_message": 64, "rate": 10 * peak, "seconds": 15}
+        bench: Command = [BIN / "gruve", "bench", "wide", "--json", "--server", server.address]
+        with in_background([*bench, *flags(**options)]) as process:
+            flood = json.loads(process.communicate()[0])
+        figures = {"peak": peak, "flood": flood, "live": live.result()}
+        return figures | {"resident_bytes": memory_bytes(server.pid, "VmHWM")}
+
+
+def measure(folder: Path, rounds: int) -> Report:
+    models = write_models(folder)
+    (folder / "tokens").write_text(f"greedy {GREEDY}\nmodest {MODEST}\n")
+    (folder / "modest").write_text(MODEST)
+    rows = [measure_action(action, folder) for action in ACTIONS]
+    tenants = table(
+        "One tenant's stream of 100 steps a second, while another does this. Times are in ms.",
+        ["The other tenant", "Quiet p99", "p99", "Ratio", "Longest wait"],
+        [
+            [
+                ACTIONS[row["action"]],
+                number(row["quiet"]["p99_us"] / 1e3),
+                number(row["busy"]["p99_us"] / 1e3),
+                number(row["busy"]["p99_us"] / row["quiet"]["p99_us"]),
+                number(row["busy"]["max_us"] / 1e3),
+            ]
+            for row in rows
+        ],
+    )
+    flood = measure_flood(models)
+    overload = table(
+        f"Ten times the peak on offer, with default flags under a cap of {MEMORY_CAP >> 30} GiB.",
+        ["Share of the peak kept", "Steps refused", "Peak MiB", "A live stream's longest wait, ms"],
+        [
+            [
+                number(flood["flood"]["steps_per_second"] / flood["peak"]),
+                f"{flood['flood']['errors']:,}",
+                number(flood["resident_bytes"] / 2**20),
+                number(flood["live"]["max_us"] / 1e3),
+            ]
+        ],
+    )
+    return Report({"tenants": rows, "flood": flood}, f"{tenants}\n\n{overload}")

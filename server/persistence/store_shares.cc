@@ -1,0 +1,52 @@
+#include "gruve/persistence/store_shares.h"
+
+#include <algorithm>
+
+#include "gruve/access/shared_limit.h"
+#include "gruve/persistence/store_key.h"
+#include "gruve/tensor/status.h"
+
+namespace gruve {
+
+void StoreShares::Refresh(int64_t records) {
+  records_ = records;
+  space_.reset();
+  admitted_bytes_ = 0;
+  for (auto& [owner, account] : accounts_) {
+    account.admitted = 0;
+    account.records.reset();
+  }
+}
+
+bool StoreShares::HasRoomFor(int64_t held_bytes) const {
+  // A record is small until its session's first step, so the store may not show it all yet.
+  const int64_t still_to_come = std::max(admitted_bytes_, held_bytes - space_->used);
+  return IsWithinShare(held_bytes, space_->free - still_to_come);
+}
+
+absl::StatusOr<bool> StoreShares::Admit(StateStore& store, Owner owner, int64_t state_bytes) {
+  // The header, the key and the store's own overhead. The last step can add as much as the state.
+  constexpr int64_t kBytesBesideState = 600;
+  if (!space_) {
+    GRUVE_ASSIGN_OR_RETURN(space_, store.MeasureSpace());
+  }
+  Account& account = accounts_[owner];
+  const int64_t bytes = 2 * state_bytes + kBytesBesideState;
+  const int64_t mean = account.opened == 0 ? bytes : account.opened_bytes / account.opened;
+  // Counting can be slow, and is needless if the owner would have room even with every record.
+  if (!account.records && !HasRoomFor(records_ * mean + bytes)) {
+    GRUVE_ASSIGN_OR_RETURN(account.records, store.CountRecords(StoreKeyPrefix(owner, "")));
+    // Those that were admitted lately may not be in the store yet.
+    *account.records += account.admitted;
+  }
+  if (account.records && !HasRoomFor(*account.records * mean + bytes)) return false;
+  if (account.records) ++*account.records;
+  ++account.admitted;
+  ++account.opened;
+  account.opened_bytes += bytes;
+  ++records_;
+  admitted_bytes_ += bytes;
+  return true;
+}
+
+}  // namespace gruve
