@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from bench.compare.programs import BIN, Command
@@ -107,7 +108,8 @@ class Tract(Runtime):
         arrays = [inputs[graph.input_name(index)] for index in range(graph.input_count())]
         for index, array in enumerate(arrays):
             graph.set_input_fact(index, ",".join([*map(str, array.shape), "f32"]))
-        names = [graph.output_name(index) for index in range(graph.output_count())]
+        # tract would name an output after its node.
+        names = [output.name for output in onnx.load(model).graph.output]
         for index in range(len(names)):
             graph.set_output_fact(index, None)
         self.runnable = graph.into_model().into_runnable()
