@@ -14,7 +14,7 @@ void WorkQueue::Add(std::unique_ptr<Work> work) {
     busy_since_ = added.queued_at_;
     waiting_cost_ = 0;
   }
-  const Key key = {typeid(added), added.key_, added.info_.requester != nullptr};
+  const Key key = {typeid(added), added.key_};
   Lane& lane = lanes_[{added.info_.owner, key}];
   if (lane.owner == nullptr) {
     OwnerLanes& owner = owners_[added.info_.owner];
@@ -73,7 +73,7 @@ Batch WorkQueue::Take(TimePoint now) {
   // All owners who have work of this key fill the batch in turn.
   const Key key = *lane->key;
   std::list<Lane*>& of_key = lanes_of_key_.at(key);
-  const int64_t full = std::get<const void*>(key) == nullptr ? 1 : kFullBatchRows;
+  const int64_t full = key.second == nullptr ? 1 : kFullBatchRows;
   for (int64_t rows = 0;; lane = of_key.front()) {
     const bool is_last = of_key.size() == 1 && lane->by_arrival.size() == 1;
     of_key.splice(of_key.end(), of_key, lane->among_keys_lanes);

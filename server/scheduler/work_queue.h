@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <set>
-#include <tuple>
 #include <typeindex>
 #include <vector>
 
@@ -99,8 +98,7 @@ class WorkQueue {
   bool has_shed_lately(TimePoint now) const { return shed_at_ && now - *shed_at_ < max_wait_; }
 
  private:
-  // The class and the key of work, and whether it can be refused.
-  using Key = std::tuple<std::type_index, const void*, bool>;
+  using Key = std::pair<std::type_index, const void*>;
   struct OwnerLanes;
 
   // The work of one owner and key.

@@ -67,13 +67,14 @@ def cluster(certificates: Certificates, tmp_path: Path) -> Iterator[Cluster]:
         "tls-private-key-file": certificates.server_key,
         "token-auth-file": tmp_path / "tokens",
         "service-account-issuer": "https://127.0.0.1",
-        "service-account-key-file": certificates.client_key,
+        "service-account-key-file": certificates.client_cert,
         "service-account-signing-key-file": certificates.client_key,
         "service-cluster-ip-range": "192.0.2.0/24",
         "disable-admission-plugins": "ServiceAccount",
     }
     server = [need_program("kube-apiserver"), *(f"--{k}={v}" for k, v in flags.items())]
-    with Process(etcd), Process(server):
+    with Process(etcd), Process(server) as api:
+        api.wait_for_log("Serving securely")
         started = Cluster(f"https://127.0.0.1:{port}", certificates.ca, tmp_path)
         wait_until(lambda: started.call("/api/v1/namespaces/default"), "the API server")
         yield started

@@ -37,9 +37,10 @@ class RenewingCredentials final : public grpc::ServerCredentials {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
     const grpc_ssl_pem_key_cert_pair pair = {files->key.c_str(), files->certificate_chain.c_str()};
-    const std::string& authorities = files->client_authorities;
-    *config = grpc_ssl_server_certificate_config_create(
-        authorities.empty() ? nullptr : authorities.c_str(), &pair, 1);
+    // gRPC aborts without authorities, even if it asks for no certificate and so never uses them.
+    const std::string& authorities =
+        files->client_authorities.empty() ? files->certificate_chain : files->client_authorities;
+    *config = grpc_ssl_server_certificate_config_create(authorities.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
