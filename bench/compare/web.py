@@ -12,6 +12,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from bench.compare.audio import AUDIO_CASES, read_pcm
 from bench.compare.programs import (
     BIN,
+    Command,
     Server,
     free_address,
     link_model,
@@ -67,7 +68,7 @@ async def run_paced(web_address: str) -> Figures:
 
 def measure_costs(server: Server, web_address: str, folder: Path) -> Figures:
     before = server.cpu_seconds()
-    load = [web_address, TARGET, folder / "hop.raw", str(STREAMS)]
+    load: Command = [web_address, TARGET, folder / "hop.raw", str(STREAMS)]
     steps = run_json([BIN / "gruve-bench-serve", "sockets", *load])["steps"]
     figures = {"socket_us": 1e6 * (server.cpu_seconds() - before) / steps}
     for name, connections in (("grpc_each", STREAMS), ("grpc_shared", 1)):

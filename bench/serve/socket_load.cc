@@ -21,7 +21,8 @@ class LoadedSocket {
   LoadedSocket(asio::io_context& io, const HostPort& server, const std::string& target,
                const std::string& packet)
       : socket_(io), packet_(packet) {
-    socket_.next_layer().connect({asio::ip::make_address(server.host), static_cast<uint16_t>(server.port)});
+    socket_.next_layer().connect(
+        {asio::ip::make_address(server.host), static_cast<uint16_t>(server.port)});
     socket_.next_layer().set_option(asio::ip::tcp::no_delay(true));
     socket_.handshake(server.ToString(), target);
     socket_.binary(true);

@@ -9,8 +9,8 @@
 
 namespace gruve {
 
-// Each of `count` sockets sends the bytes of `packet_file` to `target`, and again after each answer,
-// for a second and a half. It prints the number of answers. The model must give no audio.
+// Each of `count` sockets sends the bytes of `packet_file` to `target`, and again after each
+// answer, for a second and a half. It prints the number of answers. The model must give no audio.
 absl::Status LoadSockets(const std::string& address, const std::string& target,
                          const std::string& packet_file, int count);
 

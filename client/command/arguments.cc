@@ -333,8 +333,8 @@ class FlagDefinitions {
         AddCount(app, "--sessions", load.sessions, "Sessions, each stepped a frame at a time");
     AddText(app, "--input", arguments_.input, "FILE",
             "The inputs of every step, in place of a random frame");
-    const CLI::Option* per_message =
-        AddCount(app, "--per-message", load.per_message, "Steps in each message");
+    const CLI::Option* per_message = AddCount(app, "--per-message", load.per_message,
+                                              "Steps in each message; 16 with --capacity");
     AddCount(app, "--connections", load.connections, "Connections to spread the sessions over");
     AddPositiveNumber(app, "--seconds", "How long to measure", [&load](double value) {
       load.seconds = value;

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "gruve/client/command/local_backend.h"
-#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/served_session.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/graph/stream/state_format.h"
 #include "gruve/import/import.h"
 

@@ -80,12 +80,15 @@ void PrintSummary(const LoadOptions& options, const LoadResult& result) {
 
 // Returns the time that one step's input lasts.
 absl::StatusOr<double> HopSeconds(const Arguments& arguments, const NamedTensors& inputs) {
-  if (arguments.hop_seconds > 0) return arguments.hop_seconds;
   GRUVE_ASSIGN_OR_RETURN(const v1::ModelInfo model,
                          DescribeServed(Connect(arguments), arguments.model));
-  if (!model.has_audio() || !inputs.empty()) {
-    return Invalid("give --hop, the seconds from one step of a stream to its next");
+  const bool has_own_hop = model.has_audio() && inputs.empty();
+  if (arguments.hop_seconds > 0 && has_own_hop) {
+    return Invalid(
+        "each step is one hop of this audio model; for another, give its samples by --input");
   }
+  if (arguments.hop_seconds > 0) return arguments.hop_seconds;
+  if (!has_own_hop) return Invalid("give --hop, the seconds from one step of a stream to its next");
   return static_cast<double>(model.session().hop()) / model.audio().sample_rate();
 }
 
@@ -112,6 +115,7 @@ absl::Status BenchCapacity(const Arguments& arguments, const LoadOptions& option
     Print(absl::StrFormat("\nCapacity: %d streams, with a p99 under one hop of %.4g ms\n",
                           capacity.streams, 1e3 * hop));
   }
+  if (!capacity.refusal.empty()) PrintToStderr("more streams were refused: " + capacity.refusal);
   return FlushOutput();
 }
 

@@ -107,7 +107,7 @@ absl::StatusOr<PrecisionReport> JudgePrecision(const LocalModel& model, const v1
   arguments.precision = "f32";
   GRUVE_ASSIGN_OR_RETURN(const LocalModel exact, LoadModelFile(arguments));
   GRUVE_ASSIGN_OR_RETURN(const NamedTensors wanted, exact.Infer(inputs));
-  return ComparePrecisions(reduced, wanted, info.audio().gives_audio());
+  return ComparePrecisions(reduced, wanted, info);
 }
 
 absl::StatusOr<NamedTensors> InputsToProfile(const Model& model, const v1::ModelInfo& info,
@@ -178,7 +178,11 @@ std::string CellFormText(const v1::RecurrentLayerInfo& layer) {
 }
 
 std::string PrecisionText(const v1::ModelInfo& model, const char* sample) {
-  if (!model.has_precision_error()) return model.precision();
+  if (!model.has_precision_error()) {
+    return model.precision() == "f32"
+               ? model.precision()
+               : model.precision() + ", whose error needs --input to measure";
+  }
   return absl::StrFormat("%s, with an error of %.3g%% on %s", model.precision(),
                          100 * model.precision_error(), sample);
 }

@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_join.h"
 #include "gruve/client/command/commands.h"
-#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/tensor/file.h"
 #include "gruve/tensor/status.h"
 

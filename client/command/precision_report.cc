@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "absl/strings/str_format.h"
@@ -30,25 +31,32 @@ std::string SignalToErrorText(FloatSpan got, FloatSpan wanted) {
   return absl::StrFormat("the error is %.1f dB below the signal", 10 * std::log10(signal / noise));
 }
 
-// A decision is the largest of several scores or, for a lone probability, whether it passes 0.5.
+// Probabilities that do not add up to 1, as in a mask, each decide by passing 0.5. Of any other
+// scores, the largest decides.
 std::string DecisionsText(FloatSpan got, FloatSpan wanted, int64_t width) {
-  if (width > 1) {
-    const auto choice = [width](FloatSpan values, int64_t index) {
-      const FloatSpan scores = values.subspan(index * width, width);
-      return std::ranges::max_element(scores) - scores.begin();
-    };
-    return CountChanged(std::ssize(wanted) / width, "argmaxes",
-                        [&](int64_t index) { return choice(got, index) != choice(wanted, index); });
+  if (wanted.empty()) return "";
+  const bool are_probabilities =
+      std::ranges::all_of(wanted, [](float value) { return value >= 0 && value <= 1; });
+  const bool add_up =
+      width > 1 && std::abs(std::reduce(wanted.begin(), wanted.begin() + width) - 1) < 1e-3;
+  if (are_probabilities && !add_up) {
+    return CountChanged(std::ssize(wanted), "decisions at 0.5", [&](int64_t index) {
+      return (got[index] > 0.5F) != (wanted[index] > 0.5F);
+    });
   }
-  if (!std::ranges::all_of(wanted, [](float value) { return value >= 0 && value <= 1; })) return "";
-  return CountChanged(std::ssize(wanted), "decisions at 0.5",
-                      [&](int64_t index) { return (got[index] > 0.5F) != (wanted[index] > 0.5F); });
+  if (width == 1) return "";
+  const auto choice = [width](FloatSpan values, int64_t index) {
+    const FloatSpan scores = values.subspan(index * width, width);
+    return std::ranges::max_element(scores) - scores.begin();
+  };
+  return CountChanged(std::ssize(wanted) / width, "argmaxes",
+                      [&](int64_t index) { return choice(got, index) != choice(wanted, index); });
 }
 
 }  // namespace
 
 PrecisionReport ComparePrecisions(const NamedTensors& reduced, const NamedTensors& exact,
-                                  bool gives_audio) {
+                                  const v1::ModelInfo& model) {
   PrecisionReport report;
   for (size_t output = 0; output < exact.size(); ++output) {
     const Tensor& got = reduced[output].tensor;
@@ -67,12 +75,16 @@ PrecisionReport ComparePrecisions(const NamedTensors& reduced, const NamedTensor
     const FloatSpan theirs = wanted.values<const float>();
     const double error = RelativeError(ours, theirs);
     report.error = std::max(report.error, error);
-    report.rows.push_back(
-        {exact[output].name, absl::StrFormat("error %.3g%%", 100 * error),
-         gives_audio && output == 0
-             ? SignalToErrorText(ours, theirs)
-             : DecisionsText(ours, theirs,
-                             wanted.rank() > 0 ? wanted.size(wanted.rank() - 1) : 1)});
+    Cells& row = report.rows.emplace_back(
+        Cells{exact[output].name, absl::StrFormat("error %.3g%%", 100 * error), ""});
+    const auto is_this_state = [&](const v1::TensorInfo& port) {
+      return port.is_state() && port.name() == exact[output].name;
+    };
+    if (model.audio().gives_audio() && output == 0) {
+      row[2] = SignalToErrorText(ours, theirs);
+    } else if (std::ranges::none_of(model.outputs(), is_this_state)) {
+      row[2] = DecisionsText(ours, theirs, wanted.rank() > 0 ? wanted.size(wanted.rank() - 1) : 1);
+    }
   }
   return report;
 }

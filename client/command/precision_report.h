@@ -7,6 +7,7 @@
 
 #include "gruve/client/command/terminal.h"
 #include "gruve/tensor/tensor.h"
+#include "gruve/v1/gruve.pb.h"
 
 namespace gruve::command {
 
@@ -17,9 +18,9 @@ struct PrecisionReport {
   std::vector<Cells> rows;
 };
 
-// The two lists have the same outputs, packed. With `gives_audio`, the first is a signal.
+// The two lists have the same outputs, packed.
 PrecisionReport ComparePrecisions(const NamedTensors& reduced, const NamedTensors& exact,
-                                  bool gives_audio);
+                                  const v1::ModelInfo& model);
 
 }  // namespace gruve::command
 

@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "gruve/base/error_reasons.h"
-#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {

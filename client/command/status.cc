@@ -1,10 +1,10 @@
 // `gruve status`.
 
+#include "gruve/tensor/status.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "gruve/client/command/commands.h"
 #include "gruve/client/command/terminal.h"
-#include "gruve/tensor/status.h"
 
 namespace gruve::command {
 namespace {

@@ -7,10 +7,10 @@
 #include "gruve/client/command/audio_stream.h"
 #include "gruve/client/command/chunks.h"
 #include "gruve/client/command/commands.h"
-#include "gruve/files/tensor_infos.h"
 #include "gruve/client/command/output.h"
 #include "gruve/client/command/step_outputs.h"
 #include "gruve/client/command/terminal.h"
+#include "gruve/files/tensor_infos.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve::command {

@@ -391,7 +391,9 @@ void StepRetrier::OnFailure(const SessionPtr& session, Attempt attempt) {
   }
   RetryPolicy& retry = session->pending.retry;
   if (retry.is_moving()) {
-    replicas_.rebalancer().NoteFailedMove(retry.replica()->connection);
+    if (!absl::IsInvalidArgument(status)) {
+      replicas_.rebalancer().NoteFailedMove(retry.replica()->connection);
+    }
     retry.CancelMove(attempt);
     session->diverged = false;
     return ReplayFrom(session, session->position);

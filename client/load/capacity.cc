@@ -16,6 +16,8 @@ absl::StatusOr<Capacity> FindCapacity(LoadOptions options, double hop_seconds,
   if (peak.steps == 0)
     return absl::UnknownError("every step failed, the first with: " + peak.first_error);
 
+  // An overload shows only once its backlog is a hop long, which at kResolution takes this long.
+  options.seconds = std::max(options.seconds, hop_seconds / kResolution);
   const int connections = options.connections;
   Capacity capacity;
   auto too_many = static_cast<int64_t>(kHeadroom * peak.steps_per_second * hop_seconds) + 2;
@@ -28,6 +30,7 @@ absl::StatusOr<Capacity> FindCapacity(LoadOptions options, double hop_seconds,
     const absl::StatusOr<LoadResult> result = run(options);
     // A server that has no room for the sessions cannot carry them.
     if (absl::IsResourceExhausted(result.status())) {
+      capacity.refusal = std::string(result.status().message());
       too_many = streams;
       continue;
     }

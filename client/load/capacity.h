@@ -23,6 +23,8 @@ struct Capacity {
   int64_t streams = 0;
   // In the order in which they ran.
   std::vector<Trial> trials;
+  // Why the server would not open more sessions, if it would not.
+  std::string refusal;
 };
 
 using LoadRunner = std::function<absl::StatusOr<LoadResult>(const LoadOptions&)>;

@@ -95,6 +95,9 @@ std::optional<double> MeasurePrecisionError(const Model& model, const Model& exa
       error = std::max(error.value_or(0), RelativeError((*got)[index].tensor.values<const float>(),
                                                         tensor.values<const float>()));
     }
+    // An error far below float32's own rounding means that the sample has saturated the model.
+    constexpr double kLeastMeaningful = 1e-9;
+    if (error > 0 && error < kLeastMeaningful) return std::nullopt;
     return error;
   }
   return std::nullopt;

@@ -1,6 +1,7 @@
 #include "gruve/kernels/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "gruve/tensor/make.h"
 #include "gruve/tensor/status.h"
@@ -23,6 +24,8 @@ absl::StatusOr<WinogradFilter> WinogradFilter::Pack(const Tensor& filter, const 
   GRUVE_ASSIGN_OR_RETURN(const Tensor matrix, Zeros({filter.size(2), filter.size(3)}));
   const int64_t count = matrix.element_count();
   WinogradFilter packed;
+  packed.filter_ = filter;
+  packed.bias_ = bias;
   for (int point = 0; point < kPoints; ++point) {
     for (int64_t i = 0; i < count; ++i) {
       double sum = 0;
@@ -43,6 +46,18 @@ int64_t WinogradFilter::scratch_bytes() const {
   const int64_t outputs = points_[0].width();
   return (kPoints * (PointStep(inputs) + PointStep(outputs)) + inputs + outputs) *
          int64_t{sizeof(float)};
+}
+
+void WinogradFilter::ConvolveDirectly(const std::array<const float*, 9>& taps, float* pixel) const {
+  const int64_t outputs = bias_.size(0);
+  std::copy_n(bias_.data<float>(), outputs, pixel);
+  const float* weights = filter_.data<float>();
+  for (const float* tap : taps) {
+    for (int64_t input = 0; input < filter_.size(2); ++input, weights += outputs) {
+      for (int64_t output = 0; output < outputs; ++output)
+        pixel[output] += tap[input] * weights[output];
+    }
+  }
 }
 
 void WinogradFilter::Run(const Image& image, int64_t first, int64_t end,
@@ -95,6 +110,17 @@ void WinogradFilter::Run(const Image& image, int64_t first, int64_t end,
                                  output_at(y + down, x + across)};
       TransformWinogradOutput(products + tile * outputs, PointStep(outputs), outputs,
                               pixels.data());
+    }
+  }
+  // The transforms subtract an infinite input from itself, which gives NaN where the true sum is
+  // infinite. Such an input reaches every channel of a pixel, so the first one shows it.
+  for (int64_t y = first; y < end; ++y) {
+    for (int64_t x = 0; x < image.output_width; ++x) {
+      if (std::isfinite(*output_at(y, x))) continue;
+      std::array<const float*, 9> taps;
+      for (int i = 0; i < 9; ++i)
+        taps[i] = input_at(y - image.top + i / 3 * down, x - image.left + i % 3 * across);
+      ConvolveDirectly(taps, output_at(y, x));
     }
   }
   const std::span written(out, (end - first) * image.output_width * outputs);

@@ -38,7 +38,7 @@ class WinogradFilter {
   };
 
   // `filter` is [3,3,inputs,outputs] and `bias` is [outputs], both packed. The numbers of inputs
-  // and outputs must be multiples of kMaxLanes.
+  // and outputs must be multiples of kMaxLanes. It keeps both tensors.
   static absl::StatusOr<WinogradFilter> Pack(const Tensor& filter, const Tensor& bias);
 
   int64_t scratch_bytes() const;
@@ -47,7 +47,12 @@ class WinogradFilter {
            std::byte* scratch) const;
 
  private:
+  // Computes one pixel from its nine taps.
+  void ConvolveDirectly(const std::array<const float*, 9>& taps, float* pixel) const;
+
   std::array<Panels, kPoints> points_;
+  Tensor filter_;
+  Tensor bias_;
 };
 
 // These are the SIMD parts. Point i of a tile is `channels` floats, from i × `step` on.

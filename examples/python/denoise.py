@@ -35,7 +35,9 @@ def draw(
 
     figure, axes = pyplot.subplots(3, sharex=True, figsize=(9, 5), layout="constrained")
     for axis, title, samples in zip(axes, ("Noisy", "Clean"), (noisy, clean), strict=False):
-        axis.specgram(samples + 0.01, NFFT=512, Fs=rate, noverlap=256, cmap="magma", vmin=-20, vmax=55)
+        axis.specgram(
+            samples + 0.01, NFFT=512, Fs=rate, noverlap=256, cmap="magma", vmin=-20, vmax=55
+        )
         axis.set_ylabel(f"{title}, Hz")
     axes[2].stairs(speech, hop * np.arange(len(speech) + 1), fill=True)
     axes[2].set(xlabel="Seconds", ylabel="Probability of speech", xlim=(0, len(noisy) / rate))

@@ -195,7 +195,8 @@ absl::StatusOr<Tensor> ConvertToModelType(const v1::TensorInfo& info, const Tens
   return ConvertChecked(info.name(), tensor, type);
 }
 
-absl::StatusOr<Tensor> ConvertChecked(const std::string& name, const Tensor& tensor, DataType type) {
+absl::StatusOr<Tensor> ConvertChecked(const std::string& name, const Tensor& tensor,
+                                      DataType type) {
   if (tensor.type() != type) {
     GRUVE_ASSIGN_OR_RETURN(const Tensor wide, Packed(tensor, DataType::kFloat64));
     for (int64_t i = 0; i < wide.element_count(); ++i) {

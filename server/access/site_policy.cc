@@ -61,8 +61,9 @@ absl::Status SitePolicy::Check(std::string_view host, std::string_view origin) c
   const std::string authority = absl::AsciiStrToLower(Piece(host));
   if (!origin.empty() && !IsListed(origin) &&
       (authority.empty() || AuthorityOf(origin) != authority)) {
-    return absl::PermissionDeniedError(absl::StrCat(
-        "the request comes from a page of ", Quoted(origin), ", which --allow-origin does not name"));
+    return absl::PermissionDeniedError(absl::StrCat("the request comes from a page of ",
+                                                    Quoted(origin),
+                                                    ", which --allow-origin does not name"));
   }
   // Programs may call a server beyond loopback by any name, and they send no Origin.
   const bool may_be_rebound = is_open_to_rebinding_ && !host.empty() && !IsListed(origin) &&
@@ -78,7 +79,8 @@ std::string AuthorizationInProtocols(std::string_view protocols) {
   for (absl::string_view protocol : absl::StrSplit(Piece(protocols), ',')) {
     protocol = absl::StripAsciiWhitespace(protocol);
     std::string token;
-    if (absl::ConsumePrefix(&protocol, "bearer.") && absl::WebSafeBase64Unescape(protocol, &token)) {
+    if (absl::ConsumePrefix(&protocol, "bearer.") &&
+        absl::WebSafeBase64Unescape(protocol, &token)) {
       return "Bearer " + token;
     }
   }

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "gruve/base/mutex.h"
-#include "gruve/transport/http/probe_server.h"
 #include "gruve/monitor/metrics.h"
+#include "gruve/transport/http/probe_server.h"
 
 namespace gruve {
 

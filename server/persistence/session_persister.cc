@@ -384,7 +384,7 @@ void SessionPersister::MaintainStore() {
   // Remove expired entries first, since that may make room for a write.
   const absl::Status removed = Try([&]() -> absl::Status {
     GRUVE_ASSIGN_OR_RETURN(const int64_t stored, store_->RemoveExpired());
-    shares_.Refresh(stored);
+    shares_.Refresh(stored, table_.Now());
     const MutexLock lock(mutex_);
     counters_.stored_sessions = stored;
     return absl::OkStatus();
@@ -432,6 +432,9 @@ void SessionPersister::NoteOutcomes(std::span<const StoreOperation> operations) 
     if (!operation.writes()) continue;
     if (is_done) {
       last_write_ok_ = true;
+      if (!operation.writes_record() && table_.has_several_owners()) {
+        shares_.CountTombstone(operation, table_.Now());
+      }
       ++counters_.writes;
       counters_.written_bytes += std::ssize(operation.record);
     } else if (FoundNoRoom(operation)) {

@@ -117,12 +117,12 @@ void BulkPool::RunThread(SizeClass& size_class) {
     // Plain tasks are not counted as running, because the task that parsed this request may not
     // have returned yet.
     const int runs = batch[0]->info_.multiply_adds > 0 ? 1 : 0;
+    running_ += runs;
     Batch refused;
     if (!AwaitWorkingMemory(batch, bytes, lock)) {
       refused.swap(batch);
       bytes = 0;
     }
-    running_ += runs;
     // The batch gets the whole team of helper threads if other cores are idle, and otherwise none.
     // Each helper may need as much memory again.
     const bool gets_team = running_ < thread_count_ && AreQueuesEmpty() &&

@@ -160,7 +160,7 @@ class BulkPool {
   std::deque<SizeClass> size_classes_;
   CondVar work_added_;
   CondVar memory_freed_;
-  // The threads that are doing anything, and those of them that run a model.
+  // The threads that are doing anything, and those of them that run a model or wait to.
   int busy_ ABSL_GUARDED_BY(mutex_) = 0;
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t working_bytes_ ABSL_GUARDED_BY(mutex_) = 0;

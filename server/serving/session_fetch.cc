@@ -23,6 +23,8 @@ absl::Status Adopt(ServedSession& session, const StoreOperation& taken,
   }
   const auto idle = context.persister()->IdleTimeOf(contents->idle_timeout, taken.lifetime);
   if (const absl::Status full = table.Fill(session, *std::move(contents)); !full.ok()) {
+    // The record is this server's now, so the session can still be closed.
+    table.EndChange(session, taken.epoch, now);
     // The client may retry, since the next checkpoint lets other sessions be parked.
     return WithReason(kReasonOverloaded, TooLarge(full.message(), " in memory; try again"));
   }

@@ -140,7 +140,11 @@ absl::Status RedisRouter::Run(std::span<RedisRequest> requests) {
   if (was_open && absl::IsUnavailable(status) && FindPrimaries().ok()) {
     status = RunWithRedirections(requests);
   }
-  if (!status.ok()) ForgetPrimaries();
+  if (!status.ok()) {
+    ForgetPrimaries();
+    // The informant may have been cut off from the others, and so be wrong.
+    std::ranges::rotate(informants_, informants_.begin() + 1);
+  }
   return TimeoutAsUnavailable(status);
 }
 

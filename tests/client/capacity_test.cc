@@ -27,7 +27,19 @@ TEST(CapacityTest, StopsAtTheServersLimitOnSessions) {
     if (options.rate > 0 && options.sessions > 20) return absl::ResourceExhaustedError("full");
     return QueueingServer(options);
   };
-  EXPECT_EQ(Must(FindCapacity({}, 0.02, limited)).streams, 20);
+  const Capacity capacity = Must(FindCapacity({}, 0.02, limited));
+  EXPECT_EQ(capacity.streams, 20);
+  EXPECT_EQ(capacity.refusal, "full");
+}
+
+TEST(CapacityTest, MakesATrialLongEnoughForAnOverloadToShow) {
+  // Below its peak nothing waits, and above it the backlog grows steadily.
+  const auto steady = [](const LoadOptions& options) -> absl::StatusOr<LoadResult> {
+    return LoadResult{.steps = 1,
+                      .steps_per_second = 10'000,
+                      .p99_us = 1e6 * options.seconds * std::max(options.rate / 10'000 - 1, 0.0)};
+  };
+  EXPECT_NEAR(Must(FindCapacity({.seconds = 0.2}, 1, steady)).streams, 10'000, 300);
 }
 
 }  // namespace

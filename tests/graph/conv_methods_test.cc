@@ -69,6 +69,24 @@ TEST(Winograd, ConvolvesAsDefinedInOtherBitsThanTheDirectKernel) {
   }
 }
 
+TEST(Winograd, KeepsAnInfiniteInputInfinite) {
+  GraphBuilder builder;
+  const Tensor filter = Must(Random({32, 16, 3, 3}, 1, 0.01F, 0.1F));
+  const Tensor bias = Must(Random({32}, 2, -1, 1));
+  const Shape pads = {1, 1, 1, 1};
+  const ValueId image =
+      builder.Op("Conv",
+                 {builder.Input("x", {1, 16, 9, 9}), builder.graph.AddConstant(filter),
+                  builder.graph.AddConstant(bias)},
+                 {{"pads", pads}});
+  builder.Output("y", builder.Op("Relu", {image}));
+  const Tensor x = Must(Random({1, 16, 9, 9}, 3, -1, 1));
+  x.data<float>()[40] = -HUGE_VALF;
+  const Tensor expected = ConvolveExactly(x, filter, bias, pads, 1, {1, 1});
+  for (float& value : expected.values<float>()) value = std::max(value, 0.0F);
+  EXPECT_TRUE(IsClose(RunWhole(*builder.Compile(), {{"x", x}})[0].tensor, expected));
+}
+
 TEST(Winograd, GivesTheSameBitsInBandsForAPoolAndOnThreads) {
   GraphBuilder builder;
   const ValueId x = builder.Input("x", {1, 16, 75, 41});

@@ -83,6 +83,33 @@ def test_the_store_is_shared(
     assert "it is full" not in server.log
 
 
+def test_tombstones_count_towards_a_share_of_the_store(
+    start_server: StartServer, tokens: list[str | Path], redis: Redis, digits: Case
+) -> None:
+    used = int(redis.ask("INFO", "memory").split("used_memory:")[1].split()[0])
+    redis.ask("CONFIG", "SET", "maxmemory", str(used + (4 << 20)))
+    server = start_server(*tokens, "--state", redis.url)
+    with (
+        gruve.Client(server.address, token=GREEDY) as client,
+        refused("RESOURCE_EXHAUSTED", "its share of the state store"),
+    ):
+        for turn in range(2000):
+            client.open_sessions("digits", [f"{turn}-{row:0100}" for row in range(50)]).close()
+    check_modest_is_served(server, digits)
+    assert "it is full" not in server.log
+
+
+def test_far_more_sessions_than_fit_in_memory_close_at_once(
+    start_server: StartServer, tokens: list[str | Path], tmp_path: Path
+) -> None:
+    server = start_server(*tokens, "--state", tmp_path / "state", "--max-sessions", "100")
+    with gruve.Client(server.address, token=GREEDY) as client:
+        for _ in range(10):
+            client.open_sessions("digits", 1000, keep_open=True)
+        closing = sessions(server, ADMIN, "close", "digits", "--all", "--owner", "greedy")
+        assert (closing.stderr, client.list_sessions()) == ("", [])
+
+
 @pytest.mark.parametrize("stored", [False, True])
 def test_the_admin_lists_and_closes_anyones_sessions(
     start_server: StartServer, tokens: list[str | Path], tmp_path: Path, stored: bool

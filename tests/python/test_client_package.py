@@ -46,7 +46,7 @@ def test_pip_installs_it(digits_server: Server, tmp_path: Path, source: str) -> 
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
     run(sys.executable, "-m", "pip", "install", *offline, "--target", site, package)
 
-    assert (site / "gruve/py.typed").exists()
+    assert (site / "gruve/py.typed").exists() and not list(site.glob("gruve/*.so"))
     environment = {"PYTHONPATH": str(site), "GRUVE_SERVER": digits_server.address}
     run(sys.executable, "-c", PROGRAM, site, DIGITS / "data", **environment)
 

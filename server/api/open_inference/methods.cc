@@ -32,8 +32,8 @@ void AnswerServerMetadata(Call& call) {
   inference::ServerMetadataResponse response;
   response.set_name("gruve");
   response.set_version(GRUVE_VERSION);
-  for (const char* extension :
-       {"sequence", "model_configuration", "statistics", "model_repository", "binary_tensor_data"}) {
+  for (const char* extension : {"sequence", "model_configuration", "statistics", "model_repository",
+                                "binary_tensor_data"}) {
     response.add_extensions(extension);
   }
   call.Reply(response);

@@ -60,7 +60,8 @@ class AudioUpload : public std::enable_shared_from_this<AudioUpload> {
     reader_ = *std::move(reader);
 
     const std::string& output = target.InQuery("output");
-    const bool wants_audio = model_.info->audio().gives_audio() && (output.empty() || output == "audio");
+    const bool wants_audio =
+        model_.info->audio().gives_audio() && (output.empty() || output == "audio");
     const char* usual = !wants_audio ? "csv" : call_.body().starts_with("fLaC") ? "flac" : "wav";
     const std::string format = target.InQuery("format").empty() ? usual : target.InQuery("format");
     if (format == "csv") return OpenTable(output);
@@ -71,7 +72,8 @@ class AudioUpload : public std::enable_shared_from_this<AudioUpload> {
     response_.content_type = "audio/" + format;
     using enum SoundWriter::Container;
     GRUVE_ASSIGN_OR_RETURN(
-        writer_, SoundWriter::Open(response_.body, format == "wav" ? kWav : kFlac, reader_->format()));
+        writer_,
+        SoundWriter::Open(response_.body, format == "wav" ? kWav : kFlac, reader_->format()));
     return absl::OkStatus();
   }
 

@@ -26,7 +26,9 @@ class Backlog {
   bool front_is_binary() const { return messages_.front().is_binary; }
   // Returns whether later audio may still join the first message.
   bool front_may_grow() const { return messages_.size() == 1 && !is_full(); }
-  std::string_view front() const { return std::string_view(messages_.front().bytes).substr(taken_); }
+  std::string_view front() const {
+    return std::string_view(messages_.front().bytes).substr(taken_);
+  }
 
   void Add(std::string_view bytes, bool is_binary, bool joins_audio) {
     bytes_ += std::ssize(bytes);

@@ -16,7 +16,8 @@ namespace gruve::web {
 // In the tree, a tensor is a binary value, which no JSON text gives. Its subtype is its index.
 class JsonDocument::Builder final : public Json::json_sax_t {
  public:
-  Builder(JsonDocument& document, IsTensor is_tensor) : document_(document), is_tensor_(is_tensor) {}
+  Builder(JsonDocument& document, IsTensor is_tensor)
+      : document_(document), is_tensor_(is_tensor) {}
 
   const absl::Status& status() const { return status_; }
 

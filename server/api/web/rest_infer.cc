@@ -189,8 +189,9 @@ absl::StatusOr<BinaryOutputs> ParseInferBody(std::string_view body, Caller& call
   GRUVE_ASSIGN_OR_RETURN(const JsonDocument document, JsonDocument::Parse(text, is_data));
   const Json& root = document.root();
   // KServe's client repeats the model's name and version here.
-  GRUVE_RETURN_IF_ERROR(CheckKeys(
-      root, "the request", {"inputs", "outputs", "parameters", "id", "model_name", "model_version"}));
+  GRUVE_RETURN_IF_ERROR(
+      CheckKeys(root, "the request",
+                {"inputs", "outputs", "parameters", "id", "model_name", "model_version"}));
   if (FindMember(root, "id") != nullptr) {
     GRUVE_ASSIGN_OR_RETURN(*request.mutable_id(), TextMember(root, "id"));
   }

@@ -31,7 +31,8 @@ void SetTextField(Message& message, std::initializer_list<const char*> fields,
 absl::Status ParseSmallBody(std::string_view body, Message& request) {
   constexpr size_t kMaxBytes = 1 << 20;
   if (absl::StripAsciiWhitespace(Piece(body)).empty()) return absl::OkStatus();
-  if (body.size() > kMaxBytes) return TooLarge("the body is above the limit of ", kMaxBytes, " bytes");
+  if (body.size() > kMaxBytes)
+    return TooLarge("the body is above the limit of ", kMaxBytes, " bytes");
   GRUVE_ASSIGN_OR_RETURN(const JsonDocument document,
                          JsonDocument::Parse(body, [](int, const std::string&) { return false; }));
   Json fields = document.root();
@@ -68,7 +69,9 @@ class RestCall final : public Call {
   bool RunLater(std::chrono::nanoseconds delay, const std::function<void()>& task) override {
     return call_.RunLater(delay, task);
   }
-  void TakeTurn(Turn&& turn, Worker& worker) override { turn.run(StepOrder::kKnownIfAlone, worker); }
+  void TakeTurn(Turn&& turn, Worker& worker) override {
+    turn.run(StepOrder::kKnownIfAlone, worker);
+  }
 
   // JSON takes about ten times as long to parse as a message of the same size.
   int64_t request_bytes() const override {
@@ -138,7 +141,8 @@ class RestRouteList {
     const auto convert = [field, suffix](WebCall& call) -> Call& {
       return *new RestCall(call, call.target().InPath("model") + suffix, field);
     };
-    Route& route = routes_.emplace_back(Route{verb, pattern, std::string(method_name), method.role});
+    Route& route =
+        routes_.emplace_back(Route{verb, pattern, std::string(method_name), method.role});
     route.handle = [convert, handle = method.handle](WebCall& call, Worker& worker) {
       handle(convert(call), worker);
     };

@@ -43,8 +43,8 @@ void WebConnection::PostAfter(std::chrono::nanoseconds delay, absl::AnyInvocable
   asio::post(thread_.io, [&io = thread_.io, delay, task = std::move(task)]() mutable {
     auto timer = std::make_unique<asio::steady_timer>(io, delay);
     asio::steady_timer& waiting = *timer;
-    waiting.async_wait(
-        [timer = std::move(timer), task = std::move(task)](ErrorCode /*error*/) mutable { task(); });
+    waiting.async_wait([timer = std::move(timer),
+                        task = std::move(task)](ErrorCode /*error*/) mutable { task(); });
   });
 }
 

@@ -27,11 +27,10 @@ class ProbeConnection : public std::enable_shared_from_this<ProbeConnection> {
       if (const auto self = weak.lock()) self->Abort();
     });
     parser_.header_limit(kMaxRequestBytes);
-    http::async_read_header(stream_, input_, parser_,
-                            [self = shared_from_this(), &handler](ErrorCode error, size_t) {
-                              self->Send(error ? ProbeReply{400, error.message() + "\n"}
-                                               : self->ReplyFrom(handler));
-                            });
+    http::async_read_header(
+        stream_, input_, parser_, [self = shared_from_this(), &handler](ErrorCode error, size_t) {
+          self->Send(error ? ProbeReply{400, error.message() + "\n"} : self->ReplyFrom(handler));
+        });
   }
 
   void Abort() { stream_.Abort(); }

@@ -26,7 +26,7 @@ class ProbeServer {
   using Handler = std::function<ProbeReply(std::string_view path)>;
 
   static absl::StatusOr<std::unique_ptr<ProbeServer>> Start(const HostPort& address,
-                                                           Handler handler);
+                                                            Handler handler);
   virtual ~ProbeServer() = default;
 
   virtual int port() const = 0;

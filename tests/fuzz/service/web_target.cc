@@ -1,5 +1,5 @@
-// A request is a line "VERB TARGET", lines of headers, an empty line and a body. For a WebSocket, the
-// body is messages, each of which starts with T for text or B for binary, and ends at a '|'.
+// A request is a line "VERB TARGET", lines of headers, an empty line and a body. For a WebSocket,
+// the body is messages, each of which starts with T for text or B for binary, and ends at a '|'.
 
 #include <algorithm>
 #include <condition_variable>

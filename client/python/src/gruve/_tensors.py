@@ -156,7 +156,7 @@ def split_frames(padded: Array, axis: int | None, counts: Iterable[int]) -> Arra
     before = (slice(None),) * (axis or 0)
     for row, count in enumerate(counts):
         if axis is not None:
-            rows[row] = padded[(row, *before, slice(count))].copy()
+            rows[row] = padded[row][(*before, slice(count))].copy()
         elif count:
             rows[row] = padded[row, ...].copy()
     return rows
