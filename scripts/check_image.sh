@@ -44,11 +44,20 @@ bash -c "$1"
 gruve stream digits --server "${line##* }" --input /mnt/two.csv
 gruve inspect /mnt/model.h5 >/dev/null
 END
-health=$("${buildah[@]}" inspect --format '{{index .Docker.Config.Healthcheck.Test 3}}' localhost/gruve)
-mount --bind --read-only "$files" "$files"
-trap 'umount "$files" && "${buildah[@]}" rm "$container" >/dev/null' EXIT
-"${buildah[@]}" run --volume "$root/examples/digits/models:/models:ro" \
-  --volume "$root/examples/digits/data/two.csv:/mnt/two.csv:ro" \
-  --volume "$root/tests/import/keras_files/3.15.1/stateful.h5:/mnt/model.h5:ro" \
-  "$container" -- bash -c "$check" check "$health"
+setting() { "${buildah[@]}" inspect --format "$1" localhost/gruve; }
+read -r -a variables <<<"$(setting '{{range .Docker.Config.Env}}{{.}} {{end}}')"
+user=$(setting '{{.Docker.Config.User}}')
+health=$(setting '{{index .Docker.Config.Healthcheck.Test 3}}')
+
+mkdir "$files"/{dev,mnt,proc}
+cp -r "$root/examples/digits/models" "$files"
+cp "$root/examples/digits/data/two.csv" "$files/mnt"
+cp "$root/tests/import/keras_files/3.15.1/stateful.h5" "$files/mnt/model.h5"
+# `buildah run` crashes as it cleans up a read-only root, so this enters the root itself.
+read -r -d '' enter <<'END' || true
+mount --bind --read-only "$0" "$0" && mount --rbind /dev "$0/dev" && mount -t proc proc "$0/proc" &&
+  exec env --ignore-environment "$@"
+END
+unshare --mount sh -c "$enter" "$files" "${variables[@]}" \
+  "$(command -v chroot)" --userspec "$user:$user" "$files" bash -c "$check" check "$health"
 say "the image serves as user 10001 on a read-only root"

@@ -144,7 +144,7 @@ absl::StatusOr<AudioStage> StageOf(const std::shared_ptr<const Model>& model,
     return stage.ok() ? stage : Within(R"("audio")", stage.status());
   }
   const absl::StatusOr<AudioSettings> settings = ReadAudioMetadata(imported.graph.metadata);
-  const absl::StatusOr<AudioStage> stage =
+  absl::StatusOr<AudioStage> stage =
       settings.ok() ? FitStage(model, imported, *settings, prefix) : settings.status();
   if (stage.ok()) return stage;
   return absl::Status(stage.status().code(),
