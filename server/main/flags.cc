@@ -50,8 +50,8 @@ class FlagGroup {
   // The flag may be repeated, and its value may be a list with commas.
   void Origins(const char* name, std::vector<std::string>& origins, const char* help) {
     const auto parse = [&origins](const std::string& text) {
-      absl::StatusOr<std::string> origin = NormalizedOrigin(text);
-      if (origin.ok()) origins.push_back(*std::move(origin));
+      const absl::StatusOr<std::string> origin = NormalizedOrigin(text);
+      if (origin.ok()) origins.push_back(*origin);
       return std::string(origin.status().message());
     };
     Parsed(name, "ORIGIN", "", parse, help)->delimiter(',')->take_all();

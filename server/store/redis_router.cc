@@ -18,6 +18,10 @@ absl::Status TimeoutAsUnavailable(const absl::Status& status) {
   return absl::IsDeadlineExceeded(status) ? absl::UnavailableError(status.message()) : status;
 }
 
+void MoveFirstToEnd(std::vector<RedisConnection*>& connections) {
+  std::rotate(connections.begin(), connections.begin() + 1, connections.end());
+}
+
 // A node that does not know its own name gives none, and then means the host that was asked.
 HostPort AnnouncedServer(std::string_view host, int64_t port, const RedisConnection& asked) {
   return {host.empty() || host == "?" ? asked.server().host : std::string(host),
@@ -39,7 +43,7 @@ absl::Status RedisRouter::AskAny(std::vector<RedisConnection*>& connections,
     // The server may have restarted since the last command.
     if (was_open && absl::IsUnavailable(status)) status = ask(*connections[0]);
     if (status.ok()) return status;
-    std::ranges::rotate(connections, connections.begin() + 1);
+    MoveFirstToEnd(connections);
     // One time-out is as long as the caller may wait. Its next call starts at the next server.
     if (absl::IsDeadlineExceeded(status)) return TimeoutAsUnavailable(status);
     first_error.Update(status);
@@ -79,7 +83,7 @@ absl::Status RedisRouter::FindPrimaries() {
   if (!is_cluster_ && address_.service.empty()) {
     primaries_ = informants_;
   } else {
-    const absl::Status status = AskAny(informants_, [this](RedisConnection& informant) {
+    absl::Status status = AskAny(informants_, [this](RedisConnection& informant) {
       return is_cluster_ ? AskForSlots(informant) : AskSentinel(informant);
     });
     // The last known primaries may well be right although nobody confirms them.
@@ -143,7 +147,7 @@ absl::Status RedisRouter::Run(std::span<RedisRequest> requests) {
   if (!status.ok()) {
     ForgetPrimaries();
     // The informant may have been cut off from the others, and so be wrong.
-    std::ranges::rotate(informants_, informants_.begin() + 1);
+    MoveFirstToEnd(informants_);
   }
   return TimeoutAsUnavailable(status);
 }

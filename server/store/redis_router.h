@@ -53,7 +53,7 @@ class RedisRouter {
   };
 
   RedisConnection& ConnectionTo(const HostPort& server, RedisConnection::Role role);
-  // Asks `connections` in turn until one answers, and moves that one to the front.
+  // Asks `connections` in turn until one answers, which is then at the front.
   static absl::Status AskAny(std::vector<RedisConnection*>& connections,
                              const std::function<absl::Status(RedisConnection&)>& ask);
   absl::Status FindPrimaries();

@@ -163,8 +163,8 @@ TEST_P(Stores, ClearsAwayWhatNoServerCaresFor) {
   ASSERT_OK(store_->Apply(many));
   Write(Kind::kClose, "0:m:closed", 1);
   EXPECT_EQ(Must(store_->RemoveExpired()), 5000);
-  std::vector<std::string> keys;
-  for (const StoreOperation& each : many) keys.push_back(each.key);
+  std::vector<std::string> keys(many.size());
+  std::ranges::transform(many, keys.begin(), &StoreOperation::key);
   std::ranges::sort(keys);
   EXPECT_EQ(Keys("0:m:", 700), keys);
   const StateStore::Space space = Must(store_->MeasureSpace());
