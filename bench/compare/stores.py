@@ -23,9 +23,9 @@ from bench.compare.rounds import (
 )
 from bench.compare.samples import write_gru
 
-SESSION_COUNTS = (10_000, 100_000)
+# The seconds for each number of sessions. They must span several checkpoints.
+SECONDS = {10_000: 4, 100_000: 20}
 STORES = ("SQLite", "Redis")
-SECONDS = 4
 LAG_METRIC = "gruve_store_checkpoint_lag_seconds"
 
 
@@ -54,7 +54,9 @@ def measure_store(model: Path, store: str, sessions: int) -> Figures:
         options = {"state": place} if store else {}
         with started(serve_command(model, http_listen=http, **options), LAST_CORE) as server:
             with on_cores(OTHER_CORES), ThreadPoolExecutor() as pool:
-                load = pool.submit(server.load, "gru", SECONDS, sessions=sessions, per_message=256)
+                load = pool.submit(
+                    server.load, "gru", SECONDS[sessions], sessions=sessions, per_message=256
+                )
                 lags = [0.0]
                 while not load.done():
                     time.sleep(0.5)
@@ -82,7 +84,7 @@ def measure_sessions(model: Path, sessions: int, rounds: int) -> Figures:
 
 def measure(folder: Path, rounds: int) -> Report:
     model = write_gru(folder, 128)
-    rows = [measure_sessions(model, sessions, rounds) for sessions in SESSION_COUNTS]
+    rows = [measure_sessions(model, sessions, rounds) for sessions in SECONDS]
     cells = [
         [
             f"{row['sessions']:,} in {store}",
@@ -93,6 +95,6 @@ def measure(folder: Path, rounds: int) -> Report:
         for row in rows
         for store in STORES
     ]
-    title = "Active sessions of the 128-unit GRU, with a checkpoint each second."
+    title = "Active sessions of the 128-unit GRU, with default checkpoints."
     headings = ["Sessions", "Steps a second with no store", "Share kept", "Worst lag, s"]
     return Report({"stores": rows}, table(title, headings, cells))

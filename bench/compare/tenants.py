@@ -37,7 +37,10 @@ def write_models(folder: Path) -> Path:
     shapes = {"gru.weight_ih_l0": (3 * WIDE, 8), "gru.weight_hh_l0": (3 * WIDE, WIDE)}
     shapes["fc.weight"] = (4, WIDE)
     weights = {name: uniform(1, *shape) / np.float32(WIDE**0.5) for name, shape in shapes.items()}
-    np.savez(models / "wide.npz", allow_pickle=False, **weights)
+    (models / "wide").mkdir()
+    np.savez(models / "wide/model.npz", allow_pickle=False, **weights)
+    layers = [{"type": "GRU", "name": "gru"}, {"type": "Linear", "name": "fc"}]
+    (models / "wide/model.json").write_text(json.dumps({"layers": layers}))
     return models
 
 

@@ -122,8 +122,9 @@ class StreamCall final : public GrpcCall {
     // A read that starts before the answer is written makes gRPC send a window update in a packet
     // of its own, which doubles the round trip. So while requests come singly, the next read is
     // deferred until the worker has run this one.
-    const bool defers_read = admitted.ok() && unanswered_ == 1 && !poll_policy_.ShouldPoll();
-    reading_ = defers_read;
+    const bool is_alone = admitted.ok() && unanswered_ == 1 && !poll_policy_.ShouldPoll();
+    const bool ends_turn = EndsTurn(message->request_bytes());
+    reading_ = is_alone || ends_turn;
     Advance();
     mutex_.Unlock();
     if (admitted.ok()) {
@@ -131,7 +132,22 @@ class StreamCall final : public GrpcCall {
     } else {
       handler_->Refuse(*message, admitted, worker);
     }
-    if (defers_read) worker.Schedule([this](Worker& same) { ResumeReading(same); }, false);
+    const auto resume = [this](Worker& same) { ResumeReading(same); };
+    if (is_alone) {
+      worker.Schedule(resume, /*is_long=*/false);
+    } else if (ends_turn) {
+      worker.ScheduleGrouped(resume);
+    }
+  }
+
+  // gRPC polls no socket while it has events, and a stream with buffered messages always has one.
+  // So a stream that is ahead of its answers pauses now and then, to let other connections be read.
+  bool EndsTurn(int64_t request_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    constexpr int64_t kBytesATurn = 256 << 10;
+    bytes_this_turn_ += request_bytes + Reservation::kBytesPerCall;
+    if (unanswered_ > 1 && bytes_this_turn_ < kBytesATurn) return false;
+    bytes_this_turn_ = 0;
+    return unanswered_ > 1;
   }
 
   void ResumeReading(Worker& worker) {
@@ -263,6 +279,7 @@ class StreamCall final : public GrpcCall {
   // unanswered requests here.
   std::deque<std::unique_ptr<StreamMessage>> answers_ ABSL_GUARDED_BY(mutex_);
   int64_t unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t bytes_this_turn_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t unwritten_ ABSL_GUARDED_BY(mutex_) = 0;
   BatchPollPolicy poll_policy_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
