@@ -81,7 +81,8 @@ class HttpConnection final : public WebConnection,
   enum class Phase : uint8_t { kIdle, kReading, kHandling, kSending, kLingering };
 
   struct Request {
-    explicit Request(ServingCore& core) : admission(std::make_unique<CallAdmission>(core)) {}
+    explicit Request(ServingCore& core)
+        : admission(std::make_unique<CallAdmission>(core)), reserved(admission->byte_account()) {}
 
     TimePoint began_at = ByteStream::Clock::now();
     http::request_parser<http::buffer_body> parser;
