@@ -112,7 +112,7 @@ def time_silero(folder: Path, rounds: int) -> Figures:
                 per_message=PER_MESSAGE,
                 input=folder / "hop.npz",
             )
-        return {"gruve_us": served, "onnxruntime_us": batch, "vs_onnxruntime": batch / served}
+        return runtimes.beside_onnxruntime(served, batch)
 
     with started(serve_command(link_model(AUDIO_CASES / "silero", folder)), LAST_CORE) as server:
         answers = server.stream("silero", {"audio": pcm[None] / np.float32(32768)}, folder, 512)

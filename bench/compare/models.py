@@ -81,7 +81,7 @@ def time_requests(case: Case, folder: Path, rounds: int) -> Figures:
         with on_cores(LAST_CORE):
             theirs = peer.microseconds(0.5)
         ours = runtimes.time_calls(lambda: client.infer(case.name, case.inputs), 0.5)
-        return {"gruve_us": ours, "onnxruntime_us": theirs, "vs_onnxruntime": theirs / ours}
+        return runtimes.beside_onnxruntime(ours, theirs)
 
     command = serve_command(link_model(case.model.parent, folder))
     with started(command, LAST_CORE) as server, gruve.Client(server.address) as client:

@@ -89,7 +89,7 @@ def time_in_process(case: Path, rounds: int) -> Figures:
         with on_cores(LAST_CORE):
             theirs = cpu_microseconds(peer.step, frames, ORT_FRAMES)
             ours = cpu_microseconds(session.step, frames, 8 * ORT_FRAMES)
-        return {"gruve_us": ours, "onnxruntime_us": theirs, "vs_onnxruntime": theirs / ours}
+        return runtimes.beside_onnxruntime(ours, theirs)
 
     return {"work": f"{case.name}, one stream in-process"} | medians(rounds, measure_round)
 
@@ -134,11 +134,7 @@ def time_tasks(server: Server, rounds: int, tasks: int, paced: bool) -> Figures:
         with on_cores(OTHER_CORES):
             figures: dict[str, Any] = asyncio.run(run_tasks(server, frames, tasks, paced))
         ours = figures["client_us"] + figures["server_us"]
-        return figures | {
-            "gruve_us": ours,
-            "onnxruntime_us": theirs,
-            "vs_onnxruntime": theirs / ours,
-        }
+        return figures | runtimes.beside_onnxruntime(ours, theirs)
 
     pace = "in real time" if paced else "flat out"
     work = f"{GTCRN.name}, {tasks} task{'s' * (tasks > 1)} {pace}"

@@ -179,11 +179,17 @@ def gruve(
         yield Gruve(process, taken)
 
 
+def beside_onnxruntime(gruve_us: float, onnxruntime_us: float) -> Figures:
+    return {
+        "gruve_us": gruve_us,
+        "onnxruntime_us": onnxruntime_us,
+        "vs_onnxruntime": onnxruntime_us / gruve_us,
+    }
+
+
 def check_agree(ours: Arrays, theirs: Arrays, tolerance: float) -> None:
     for name, array in ours.items():
-        # tract leaves out a GRU's axis of directions.
-        actual, desired = array.squeeze(), theirs[name].squeeze()
-        np.testing.assert_allclose(actual, desired, rtol=1e-4, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(array, theirs[name], rtol=1e-4, atol=tolerance, err_msg=name)
 
 
 def compare(ours: Runtime, peers: dict[str, Runtime], tolerance: float, rounds: int) -> Figures:
