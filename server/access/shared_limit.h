@@ -22,6 +22,10 @@ inline bool IsWithinShare(int64_t held, int64_t free) { return held <= 3 * free;
 // Returns RESOURCE_EXHAUSTED. `what` is such as "the server's limit of 100 sessions".
 absl::Status OverShareError(std::string_view what);
 
+// Returns the OVERLOADED error of a limit that is full, or of which the caller has its share.
+// `what` is such as "100 connections".
+absl::Status BusyLimitError(bool is_full, std::string_view what);
+
 // Counts what each owner holds, and the total. Thread-safe.
 class SharedLimit {
  public:

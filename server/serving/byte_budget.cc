@@ -1,6 +1,5 @@
 #include "gruve/serving/byte_budget.h"
 
-#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -34,10 +33,8 @@ absl::Status Reservation::AddAndKeep(int64_t bytes, int64_t kept) {
   }
   budget_.Add(usage_, -bytes);
   budget_.on_full_();
-  const std::string limit = absl::StrCat("limit of ", budget_.limit(),
-                                         " bytes of requests and replies under way; try again");
-  return WithReason(kReasonOverloaded, is_full ? TooLarge("the server is at its ", limit)
-                                               : OverShareError("the server's " + limit));
+  return BusyLimitError(is_full,
+                        absl::StrCat(budget_.limit(), " bytes of requests and replies under way"));
 }
 
 }  // namespace gruve

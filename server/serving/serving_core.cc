@@ -1,6 +1,5 @@
 #include "gruve/serving/serving_core.h"
 
-#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -85,12 +84,9 @@ absl::StatusOr<Identity> CallAdmission::Identify(const CallerCredentials& creden
 absl::Status CallAdmission::CountStream() {
   SharedLimit& streams = is_anonymous_ ? core_.anonymous_streams_ : core_.user_streams_;
   if (CountIn(streams)) return absl::OkStatus();
-  const std::string limit =
-      absl::StrCat("limit of ", streams.limit(), " open streams and calls",
-                   is_anonymous_ ? " without credentials" : "", "; try again");
-  const bool is_share = streams.has_several_owners() && streams.used() < streams.limit();
-  return WithReason(kReasonOverloaded, is_share ? OverShareError("the server's " + limit)
-                                                : TooLarge("the server is at its ", limit));
+  return BusyLimitError(!streams.has_several_owners() || streams.used() >= streams.limit(),
+                        absl::StrCat(streams.limit(), " open streams and calls",
+                                     is_anonymous_ ? " without credentials" : ""));
 }
 
 bool CallAdmission::CountRefusedStream() { return CountIn(core_.refused_streams_); }

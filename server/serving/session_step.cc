@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "gruve/base/out_of_memory.h"
 #include "gruve/record/record.h"
 #include "gruve/tensor/elementwise.h"
 #include "gruve/tensor/status.h"
@@ -100,33 +101,52 @@ bool BeginStep(const StepRunner& runner, SessionStep& step) {
   return false;
 }
 
-// Keeps what is needed to answer a repeat of the step: its outputs, or the previous state if the
-// outputs would take more than twice as much. Outputs whose counts vary are always computed again.
-// It may take the session's state, if the step has a block to replace it with.
-void RememberStep(const StepRunner& runner, const SessionStep& step) {
+absl::Status AllocateBlock(int64_t bytes, std::unique_ptr<std::byte[]>& block) {
+  return RefuseIfOutOfMemory([&] { block = std::make_unique_for_overwrite<std::byte[]>(bytes); });
+}
+
+// What a session keeps to answer a repeat of its last step.
+struct KeptPlan {
+  bool keeps_outputs = false;
+  // Whether the session's own block is kept, since the step has one to replace it with.
+  bool takes_state = false;
+  int32_t bytes = 0;
+  // It is null if the session's earlier block will do.
+  std::unique_ptr<std::byte[]> block;
+};
+
+// Chooses the step's outputs, or the previous state if the outputs would take more than twice as
+// much. Outputs whose counts vary are always computed again. The session does not change yet.
+absl::Status PlanToKeep(const StepRunner& runner, const SessionStep& step, KeptPlan& plan) {
+  if (!step.names_position) return absl::OkStatus();
   const int64_t state_bytes = runner.state_format()->bytes();
+  const int64_t output_bytes = OutputBytes(step.row);
+  plan.keeps_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
+  plan.takes_state = !plan.keeps_outputs && step.next_block && step.session->state;
+  plan.bytes = static_cast<int32_t>(plan.keeps_outputs ? output_bytes : state_bytes);
+  const LastStep& last = step.session->last_step;
+  if (plan.takes_state || (last.kept && last.kept_bytes == plan.bytes)) return absl::OkStatus();
+  return AllocateBlock(plan.bytes, plan.block);
+}
+
+void RememberStep(const SessionStep& step, KeptPlan& plan) {
   LastStep& last = step.session->last_step;
   if (!step.names_position) {
     last = {};
     return;
   }
-  const int64_t output_bytes = OutputBytes(step.row);
   last.input_hash = step.input_hash;
   last.frames = static_cast<int32_t>(step.row.tensors->positions());
-  last.kept_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
-  const auto bytes = static_cast<int32_t>(last.kept_outputs ? output_bytes : state_bytes);
-  if (!last.kept_outputs && step.next_block && step.session->state) {
+  last.kept_outputs = plan.keeps_outputs;
+  last.kept_bytes = plan.bytes;
+  if (plan.takes_state) {
     last.kept = std::move(step.session->state);
-    last.kept_bytes = bytes;
     return;
   }
-  if (!last.kept || last.kept_bytes != bytes) {
-    last.kept = std::make_unique_for_overwrite<std::byte[]>(bytes);
-    last.kept_bytes = bytes;
-  }
+  if (plan.block) last.kept = std::move(plan.block);
   std::byte* kept = last.kept.get();
   if (!last.kept_outputs) {
-    std::copy_n(step.row.state, bytes, kept);
+    std::copy_n(step.row.state, plan.bytes, kept);
     return;
   }
   ForEachRowOf(step.row.tensors->outputs, step.row.row, [&](size_t, std::span<std::byte> output) {
@@ -145,14 +165,19 @@ absl::Status CommitStep(const StepRunner& runner, SessionStep& step, SessionTabl
     return StepError(absl::StatusCode::kInvalidArgument, session,
                      ": the step would put NaN or infinity into its state");
   }
+  // Whatever can fail comes first, so that a refusal leaves the session as it was.
+  if (!step.next_block && !session.state) {
+    GRUVE_RETURN_IF_ERROR(AllocateBlock(format.bytes(), step.next_block));
+    std::copy_n(step.row.next_state, format.bytes(), step.next_block.get());
+  }
+  KeptPlan kept;
+  GRUVE_RETURN_IF_ERROR(PlanToKeep(runner, step, kept));
   if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, runner.state_format()));
   table.UpdateContents(session, [&] {
-    RememberStep(runner, step);
+    RememberStep(step, kept);
     if (step.next_block) {
       session.state = std::move(step.next_block);
     } else {
-      if (!session.state)
-        session.state = std::make_unique_for_overwrite<std::byte[]>(format.bytes());
       std::copy_n(step.row.next_state, format.bytes(), session.state.get());
     }
     session.position += step.row.tensors->positions();
@@ -173,8 +198,8 @@ void RunStepGroup(const StepRunner& runner, std::span<SessionStep> steps, int64_
   for (SessionStep& step : steps) {
     step.row.status.Update(next_states.status());
     if (!step.row.status.ok() || !BeginStep(runner, step)) continue;
-    if (is_large)
-      step.next_block = std::make_unique_for_overwrite<std::byte[]>(runner.state_format()->bytes());
+    if (is_large) step.row.status = AllocateBlock(runner.state_format()->bytes(), step.next_block);
+    if (!step.row.status.ok()) continue;
     step.row.next_state = is_large ? step.next_block.get()
                                    : next_states->data() + std::ssize(computed) * state_stride;
     computed.push_back(&step.row);

@@ -12,7 +12,6 @@
 #include <cerrno>
 
 #include "absl/strings/str_replace.h"
-#include "gruve/base/error_reasons.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -82,10 +81,7 @@ absl::Status ConnectionAcceptor::AdmitCall(Owner owner,
   const MutexLock lock(mutex_);
   const bool is_excess = std::ranges::count(excess_, peer, &ExcessConnection::peer) > 0;
   if (!is_excess && (owner == 0 || connections_.Claim(peer, owner))) return absl::OkStatus();
-  const std::string limit =
-      absl::StrCat("limit of ", connections_.limit(), " connections; try again");
-  return WithReason(kReasonOverloaded, is_excess ? TooLarge("the server is at its ", limit)
-                                                 : OverShareError("the server's " + limit));
+  return BusyLimitError(is_excess, absl::StrCat(connections_.limit(), " connections"));
 }
 
 void ConnectionAcceptor::Run(const ListeningSockets& listening,
