@@ -10,7 +10,8 @@ namespace {
 
 class Task final : public Work {
  public:
-  Task(std::function<void(Worker&)> run, const void* key) : Work(key, 1), run_(std::move(run)) {}
+  Task(std::function<void(Worker&)> run, Owner owner, const void* key, int64_t weight)
+      : Work(key, weight, {.owner = owner}), run_(std::move(run)) {}
   void RunBatch(const Batch& batch, Worker& worker) override {
     for (const auto& each : batch) static_cast<Task&>(*each).run_(worker);
   }
@@ -44,8 +45,9 @@ absl::Status OverloadedError(const WorkLimits& limits) {
 
 }  // namespace
 
-std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, const void* key) {
-  return std::make_unique<Task>(std::move(run), key);
+std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, Owner owner, const void* key,
+                               int64_t weight) {
+  return std::make_unique<Task>(std::move(run), owner, key, weight);
 }
 
 void Mailbox::Post(std::function<void(Worker&)> task) {
@@ -87,12 +89,17 @@ void Worker::Schedule(std::unique_ptr<Work> work, bool is_long) {
   if (can_be_refused) RefuseAsOverloaded(queue_.Shed(now));
 }
 
-void Worker::Schedule(std::function<void(Worker&)> task, bool is_long) {
-  Schedule(MakeTask(std::move(task)), is_long);
+void Worker::Schedule(std::function<void(Worker&)> task, bool is_long, Owner owner) {
+  Schedule(MakeTask(std::move(task), owner), is_long);
 }
 
-void Worker::ScheduleGrouped(std::function<void(Worker&)> task) {
-  Schedule(MakeTask(std::move(task), /*key=*/this), /*is_long=*/false);
+void Worker::ScheduleGrouped(std::function<void(Worker&)> task, Owner owner) {
+  Schedule(MakeTask(std::move(task), owner, /*key=*/this), /*is_long=*/false);
+}
+
+void Worker::ScheduleIntake(std::function<void(Worker&)> task, Owner owner) {
+  Schedule(MakeTask(std::move(task), owner, /*key=*/&queue_, WorkQueue::kFullBatchRows),
+           /*is_long=*/false);
 }
 
 void Worker::RefuseAsOverloaded(const Batch& batch) {

@@ -72,10 +72,13 @@ class Worker {
 
   // Long work goes to the pool, where it delays no stream. The rest stays on this thread.
   void Schedule(std::unique_ptr<Work> work, bool is_long);
-  void Schedule(std::function<void(Worker&)> task, bool is_long);
+  void Schedule(std::function<void(Worker&)> task, bool is_long, Owner owner = 0);
   // Schedules a short task. All such tasks that are waiting run together, so the work that they
   // schedule can share a batch.
-  void ScheduleGrouped(std::function<void(Worker&)> task);
+  void ScheduleGrouped(std::function<void(Worker&)> task, Owner owner);
+  // Schedules a short task that takes in more requests. Such tasks run one at a time, and no other
+  // task waits behind them.
+  void ScheduleIntake(std::function<void(Worker&)> task, Owner owner);
   // Returns RESOURCE_EXHAUSTED while this worker's queue is too long for a request of `owner`.
   absl::Status CheckNotOverloaded(Owner owner) const;
 
@@ -169,8 +172,9 @@ class BulkPool {
 };
 
 // Returns work that runs a function, and is never refused. Those with the same key, unless it is
-// null, run together.
-std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, const void* key = nullptr);
+// null, run together as far as their weights allow.
+std::unique_ptr<Work> MakeTask(std::function<void(Worker&)> run, Owner owner = 0,
+                               const void* key = nullptr, int64_t weight = 1);
 
 }  // namespace gruve
 

@@ -250,7 +250,8 @@ absl::Status SessionTable::MissingError(const SessionName& name) const {
 
 void SessionTable::Release(ServedSession& session, TimePoint now, bool used, Worker& worker) {
   if (SessionWaiter next = ReleaseToWaiter(session, now, used)) {
-    worker.ScheduleGrouped([next = std::move(next), &session](Worker& own) { next(session, own); });
+    worker.ScheduleGrouped([next = std::move(next), &session](Worker& own) { next(session, own); },
+                           session.owner);
   }
 }
 

@@ -54,7 +54,10 @@ void Answer(Call& call, const absl::StatusOr<Response>& response) {
   }
 }
 
-enum class RunOn : uint8_t { kWorker, kBulkPool, kBulkPoolIfLarge };
+// A request of this size can name hundreds of sessions, which would hold up a worker's streams.
+inline constexpr int64_t kManyIdsRequestBytes = 512;
+
+enum class RunOn : uint8_t { kWorker, kBulkPool, kBulkPoolIfLarge, kBulkPoolIfManyIds };
 
 // Returns a method that parses its request into a shared_ptr, and calls `handle(request, call,
 // worker)`, which must end the call.
@@ -67,14 +70,15 @@ Method UnaryMethod(const google::protobuf::MethodDescriptor* descriptor, RunOn r
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     handle(request, call, worker);
   };
-  return {descriptor, [run_on, parse_and_handle](Call& call, Worker& worker) {
-            if (run_on == RunOn::kWorker ||
-                (run_on == RunOn::kBulkPoolIfLarge && call.request_bytes() < kLargeRequestBytes)) {
+  const int64_t min_bulk_bytes = run_on == RunOn::kBulkPoolIfLarge ? kLargeRequestBytes
+                                 : run_on == RunOn::kBulkPoolIfManyIds ? kManyIdsRequestBytes : 0;
+  return {descriptor, [run_on, min_bulk_bytes, parse_and_handle](Call& call, Worker& worker) {
+            if (run_on == RunOn::kWorker || call.request_bytes() < min_bulk_bytes) {
               return parse_and_handle(call, worker);
             }
             worker.Schedule(
                 [parse_and_handle, &call](Worker& bulk) { parse_and_handle(call, bulk); },
-                /*is_long=*/true);
+                /*is_long=*/true, call.owner());
           }};
 }
 

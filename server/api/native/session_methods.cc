@@ -80,23 +80,6 @@ Method SessionMethod(const std::string& name, RunOn run_on, const Backend& backe
                               });
 }
 
-// A request for thousands of sessions is small, but would hold up its worker's streams for long.
-template <typename Request>
-Method ManySessionsMethod(const std::string& name, const Backend& backend,
-                          void (*handle)(const std::shared_ptr<Request>&, Repository&, Call&,
-                                         SessionContext&)) {
-  const auto route = [&backend, handle](const auto& request, Call& call, Worker& worker) {
-    constexpr int kMaxOnWorker = 256;
-    const auto run = [&backend, handle, request, &call](Worker& own) {
-      SessionContext context(backend.sessions, own);
-      handle(request, backend.models, call, context);
-    };
-    if (request->ids_size() <= kMaxOnWorker) return run(worker);
-    worker.Schedule(run, /*is_long=*/true);
-  };
-  return UnaryMethod<Request>(GruveMethod(name), RunOn::kWorker, route);
-}
-
 // Returns a callback that answers a request about one session, and keeps the request until then.
 template <typename Request>
 SummaryDone ReplyWithInfo(const std::shared_ptr<Request>& request, const Repository& models,
@@ -383,24 +366,25 @@ void OpenRequestedSessions(
 }
 
 void AddSessionMethods(const Backend& backend, std::vector<Method>& methods) {
-  methods.insert(methods.end(),
-                 {ManySessionsMethod("OpenSessions", backend, HandleOpen),
-                  SessionMethod("AttachOrOpenSession", RunOn::kWorker, backend, HandleAttachOrOpen),
-                  SessionMethod("Forecast", RunOn::kWorker, backend, HandleForecast),
-                  SessionMethod("GetSession", RunOn::kWorker, backend, HandleGet),
-                  SessionMethod("SetSessionState", RunOn::kWorker, backend, HandleSetState),
-                  SessionMethod("ResetSession", RunOn::kWorker, backend, HandleReset),
-                  SessionMethod("ForkSession", RunOn::kWorker, backend, HandleFork),
-                  ManySessionsMethod("CloseSessions", backend, HandleClose),
-                  UnaryMethod<v1::ListSessionsRequest>(
-                      GruveMethod("ListSessions"), RunOn::kBulkPool,
-                      [&backend](const auto& request, Call& call, Worker& worker) {
-                        SessionContext context(backend.sessions, worker);
-                        HandleList(request, backend, call, context);
-                      }),
-                  ManySessionsMethod("CheckpointSessions", backend, HandleCheckpoint),
-                  SessionMethod("ExportSessions", RunOn::kBulkPool, backend, HandleExport),
-                  SessionMethod("ImportSessions", RunOn::kBulkPool, backend, HandleImport)});
+  methods.insert(
+      methods.end(),
+      {SessionMethod("OpenSessions", RunOn::kBulkPoolIfManyIds, backend, HandleOpen),
+       SessionMethod("AttachOrOpenSession", RunOn::kWorker, backend, HandleAttachOrOpen),
+       SessionMethod("Forecast", RunOn::kWorker, backend, HandleForecast),
+       SessionMethod("GetSession", RunOn::kWorker, backend, HandleGet),
+       SessionMethod("SetSessionState", RunOn::kWorker, backend, HandleSetState),
+       SessionMethod("ResetSession", RunOn::kWorker, backend, HandleReset),
+       SessionMethod("ForkSession", RunOn::kWorker, backend, HandleFork),
+       SessionMethod("CloseSessions", RunOn::kBulkPoolIfManyIds, backend, HandleClose),
+       UnaryMethod<v1::ListSessionsRequest>(
+           GruveMethod("ListSessions"), RunOn::kBulkPool,
+           [&backend](const auto& request, Call& call, Worker& worker) {
+             SessionContext context(backend.sessions, worker);
+             HandleList(request, backend, call, context);
+           }),
+       SessionMethod("CheckpointSessions", RunOn::kBulkPoolIfManyIds, backend, HandleCheckpoint),
+       SessionMethod("ExportSessions", RunOn::kBulkPool, backend, HandleExport),
+       SessionMethod("ImportSessions", RunOn::kBulkPool, backend, HandleImport)});
 }
 
 }  // namespace gruve

@@ -26,8 +26,13 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
     builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }
+  // gRPC reads a socket for as long as the windows let data come, and no other socket meanwhile.
+  // Left to itself, it widens each call's window to tens of megabytes.
+  constexpr int kWindowBytes = 512 << 10;
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   // This bounds the messages that are still arriving, whose size gRPC checks only at their end.
-  // Near it gRPC narrows its windows, and past it ends calls with RESOURCE_EXHAUSTED.
+  // Past it, gRPC ends calls with RESOURCE_EXHAUSTED.
   constexpr int64_t kBytesForConnections = 64 << 20;
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(max_queued_bytes + kBytesForConnections));
   // Keep-alive pings detect a peer that vanishes, and clients may ping as often as they like.

@@ -134,9 +134,9 @@ class StreamCall final : public GrpcCall {
     }
     const auto resume = [this](Worker& same) { ResumeReading(same); };
     if (is_alone) {
-      worker.Schedule(resume, /*is_long=*/false);
+      worker.Schedule(resume, /*is_long=*/false, admission_.owner());
     } else if (ends_turn) {
-      worker.ScheduleGrouped(resume);
+      worker.ScheduleIntake(resume, admission_.owner());
     }
   }
 
