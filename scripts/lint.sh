@@ -18,7 +18,7 @@ on_files() {
 # sources. Units made only of generated code are left out.
 translation_units() {
   local unit
-  jq --raw-output '[.[].file] | unique[]' build/compile_commands.json | while read -r unit; do
+  jq --raw-output '[.[].file] | unique[]' build-lint/compile_commands.json | while read -r unit; do
     if [[ $unit == */Unity/* ]]; then
       awk '/^#include/ && !/\.pb\.cc"/ { found = 1 } END { exit !found }' "$unit" || continue
     fi
@@ -43,12 +43,13 @@ lint_shellcheck() { on_files '\.sh$|^dev$|^\.ci/run$' shellcheck --external-sour
 
 lint_clang-tidy() {
   local generated
-  configure build
-  mapfile -t generated < <(ninja -C build -t targets all | grep -o '^[^/].*\.pb\.h\b')
-  compile build "${generated[@]}"
+  # It has a folder of its own, so that it can run beside a build.
+  configure build-lint
+  mapfile -t generated < <(ninja -C build-lint -t targets all | grep -o '^[^/].*\.pb\.h\b')
+  compile build-lint "${generated[@]}"
   translation_units |
     xargs --delimiter '\n' --max-args 1 --max-procs "$(job_count)" \
-      clang-tidy-14 -p build --config-file .clang-tidy --quiet 2>&1 |
+      clang-tidy-14 -p build-lint --config-file .clang-tidy --quiet 2>&1 |
     sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
