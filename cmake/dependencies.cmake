@@ -13,7 +13,7 @@ if(HDF5_ARCHIVE AND SZIP_LIBRARY AND hdf5_VERSION VERSION_LESS 1.12)
 endif()
 
 if(GRUVE_BUILD_SERVICE)
-  find_package(Boost 1.74 REQUIRED)
+  find_package(Boost 1.74 REQUIRED CONFIG)
   find_package(CLI11 REQUIRED)
   find_package(prometheus-cpp REQUIRED)
   pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)

@@ -1,9 +1,9 @@
 #include "gruve/store/redis_address.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -23,7 +23,9 @@ std::string PercentDecoded(absl::string_view text) {
   while (!text.empty()) {
     const bool is_escape = text.size() >= 3 && text[0] == '%' && absl::ascii_isxdigit(text[1]) &&
                            absl::ascii_isxdigit(text[2]);
-    decoded += is_escape ? absl::HexStringToBytes(text.substr(1, 2)) : std::string(1, text[0]);
+    unsigned char byte = text[0];
+    if (is_escape) std::from_chars(&text[1], &text[1] + 2, byte, 16);
+    decoded += static_cast<char>(byte);
     text.remove_prefix(is_escape ? 3 : 1);
   }
   return decoded;

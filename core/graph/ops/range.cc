@@ -44,7 +44,8 @@ absl::StatusOr<Value> MakeRange(OpContext& context, DataType type) {
                          context.NewTemporary(type, {static_cast<int64_t>(std::max(length, 0.0))}));
   // All the inputs are constants, so the output is one.
   Wide index = 0;
-  for (T& value : y.constant().values<T>()) {
+  const Tensor values = y.constant();
+  for (T& value : values.values<T>()) {
     value = static_cast<T>(static_cast<Wide>(start) + index++ * static_cast<Wide>(delta));
   }
   return y;
