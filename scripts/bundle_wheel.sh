@@ -7,7 +7,8 @@ source "$(dirname "$0")/common.sh"
 PATH=$venv/bin:$PATH
 
 # Code of these is compiled into the programs, so no shared library shows it.
-static_packages=(libboost1.74-dev libcli11-dev libhdf5-dev nlohmann-json3-dev)
+static_packages=("$(dpkg-query --search /usr/include/boost/version.hpp | cut --delimiter : --fields 1)"
+  libcli11-dev libhdf5-dev nlohmann-json3-dev)
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -72,7 +72,7 @@ class Worker {
 
   // Long work goes to the pool, where it delays no stream. The rest stays on this thread.
   void Schedule(std::unique_ptr<Work> work, bool is_long);
-  void Schedule(std::function<void(Worker&)> task, bool is_long, Owner owner = 0);
+  void Schedule(std::function<void(Worker&)> task, bool is_long, Owner owner);
   // Schedules a short task. All such tasks that are waiting run together, so the work that they
   // schedule can share a batch.
   void ScheduleGrouped(std::function<void(Worker&)> task, Owner owner);

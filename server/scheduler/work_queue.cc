@@ -70,21 +70,21 @@ Batch WorkQueue::Take(TimePoint now) {
   turns_.splice(turns_.end(), turns_, turns_.begin());
   Lane* lane = owner.lanes.front();
   owner.lanes.splice(owner.lanes.end(), owner.lanes, owner.lanes.begin());
-  // All owners who have work of this key fill the batch in turn. The others may only bring it to a
-  // size that the engine computes as one group, so that a lone step does not wait for a flood.
-  constexpr int64_t kMaxSharedRows = 64;
-  const Owner first_owner = owner.owner;
+  // All owners who have work of this key fill the batch in turn. Once the lane whose turn it is has
+  // run out, the others may add only a little, so that a lone step does not wait for a flood.
+  constexpr int64_t kMaxRowsAfterLane = 64;
+  const Lane* own_lane = lane;
   const Key key = *lane->key;
   std::list<Lane*>& of_key = lanes_of_key_.at(key);
   const int64_t full = key.second == nullptr ? 1 : kFullBatchRows;
   for (int64_t rows = 0;; lane = of_key.front()) {
-    const uint64_t arrival = NextArrivalOf(*lane, now);
-    const int64_t weight = lane->by_arrival.at(arrival)->weight_;
-    if (lane->owner->owner != first_owner && rows + weight > kMaxSharedRows) return batch;
-    const bool is_last = of_key.size() == 1 && lane->by_arrival.size() == 1;
+    const int64_t oldest_weight = lane->by_arrival.begin()->second->weight_;
+    if (own_lane == nullptr && rows + oldest_weight > kMaxRowsAfterLane) return batch;
+    const bool empties_lane = lane->by_arrival.size() == 1;
+    const bool is_last = of_key.size() == 1 && empties_lane;
+    if (lane == own_lane && empties_lane) own_lane = nullptr;
     of_key.splice(of_key.end(), of_key, lane->among_keys_lanes);
-    batch.push_back(Remove(*lane, arrival));
-    rows += weight;
+    rows += batch.emplace_back(Remove(*lane, NextArrivalOf(*lane, now)))->weight_;
     if (is_last || rows >= full) return batch;
   }
 }

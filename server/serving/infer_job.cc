@@ -43,7 +43,7 @@ void InferJob::Start(const std::shared_ptr<InferJob>& job, Worker& worker) {
   // A tensor without elements can claim any other sizes, and planning for those can take long.
   const auto is_empty = [](const NamedTensor& input) { return input.tensor.element_count() == 0; };
   if (std::ranges::none_of(job->inputs_, is_empty)) return Schedule(job, worker);
-  worker.Schedule([job](Worker& bulk) { Schedule(job, bulk); }, /*is_long=*/true);
+  worker.Schedule([job](Worker& bulk) { Schedule(job, bulk); }, /*is_long=*/true, job->owner_);
 }
 
 void InferJob::Schedule(const std::shared_ptr<InferJob>& job, Worker& worker) {

@@ -67,7 +67,7 @@ void LoadRecord(const ServedSession& session, StoreOperation& read, const Record
     }
     finish(read, std::move(contents), own);
   };
-  context.worker().Schedule(context.Bind(find_and_finish), /*is_long=*/true);
+  context.worker().Schedule(context.Bind(find_and_finish), /*is_long=*/true, session.owner);
 }
 
 // Asks the store about a held session. If the store has a newer record, this resets the session to

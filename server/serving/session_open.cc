@@ -67,7 +67,7 @@ class OpenOperation : public std::enable_shared_from_this<OpenOperation> {
       if (!all->ok()) return self->done_(*all);
       // The name is held until this callback returns, so the next attempt has to come later.
       own.worker().Schedule(own.Bind([self](SessionContext& later) { self->Attempt(later); }),
-                            /*is_long=*/false);
+                            /*is_long=*/false, self->owner_);
     };
     for (const std::string_view id : in_use)
       WithSession(NameOf(id), Access::kInspect, context, check);
@@ -174,7 +174,7 @@ class AttachOperation : public std::enable_shared_from_this<AttachOperation> {
         return self->action_(SessionContestedError(self->name_), own);
       // The name is held until this callback returns, so the open has to come later.
       own.worker().Schedule(own.Bind([self](SessionContext& later) { self->Open(later); }),
-                            /*is_long=*/false);
+                            /*is_long=*/false, self->name_.owner);
     };
     WithSession(name_, Access::kInspect, context, seen);
   }

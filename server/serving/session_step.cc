@@ -106,7 +106,7 @@ absl::Status AllocateBlock(int64_t bytes, std::unique_ptr<std::byte[]>& block) {
 }
 
 // What a session keeps to answer a repeat of its last step.
-struct KeptPlan {
+struct KeptForRepeat {
   bool keeps_outputs = false;
   // Whether the session's own block is kept, since the step has one to replace it with.
   bool takes_state = false;
@@ -117,19 +117,20 @@ struct KeptPlan {
 
 // Chooses the step's outputs, or the previous state if the outputs would take more than twice as
 // much. Outputs whose counts vary are always computed again. The session does not change yet.
-absl::Status PlanToKeep(const StepRunner& runner, const SessionStep& step, KeptPlan& plan) {
+absl::Status ChooseWhatToKeep(const StepRunner& runner, const SessionStep& step,
+                              KeptForRepeat& choice) {
   if (!step.names_position) return absl::OkStatus();
   const int64_t state_bytes = runner.state_format()->bytes();
   const int64_t output_bytes = OutputBytes(step.row);
-  plan.keeps_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
-  plan.takes_state = !plan.keeps_outputs && step.next_block && step.session->state;
-  plan.bytes = static_cast<int32_t>(plan.keeps_outputs ? output_bytes : state_bytes);
+  choice.keeps_outputs = !runner.counts_vary() && output_bytes <= 2 * state_bytes;
+  choice.takes_state = !choice.keeps_outputs && step.next_block && step.session->state;
+  choice.bytes = static_cast<int32_t>(choice.keeps_outputs ? output_bytes : state_bytes);
   const LastStep& last = step.session->last_step;
-  if (plan.takes_state || (last.kept && last.kept_bytes == plan.bytes)) return absl::OkStatus();
-  return AllocateBlock(plan.bytes, plan.block);
+  if (choice.takes_state || (last.kept && last.kept_bytes == choice.bytes)) return absl::OkStatus();
+  return AllocateBlock(choice.bytes, choice.block);
 }
 
-void RememberStep(const SessionStep& step, KeptPlan& plan) {
+void RememberStep(const SessionStep& step, KeptForRepeat& choice) {
   LastStep& last = step.session->last_step;
   if (!step.names_position) {
     last = {};
@@ -137,16 +138,16 @@ void RememberStep(const SessionStep& step, KeptPlan& plan) {
   }
   last.input_hash = step.input_hash;
   last.frames = static_cast<int32_t>(step.row.tensors->positions());
-  last.kept_outputs = plan.keeps_outputs;
-  last.kept_bytes = plan.bytes;
-  if (plan.takes_state) {
+  last.kept_outputs = choice.keeps_outputs;
+  last.kept_bytes = choice.bytes;
+  if (choice.takes_state) {
     last.kept = std::move(step.session->state);
     return;
   }
-  if (plan.block) last.kept = std::move(plan.block);
+  if (choice.block) last.kept = std::move(choice.block);
   std::byte* kept = last.kept.get();
   if (!last.kept_outputs) {
-    std::copy_n(step.row.state, plan.bytes, kept);
+    std::copy_n(step.row.state, choice.bytes, kept);
     return;
   }
   ForEachRowOf(step.row.tensors->outputs, step.row.row, [&](size_t, std::span<std::byte> output) {
@@ -170,8 +171,8 @@ absl::Status CommitStep(const StepRunner& runner, SessionStep& step, SessionTabl
     GRUVE_RETURN_IF_ERROR(AllocateBlock(format.bytes(), step.next_block));
     std::copy_n(step.row.next_state, format.bytes(), step.next_block.get());
   }
-  KeptPlan kept;
-  GRUVE_RETURN_IF_ERROR(PlanToKeep(runner, step, kept));
+  KeptForRepeat kept;
+  GRUVE_RETURN_IF_ERROR(ChooseWhatToKeep(runner, step, kept));
   if (!session.state) GRUVE_RETURN_IF_ERROR(table.ChangeFormat(session, runner.state_format()));
   table.UpdateContents(session, [&] {
     RememberStep(step, kept);

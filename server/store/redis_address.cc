@@ -15,7 +15,8 @@ namespace {
 
 absl::Status BadRedisAddress(absl::string_view what) {
   return Invalid("the state store's address ", what,
-                 "; expected a folder, or redis[s]://[[USER]:PASSWORD@]HOST:PORT[/DB]");
+                 "; expected a folder, or redis[s]://[[USER]:PASSWORD@]HOST:PORT[/DB], or "
+                 "redis[s]+sentinel://HOST:PORT/SERVICE");
 }
 
 std::string PercentDecoded(absl::string_view text) {

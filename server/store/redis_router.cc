@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "gruve/log/log.h"
 #include "gruve/store/redis_layout.h"
 #include "gruve/tensor/status.h"
 
@@ -67,8 +68,8 @@ absl::Status RedisRouter::Connect() {
       return Within("the server needs INFO, to tell when Redis has lost writes", node.Fail(*reply));
     }
     if (absl::StrContains(Piece(TextOf(*reply)), "_mode:sentinel")) {
-      return Invalid(address_.Describe(),
-                     " is a sentinel; write redis+sentinel://HOST:PORT/SERVICE");
+      return Invalid(address_.Describe(), " is a sentinel; write ",
+                     address_.uses_tls ? "rediss" : "redis", "+sentinel://HOST:PORT/SERVICE");
     }
     is_cluster_ = absl::StrContains(Piece(TextOf(*reply)), "\ncluster_enabled:1");
     return absl::OkStatus();
@@ -99,11 +100,16 @@ absl::Status RedisRouter::AskSentinel(RedisConnection& sentinel) {
       sentinel.Ask(RedisCommand::Of({"SENTINEL", "get-master-addr-by-name", address_.service})));
   int port = 0;
   if (!IsRedisArray(*reply, 2) || !absl::SimpleAtoi(Piece(TextOf(*reply->element[1])), &port)) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the sentinel at ", sentinel.server().ToString(), " knows no service of that name"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("the sentinel at ", sentinel.server().ToString(),
+                     " monitors no master called ", Quoted(address_.service)));
   }
-  primaries_ = {&ConnectionTo(AnnouncedServer(TextOf(*reply->element[0]), port, sentinel),
-                              ConnectionRole::kData)};
+  RedisConnection& primary = ConnectionTo(
+      AnnouncedServer(TextOf(*reply->element[0]), port, sentinel), ConnectionRole::kData);
+  if (!primaries_.empty() && primaries_[0] != &primary) {
+    LogWarning("Redis has failed over to " + Quoted(primary.server().ToString()));
+  }
+  primaries_ = {&primary};
   return absl::OkStatus();
 }
 

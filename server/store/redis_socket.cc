@@ -68,9 +68,11 @@ class AsioRedisSocket final : public RedisSocket {
     if (const auto verdict = SSL_get_verify_result(session); verdict != X509_V_OK) {
       return absl::FailedPreconditionError(
           absl::StrCat("its certificate is not trusted: ", X509_verify_cert_error_string(verdict),
-                       "; --state-tls-ca names the authority"));
+                       store.tls_files.authorities.empty()
+                           ? "; --state-tls-ca names the authority"
+                           : "; its authority is not in " + Quoted(store.tls_files.authorities)));
     }
-    if (!status.ok()) return Within("the TLS handshake failed", status);
+    if (!status.ok()) return Within("the TLS handshake of rediss:// failed", status);
     const auto is_named = [session](const HostPort& each) {
       return CertificateNames(SSL_get0_peer_certificate(session), each.host);
     };
@@ -89,10 +91,18 @@ class AsioRedisSocket final : public RedisSocket {
   }
 
   absl::StatusOr<std::string_view> Read() override {
-    GRUVE_RETURN_IF_ERROR(Await([&](auto done) {
+    absl::Status status = Await([&](auto done) {
       if (tls_) return tls_->async_read_some(asio::buffer(input_), done);
       socket_.async_read_some(asio::buffer(input_), done);
-    }));
+    });
+    // A server drops a client whose use of TLS it does not accept, before it answers anything.
+    if (absl::IsUnavailable(status) && !has_read_) {
+      return absl::UnavailableError(absl::StrCat(
+          status.message(), tls_ ? "; if it needs a client certificate, give --state-tls-cert"
+                                 : "; if it uses TLS, write rediss in place of redis"));
+    }
+    GRUVE_RETURN_IF_ERROR(status);
+    has_read_ = true;
     return std::string_view(input_.data(), count_);
   }
 
@@ -121,6 +131,7 @@ class AsioRedisSocket final : public RedisSocket {
                                                               : result->message());
   }
 
+  bool has_read_ = false;
   asio::io_context io_{1};
   asio::ip::tcp::socket socket_{io_};
   std::optional<asio::ssl::context> context_;

@@ -68,11 +68,30 @@ class Fairness : public ::testing::Test, public SessionHarness {
 
 TEST_F(Fairness, OwnersTakeTurnsAndShareBatches) {
   for (const char* name : {"a1", "a2", "a3"}) Offer(name, {.owner = 1}, 100);
-  for (const char* name : {"b1", "b2"}) Offer(name, {.owner = 2}, 100);
+  for (const char* name : {"b1", "b2", "b3"}) Offer(name, {.owner = 2}, 100);
   worker.RunNext();
   EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2"));
   worker.RunNext();
-  EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2", "b2", "a3"));
+  EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2", "b2", "a3", "b3"));
+}
+
+TEST_F(Fairness, ALoneStepSharesItsBatchOnlyWithSmallWork) {
+  Offer("lone", {.owner = 1}, 1);
+  Offer("small", {.owner = 2}, 30);
+  Offer("large", {.owner = 3}, 200);
+  worker.RunNext();
+  EXPECT_THAT(ran_, ElementsAre("lone", "small"));
+}
+
+TEST_F(Fairness, NoTaskWaitsBehindTheIntakeOfAFlood) {
+  const auto task = [this](const char* name) {
+    return [this, name](Worker& /*worker*/) { ran_.emplace_back(name); };
+  };
+  for (int stream = 0; stream < 50; ++stream) worker.ScheduleIntake(task("flood"), /*owner=*/1);
+  worker.Schedule(task("same owner"), /*is_long=*/false, /*owner=*/1);
+  worker.ScheduleIntake(task("other owner"), /*owner=*/2);
+  for (int turn = 0; turn < 3; ++turn) worker.RunNext();
+  EXPECT_THAT(ran_, ElementsAre("flood", "other owner", "same owner"));
 }
 
 TEST_F(Fairness, AFloodRefusesNeitherAnotherOwnerNorAStreamThatWasLive) {

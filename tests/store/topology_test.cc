@@ -121,7 +121,7 @@ TEST(RedisSentinel, FollowsThePrimary) {
   EXPECT_ERROR(OpenStore({absl::StrCat("redis://127.0.0.1:", port)}), kInvalidArgument,
                "redis+sentinel://");
   EXPECT_ERROR(OpenStore({absl::StrCat("redis+sentinel://127.0.0.1:", port, "/other")}),
-               kFailedPrecondition, "no service of that name");
+               kFailedPrecondition, "no master called \"other\"");
   const auto store = Must(OpenStore({"redis+sentinel://:secret@" + hosts + "/main/1"}));
   ASSERT_OK(WriteAll(*store, 1));
   ASSERT_TRUE(SoonHolds([&] { return on_replica("DBSIZE") == "302"; }));

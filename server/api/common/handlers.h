@@ -55,7 +55,7 @@ void Answer(Call& call, const absl::StatusOr<Response>& response) {
 }
 
 // A request of this size can name hundreds of sessions, which would hold up a worker's streams.
-inline constexpr int64_t kManyIdsRequestBytes = 512;
+inline constexpr int64_t kManyIdsRequestBytes = 1024;
 
 enum class RunOn : uint8_t { kWorker, kBulkPool, kBulkPoolIfLarge, kBulkPoolIfManyIds };
 
@@ -70,8 +70,9 @@ Method UnaryMethod(const google::protobuf::MethodDescriptor* descriptor, RunOn r
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     handle(request, call, worker);
   };
-  const int64_t min_bulk_bytes = run_on == RunOn::kBulkPoolIfLarge ? kLargeRequestBytes
-                                 : run_on == RunOn::kBulkPoolIfManyIds ? kManyIdsRequestBytes : 0;
+  const int64_t min_bulk_bytes = run_on == RunOn::kBulkPoolIfLarge     ? kLargeRequestBytes
+                                 : run_on == RunOn::kBulkPoolIfManyIds ? kManyIdsRequestBytes
+                                                                       : 0;
   return {descriptor, [run_on, min_bulk_bytes, parse_and_handle](Call& call, Worker& worker) {
             if (run_on == RunOn::kWorker || call.request_bytes() < min_bulk_bytes) {
               return parse_and_handle(call, worker);

@@ -112,7 +112,7 @@ void AddInferMethods(const Backend& backend, std::vector<Method>& methods) {
       handler.Handle(call, InferCall::Route::kUnary, call.CheckWanted(), runner);
     };
     if (call.request_bytes() < kLargeRequestBytes) return run(worker);
-    worker.Schedule(run, /*is_long=*/true);
+    worker.Schedule(run, /*is_long=*/true, call.owner());
   };
   methods.push_back({.descriptor = ServiceMethod("ModelInfer"),
                      .handle = handle,

@@ -194,7 +194,8 @@ class SocketStream final : public SocketHandler {
     if (text.size() < kLongTextBytes) {
       RunCommand(text, worker);
     } else {
-      worker.Schedule([this, text](Worker& bulk) { RunCommand(text, bulk); }, /*is_long=*/true);
+      worker.Schedule([this, text](Worker& bulk) { RunCommand(text, bulk); }, /*is_long=*/true,
+                      socket_->owner());
     }
   }
 

@@ -151,7 +151,7 @@ Route UploadRoute(const Backend& backend) {
           .parameters = {"format", "output", "columns", "missing"},
           .handle = [&backend](WebCall& call, Worker& worker) {
             worker.Schedule([&backend, &call](Worker& bulk) { HandleUpload(backend, call, bulk); },
-                            /*is_long=*/true);
+                            /*is_long=*/true, call.owner());
           }};
 }
 
