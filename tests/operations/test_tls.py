@@ -91,6 +91,8 @@ def test_the_store_is_reached_by_tls(
         for flags, cause in (
             ([url, *own], "its certificate is not trusted"),
             ([f"rediss://127.0.0.1:{port}", *trust, *own], 'is not for "127.0.0.1"'),
+            ([f"redis://localhost:{port}"], "if it uses TLS, write rediss"),
+            ([url, *trust], "client certificate, give --state-tls-cert"),
             ([redis.url, *trust], "does not start with rediss"),
             ([url, *trust, *own[:2]], "must be given together"),
             ([url, "--state-tls-ca", tmp_path / "none"], "--state-tls-ca .* cannot be read"),
