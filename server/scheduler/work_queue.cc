@@ -53,14 +53,14 @@ std::unique_ptr<Work> WorkQueue::Remove(Lane& lane, uint64_t arrival) {
   return work;
 }
 
-uint64_t WorkQueue::NextArrivalOf(Lane& lane, TimePoint now) const {
+uint64_t WorkQueue::NextArrivalOf(const Lane& lane, TimePoint now) const {
   constexpr std::chrono::milliseconds kBacklog(20);
   const auto& [first, work] = *lane.by_arrival.begin();
   if (now - work->queued_at_ < kBacklog) return first;
   // Clients that step flat out always have a backlog, and their junior sessions must still advance.
   // Once work is being refused, it matters more that the senior ones keep up.
   const uint64_t period = has_shed_lately(now) ? 8 : 2;
-  return ++lane.turns_in_backlog % period == 0 ? first : lane.by_seniority.begin()->second;
+  return (lane.taken + 1) % period == 0 ? first : lane.by_seniority.begin()->second;
 }
 
 Batch WorkQueue::Take(TimePoint now) {
@@ -78,13 +78,19 @@ Batch WorkQueue::Take(TimePoint now) {
   std::list<Lane*>& of_key = lanes_of_key_.at(key);
   const int64_t full = key.second == nullptr ? 1 : kFullBatchRows;
   for (int64_t rows = 0;; lane = of_key.front()) {
-    const int64_t oldest_weight = lane->by_arrival.begin()->second->weight_;
-    if (own_lane == nullptr && rows + oldest_weight > kMaxRowsAfterLane) return batch;
+    const uint64_t arrival = NextArrivalOf(*lane, now);
+    const int64_t weight = lane->by_arrival.at(arrival)->weight_;
+    // Work of over half a batch gains little from company, and would delay it.
+    const bool runs_alone = weight > full / 2;
+    if (!batch.empty() && runs_alone) return batch;
+    if (own_lane == nullptr && rows + weight > kMaxRowsAfterLane) return batch;
     const bool empties_lane = lane->by_arrival.size() == 1;
-    const bool is_last = of_key.size() == 1 && empties_lane;
+    const bool is_last = runs_alone || (of_key.size() == 1 && empties_lane);
     if (lane == own_lane && empties_lane) own_lane = nullptr;
     of_key.splice(of_key.end(), of_key, lane->among_keys_lanes);
-    rows += batch.emplace_back(Remove(*lane, NextArrivalOf(*lane, now)))->weight_;
+    ++lane->taken;
+    batch.push_back(Remove(*lane, arrival));
+    rows += weight;
     if (is_last || rows >= full) return batch;
   }
 }

@@ -109,7 +109,7 @@ class WorkQueue {
     std::map<uint64_t, std::unique_ptr<Work>> by_arrival;
     std::set<std::pair<TimePoint, uint64_t>> by_seniority;
     double cost = 0;
-    uint64_t turns_in_backlog = 0;
+    uint64_t taken = 0;
     std::list<Lane*>::iterator among_owners_lanes;
     std::list<Lane*>::iterator among_keys_lanes;
   };
@@ -125,7 +125,7 @@ class WorkQueue {
   // Returns whether work of that cost takes longer than `max_wait_`.
   bool IsTooMuch(double cost, TimePoint now) const;
   const OwnerLanes& CostliestOwner() const;
-  uint64_t NextArrivalOf(Lane& lane, TimePoint now) const;
+  uint64_t NextArrivalOf(const Lane& lane, TimePoint now) const;
   // Destroys the lane if this empties it.
   std::unique_ptr<Work> Remove(Lane& lane, uint64_t arrival);
 

@@ -78,9 +78,17 @@ TEST_F(Fairness, OwnersTakeTurnsAndShareBatches) {
 TEST_F(Fairness, ALoneStepSharesItsBatchOnlyWithSmallWork) {
   Offer("lone", {.owner = 1}, 1);
   Offer("small", {.owner = 2}, 30);
-  Offer("large", {.owner = 3}, 200);
+  Offer("large", {.owner = 3}, 100);
   worker.RunNext();
   EXPECT_THAT(ran_, ElementsAre("lone", "small"));
+}
+
+TEST_F(Fairness, WorkOfOverHalfABatchRunsAlone) {
+  for (const int64_t weight : {1, 129, 1, 128}) Offer(std::to_string(weight), {.owner = 1}, weight);
+  for (const size_t ran : {1, 2, 4}) {
+    worker.RunNext();
+    EXPECT_EQ(ran_.size(), ran);
+  }
 }
 
 TEST_F(Fairness, NoTaskWaitsBehindTheIntakeOfAFlood) {

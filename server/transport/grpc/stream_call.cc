@@ -121,8 +121,9 @@ class StreamCall final : public GrpcCall {
     if (unanswered_++ + unwritten_ > 0) poll_policy_.NoteConcurrentRequest();
     // A read that starts before the answer is written makes gRPC send a window update in a packet
     // of its own, which doubles the round trip. So while requests come singly, the next read is
-    // deferred until the worker has run this one.
-    const bool is_alone = admitted.ok() && unanswered_ == 1 && !poll_policy_.ShouldPoll();
+    // deferred until the worker has run this one. On a busy worker, that would cost a whole turn.
+    const bool is_alone =
+        admitted.ok() && unanswered_ == 1 && !worker.has_work() && !poll_policy_.ShouldPoll();
     const bool ends_turn = EndsTurn(message->request_bytes());
     reading_ = is_alone || ends_turn;
     Advance();
@@ -143,7 +144,7 @@ class StreamCall final : public GrpcCall {
   // gRPC polls no socket while it has events, and a stream with buffered messages always has one.
   // So a stream that is ahead of its answers pauses now and then, to let other connections be read.
   bool EndsTurn(int64_t request_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    constexpr int64_t kBytesATurn = 256 << 10;
+    constexpr int64_t kBytesATurn = 64 << 10;
     bytes_this_turn_ += request_bytes + Reservation::kBytesPerCall;
     if (unanswered_ > 1 && bytes_this_turn_ < kBytesATurn) return false;
     bytes_this_turn_ = 0;
