@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "gruve/base/error_reasons.h"
+#include "gruve/access/shared_limit.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -38,9 +38,8 @@ absl::Status CheckWorkSize(const WorkInfo& info, const WorkLimits& limits) {
 }
 
 absl::Status OverloadedError(const WorkLimits& limits) {
-  return WithReason(kReasonOverloaded,
-                    TooLarge("the server is at its limit of ", limits.max_queue_time.count(),
-                             " seconds of queued work; try again"));
+  return BusyLimitError(/*is_full=*/true,
+                        absl::StrCat(limits.max_queue_time.count(), " seconds of queued work"));
 }
 
 }  // namespace

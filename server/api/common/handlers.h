@@ -54,10 +54,14 @@ void Answer(Call& call, const absl::StatusOr<Response>& response) {
   }
 }
 
-// A request of this size can name hundreds of sessions, which would hold up a worker's streams.
-inline constexpr int64_t kManyIdsRequestBytes = 1024;
-
-enum class RunOn : uint8_t { kWorker, kBulkPool, kBulkPoolIfLarge, kBulkPoolIfManyIds };
+// Each value is the size in bytes from which a request goes to the bulk pool.
+enum class RunOn : int64_t {
+  kBulkPool = 0,
+  // A request of this size can name hundreds of sessions, which would hold up a worker's streams.
+  kBulkPoolIfManyIds = 1024,
+  kBulkPoolIfLarge = kLargeRequestBytes,
+  kWorker = INT64_MAX,
+};
 
 // Returns a method that parses its request into a shared_ptr, and calls `handle(request, call,
 // worker)`, which must end the call.
@@ -70,11 +74,8 @@ Method UnaryMethod(const google::protobuf::MethodDescriptor* descriptor, RunOn r
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     handle(request, call, worker);
   };
-  const int64_t min_bulk_bytes = run_on == RunOn::kBulkPoolIfLarge     ? kLargeRequestBytes
-                                 : run_on == RunOn::kBulkPoolIfManyIds ? kManyIdsRequestBytes
-                                                                       : 0;
-  return {descriptor, [run_on, min_bulk_bytes, parse_and_handle](Call& call, Worker& worker) {
-            if (run_on == RunOn::kWorker || call.request_bytes() < min_bulk_bytes) {
+  return {descriptor, [run_on, parse_and_handle](Call& call, Worker& worker) {
+            if (call.request_bytes() < static_cast<int64_t>(run_on)) {
               return parse_and_handle(call, worker);
             }
             worker.Schedule(
