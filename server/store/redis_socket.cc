@@ -70,7 +70,7 @@ class AsioRedisSocket final : public RedisSocket {
           absl::StrCat("its certificate is not trusted: ", X509_verify_cert_error_string(verdict),
                        store.tls_files.authorities.empty()
                            ? "; --state-tls-ca names the authority"
-                           : "; its authority is not in " + Quoted(store.tls_files.authorities)));
+                           : "; it was checked against " + Quoted(store.tls_files.authorities)));
     }
     if (!status.ok()) return Within("the TLS handshake of rediss:// failed", status);
     const auto is_named = [session](const HostPort& each) {
@@ -82,7 +82,7 @@ class AsioRedisSocket final : public RedisSocket {
 
   absl::Status Write(std::string_view bytes) override {
     for (; !bytes.empty(); bytes.remove_prefix(count_)) {
-      GRUVE_RETURN_IF_ERROR(Await([&](auto done) {
+      GRUVE_RETURN_IF_ERROR(Transfer([&](auto done) {
         if (tls_) return tls_->async_write_some(asio::buffer(bytes), done);
         socket_.async_write_some(asio::buffer(bytes), done);
       }));
@@ -91,22 +91,26 @@ class AsioRedisSocket final : public RedisSocket {
   }
 
   absl::StatusOr<std::string_view> Read() override {
-    absl::Status status = Await([&](auto done) {
+    GRUVE_RETURN_IF_ERROR(Transfer([&](auto done) {
       if (tls_) return tls_->async_read_some(asio::buffer(input_), done);
       socket_.async_read_some(asio::buffer(input_), done);
-    });
-    // A server drops a client whose use of TLS it does not accept, before it answers anything.
-    if (absl::IsUnavailable(status) && !has_read_) {
-      return absl::UnavailableError(absl::StrCat(
-          status.message(), tls_ ? "; if it needs a client certificate, give --state-tls-cert"
-                                 : "; if it uses TLS, write rediss in place of redis"));
-    }
-    GRUVE_RETURN_IF_ERROR(status);
+    }));
     has_read_ = true;
     return std::string_view(input_.data(), count_);
   }
 
  private:
+  // A server drops a client whose use of TLS it does not accept, before it answers anything. Either
+  // the first write or the first read then fails.
+  template <typename Start>
+  absl::Status Transfer(const Start& start) {
+    absl::Status status = Await(start);
+    if (!absl::IsUnavailable(status) || has_read_) return status;
+    return absl::UnavailableError(absl::StrCat(
+        status.message(), tls_ ? "; if it needs a client certificate, give --state-tls-cert"
+                               : "; if it uses TLS, write rediss in place of redis"));
+  }
+
   // `start` begins an operation, and is given its completion handler.
   template <typename Start>
   absl::Status Await(const Start& start) {
