@@ -1,5 +1,6 @@
 """`gruve infer` and `gruve stream` with sound files and raw samples."""
 
+import contextlib
 import io
 import json
 import os
@@ -234,18 +235,28 @@ def test_a_model_without_audio_refuses_a_wav(digits_server):
     assert 'under "audio" in its model.json' in result.stderr
 
 
+def shown_on_terminal(words):
+    terminal, its_end = pty.openpty()
+    shown = b""
+    with subprocess.Popen(words, stderr=its_end) as process:
+        os.close(its_end)
+        # A terminal holds only a few kilobytes, and reports its end as an error.
+        with contextlib.suppress(OSError):
+            while part := os.read(terminal, 4096):
+                shown += part
+    os.close(terminal)
+    assert process.returncode == 0, shown
+    return shown.decode()
+
+
 def test_an_hour_takes_no_more_memory_than_a_minute_and_shows_progress(command):
     def run_on(minutes):
         with soundfile.SoundFile("in.wav", "w", 8000, 1, "ULAW") as file:
             for _ in range(minutes):
                 file.write(noise(1, 60 * 8000)[0])
-        terminal, its_end = pty.openpty()
         words = command("infer", "silero", "--input", "in.wav", "--output", "out.csv")
-        subprocess.run([need_program("time"), "-f", "peak %M.", *words], stderr=its_end, check=True)
-        shown = os.read(terminal, 1 << 16).decode()
-        os.close(terminal)
-        os.close(its_end)
-        return int(shown.split("peak ")[1].split(".")[0]), shown
+        shown = shown_on_terminal([need_program("time"), "-f", "%M", "-o", "peak", *words])
+        return int(Path("peak").read_text()), shown
 
     (minute, _), (hour, shown) = run_on(1), run_on(60)
     assert hour < 1.1 * minute

@@ -10,14 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 import gruve
-from audio.support import case_expected, case_file
+from audio.support import case_expected, case_file, case_input
 from pysupport.paths import DIGITS, need_program
 from pysupport.processes import clean_environment, wait_until
+from web.support import curl
 
 DROP = """
 const [card, name, encoded] = arguments;
@@ -30,6 +32,14 @@ KEEP_BLOBS = """
 const create = URL.createObjectURL;
 window.blobs = {};
 URL.createObjectURL = (blob) => { const url = create(blob); blobs[url] = blob; return url; };
+"""
+KEEP_SENT_SAMPLES = """
+const send = WebSocket.prototype.send;
+window.sentSamples = [];
+WebSocket.prototype.send = function (data) {
+  if (typeof data !== "string") sentSamples.push(...data);
+  send.call(this, data);
+};
 """
 READ_BLOB = """
 const [url, done] = arguments;
@@ -141,8 +151,27 @@ def test_dropped_files_are_run_and_plotted(browser, server, digits, tmp_path):
     page.await_text("not a whole WAV", card)
 
 
-def test_the_microphone_works_by_keyboard_on_a_narrow_screen(browser, server):
+def check_is_the_microphone(sent, rate):
+    """A busy browser loses samples and inserts silence, so each piece is looked for by itself."""
+    played = soxr.resample(case_input("gtcrn")[0], 16000, rate).astype(float)
+    size = rate // 50
+    padded = 1 << len(played).bit_length()
+    spectrum = np.fft.rfft(played, padded)
+    sums = np.cumsum(np.concatenate([[0], played]) ** 2)
+    norms = np.sqrt(sums[size:] - sums[:-size])
+
+    def best_correlation(piece):
+        products = np.fft.irfft(spectrum * np.fft.rfft(piece, padded).conj())[: len(norms)]
+        return np.max(products / (norms + 1e-6)) / np.linalg.norm(piece)
+
+    pieces = sent[: len(sent) // size * size].reshape(-1, size)
+    whole = [piece for piece in pieces if np.count_nonzero(piece) > 0.9 * size]
+    assert np.median([best_correlation(piece) for piece in whole[::5]]) > 0.99
+
+
+def test_the_microphone_works_by_keyboard_on_a_narrow_screen(browser, server, tmp_path):
     page = Page(browser, server, width=340)
+    browser.execute_script(KEEP_SENT_SAMPLES)
     card = page.card("call")
     for _ in range(3):  # The link to the API, "Choose a file", and then the microphone.
         webdriver.ActionChains(browser).send_keys(Keys.TAB).perform()
@@ -156,17 +185,12 @@ def test_the_microphone_works_by_keyboard_on_a_narrow_screen(browser, server):
     heard, rate = soundfile.read(page.saved(card, "audio.wav"))
     rows, highest = page.await_text(r"(\d+) rows; highest ([\d.]+)", card).groups()
     assert int(rows) == pytest.approx(len(heard) / rate / 0.032, abs=1) and float(highest) > 0.9
-    # The browser resamples the file, and starts somewhere in it. So compare the loudness in time.
-    clean = case_expected("gtcrn")["audio"][0]
-    ours, theirs = (
-        np.sqrt(np.add.reduceat(x**2, range(0, len(x), r // 100)))
-        for x, r in ((heard, rate), (clean, 16000))
-    )
-    part = ours[50:250]
-    assert (
-        max(np.corrcoef(part, np.roll(theirs, -lag)[:200])[0, 1] for lag in range(len(theirs)))
-        > 0.9
-    )
+    sent = np.array(browser.execute_script("return sentSamples.join()").split(","), np.float32)
+    check_is_the_microphone(sent, rate)
+    soundfile.write(tmp_path / "sent.wav", sent, rate, "FLOAT")
+    url = f"http://{server.web_address}/v1/models/call/infer"
+    whole = soundfile.read(io.BytesIO(curl("--data-binary", f"@{tmp_path / 'sent.wav'}", url)))[0]
+    np.testing.assert_allclose(heard, whole, atol=2e-4)
     page.check_plays(card, len(heard) / rate)
     page.check_plots(card)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 340
