@@ -83,6 +83,7 @@ class Worker {
   absl::Status CheckNotOverloaded(Owner owner) const;
 
   bool has_work() const { return !queue_.empty(); }
+  int64_t waiting_owners() const { return queue_.owner_count(); }
   // Runs one batch from this worker's queue.
   void RunNext();
   void RunAll() {
@@ -92,6 +93,10 @@ class Worker {
   void CountBatch(const Batch& batch, TimePoint now);
   // Returns the total number of Work items that have been added to this worker's queue.
   int64_t scheduled_count() const { return scheduled_count_; }
+  // Call it for each request that is received, whether or not it is admitted.
+  void NoteRequestOf(Owner owner) { sole_owner_requests_ += queue_.HasOnlyWorkOf(owner) ? 1 : 0; }
+  // Returns the total number of requests that came while no other owner's work was waiting.
+  int64_t sole_owner_requests() const { return sole_owner_requests_; }
 
  private:
   friend class BulkPool;
@@ -112,6 +117,7 @@ class Worker {
   // A cancelled batch may have stopped early, so it is left out of the throughput.
   bool batch_was_abandoned_ = false;
   int64_t scheduled_count_ = 0;
+  int64_t sole_owner_requests_ = 0;
 };
 
 // Low-priority threads that run long work. Thread-safe.

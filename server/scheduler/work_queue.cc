@@ -66,8 +66,13 @@ uint64_t WorkQueue::NextArrivalOf(const Lane& lane, TimePoint now) const {
 Batch WorkQueue::Take(TimePoint now) {
   Batch batch;
   if (empty()) return batch;
+  // The last turn ends only now, so that owners who have come meanwhile are ahead of its owner.
+  if (turns_.front()->has_had_turn) {
+    turns_.front()->has_had_turn = false;
+    turns_.splice(turns_.end(), turns_, turns_.begin());
+  }
   OwnerLanes& owner = *turns_.front();
-  turns_.splice(turns_.end(), turns_, turns_.begin());
+  owner.has_had_turn = true;
   Lane* lane = owner.lanes.front();
   owner.lanes.splice(owner.lanes.end(), owner.lanes, owner.lanes.begin());
   // All owners who have work of this key fill the batch in turn. Once the lane whose turn it is has

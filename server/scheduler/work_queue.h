@@ -81,6 +81,10 @@ class WorkQueue {
   explicit WorkQueue(Seconds max_wait) : max_wait_(max_wait) {}
 
   bool empty() const { return turns_.empty(); }
+  int64_t owner_count() const { return std::ssize(turns_); }
+  bool HasOnlyWorkOf(Owner owner) const {
+    return turns_.size() == 1 && turns_.front()->owner == owner;
+  }
   void Add(std::unique_ptr<Work> work);
   // Returns the next batch, which is empty if the queue is.
   Batch Take(TimePoint now);
@@ -119,6 +123,7 @@ class WorkQueue {
     std::list<Lane*> lanes;
     double cost = 0;
     std::list<OwnerLanes*>::iterator among_turns;
+    bool has_had_turn = false;
   };
 
   static TimePoint SeniorityOf(const Work& work);

@@ -105,6 +105,7 @@ bool CallAdmission::CountIn(SharedLimit& streams) {
 
 absl::Status CallAdmission::AdmitRequest(int64_t bytes, Reservation& reservation, Worker& worker,
                                          bool may_be_live) const {
+  worker.NoteRequestOf(owner_);
   // The scheduler would refuse a large request too, but only after the cost of parsing it. A small
   // one is cheap to parse, and may need no place in the queue.
   constexpr int64_t kCostlyBytes = 16 << 10;

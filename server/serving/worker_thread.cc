@@ -6,6 +6,21 @@
 
 namespace gruve {
 
+PollDeadline::PollDeadline(std::chrono::nanoseconds last_batch, const Worker& worker, TimePoint now)
+    : worker_(worker),
+      interval_(std::max<std::chrono::nanoseconds>(kMinInterval, last_batch)),
+      end_(now + interval_),
+      requests_(worker.sole_owner_requests()),
+      owners_(worker.waiting_owners()) {}
+
+bool PollDeadline::HasPassed(TimePoint now) {
+  if (worker_.sole_owner_requests() > requests_) end_ = now + interval_;
+  if (worker_.waiting_owners() > owners_) end_ = std::min(end_, now + kMinInterval);
+  requests_ = worker_.sole_owner_requests();
+  owners_ = worker_.waiting_owners();
+  return now >= end_;
+}
+
 WorkerThread::WorkerThread(EventSource& source, BulkPool& bulk) : source_(source), worker_(bulk) {
   worker_.mailbox()->Listen([&source] { source.Wake(); });
   thread_ = std::thread(&WorkerThread::Run, this);
@@ -54,9 +69,11 @@ void WorkerThread::HandleReadyEvents(std::chrono::nanoseconds last_batch) {
   constexpr std::chrono::microseconds kBatchTimePerPoll{50};
   const int64_t max_empty_polls =
       std::max<int64_t>(0, std::min(last_batch / kBatchTimePerPoll, 3 * source_.open_calls()));
+  PollDeadline deadline(last_batch, worker_, std::chrono::steady_clock::now());
   for (int polls = 0, empty_polls = 0; polls < kMaxPolls && empty_polls <= max_empty_polls;
        ++polls) {
     empty_polls = source_.HandleEvent(/*wait=*/false, worker_) ? 0 : empty_polls + 1;
+    if (deadline.HasPassed(std::chrono::steady_clock::now())) return;
   }
 }
 

@@ -49,6 +49,26 @@ class BatchPollPolicy {
   unsigned lone_requests_ = 0;
 };
 
+// Ends the polling before a batch, so that one owner's work does not wait long for the events of
+// another. Polling may take as long as the last batch did. Each request of the only owner with work
+// extends that time, and the work of a further owner cuts it short.
+class PollDeadline {
+ public:
+  static constexpr std::chrono::microseconds kMinInterval{250};
+
+  PollDeadline(std::chrono::nanoseconds last_batch, const Worker& worker, TimePoint now);
+  // Call it after each poll.
+  bool HasPassed(TimePoint now);
+
+ private:
+  const Worker& worker_;
+  const std::chrono::nanoseconds interval_;
+  TimePoint end_;
+  // The worker's counts at the last poll.
+  int64_t requests_;
+  int64_t owners_;
+};
+
 // A thread with its Worker. ServingCore creates and owns them.
 class WorkerThread {
  public:

@@ -4,6 +4,7 @@
 
 #include "gmock/gmock.h"
 #include "gruve/serving/process_limits.h"
+#include "gruve/serving/worker_thread.h"
 #include "gruve/testing/paths.h"
 #include "harness.h"
 
@@ -73,6 +74,35 @@ TEST_F(Fairness, OwnersTakeTurnsAndShareBatches) {
   EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2"));
   worker.RunNext();
   EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2", "b2", "a3", "b3"));
+}
+
+TEST_F(Fairness, AnOwnerWhoComesDuringATurnHasTheNext) {
+  for (const char* name : {"a1", "a2", "a3"}) Offer(name, {.owner = 1});
+  worker.RunNext();
+  for (const char* name : {"b1", "b2"}) Offer(name, {.owner = 2});
+  worker.RunAll();
+  EXPECT_THAT(ran_, ElementsAre("a1", "b1", "a2", "b2", "a3"));
+}
+
+TEST_F(Fairness, PollingGoesOnOnlyForTheRequestsOfTheOwnerWhoWaits) {
+  const TimePoint start = clock();
+  Offer("first", {.owner = 1});
+  PollDeadline deadline(/*last_batch=*/Milliseconds(10), worker, start);
+  worker.NoteRequestOf(1);
+  EXPECT_FALSE(deadline.HasPassed(start + Milliseconds(9)));
+  worker.NoteRequestOf(2);
+  EXPECT_FALSE(deadline.HasPassed(start + Milliseconds(18)));
+  EXPECT_TRUE(deadline.HasPassed(start + Milliseconds(19)));
+}
+
+TEST_F(Fairness, TheWorkOfAFurtherOwnerCutsPollingShort) {
+  const TimePoint start = clock();
+  Offer("first", {.owner = 1});
+  PollDeadline deadline(/*last_batch=*/Milliseconds(10), worker, start);
+  Offer("second", {.owner = 2});
+  EXPECT_FALSE(deadline.HasPassed(start));
+  worker.NoteRequestOf(1);
+  EXPECT_TRUE(deadline.HasPassed(start + PollDeadline::kMinInterval));
 }
 
 TEST_F(Fairness, ALoneStepSharesItsBatchOnlyWithSmallWork) {

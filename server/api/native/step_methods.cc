@@ -139,6 +139,7 @@ class StepStream final : public StreamHandler {
   void Handle(Call& call, Worker& worker) override {
     const auto owner = std::make_shared<MessageInArena<v1::StreamRequest>>();
     const MessageInArena<v1::StreamRequest>& request = *owner;
+    const int64_t request_bytes = call.request_bytes();
     // This ends the stream, since without the tag the client could not tell which request failed.
     if (const absl::Status status = call.Parse(*request); !status.ok()) return call.Fail(status);
     if (request->has_step()) {
@@ -149,17 +150,12 @@ class StepStream final : public StreamHandler {
     if (!request->has_open()) {
       return ReplyWithStreamError(tag, Invalid("the request is neither a step nor an open"), call);
     }
-    SessionContext context(backend_.sessions, worker);
-    if (stream_id_ == 0) stream_id_ = context.table().NewUniqueNumber();
-    OpenRequestedSessions(request->open(), call.owner(), stream_id_, backend_.models, context,
-                          [tag, &call](absl::StatusOr<v1::OpenSessionsResponse> opened) {
-                            if (!opened.ok())
-                              return ReplyWithStreamError(tag, opened.status(), call);
-                            v1::StreamResponse response;
-                            response.set_tag(tag);
-                            *response.mutable_open() = *std::move(opened);
-                            call.Reply(response);
-                          });
+    if (stream_id_ == 0) stream_id_ = backend_.sessions.table->NewUniqueNumber();
+    if (request_bytes < static_cast<int64_t>(RunOn::kBulkPoolIfManyIds)) {
+      return Open(*request, call, worker);
+    }
+    worker.Schedule([this, owner, &call](Worker& bulk) { Open(**owner, call, bulk); },
+                    /*is_long=*/true, call.owner());
   }
 
   void Refuse(Call& call, const absl::Status& why, Worker& /*worker*/) override {
@@ -175,6 +171,20 @@ class StepStream final : public StreamHandler {
   }
 
  private:
+  void Open(const v1::StreamRequest& request, Call& call, Worker& worker) const {
+    const auto answer = [tag = request.tag(),
+                         &call](absl::StatusOr<v1::OpenSessionsResponse> opened) {
+      if (!opened.ok()) return ReplyWithStreamError(tag, opened.status(), call);
+      v1::StreamResponse response;
+      response.set_tag(tag);
+      *response.mutable_open() = *std::move(opened);
+      call.Reply(response);
+    };
+    SessionContext context(backend_.sessions, worker);
+    OpenRequestedSessions(request.open(), call.owner(), stream_id_, backend_.models, context,
+                          answer);
+  }
+
   const Backend& backend_;
   uint64_t stream_id_ = 0;
 };

@@ -22,12 +22,14 @@ namespace gruve {
 class Completion {
  public:
   virtual void Complete(bool ok, Worker& worker) = 0;
+  // Returns the owner in whose turn the event is handled.
+  virtual Owner event_owner() const { return 0; }
 
  protected:
   ~Completion() = default;
 };
 
-// A completion that calls a member function.
+// A completion that calls a member function of a GrpcCall.
 template <typename Object>
 class MemberCompletion final : public Completion {
  public:
@@ -35,6 +37,7 @@ class MemberCompletion final : public Completion {
       : object_(object), handle_(handle) {}
   Completion* tag() { return this; }
   void Complete(bool ok, Worker& worker) override { (object_->*handle_)(ok, worker); }
+  Owner event_owner() const override { return object_->event_owner(); }
 
  private:
   Object* const object_;
@@ -80,6 +83,8 @@ class GrpcCall {
 
   // Only the queue's thread may call these.
 
+  // It is 0 until the call has begun.
+  Owner event_owner() const { return admission_.owner(); }
   // Called when the server begins to drain, and again when it stops.
   virtual void NoteDrain() {}
   // Cancels the call if its client has stopped reading replies.

@@ -6,12 +6,12 @@
 #include <map>
 
 #include "absl/synchronization/mutex.h"
-#include "grpcpp/alarm.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "gruve/proto/convert.h"
-#include "gruve/transport/grpc/grpc_calls.h"
+#include "gruve/transport/grpc/call_queue.h"
+#include "gruve/transport/grpc/read_turns.h"
 #include "gruve/transport/grpc/reflection.h"
 #include "gruve/transport/grpc/tls_credentials.h"
 
@@ -31,6 +31,7 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   constexpr int kWindowBytes = 512 << 10;
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
+  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kBytesAReadTurn);
   // This bounds the messages that are still arriving, whose size gRPC checks only at their end.
   // Past it, gRPC ends calls with RESOURCE_EXHAUSTED.
   constexpr int64_t kBytesForConnections = 64 << 20;
@@ -43,62 +44,6 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMs);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
 }
-
-// A completion queue and its calls, as the source of one worker thread's events.
-class CallQueue final : public EventSource {
- public:
-  explicit CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue)
-      : queue_(std::move(queue)) {}
-
-  void Start(std::vector<Endpoint> endpoints, ServingCore& core) {
-    for (Endpoint& endpoint : endpoints) {
-      endpoint.queue = queue_.get();
-      endpoint.calls = &calls_;
-      for (int call = 0; call < endpoint.method->listening_calls; ++call)
-        GrpcCall::Listen(endpoint);
-    }
-    listening_calls_ = std::ssize(calls_);
-    thread_ = &core.StartWorker(*this);
-  }
-  void Stop() { thread_->Stop(); }
-  void EndStalledUploads(TimePoint now) {
-    thread_->Post([this, now](EventSource& /*self*/) {
-      for (GrpcCall* call : calls_) call->EndIfUploadStalled(now);
-    });
-  }
-
- private:
-  bool HandleEvent(bool wait, Worker& worker) override {
-    const gpr_timespec deadline = (wait ? gpr_inf_future : gpr_inf_past)(GPR_CLOCK_MONOTONIC);
-    void* tag = nullptr;
-    bool ok = false;
-    if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
-    static_cast<Completion*>(tag)->Complete(ok, worker);
-    return true;
-  }
-  void Wake() override {
-    alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), woken_.tag());
-  }
-  void OnWoken(bool /*ok*/, Worker& worker) { worker.mailbox()->Deliver(worker); }
-
-  int64_t open_calls() const override { return std::ssize(calls_) - listening_calls_; }
-  void NoteDrain() override {
-    for (GrpcCall* call : calls_) call->NoteDrain();
-  }
-  void CancelStalledCalls(TimePoint now) override {
-    for (GrpcCall* call : calls_) call->CancelIfStalled(now);
-  }
-  // No operation may start on a queue that has shut down, so the last call must end first.
-  bool CanClose() const override { return calls_.empty(); }
-  void Close() override { queue_->Shutdown(); }
-
-  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  grpc::Alarm alarm_;
-  MemberCompletion<CallQueue> woken_{this, &CallQueue::OnWoken};
-  std::list<GrpcCall*> calls_;
-  int64_t listening_calls_ = 0;
-  WorkerThread* thread_ = nullptr;
-};
 
 class GrpcServerImpl final : public GrpcServer {
  public:

@@ -1,0 +1,90 @@
+#include "gruve/transport/grpc/call_queue.h"
+
+#include "gruve/transport/grpc/read_turns.h"
+
+namespace gruve {
+namespace {
+
+constexpr std::chrono::microseconds kEventTurnTime(150);
+
+}  // namespace
+
+void CallQueue::Start(std::vector<Endpoint> endpoints, ServingCore& core) {
+  for (Endpoint& endpoint : endpoints) {
+    endpoint.queue = queue_.get();
+    endpoint.calls = &calls_;
+    for (int call = 0; call < endpoint.method->listening_calls; ++call) GrpcCall::Listen(endpoint);
+  }
+  listening_calls_ = std::ssize(calls_);
+  thread_ = &core.StartWorker(*this);
+  thread_->Post([](EventSource& /*self*/) { TakeReadTurnsOnThisThread(); });
+}
+
+void CallQueue::EndStalledUploads(TimePoint now) {
+  thread_->Post([this, now](EventSource& /*self*/) {
+    for (GrpcCall* call : calls_) call->EndIfUploadStalled(now);
+  });
+}
+
+// gRPC gives events in order of arrival, and polls no socket while it has any. One owner's events
+// can cause each other without end. So after a spell of events, this empties gRPC's queue, and the
+// owners of those events take turns.
+bool CallQueue::HandleEvent(bool wait, Worker& worker) {
+  if (time_without_poll_ >= kEventTurnTime) CollectEvents();
+  const std::optional<Event> event = turns_.empty() ? TakeFromGrpc(wait) : TakeInTurn();
+  if (!event) {
+    time_without_poll_ = {};
+    return false;
+  }
+  const TimePoint start = std::chrono::steady_clock::now();
+  event->completion->Complete(event->ok, worker);
+  time_without_poll_ += std::chrono::steady_clock::now() - start;
+  return true;
+}
+
+std::optional<CallQueue::Event> CallQueue::TakeFromGrpc(bool wait) {
+  const gpr_timespec deadline = (wait ? gpr_inf_future : gpr_inf_past)(GPR_CLOCK_MONOTONIC);
+  void* tag = nullptr;
+  bool ok = false;
+  if (queue_->AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return {};
+  return Event{static_cast<Completion*>(tag), ok};
+}
+
+void CallQueue::CollectEvents() {
+  time_without_poll_ = {};
+  const TimePoint end = std::chrono::steady_clock::now() + kEventTurnTime;
+  while (const std::optional<Event> event = TakeFromGrpc(/*wait=*/false)) {
+    const Owner owner = event->completion->event_owner();
+    std::deque<Event>& events = waiting_events_[owner];
+    if (events.empty()) turns_.push_back(owner);
+    events.push_back(*event);
+    if (std::chrono::steady_clock::now() >= end) break;
+  }
+}
+
+CallQueue::Event CallQueue::TakeInTurn() {
+  const auto found = waiting_events_.find(turns_.front());
+  turns_.pop_front();
+  const Event event = found->second.front();
+  found->second.pop_front();
+  if (found->second.empty()) {
+    waiting_events_.erase(found);
+  } else {
+    turns_.push_back(found->first);
+  }
+  return event;
+}
+
+void CallQueue::Wake() {
+  alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), static_cast<Completion*>(this));
+}
+
+void CallQueue::NoteDrain() {
+  for (GrpcCall* call : calls_) call->NoteDrain();
+}
+
+void CallQueue::CancelStalledCalls(TimePoint now) {
+  for (GrpcCall* call : calls_) call->CancelIfStalled(now);
+}
+
+}  // namespace gruve
