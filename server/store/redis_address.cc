@@ -1,13 +1,13 @@
 #include "gruve/store/redis_address.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "gruve/base/percent_encoding.h"
 #include "gruve/tensor/status.h"
 
 namespace gruve {
@@ -19,17 +19,9 @@ absl::Status BadRedisAddress(absl::string_view what) {
                  "redis[s]+sentinel://HOST:PORT/SERVICE");
 }
 
-std::string PercentDecoded(absl::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    const bool is_escape = text.size() >= 3 && text[0] == '%' && absl::ascii_isxdigit(text[1]) &&
-                           absl::ascii_isxdigit(text[2]);
-    unsigned char byte = text[0];
-    if (is_escape) std::from_chars(&text[1], &text[1] + 2, byte, 16);
-    decoded += static_cast<char>(byte);
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return decoded;
+// A password is often typed without escapes, so a stray % stands for itself.
+std::string Unescaped(absl::string_view text) {
+  return PercentDecoded({text.data(), text.size()}).text;
 }
 
 bool ReadDigits(absl::string_view text, int& number) {
@@ -73,8 +65,8 @@ absl::StatusOr<RedisAddress> ParseRedisAddress(const std::string& url) {
     const size_t colon = login.find(':');
     // redis-cli would take a lone word for a password, and redis-py for a user.
     if (colon == kNowhere) return BadRedisAddress("has no colon before its password");
-    address.user = PercentDecoded(login.substr(0, colon));
-    address.password = PercentDecoded(login.substr(colon + 1));
+    address.user = Unescaped(login.substr(0, colon));
+    address.password = Unescaped(login.substr(colon + 1));
     rest.remove_prefix(at + 1);
   }
   const std::pair<absl::string_view, absl::string_view> servers_and_path =
@@ -83,7 +75,7 @@ absl::StatusOr<RedisAddress> ParseRedisAddress(const std::string& url) {
   if (has_sentinels) {
     const std::pair<absl::string_view, absl::string_view> path =
         absl::StrSplit(database, absl::MaxSplits('/', 1));
-    address.service = PercentDecoded(path.first);
+    address.service = Unescaped(path.first);
     database = path.second;
     if (address.service.empty() || absl::StrContains(path.first, '?')) {
       return Invalid(

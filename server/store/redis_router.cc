@@ -95,9 +95,15 @@ absl::Status RedisRouter::FindPrimaries() {
 }
 
 absl::Status RedisRouter::AskSentinel(RedisConnection& sentinel) {
-  GRUVE_ASSIGN_OR_RETURN(
-      const RedisReply reply,
-      sentinel.Ask(RedisCommand::Of({"SENTINEL", "get-master-addr-by-name", address_.service})));
+  GRUVE_RETURN_IF_ERROR(
+      sentinel.Write(RedisCommand::Of({"SENTINEL", "get-master-addr-by-name", address_.service})));
+  GRUVE_ASSIGN_OR_RETURN(const RedisReply reply, sentinel.Read());
+  if (reply->type == REDIS_REPLY_ERROR) {
+    if (!TextOf(*reply).starts_with("ERR unknown command")) return sentinel.Fail(*reply);
+    return Invalid(sentinel.server().ToString(),
+                   " is not a sentinel; name the sentinels, or write ",
+                   address_.uses_tls ? "rediss" : "redis", "://HOST:PORT");
+  }
   int port = 0;
   if (!IsRedisArray(*reply, 2) || !absl::SimpleAtoi(Piece(TextOf(*reply->element[1])), &port)) {
     return absl::FailedPreconditionError(

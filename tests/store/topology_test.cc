@@ -122,6 +122,9 @@ TEST(RedisSentinel, FollowsThePrimary) {
                "redis+sentinel://");
   EXPECT_ERROR(OpenStore({absl::StrCat("redis+sentinel://127.0.0.1:", port, "/other")}),
                kFailedPrecondition, "no master called \"other\"");
+  EXPECT_ERROR(
+      OpenStore({absl::StrCat("redis+sentinel://:secret@127.0.0.1:", primary.port(), "/main")}),
+      kInvalidArgument, "is not a sentinel");
   const auto store = Must(OpenStore({"redis+sentinel://:secret@" + hosts + "/main/1"}));
   ASSERT_OK(WriteAll(*store, 1));
   ASSERT_TRUE(SoonHolds([&] { return on_replica("DBSIZE") == "302"; }));

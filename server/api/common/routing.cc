@@ -1,10 +1,10 @@
 #include "gruve/api/common/routing.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "absl/strings/str_join.h"
+#include "gruve/base/percent_encoding.h"
 #include "gruve/io/text.h"
 #include "gruve/tensor/status.h"
 
@@ -18,22 +18,15 @@ std::string_view TakeUntil(char separator, std::string_view& text) {
   return taken;
 }
 
-absl::StatusOr<std::string> PercentDecoded(std::string_view text, bool plus_is_space) {
-  std::string decoded;
-  for (size_t index = 0; index < text.size(); ++index) {
-    auto byte = static_cast<uint8_t>(plus_is_space && text[index] == '+' ? ' ' : text[index]);
-    if (text[index] == '%') {
-      const std::string_view digits = text.substr(index + 1, 2);
-      if (digits.size() < 2 ||
-          std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) {
-        return Invalid("in the URL, ", Quoted(text), " has a % without two hexadecimal digits");
-      }
-      index += 2;
-    }
-    decoded += static_cast<char>(byte);
+absl::StatusOr<std::string> DecodePart(std::string_view text, bool plus_is_space) {
+  std::string encoded(text);
+  if (plus_is_space) std::ranges::replace(encoded, '+', ' ');
+  const PercentDecoded decoded(encoded);
+  if (decoded.has_stray_percent) {
+    return Invalid("in the URL, ", Quoted(text), " has a % without two hexadecimal digits");
   }
-  if (Printable(decoded) == decoded) return decoded;
-  return Invalid("in the URL, ", Quoted(decoded), " is not printable UTF-8");
+  if (Printable(decoded.text) == decoded.text) return decoded.text;
+  return Invalid("in the URL, ", Quoted(decoded.text), " is not printable UTF-8");
 }
 
 std::optional<TextsByName> MatchPattern(std::string_view pattern,
@@ -58,7 +51,7 @@ absl::StatusOr<std::vector<std::string>> SegmentsOf(std::string_view path) {
   std::vector<std::string> segments;
   for (path.remove_prefix(1); !path.empty();) {
     GRUVE_ASSIGN_OR_RETURN(segments.emplace_back(),
-                           PercentDecoded(TakeUntil('/', path), /*plus_is_space=*/false));
+                           DecodePart(TakeUntil('/', path), /*plus_is_space=*/false));
   }
   return segments;
 }
@@ -69,12 +62,12 @@ absl::StatusOr<TextsByName> ParseQuery(std::string_view query, const Route& rout
     std::string_view pair = TakeUntil('&', query);
     if (pair.empty()) continue;
     GRUVE_ASSIGN_OR_RETURN(const std::string name,
-                           PercentDecoded(TakeUntil('=', pair), /*plus_is_space=*/true));
+                           DecodePart(TakeUntil('=', pair), /*plus_is_space=*/true));
     if (std::ranges::count(route.parameters, name) == 0) {
       return Invalid("the URL has the parameter ", Quoted(name), ", expected ",
                      route.parameters.empty() ? "none" : absl::StrJoin(route.parameters, ", "));
     }
-    GRUVE_ASSIGN_OR_RETURN(const std::string value, PercentDecoded(pair, /*plus_is_space=*/true));
+    GRUVE_ASSIGN_OR_RETURN(const std::string value, DecodePart(pair, /*plus_is_space=*/true));
     // An empty value usually comes from a variable that is not set.
     if (value.empty()) return Invalid("the parameter ", Quoted(name), " is empty");
     if (!parameters.emplace(name, value).second) {
