@@ -44,6 +44,11 @@ absl::Status ListSessions(const Arguments& arguments) {
   std::ranges::sort(sessions, {}, [](const v1::SessionInfo& info) {
     return std::tie(info.owner(), info.model(), info.id());
   });
+  // The server cannot tell a misspelt name from that of a certificate, or of a revoked token.
+  if (sessions.empty() && !arguments.owner.empty()) {
+    PrintToStderr(absl::StrCat("found no session of owner ", Quoted(arguments.owner),
+                               "; --all-owners shows the owners that have some"));
+  }
   if (arguments.json) {
     v1::ListSessionsResponse listing;
     listing.mutable_sessions()->Add(sessions.begin(), sessions.end());

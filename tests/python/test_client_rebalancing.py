@@ -23,7 +23,7 @@ def takeovers(server: Server) -> int:
 
 @pytest.mark.parametrize(("grouped", "shared"), [(False, True), (True, True), (True, False)])
 def test_sessions_move_to_a_new_replica_of_the_same_store(
-    start_server: StartServer, redis: Redis, tmp_path: Path, grouped: bool, shared: bool
+    start_server: StartServer, redis: Redis, tmp_path: Path, grouped: bool, shared: bool, caplog
 ) -> None:
     first = start_server("--state", redis.url, http=True)
     second = start_server("--state", redis.url if shared else tmp_path, http=True)
@@ -49,5 +49,6 @@ def test_sessions_move_to_a_new_replica_of_the_same_store(
 
         assert (takeovers(first), takeovers(second)) == (0, share if shared else 0)
         assert not grouped or np.diff(counts).max() <= 8
+        assert shared or caplog.text.count(f"do not move to {second.address}") == 1
         whole = client.open_sessions("digits", 60).step(np.concatenate(inputs, 2))
         np.testing.assert_array_equal(np.concatenate(outputs, 2), whole["probabilities"])

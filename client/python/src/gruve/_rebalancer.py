@@ -1,5 +1,6 @@
 """Moves stored sessions to the replicas where they would open now, such as one just added."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -8,6 +9,8 @@ from gruve._errors import Error, Errors
 from gruve._messages import SERVING, make_request
 from gruve._router import Router, routing_header
 from gruve._transport import Call
+
+_log = logging.getLogger("gruve")
 
 # docs/deployment.md states these.
 _MOVES_AT_ONCE = 8
@@ -72,13 +75,29 @@ class Rebalancer:
             header = routing_header(session.id)
             calls.append(Call(target, "GetSession", request, header, _PROBE_SECONDS))
         results = await self._router.send(calls)
-        failed = {
-            target
+        problems = {
+            target: str(result) if isinstance(result, Error) else "it is not serving"
             for target, result in zip(targets, results, strict=False)
             if isinstance(result, Error) or result.value != SERVING
         }
+        found = []
         for (session, target), info in zip(moves, results[len(targets) :], strict=True):
-            if isinstance(info, Error) or info.generation != session.generation:
-                failed.add(target)
-        self._closed_until |= dict.fromkeys(failed, time.monotonic() + _CLOSED_SECONDS)
-        return [(session, target) for session, target in moves if target not in failed]
+            if isinstance(info, Error):
+                # That a session has ended is no fault of the target's.
+                if info.reason not in ("SESSION_CLOSED", "SESSION_EXPIRED"):
+                    problems.setdefault(target, str(info))
+            elif info.generation != session.generation:
+                problems.setdefault(target, f"it has another generation of {session}")
+            else:
+                found.append((session, target))
+        for target in targets:
+            self._note_probe(target, problems.get(target))
+        return [(session, target) for session, target in found if target not in problems]
+
+    def _note_probe(self, target: str, problem: str | None) -> None:
+        if problem is None:
+            self._closed_until.pop(target, None)
+            return
+        if target not in self._closed_until:
+            _log.warning("sessions do not move to %s for now: %s", target, problem)
+        self._closed_until[target] = time.monotonic() + _CLOSED_SECONDS
