@@ -83,6 +83,7 @@ void Worker::Schedule(std::unique_ptr<Work> work, bool is_long) {
     if (!status.ok()) return work->Refuse(status, *this);
   }
   if (is_long) return RefuseAsOverloaded(bulk_.Add(std::move(work)));
+  if (can_be_refused) NoteRequestOf(work->info_.owner);
   queue_.Add(std::move(work));
   ++scheduled_count_;
   if (can_be_refused) RefuseAsOverloaded(queue_.Shed(now));

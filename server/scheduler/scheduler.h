@@ -93,9 +93,9 @@ class Worker {
   void CountBatch(const Batch& batch, TimePoint now);
   // Returns the total number of Work items that have been added to this worker's queue.
   int64_t scheduled_count() const { return scheduled_count_; }
-  // Call it for each request that is received, whether or not it is admitted.
+  // Schedule calls this. Call it too for a request that may be refused before that.
   void NoteRequestOf(Owner owner) { sole_owner_requests_ += queue_.HasOnlyWorkOf(owner) ? 1 : 0; }
-  // Returns the total number of requests that came while no other owner's work was waiting.
+  // Returns a count that grows with each request of the only owner whose work is waiting.
   int64_t sole_owner_requests() const { return sole_owner_requests_; }
 
  private:

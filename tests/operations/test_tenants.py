@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import socket
 import subprocess
 import threading
@@ -19,6 +20,7 @@ from pysupport.fixtures import StartServer
 from pysupport.paths import BIN
 from pysupport.processes import TIMEOUT_SECONDS, Redis, Server, clean_environment, wait_until
 from python.support import Digits, refused
+from stock.onnx_text import node, port, write_onnx
 
 GREEDY, MODEST, ADMIN = (letter * 32 for letter in "abc")
 
@@ -125,6 +127,7 @@ def test_the_admin_lists_and_closes_anyones_sessions(
 
     assert listed("--all-owners") == [("greedy", id_) for id_ in "abc"] + [("modest", "a")]
     assert listed("digits", "--owner", "modest") == [("modest", "a")]
+    assert "--all-owners shows" in sessions(server, ADMIN, "list", "--owner", "modset").stderr
     for words in (["list", "--all-owners"], ["close", "digits", "a", "--owner", "modest"]):
         assert "need the admin token" in sessions(server, GREEDY, *words).stderr
     assert sessions(server, ADMIN, "close", "digits", "b", "--owner", "greedy").returncode == 0
@@ -198,14 +201,39 @@ def test_default_limits_follow_the_memory_limit() -> None:
         assert text.split(f"--max-{flag}")[1].split("[")[1].startswith(f"{value}]")
 
 
+def limit_memory(server: Server, spare_mib: int) -> None:
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    limit = (int(status.split("VmData:")[1].split()[0]) << 10) + (spare_mib << 20)
+    resource.prlimit(server.pid, resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))
+
+
 def test_a_failed_allocation_is_a_refusal(start_server: StartServer, digits: Case) -> None:
     server = start_server("--max-queued-mib", "4096", "--max-working-mib", "4096")
     with gruve.Client(server.address) as client:
         digits.check(client.infer("digits", digits.inputs))
         # There is room to receive and parse the request, but not for its reply too.
-        status = Path(f"/proc/{server.pid}/status").read_text()
-        limit = (int(status.split("VmData:")[1].split()[0]) << 10) + (330 << 20)
-        subprocess.run(["prlimit", f"--pid={server.pid}", f"--data={limit}"], check=True)
+        limit_memory(server, spare_mib=330)
         with refused("RESOURCE_EXHAUSTED", "not enough memory"):
             client.infer("digits", np.zeros((1, 4_000_000, 8), np.float32))
         digits.check(client.infer("digits", digits.inputs))
+
+
+def test_a_step_without_memory_for_its_state_changes_nothing(
+    start_server: StartServer, tmp_path: Path
+) -> None:
+    """The model sums its inputs, in 48 MiB of state."""
+    nodes = [node("Add", "h,x", "h_out"), node("ReduceMax", "h_out", "y", axes=[1])]
+    ports = [port("x", 1, 1), port("h", 1, 12 << 20)]
+    write_onnx(tmp_path / "sum/model.onnx", ports, ["y", "h_out"], nodes)
+    (tmp_path / "sum/model.json").write_text('{"state": {"h": "h_out"}}')
+    server = start_server(models=tmp_path)
+    with gruve.Client(server.address) as client, client.open_session("sum") as session:
+        one = np.ones((1, 1), np.float32)
+        assert session.step(one)["y"] == 1
+        # The worker frees the step's working memory before it takes another call.
+        session.describe()
+        limit_memory(server, spare_mib=24)
+        with refused("RESOURCE_EXHAUSTED", "not enough memory"):
+            session.step(5 * one)
+        limit_memory(server, spare_mib=1024)
+        assert session.step(2 * one)["y"] == 3

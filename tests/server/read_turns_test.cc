@@ -1,0 +1,93 @@
+// Reads sockets as gRPC does: after an edge-triggered poll, until the socket seems empty.
+
+#include "gruve/transport/grpc/read_turns.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <future>
+
+#include "gmock/gmock.h"
+#include "gruve/transport/tcp/listening_sockets.h"
+
+namespace gruve {
+namespace {
+
+// It offers the same datagram without end, by sending it again whenever it is read.
+class EndlessSocket {
+ public:
+  explicit EndlessSocket(int poller) {
+    std::array<int, 2> ends{};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, ends.data()), 0);
+    reader_ = OwnedDescriptor(ends[0]);
+    writer_ = OwnedDescriptor(ends[1]);
+    Send();
+    epoll_event event = {EPOLLIN | EPOLLET, {.ptr = this}};
+    EXPECT_EQ(epoll_ctl(poller, EPOLL_CTL_ADD, reader_.get(), &event), 0);
+  }
+
+  // Returns the number of bytes that came before the socket seemed empty, up to `most`.
+  int64_t Read(int64_t most) {
+    iovec part = {bytes_.data(), bytes_.size()};
+    msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    int64_t total = 0;
+    for (; total < most && recvmsg(reader_.get(), &message, 0) > 0; total += std::ssize(bytes_)) {
+      Send();
+    }
+    return total;
+  }
+
+ private:
+  void Send() { EXPECT_GT(send(writer_.get(), bytes_.data(), bytes_.size(), 0), 0); }
+
+  std::array<char, 4096> bytes_{};
+  OwnedDescriptor reader_;
+  OwnedDescriptor writer_;
+};
+
+class ReadTurns : public ::testing::Test {
+ protected:
+  static constexpr int64_t kManyBytes = int64_t{8} * kBytesAReadTurn;
+
+  EndlessSocket* Poll() {
+    epoll_event event = {};
+    return epoll_wait(poller_.get(), &event, 1, 0) == 1
+               ? static_cast<EndlessSocket*>(event.data.ptr)
+               : nullptr;
+  }
+
+  OwnedDescriptor poller_{epoll_create1(0)};
+  EndlessSocket first_{poller_.get()};
+};
+
+TEST_F(ReadTurns, ASocketWhoseTurnHasEndedIsReportedAgain) {
+  std::async(std::launch::async, [this] {
+    TakeReadTurnsOnThisThread();
+    EXPECT_EQ(first_.Read(kManyBytes), kBytesAReadTurn);
+    EXPECT_EQ(Poll(), &first_);
+    EXPECT_EQ(Poll(), nullptr);
+    // This read takes nothing, so no new data can cause the report that follows.
+    EXPECT_EQ(first_.Read(kManyBytes), 0);
+    EXPECT_EQ(Poll(), &first_);
+    EXPECT_EQ(first_.Read(kManyBytes), kBytesAReadTurn);
+  }).get();
+}
+
+TEST_F(ReadTurns, EachSocketHasAWholeTurn) {
+  std::async(std::launch::async, [this] {
+    TakeReadTurnsOnThisThread();
+    EndlessSocket second(poller_.get());
+    for (int round = 0; round < 3; ++round) {
+      for (EndlessSocket* expected : {&first_, &second}) {
+        ASSERT_EQ(Poll(), expected);
+        EXPECT_EQ(expected->Read(kManyBytes), kBytesAReadTurn);
+      }
+    }
+  }).get();
+}
+
+TEST_F(ReadTurns, OtherThreadsReadWithoutALimit) { EXPECT_EQ(first_.Read(kManyBytes), kManyBytes); }
+
+}  // namespace
+}  // namespace gruve
