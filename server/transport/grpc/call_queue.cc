@@ -32,10 +32,7 @@ void CallQueue::EndStalledUploads(TimePoint now) {
 bool CallQueue::HandleEvent(bool wait, Worker& worker) {
   if (time_without_poll_ >= kEventTurnTime) CollectEvents();
   const std::optional<Event> event = turns_.empty() ? TakeFromGrpc(wait) : TakeInTurn();
-  if (!event) {
-    time_without_poll_ = {};
-    return false;
-  }
+  if (!event) return false;
   const TimePoint start = std::chrono::steady_clock::now();
   event->completion->Complete(event->ok, worker);
   time_without_poll_ += std::chrono::steady_clock::now() - start;
@@ -53,7 +50,11 @@ std::optional<CallQueue::Event> CallQueue::TakeFromGrpc(bool wait) {
 void CallQueue::CollectEvents() {
   time_without_poll_ = {};
   const TimePoint end = std::chrono::steady_clock::now() + kEventTurnTime;
-  while (const std::optional<Event> event = TakeFromGrpc(/*wait=*/false)) {
+  // After it has queued an event, gRPC skips one poll. So only the second miss proves anything.
+  for (int misses = 0; misses < 2;) {
+    const std::optional<Event> event = TakeFromGrpc(/*wait=*/false);
+    misses = event ? 0 : misses + 1;
+    if (!event) continue;
     const Owner owner = event->completion->event_owner();
     std::deque<Event>& events = waiting_events_[owner];
     if (events.empty()) turns_.push_back(owner);
@@ -63,14 +64,18 @@ void CallQueue::CollectEvents() {
 }
 
 CallQueue::Event CallQueue::TakeInTurn() {
-  const auto found = waiting_events_.find(turns_.front());
-  turns_.pop_front();
-  const Event event = found->second.front();
-  found->second.pop_front();
-  if (found->second.empty()) {
-    waiting_events_.erase(found);
-  } else {
-    turns_.push_back(found->first);
+  // The last turn ends only now, so that owners who have come meanwhile are ahead of its owner.
+  if (turns_.front() == last_turn_) {
+    turns_.pop_front();
+    turns_.push_back(last_turn_);
+  }
+  last_turn_ = turns_.front();
+  std::deque<Event>& events = waiting_events_[last_turn_];
+  const Event event = events.front();
+  events.pop_front();
+  if (events.empty()) {
+    waiting_events_.erase(last_turn_);
+    turns_.pop_front();
   }
   return event;
 }

@@ -57,7 +57,8 @@ class CallQueue final : public EventSource, private Completion {
   // Events that have been taken from gRPC, and their owners in the order of their turns.
   absl::flat_hash_map<Owner, std::deque<Event>> waiting_events_;
   std::deque<Owner> turns_;
-  // The time spent on events since gRPC's queue was last emptied.
+  Owner last_turn_ = 0;
+  // The time spent on events since the last CollectEvents.
   std::chrono::nanoseconds time_without_poll_{};
 };
 
