@@ -66,6 +66,7 @@ class ServingCore {
   int64_t open_streams() const { return user_streams_.used() + anonymous_streams_.used(); }
   int64_t open_user_streams() const { return user_streams_.used(); }
   void set_has_several_owners(bool has_several);
+  bool has_several_owners() const { return budget_.has_several_owners(); }
 
   // Returns the counters of a method, which last as long as the core.
   AnswerCounters& AnswersOf(const MethodName& method);

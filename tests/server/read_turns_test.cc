@@ -14,14 +14,17 @@
 namespace gruve {
 namespace {
 
+std::pair<OwnedDescriptor, OwnedDescriptor> SocketPair(int type) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(socketpair(AF_UNIX, type | SOCK_NONBLOCK, 0, ends.data()), 0);
+  return {OwnedDescriptor(ends[0]), OwnedDescriptor(ends[1])};
+}
+
 // It offers the same datagram without end, by sending it again whenever it is read.
 class EndlessSocket {
  public:
   explicit EndlessSocket(int poller) {
-    std::array<int, 2> ends{};
-    EXPECT_EQ(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, ends.data()), 0);
-    reader_ = OwnedDescriptor(ends[0]);
-    writer_ = OwnedDescriptor(ends[1]);
+    std::tie(reader_, writer_) = SocketPair(SOCK_DGRAM);
     Send();
     epoll_event event = {EPOLLIN | EPOLLET, {.ptr = this}};
     EXPECT_EQ(epoll_ctl(poller, EPOLL_CTL_ADD, reader_.get(), &event), 0);
@@ -84,6 +87,21 @@ TEST_F(ReadTurns, EachSocketHasAWholeTurn) {
         EXPECT_EQ(expected->Read(kManyBytes), kBytesAReadTurn);
       }
     }
+  }).get();
+}
+
+TEST_F(ReadTurns, OneReadFillsOnlyTheBuffersOfATurn) {
+  std::async(std::launch::async, [] {
+    TakeReadTurnsOnThisThread();
+    const auto [reader, writer] = SocketPair(SOCK_STREAM);
+    std::vector<char> bytes(kBytesAReadTurn + 1000);
+    ASSERT_EQ(send(writer.get(), bytes.data(), bytes.size(), 0), bytes.size());
+    std::array<iovec, 2> parts = {
+        {{bytes.data(), kBytesAReadTurn}, {&bytes[kBytesAReadTurn], 1000}}};
+    msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    EXPECT_EQ(recvmsg(reader.get(), &message, 0), kBytesAReadTurn);
+    // No poller would report this socket again, so its turn does not end.
+    EXPECT_EQ(recvmsg(reader.get(), &message, 0), 1000);
   }).get();
 }
 

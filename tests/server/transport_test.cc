@@ -72,6 +72,7 @@ class Transport : public ::testing::Test {
   }
 
   void Hand(Call& call, Worker& worker) {
+    if (before_hand_) before_hand_(call);
     const std::lock_guard lock(mutex_);
     calls_.push_back(&call);
     mailbox_ = worker.mailbox();
@@ -112,6 +113,8 @@ class Transport : public ::testing::Test {
     return stream;
   }
 
+  // It runs on the worker.
+  std::function<void(Call&)> before_hand_;
   BulkPool bulk_{1};
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -291,6 +294,39 @@ TEST_F(Transport, EndsAStreamWhoseTokenIsTakenAway) {
   ASSERT_TRUE(kept->Write(""));
   NextCall().Reply(Tagged(2));
   EXPECT_EQ(ReadTag(*kept), 2);
+}
+
+TEST_F(Transport, ReadsAnotherOwnersMessageAheadOfABacklog) {
+  constexpr int kBacklog = 40;
+  const TempDir folder;
+  std::promise<void> backlog_sent;
+  std::promise<void> backlog_begun;
+  std::promise<void> other_sent;
+  // The first two messages open the streams.
+  before_hand_ = [&, count = -2](Call& /*call*/) mutable {
+    if (count == 0) backlog_sent.get_future().wait();
+    if (count++ == 5) {
+      backlog_begun.set_value();
+      other_sent.get_future().wait();
+    }
+    // This stands for a message that takes longer than a turn.
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  };
+  Start({.access = {.token_file =
+                        folder.Write("tokens", "ana first-secret-0001\nben second-secret-002")}});
+  core_->set_has_several_owners(true);
+  const auto busy = OpenStream({.headers = {{"authorization", "Bearer first-secret-0001"}}});
+  const auto other = OpenStream({.headers = {{"authorization", "Bearer second-secret-002"}}});
+  for (int message = 0; message < kBacklog; ++message) EXPECT_TRUE(busy->Write(""));
+  backlog_sent.set_value();
+  backlog_begun.get_future().wait();
+  EXPECT_TRUE(other->Write("x"));
+  other_sent.set_value();
+
+  std::vector<Call*> calls;
+  while (calls.size() <= kBacklog) calls.push_back(&NextCall());
+  EXPECT_LT(std::ranges::find(calls, 1, &Call::request_bytes) - calls.begin(), 12);
+  for (Call* call : calls) call->Reply(Tagged(2));
 }
 
 TEST_F(Transport, RefusesToLoadWhenItListensOnEveryAddress) {

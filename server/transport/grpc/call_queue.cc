@@ -16,6 +16,7 @@ void CallQueue::Start(std::vector<Endpoint> endpoints, ServingCore& core) {
     for (int call = 0; call < endpoint.method->listening_calls; ++call) GrpcCall::Listen(endpoint);
   }
   listening_calls_ = std::ssize(calls_);
+  core_ = &core;
   thread_ = &core.StartWorker(*this);
   thread_->Post([](EventSource& /*self*/) { TakeReadTurnsOnThisThread(); });
 }
@@ -28,14 +29,15 @@ void CallQueue::EndStalledUploads(TimePoint now) {
 
 // gRPC gives events in order of arrival, and polls no socket while it has any. One owner's events
 // can cause each other without end. So after a spell of events, this empties gRPC's queue, and the
-// owners of those events take turns.
+// owners of those events take turns. That has a cost, so a server with one owner does without it.
 bool CallQueue::HandleEvent(bool wait, Worker& worker) {
   if (time_without_poll_ >= kEventTurnTime) CollectEvents();
   const std::optional<Event> event = turns_.empty() ? TakeFromGrpc(wait) : TakeInTurn();
   if (!event) return false;
-  const TimePoint start = std::chrono::steady_clock::now();
+  const bool is_timed = core_->has_several_owners();
+  const TimePoint start = is_timed ? std::chrono::steady_clock::now() : TimePoint();
   event->completion->Complete(event->ok, worker);
-  time_without_poll_ += std::chrono::steady_clock::now() - start;
+  if (is_timed) time_without_poll_ += std::chrono::steady_clock::now() - start;
   return true;
 }
 

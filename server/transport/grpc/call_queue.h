@@ -53,6 +53,7 @@ class CallQueue final : public EventSource, private Completion {
   grpc::Alarm alarm_;
   std::list<GrpcCall*> calls_;
   int64_t listening_calls_ = 0;
+  const ServingCore* core_ = nullptr;
   WorkerThread* thread_ = nullptr;
   // Events that have been taken from gRPC, and their owners in the order of their turns.
   absl::flat_hash_map<Owner, std::deque<Event>> waiting_events_;

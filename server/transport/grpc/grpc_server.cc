@@ -11,7 +11,6 @@
 #include "grpcpp/server_builder.h"
 #include "gruve/proto/convert.h"
 #include "gruve/transport/grpc/call_queue.h"
-#include "gruve/transport/grpc/read_turns.h"
 #include "gruve/transport/grpc/reflection.h"
 #include "gruve/transport/grpc/tls_credentials.h"
 
@@ -26,12 +25,11 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_queued_bytes) {
   for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
     builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
   }
-  // gRPC reads a socket for as long as the windows let data come, and no other socket meanwhile.
-  // Left to itself, it widens each call's window to tens of megabytes.
+  // Left to itself, gRPC widens each call's window to tens of megabytes, and buffers that much for
+  // a call that the server has stopped reading.
   constexpr int kWindowBytes = 512 << 10;
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
-  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kBytesAReadTurn);
   // This bounds the messages that are still arriving, whose size gRPC checks only at their end.
   // Past it, gRPC ends calls with RESOURCE_EXHAUSTED.
   constexpr int64_t kBytesForConnections = 64 << 20;

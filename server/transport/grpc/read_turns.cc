@@ -66,6 +66,15 @@ struct ReadTurn {
   int empty_reports = 0;
 };
 
+// gRPC offers megabytes to one read, in buffers of at most 64 KiB.
+size_t CountBuffersOfTurn(const msghdr& message) {
+  size_t count = 0;
+  for (size_t bytes = 0; count < message.msg_iovlen && bytes < kBytesAReadTurn; ++count) {
+    bytes += message.msg_iov[count].iov_len;
+  }
+  return count;
+}
+
 thread_local bool takes_read_turns = false;
 thread_local ReadTurn read_turn;
 
@@ -90,7 +99,9 @@ ssize_t recvmsg(int socket, msghdr* message, int flags) {
     errno = EAGAIN;
     return -1;
   }
+  const size_t offered = std::exchange(message->msg_iovlen, gruve::CountBuffersOfTurn(*message));
   const ssize_t received = receive(socket, message, flags);
+  message->msg_iovlen = offered;
   turn.bytes += std::max<ssize_t>(received, 0);
   return received;
 }

@@ -6,10 +6,10 @@
 
 namespace gruve {
 
-inline constexpr int kBytesAReadTurn = 128 << 10;
+inline constexpr int kBytesAReadTurn = 64 << 10;
 
-// From now on, when gRPC has read kBytesAReadTurn from one socket on this thread, it polls again
-// before it reads more. The thread must call recvmsg only through gRPC.
+// From now on, when gRPC has read about kBytesAReadTurn from one socket on this thread, it polls
+// again before it reads more. The thread must call recvmsg only through gRPC.
 void TakeReadTurnsOnThisThread();
 
 }  // namespace gruve
