@@ -21,8 +21,11 @@ class Report:
 
 
 def medians(rounds: int, measure: Callable[[], Figures]) -> Figures:
+    return summarize([measure() for _ in range(rounds)])
+
+
+def summarize(results: Sequence[Figures]) -> Figures:
     """The median of each figure over the rounds, and the range of each ratio, named `…vs_…`."""
-    results = [measure() for _ in range(rounds)]
     figures: Figures = {}
     for name in results[0]:
         values = [result[name] for result in results]

@@ -1,19 +1,31 @@
 """A live stream while another tenant takes all that it can, and while its own owner floods."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bench.compare import abuse
 from bench.compare.programs import BIN, Command, Server, flags, memory_bytes, serve_command, started
-from bench.compare.rounds import LAST_CORE, OTHER_CORES, Figures, Report, number, on_cores, table
+from bench.compare.rounds import (
+    LAST_CORE,
+    OTHER_CORES,
+    Figures,
+    Report,
+    number,
+    on_cores,
+    ratio,
+    summarize,
+    table,
+)
 from bench.compare.samples import uniform, write_gru
 
 ACTIONS = {
@@ -24,7 +36,9 @@ ACTIONS = {
     "requests": "Sends bursts of 100 requests of 20,000 frames",
 }
 GREEDY, MODEST = "a" * 32, "b" * 32
-SECONDS = 8
+SECONDS = 5
+SLEEP_SECONDS = 0.01
+STALL_SECONDS = 0.02
 MEMORY_CAP = 8 << 30
 WIDE = 768
 
@@ -62,19 +76,48 @@ def live_stream(server: Server, model: str, seconds: float, **options: object) -
         return server.load(model, seconds, sessions=1, rate=100, **options)
 
 
-def measure_action(action: str, folder: Path) -> Figures:
-    with started(
-        serve_command(folder / "models", token_file=folder / "tokens"), LAST_CORE
-    ) as server:
-        quiet = live_stream(server, abuse.MODEL, SECONDS / 2, token_file=folder / "modest")
+def longest_oversleep(core: int, seconds: float) -> float:
+    """A thread that wakes late by far more than a time slice shows that its core was stopped."""
+    os.sched_setaffinity(0, [core])
+    times = [time.monotonic()]
+    while times[-1] < times[0] + seconds:
+        time.sleep(SLEEP_SECONDS)
+        times.append(time.monotonic())
+    return float(np.diff(times).max()) - SLEEP_SECONDS
+
+
+def run_action(action: str, folder: Path) -> Figures:
+    cores, token = os.sched_getaffinity(0), folder / "modest"
+    serving = serve_command(folder / "models", token_file=folder / "tokens")
+    with started(serving, LAST_CORE) as server, ThreadPoolExecutor(len(cores)) as pool:
+        quiet = live_stream(server, abuse.MODEL, SECONDS / 2, token_file=token)
         command: Command = [sys.executable, "-m", abuse.__name__, action, server.address, GREEDY]
         with in_background(command) as greedy:
-            busy = live_stream(server, abuse.MODEL, SECONDS, token_file=folder / "modest")
+            oversleeps = pool.map(partial(longest_oversleep, seconds=SECONDS), cores)
+            busy = live_stream(server, abuse.MODEL, SECONDS, token_file=token)
             # A client that comes now must find room too.
-            live_stream(server, abuse.MODEL, 0.1, token_file=folder / "modest")
+            live_stream(server, abuse.MODEL, 0.1, token_file=token)
             if greedy.poll() is not None:
                 sys.exit(f"the action {action} failed")
-    return {"action": action, "quiet": quiet, "busy": busy}
+    return {
+        "quiet_ms": quiet["p99_us"] / 1e3,
+        "busy_ms": busy["p99_us"] / 1e3,
+        "busy_vs_quiet": busy["p99_us"] / quiet["p99_us"],
+        "longest_ms": busy["max_us"] / 1e3,
+        "stalled": max(oversleeps) > STALL_SECONDS,
+    }
+
+
+def measure_action(action: str, folder: Path, rounds: int) -> Figures:
+    """A virtual machine's host may stop a core for 100 ms, so runs without that are also shown."""
+    runs = [run_action(action, folder) for _ in range(2 * rounds)]
+    steady = [run for run in runs if not run["stalled"]]
+    return summarize(runs) | {
+        "action": action,
+        "longest_ms": max(run["longest_ms"] for run in runs),
+        "steady_runs": f"{len(steady)} of {len(runs)}",
+        "steady": summarize(steady) if steady else None,
+    }
 
 
 def measure_flood(models: Path) -> Figures:
@@ -89,39 +132,53 @@ def measure_flood(models: Path) -> Figures:
         bench: Command = [BIN / "gruve", "bench", "wide", "--json", "--server", server.address]
         with in_background([*bench, *flags(**options)]) as process:
             flood = json.loads(process.communicate()[0])
-        figures = {"peak": peak, "flood": flood, "live": live.result()}
-        return figures | {"resident_bytes": memory_bytes(server.pid, "VmHWM")}
+        return {
+            "flood_vs_peak": flood["steps_per_second"] / peak,
+            "refused_steps": flood["errors"],
+            "longest_ms": live.result()["max_us"] / 1e3,
+            "resident_mib": memory_bytes(server.pid, "VmHWM") / 2**20,
+        }
 
 
 def measure(folder: Path, rounds: int) -> Report:
     models = write_models(folder)
     (folder / "tokens").write_text(f"greedy {GREEDY}\nmodest {MODEST}\n")
     (folder / "modest").write_text(MODEST)
-    rows = [measure_action(action, folder) for action in ACTIONS]
+    rows = [measure_action(action, folder, rounds) for action in ACTIONS]
     tenants = table(
         "One tenant's stream of 100 steps a second, while another does this. Times are in ms.",
-        ["The other tenant", "Quiet p99", "p99", "Ratio", "Longest wait"],
+        [
+            "The other tenant",
+            "Quiet p99",
+            "p99",
+            "Ratio",
+            "Longest wait",
+            "Steady runs",
+            "Their ratio",
+        ],
         [
             [
                 ACTIONS[row["action"]],
-                number(row["quiet"]["p99_us"] / 1e3),
-                number(row["busy"]["p99_us"] / 1e3),
-                number(row["busy"]["p99_us"] / row["quiet"]["p99_us"]),
-                number(row["busy"]["max_us"] / 1e3),
+                number(row["quiet_ms"]),
+                number(row["busy_ms"]),
+                ratio(row, "busy_vs_quiet"),
+                number(row["longest_ms"]),
+                row["steady_runs"],
+                ratio(row["steady"], "busy_vs_quiet") if row["steady"] else "",
             ]
             for row in rows
         ],
     )
-    flood = measure_flood(models)
+    floods = [measure_flood(models) for _ in range(rounds)]
+    flood = summarize(floods)
+    flood |= {name: max(each[name] for each in floods) for name in ("resident_mib", "longest_ms")}
     overload = table(
         f"Ten times the peak on offer, with default flags under a cap of {MEMORY_CAP >> 30} GiB.",
         ["Share of the peak kept", "Steps refused", "Peak MiB", "A live stream's longest wait, ms"],
         [
             [
-                number(flood["flood"]["steps_per_second"] / flood["peak"]),
-                f"{flood['flood']['errors']:,}",
-                number(flood["resident_bytes"] / 2**20),
-                number(flood["live"]["max_us"] / 1e3),
+                ratio(flood, "flood_vs_peak"),
+                *(number(flood[name]) for name in ("refused_steps", "resident_mib", "longest_ms")),
             ]
         ],
     )
