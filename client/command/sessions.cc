@@ -26,9 +26,15 @@ absl::StatusOr<Session> Attach(const Arguments& arguments) {
 
 absl::StatusOr<std::vector<v1::SessionInfo>> ListChosen(const Client& client,
                                                         const Arguments& arguments) {
-  return arguments.all_owners || !arguments.owner.empty()
-             ? client.ListSessionsOf(arguments.owner, arguments.model)
-             : client.ListSessions(arguments.model);
+  if (!arguments.all_owners && arguments.owner.empty()) return client.ListSessions(arguments.model);
+  auto sessions = client.ListSessionsOf(arguments.owner, arguments.model);
+  // The server cannot tell a misspelt name from that of a certificate, or of a revoked token.
+  if (sessions.ok() && sessions->empty() && !arguments.owner.empty()) {
+    PrintToStderr(
+        absl::StrCat("found no session of owner ", Quoted(arguments.owner),
+                     "; `gruve sessions list --all-owners` shows the owners that have some"));
+  }
+  return sessions;
 }
 
 absl::Status PrintId(const absl::StatusOr<Session>& session) {
@@ -44,11 +50,6 @@ absl::Status ListSessions(const Arguments& arguments) {
   std::ranges::sort(sessions, {}, [](const v1::SessionInfo& info) {
     return std::tie(info.owner(), info.model(), info.id());
   });
-  // The server cannot tell a misspelt name from that of a certificate, or of a revoked token.
-  if (sessions.empty() && !arguments.owner.empty()) {
-    PrintToStderr(absl::StrCat("found no session of owner ", Quoted(arguments.owner),
-                               "; --all-owners shows the owners that have some"));
-  }
   if (arguments.json) {
     v1::ListSessionsResponse listing;
     listing.mutable_sessions()->Add(sessions.begin(), sessions.end());

@@ -39,7 +39,7 @@ void WorkerThread::Stop() {
   thread_.join();
 }
 
-// Handles every event that is ready before each batch, so that batches grow with the load.
+// Handles the events that are ready before each batch, so that batches grow with the load.
 void WorkerThread::Run() {
   pthread_setname_np(pthread_self(), "gruve-worker");
   for (BatchPollPolicy policy; AwaitEvent();) {
@@ -62,7 +62,8 @@ void WorkerThread::Run() {
 
 // A poll serves one socket, and yields no event if that had only part of a message. Stopping at the
 // first empty poll would leave a backlog in the sockets, where it can be neither measured nor
-// refused. So this keeps polling, for as long as that is cheap compared with a batch.
+// refused. So this keeps polling, for as long as that is cheap compared with a batch, and until the
+// PollDeadline.
 void WorkerThread::HandleReadyEvents(std::chrono::nanoseconds last_batch) {
   // Queued work must get to run even under a flood of events.
   constexpr int kMaxPolls = 1024;

@@ -127,7 +127,7 @@ def test_the_admin_lists_and_closes_anyones_sessions(
 
     assert listed("--all-owners") == [("greedy", id_) for id_ in "abc"] + [("modest", "a")]
     assert listed("digits", "--owner", "modest") == [("modest", "a")]
-    assert "--all-owners shows" in sessions(server, ADMIN, "list", "--owner", "modset").stderr
+    assert 'owner "modset"' in sessions(server, ADMIN, "list", "--owner", "modset").stderr
     for words in (["list", "--all-owners"], ["close", "digits", "a", "--owner", "modest"]):
         assert "need the admin token" in sessions(server, GREEDY, *words).stderr
     assert sessions(server, ADMIN, "close", "digits", "b", "--owner", "greedy").returncode == 0

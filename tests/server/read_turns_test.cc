@@ -49,63 +49,65 @@ class EndlessSocket {
   OwnedDescriptor writer_;
 };
 
-class ReadTurns : public ::testing::Test {
+class TurnsOfSockets : public ::testing::Test {
  protected:
-  static constexpr int64_t kManyBytes = int64_t{8} * kBytesAReadTurn;
+  static constexpr int64_t kTurn = ReadTurns::kMaxBytes;
+  static constexpr int64_t kManyBytes = 8 * kTurn;
 
   EndlessSocket* Poll() {
     epoll_event event = {};
-    return epoll_wait(poller_.get(), &event, 1, 0) == 1
-               ? static_cast<EndlessSocket*>(event.data.ptr)
-               : nullptr;
+    if (epoll_wait(poller_.get(), &event, 1, 0) != 1) return nullptr;
+    return static_cast<EndlessSocket*>(event.data.ptr);
   }
 
   OwnedDescriptor poller_{epoll_create1(0)};
   EndlessSocket first_{poller_.get()};
+  int resumes_requested_ = 0;
+  std::optional<ReadTurns> turns_{[this] { ++resumes_requested_; }};
 };
 
-TEST_F(ReadTurns, ASocketWhoseTurnHasEndedIsReportedAgain) {
-  std::async(std::launch::async, [this] {
-    TakeReadTurnsOnThisThread();
-    EXPECT_EQ(first_.Read(kManyBytes), kBytesAReadTurn);
+TEST_F(TurnsOfSockets, ASocketSeemsEmptyUntilItIsResumedAndIsThenReportedAgain) {
+  for (int round = 1; round <= 3; ++round) {
+    EXPECT_EQ(first_.Read(kManyBytes), kTurn);
     EXPECT_EQ(Poll(), &first_);
-    EXPECT_EQ(Poll(), nullptr);
-    // This read takes nothing, so no new data can cause the report that follows.
     EXPECT_EQ(first_.Read(kManyBytes), 0);
+    EXPECT_EQ(Poll(), nullptr);
+    EXPECT_EQ(resumes_requested_, round);
+    turns_->Resume();
     EXPECT_EQ(Poll(), &first_);
-    EXPECT_EQ(first_.Read(kManyBytes), kBytesAReadTurn);
-  }).get();
+  }
 }
 
-TEST_F(ReadTurns, EachSocketHasAWholeTurn) {
-  std::async(std::launch::async, [this] {
-    TakeReadTurnsOnThisThread();
-    EndlessSocket second(poller_.get());
-    for (int round = 0; round < 3; ++round) {
-      for (EndlessSocket* expected : {&first_, &second}) {
-        ASSERT_EQ(Poll(), expected);
-        EXPECT_EQ(expected->Read(kManyBytes), kBytesAReadTurn);
-      }
-    }
-  }).get();
+TEST_F(TurnsOfSockets, EachSocketHasAWholeTurn) {
+  EndlessSocket second(poller_.get());
+  EXPECT_EQ(first_.Read(kTurn / 2), kTurn / 2);
+  EXPECT_EQ(second.Read(kManyBytes), kTurn);
+  EXPECT_EQ(first_.Read(kManyBytes), kTurn);
+  EXPECT_EQ(second.Read(kManyBytes), 0);
+  EXPECT_EQ(resumes_requested_, 1);
 }
 
-TEST_F(ReadTurns, OneReadFillsOnlyTheBuffersOfATurn) {
-  std::async(std::launch::async, [] {
-    TakeReadTurnsOnThisThread();
-    const auto [reader, writer] = SocketPair(SOCK_STREAM);
-    std::vector<char> bytes(kBytesAReadTurn + 1000);
-    ASSERT_EQ(send(writer.get(), bytes.data(), bytes.size(), 0), bytes.size());
-    std::array<iovec, 2> parts = {
-        {{bytes.data(), kBytesAReadTurn}, {&bytes[kBytesAReadTurn], 1000}}};
-    msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-    EXPECT_EQ(recvmsg(reader.get(), &message, 0), kBytesAReadTurn);
-    // No poller would report this socket again, so its turn does not end.
-    EXPECT_EQ(recvmsg(reader.get(), &message, 0), 1000);
-  }).get();
+TEST_F(TurnsOfSockets, NoSocketStaysPausedWhenTurnsEnd) {
+  first_.Read(kManyBytes);
+  EXPECT_EQ(Poll(), &first_);
+  turns_.reset();
+  EXPECT_EQ(Poll(), &first_);
+  EXPECT_EQ(first_.Read(kManyBytes), kManyBytes);
 }
 
-TEST_F(ReadTurns, OtherThreadsReadWithoutALimit) { EXPECT_EQ(first_.Read(kManyBytes), kManyBytes); }
+TEST_F(TurnsOfSockets, OneReadFillsOnlyTheBuffersOfATurn) {
+  const auto [reader, writer] = SocketPair(SOCK_STREAM);
+  std::vector<char> bytes(kTurn + 1000);
+  ASSERT_EQ(send(writer.get(), bytes.data(), bytes.size(), 0), bytes.size());
+  std::array<iovec, 2> parts = {{{bytes.data(), kTurn}, {&bytes[kTurn], 1000}}};
+  msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  EXPECT_EQ(recvmsg(reader.get(), &message, 0), kTurn);
+}
+
+TEST_F(TurnsOfSockets, OtherThreadsReadWithoutALimit) {
+  EXPECT_EQ(std::async(std::launch::async, [this] { return first_.Read(kManyBytes); }).get(),
+            kManyBytes);
+}
 
 }  // namespace
 }  // namespace gruve

@@ -180,6 +180,7 @@ class StepStream final : public StreamHandler {
       *response.mutable_open() = *std::move(opened);
       call.Reply(response);
     };
+    if (const absl::Status wanted = call.CheckWanted(); !wanted.ok()) return answer(wanted);
     SessionContext context(backend_.sessions, worker);
     OpenRequestedSessions(request.open(), call.owner(), stream_id_, backend_.models, context,
                           answer);

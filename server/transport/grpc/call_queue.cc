@@ -1,7 +1,5 @@
 #include "gruve/transport/grpc/call_queue.h"
 
-#include "gruve/transport/grpc/read_turns.h"
-
 namespace gruve {
 namespace {
 
@@ -18,7 +16,14 @@ void CallQueue::Start(std::vector<Endpoint> endpoints, ServingCore& core) {
   listening_calls_ = std::ssize(calls_);
   core_ = &core;
   thread_ = &core.StartWorker(*this);
-  thread_->Post([](EventSource& /*self*/) { TakeReadTurnsOnThisThread(); });
+  thread_->Post([this](EventSource& /*self*/) { read_turns_.emplace([this] { PostResume(); }); });
+}
+
+// The task is an event, so gRPC returns to the worker before that socket is read again.
+void CallQueue::PostResume() {
+  thread_->Post([this](EventSource& /*self*/) {
+    if (read_turns_) read_turns_->Resume();
+  });
 }
 
 void CallQueue::EndStalledUploads(TimePoint now) {
@@ -84,6 +89,12 @@ CallQueue::Event CallQueue::TakeInTurn() {
 
 void CallQueue::Wake() {
   alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), static_cast<Completion*>(this));
+}
+
+void CallQueue::Close() {
+  // The thread takes no more tasks, so nothing could resume a socket.
+  read_turns_.reset();
+  queue_->Shutdown();
 }
 
 void CallQueue::NoteDrain() {

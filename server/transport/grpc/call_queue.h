@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "grpcpp/alarm.h"
 #include "gruve/transport/grpc/grpc_calls.h"
+#include "gruve/transport/grpc/read_turns.h"
 
 namespace gruve {
 
@@ -40,11 +41,12 @@ class CallQueue final : public EventSource, private Completion {
   void CancelStalledCalls(TimePoint now) override;
   // No operation may start on a queue that has shut down, so the last call must end first.
   bool CanClose() const override { return calls_.empty(); }
-  void Close() override { queue_->Shutdown(); }
+  void Close() override;
 
   // This is the event that Wake causes.
   void Complete(bool /*ok*/, Worker& worker) override { worker.mailbox()->Deliver(worker); }
 
+  void PostResume();
   std::optional<Event> TakeFromGrpc(bool wait);
   void CollectEvents();
   Event TakeInTurn();
@@ -55,6 +57,7 @@ class CallQueue final : public EventSource, private Completion {
   int64_t listening_calls_ = 0;
   const ServingCore* core_ = nullptr;
   WorkerThread* thread_ = nullptr;
+  std::optional<ReadTurns> read_turns_;
   // Events that have been taken from gRPC, and their owners in the order of their turns.
   absl::flat_hash_map<Owner, std::deque<Event>> waiting_events_;
   std::deque<Owner> turns_;

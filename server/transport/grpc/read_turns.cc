@@ -1,18 +1,17 @@
 // gRPC has no setting for this, but it returns to its poller when a socket is empty. So this file
-// defines recvmsg, which the dynamic linker then prefers to the C library's, and reports an empty
-// socket at the end of a turn. The poller is edge-triggered, so the socket is then registered
-// again, which puts it at the end of the ready list. To know how it was registered, this file also
-// defines epoll_ctl.
+// defines recvmsg, which the dynamic linker then prefers to the C library's. The poller is
+// edge-triggered, so it reports the unread bytes only if the socket is registered again. To know
+// how it was registered, this file also defines epoll_ctl.
 
 #include "gruve/transport/grpc/read_turns.h"
 
 #include <dlfcn.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <unordered_map>
+#include <utility>
 
 #include "gruve/base/mutex.h"
 
@@ -24,7 +23,13 @@ Function* LibraryFunction(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
-// The latest registration of each descriptor with an epoll instance. Thread-safe.
+ssize_t LibraryRecvmsg(int socket, msghdr* message, int flags) {
+  static auto* const kReceive = LibraryFunction<decltype(recvmsg)>("recvmsg");
+  return kReceive(socket, message, flags);
+}
+
+// The latest registration of each descriptor with an epoll instance. Thread-safe. The mutex covers
+// the system calls too, so that a descriptor that has been reused never gets its old registration.
 class PollRegistrations {
  public:
   // It is never destroyed, since gRPC's threads can outlast main.
@@ -34,19 +39,17 @@ class PollRegistrations {
   }
 
   int Control(int poller, int operation, int descriptor, epoll_event* event) {
-    if (operation != EPOLL_CTL_DEL) {
-      const MutexLock lock(mutex_);
-      by_descriptor_[descriptor] = {poller, *event};
-    }
+    const MutexLock lock(mutex_);
+    if (operation != EPOLL_CTL_DEL) by_descriptor_[descriptor] = {poller, *event};
     return control_(poller, operation, descriptor, event);
   }
 
-  // Makes the poller report the descriptor again if it is ready. Returns false if it has no poller.
-  bool Renew(int descriptor) {
-    MutexLock lock(mutex_);
-    Registration found = by_descriptor_[descriptor];
-    lock.Unlock();
-    return control_(found.poller, EPOLL_CTL_MOD, descriptor, &found.event) == 0;
+  // Makes the poller report the descriptor again if it is ready. This fails, and does no harm, if
+  // the descriptor has been closed.
+  void Renew(int descriptor) {
+    const MutexLock lock(mutex_);
+    Registration& found = by_descriptor_[descriptor];
+    control_(found.poller, EPOLL_CTL_MOD, descriptor, &found.event);
   }
 
  private:
@@ -60,27 +63,51 @@ class PollRegistrations {
   std::unordered_map<int, Registration> by_descriptor_ ABSL_GUARDED_BY(mutex_);
 };
 
-struct ReadTurn {
-  int socket = -1;
-  ssize_t bytes = 0;
-  int empty_reports = 0;
-};
-
 // gRPC offers megabytes to one read, in buffers of at most 64 KiB.
 size_t CountBuffersOfTurn(const msghdr& message) {
   size_t count = 0;
-  for (size_t bytes = 0; count < message.msg_iovlen && bytes < kBytesAReadTurn; ++count) {
+  for (size_t bytes = 0; count < message.msg_iovlen && bytes < ReadTurns::kMaxBytes; ++count) {
     bytes += message.msg_iov[count].iov_len;
   }
   return count;
 }
 
-thread_local bool takes_read_turns = false;
-thread_local ReadTurn read_turn;
+thread_local ReadTurns* turns_of_this_thread = nullptr;
 
 }  // namespace
 
-void TakeReadTurnsOnThisThread() { takes_read_turns = true; }
+ReadTurns::ReadTurns(std::function<void()> request_resume)
+    : request_resume_(std::move(request_resume)) {
+  turns_of_this_thread = this;
+}
+
+ReadTurns::~ReadTurns() {
+  turns_of_this_thread = nullptr;
+  Resume();
+}
+
+void ReadTurns::Resume() {
+  for (const int socket : paused_sockets_) PollRegistrations::Get().Renew(socket);
+  paused_sockets_.clear();
+}
+
+ssize_t ReadTurns::Receive(int socket, msghdr& message, int flags) {
+  if (std::exchange(socket_, socket) != socket) bytes_ = 0;
+  if (bytes_ >= kMaxBytes) {
+    bytes_ = 0;
+    paused_sockets_.push_back(socket);
+    if (paused_sockets_.size() == 1) request_resume_();
+  }
+  if (std::ranges::count(paused_sockets_, socket) > 0) {
+    errno = EAGAIN;
+    return -1;
+  }
+  const size_t offered = std::exchange(message.msg_iovlen, CountBuffersOfTurn(message));
+  const ssize_t received = LibraryRecvmsg(socket, &message, flags);
+  message.msg_iovlen = offered;
+  bytes_ += std::max<ssize_t>(received, 0);
+  return received;
+}
 
 }  // namespace gruve
 
@@ -89,19 +116,7 @@ int epoll_ctl(int poller, int operation, int descriptor, epoll_event* event) noe
 }
 
 ssize_t recvmsg(int socket, msghdr* message, int flags) {
-  static auto* const receive = gruve::LibraryFunction<decltype(recvmsg)>("recvmsg");
-  if (!gruve::takes_read_turns) return receive(socket, message, flags);
-  gruve::ReadTurn& turn = gruve::read_turn;
-  // gRPC ignores a report that comes while it fills one buffer, so a turn ends with two.
-  if (turn.socket != socket || turn.empty_reports == 2) turn = {socket};
-  if (turn.bytes >= gruve::kBytesAReadTurn && gruve::PollRegistrations::Get().Renew(socket)) {
-    ++turn.empty_reports;
-    errno = EAGAIN;
-    return -1;
-  }
-  const size_t offered = std::exchange(message->msg_iovlen, gruve::CountBuffersOfTurn(*message));
-  const ssize_t received = receive(socket, message, flags);
-  message->msg_iovlen = offered;
-  turn.bytes += std::max<ssize_t>(received, 0);
-  return received;
+  gruve::ReadTurns* turns = gruve::turns_of_this_thread;
+  return turns != nullptr ? turns->Receive(socket, *message, flags)
+                          : gruve::LibraryRecvmsg(socket, message, flags);
 }

@@ -4,13 +4,38 @@
 #ifndef GRUVE_TRANSPORT_GRPC_READ_TURNS_H_
 #define GRUVE_TRANSPORT_GRPC_READ_TURNS_H_
 
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
 namespace gruve {
 
-inline constexpr int kBytesAReadTurn = 64 << 10;
+// While it exists, a socket from which its thread has read about kMaxBytes in a row seems empty to
+// that thread, until Resume. Only that thread may use or destroy it, and must call recvmsg only
+// through gRPC.
+class ReadTurns {
+ public:
+  static constexpr int64_t kMaxBytes = 64 << 10;
 
-// From now on, when gRPC has read about kBytesAReadTurn from one socket on this thread, it polls
-// again before it reads more. The thread must call recvmsg only through gRPC.
-void TakeReadTurnsOnThisThread();
+  // `request_resume` is called inside gRPC, and must cause a later call of Resume.
+  explicit ReadTurns(std::function<void()> request_resume);
+  ReadTurns(const ReadTurns&) = delete;
+  ReadTurns& operator=(const ReadTurns&) = delete;
+  ~ReadTurns();
+
+  // Puts the sockets whose turns have ended at the end of their poller's ready list.
+  void Resume();
+  // Does the work of recvmsg for this thread.
+  ssize_t Receive(int socket, msghdr& message, int flags);
+
+ private:
+  const std::function<void()> request_resume_;
+  int socket_ = -1;
+  int64_t bytes_ = 0;
+  std::vector<int> paused_sockets_;
+};
 
 }  // namespace gruve
 
