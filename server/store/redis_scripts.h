@@ -63,6 +63,14 @@ end
 local note = table.concat({era, run, synced, former}, ' ')
 if note ~= noted then call('SET', keys[2], note) end
 
+-- Lua's numbers are doubles, so an epoch is added in two halves of 28 bits.
+local function add_epochs(a, b)
+  local function half(text, first) return tonumber(sub(text, first, first + 6), 16) or 0 end
+  local low = half(a, 8) + half(b, 8)
+  local high = half(a, 1) + half(b, 1) + math.floor(low / 2^28)
+  return string.format('%07x%07x', high % 2^28, low % 2^28)
+end
+
 for i = 1, #keys - 2 do
   local key, verb, entry = keys[i + 2], arguments[4 * i - 3], arguments[4 * i - 2]
   local extra, history = arguments[4 * i - 1], arguments[4 * i]
@@ -80,7 +88,9 @@ for i = 1, #keys - 2 do
     if head == '' then result = MISSING
     elseif epoch == extra then result = HELD
     else
-      if verb == 'take' or vacant then call('SETRANGE', key, '3', sub(entry, 4)) end
+      if verb == 'take' or vacant then
+        call('SETRANGE', key, '3', add_epochs(epoch, sub(entry, 4, 17)) .. sub(entry, 18))
+      end
       if vacant then result = state == 'C' and CLOSED or EXPIRED
       else result = {call('PTTL', key), call('GET', key)} end
     end

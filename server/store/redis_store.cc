@@ -4,6 +4,7 @@
 #include <array>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "gruve/store/redis_index.h"
 #include "gruve/store/redis_script_command.h"
 #include "gruve/store/redis_settings.h"
@@ -170,9 +171,14 @@ class RedisStore final : public StateStore {
       if (!IsRedisArray(result, 2) || TextOf(*result.element[1]).size() < kRedisHeaderBytes) {
         return StrangeRedisReply();
       }
+      const std::string_view entry = TextOf(*result.element[1]);
+      if (operation.kind == Kind::kTakeOver &&
+          !absl::SimpleHexAtoi(Piece(entry.substr(3, 14)), &operation.epoch)) {
+        return StrangeRedisReply();
+      }
       operation.outcome = Outcome::kDone;
       operation.lifetime = std::chrono::milliseconds(result.element[0]->integer);
-      operation.record = TextOf(*result.element[1]).substr(kRedisHeaderBytes);
+      operation.record = entry.substr(kRedisHeaderBytes);
     }
     return absl::OkStatus();
   }

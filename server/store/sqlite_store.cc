@@ -373,6 +373,7 @@ class SqliteStore final : public StateStore {
         database_.Run("SELECT record FROM sessions WHERE rowid = ?", {entry->row},
                       [&](SqliteDatabase::Row row) { operation.record = row.Bytes(0); }));
     if (operation.kind == Kind::kRead && entry->ending == kNone) return absl::OkStatus();
+    operation.epoch = (entry->epoch + operation.epoch) % StoreOperation::kEpochModulus;
     return database_.Run("UPDATE sessions SET epoch = ?, serial = 0 WHERE rowid = ?",
                          {static_cast<int64_t>(operation.epoch), entry->row});
   }

@@ -23,7 +23,7 @@
 
 namespace gruve {
 
-// One read or write of an entry. Every operation is idempotent, so it can be retried.
+// One read or write of an entry. Every operation can be retried.
 struct StoreOperation {
   enum class Kind : uint8_t {
     // These three write a record, a tombstone for a closed session, or a tombstone for an expired
@@ -36,9 +36,13 @@ struct StoreOperation {
     // Undoes a kCreate of this epoch: it removes the record, and puts back a tombstone that the
     // record replaced. `lifetime` is that tombstone's, if the store no longer knows it.
     kErase,
-    // Makes `epoch` the owner of the entry and reads it, unless the entry has `held_epoch`. A
-    // tombstone changes owner too, so that its writer can no longer undo a close that another
-    // server has reported.
+    // Gives the entry a new epoch and reads it, unless the entry has `held_epoch`. A tombstone
+    // changes owner too, so that its writer can no longer undo a close that another server has
+    // reported.
+    //
+    // The new epoch is the old one plus `epoch`, modulo 2^56, and is returned in `epoch` with a
+    // record. If it were `epoch` itself, a repeat of the call that arrived late would give the
+    // record back to a server whose copy has become stale.
     kTakeOver,
     // Like kTakeOver, but a record stays with its owner.
     kRead,
@@ -68,6 +72,8 @@ struct StoreOperation {
     // The write is refused if the store may have lost any write since the last kBegins.
     kMustBeWhole,
   };
+
+  static constexpr uint64_t kEpochModulus = uint64_t{1} << 56;
 
   bool writes() const { return kind <= Kind::kCreate; }
   bool writes_record() const { return kind == Kind::kPut || kind == Kind::kCreate; }

@@ -60,7 +60,10 @@ std::map<std::string, int> UnreliableStore::faults() {
 }
 
 void UnreliableStore::Delay(std::span<const StoreOperation> operations) {
-  delayed_.emplace(calls_ + 1 + static_cast<int64_t>(random_() % 20),
+  // Some calls must arrive after their sessions have moved to another replica, and been saved
+  // there.
+  const unsigned most_calls = random_() % 2 == 0 ? 20 : 400;
+  delayed_.emplace(calls_ + 1 + static_cast<int64_t>(random_() % most_calls),
                    std::vector(operations.begin(), operations.end()));
 }
 

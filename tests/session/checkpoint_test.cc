@@ -221,7 +221,7 @@ TEST_F(Checkpoints, ADamagedRecordIsRefusedByNameAndCanBeClosed) {
   StoreOperation record = store_.Apply({StoreOperation::Kind::kTakeOver, "0:gru:damaged", 1});
   record.record[20] ^= 1;
   store_.Apply({.key = record.key,
-                .epoch = 1,
+                .epoch = record.epoch,
                 .serial = 1,
                 .lifetime = record.lifetime,
                 .record = record.record});

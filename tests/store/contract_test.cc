@@ -91,9 +91,27 @@ TEST_P(Stores, TakingARecordShutsOutItsOldOwner) {
   for (const Kind kind : {Kind::kPut, Kind::kClose, Kind::kExpire, Kind::kErase}) {
     EXPECT_EQ(Write(kind, "0:m:a", 1, "stale"), Outcome::kRefused);
   }
-  EXPECT_EQ(Take("0:m:a", 5, /*held_epoch=*/1).record, "first");
-  EXPECT_EQ(Write(Kind::kErase, "0:m:a", 5), Outcome::kDone);
+  const StoreOperation taken_back = Take("0:m:a", 5, /*held_epoch=*/1);
+  EXPECT_EQ(taken_back.record, "first");
+  EXPECT_EQ(Write(Kind::kErase, "0:m:a", taken_back.epoch), Outcome::kDone);
   EXPECT_EQ(Take("0:m:a", 6).outcome, Outcome::kMissing);
+}
+
+TEST_P(Stores, ALateRepeatOfATakeoverGivesTheRecordToNobody) {
+  Write(Kind::kCreate, "0:m:a", 1, "first");
+  const uint64_t former = Take("0:m:a", 20).epoch;
+  const uint64_t latest = Take("0:m:a", 300).epoch;
+  ASSERT_EQ(Write(Kind::kPut, "0:m:a", latest, "latest"), Outcome::kDone);
+  Take("0:m:a", 20);
+  EXPECT_EQ(Write(Kind::kPut, "0:m:a", former, "stale"), Outcome::kRefused);
+  EXPECT_EQ(Take("0:m:a", 4000, /*held_epoch=*/former).record, "latest");
+}
+
+TEST_P(Stores, TheEpochOfATakeoverCarriesAndWrapsAround) {
+  Write(Kind::kCreate, "0:m:a", 0xf0'0000'0fff'ffff, "first");
+  const uint64_t epoch = Take("0:m:a", 0x20'0000'0000'0002).epoch;
+  EXPECT_EQ(epoch, 0x10'0000'1000'0001);
+  EXPECT_EQ(Take("0:m:a", 3, /*held_epoch=*/epoch).outcome, Outcome::kHeld);
 }
 
 TEST_P(Stores, ReadingARecordLeavesItWithItsOwner) {
@@ -119,8 +137,9 @@ TEST_P(Stores, KeepsAnArchiveUntilItsLifetimeIsOver) {
 TEST_P(Stores, DropsAWriteThatWasOvertaken) {
   Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/10, kLifetime, "later"});
   Apply({Kind::kPut, "0:m:a", 1, 0, /*serial=*/9, kLifetime, "earlier"});
-  EXPECT_EQ(Take("0:m:a", 2).record, "later");
-  Apply({Kind::kPut, "0:m:a", 2, 0, /*serial=*/1, kLifetime, "the new owner's"});
+  const StoreOperation taken = Take("0:m:a", 2);
+  EXPECT_EQ(taken.record, "later");
+  Apply({Kind::kPut, "0:m:a", taken.epoch, 0, /*serial=*/1, kLifetime, "the new owner's"});
   EXPECT_EQ(Take("0:m:a", 3).record, "the new owner's");
 }
 
@@ -133,7 +152,7 @@ TEST_P(Stores, ATombstoneStopsAllButANewSession) {
   EXPECT_EQ(Take("0:m:b", 2).outcome, Outcome::kExpired);
   EXPECT_EQ(Write(Kind::kPut, "0:m:a", 1, "revived"), Outcome::kRefused);
   EXPECT_EQ(Write(Kind::kCheckAbsent, "0:m:a", 0), Outcome::kDone);
-  EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 3, "second"), Outcome::kDone);
+  EXPECT_EQ(Write(Kind::kCreate, "0:m:a", 30, "second"), Outcome::kDone);
   EXPECT_EQ(Take("0:m:a", 4).record, "second");
   EXPECT_EQ(Must(store_->RemoveExpired()), 1);
 }
