@@ -51,7 +51,7 @@ class EndlessSocket {
 
 class TurnsOfSockets : public ::testing::Test {
  protected:
-  static constexpr int64_t kTurn = ReadTurns::kMaxBytes;
+  static constexpr int64_t kTurn = 64 << 10;
   static constexpr int64_t kManyBytes = 8 * kTurn;
 
   EndlessSocket* Poll() {
@@ -63,7 +63,7 @@ class TurnsOfSockets : public ::testing::Test {
   OwnedDescriptor poller_{epoll_create1(0)};
   EndlessSocket first_{poller_.get()};
   int resumes_requested_ = 0;
-  std::optional<ReadTurns> turns_{[this] { ++resumes_requested_; }};
+  std::optional<ReadTurns> turns_{std::in_place, kTurn, [this] { ++resumes_requested_; }};
 };
 
 TEST_F(TurnsOfSockets, ASocketSeemsEmptyUntilItIsResumedAndIsThenReportedAgain) {

@@ -16,13 +16,22 @@ void CallQueue::Start(std::vector<Endpoint> endpoints, ServingCore& core) {
   listening_calls_ = std::ssize(calls_);
   core_ = &core;
   thread_ = &core.StartWorker(*this);
-  thread_->Post([this](EventSource& /*self*/) { read_turns_.emplace([this] { PostResume(); }); });
+  thread_->Post([this](EventSource& /*self*/) {
+    read_turns_.emplace(MaxBytesPerReadTurn(), [this] { PostResume(); });
+  });
+}
+
+// Short turns slow large messages by about 3%, so they are only for sharing among owners.
+int64_t CallQueue::MaxBytesPerReadTurn() const {
+  return core_->has_several_owners() ? 64 << 10 : 512 << 10;
 }
 
 // The task is an event, so gRPC returns to the worker before that socket is read again.
 void CallQueue::PostResume() {
   thread_->Post([this](EventSource& /*self*/) {
-    if (read_turns_) read_turns_->Resume();
+    if (!read_turns_) return;
+    read_turns_->set_max_bytes(MaxBytesPerReadTurn());
+    read_turns_->Resume();
   });
 }
 

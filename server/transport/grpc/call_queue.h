@@ -46,6 +46,7 @@ class CallQueue final : public EventSource, private Completion {
   // This is the event that Wake causes.
   void Complete(bool /*ok*/, Worker& worker) override { worker.mailbox()->Deliver(worker); }
 
+  int64_t MaxBytesPerReadTurn() const;
   void PostResume();
   std::optional<Event> TakeFromGrpc(bool wait);
   void CollectEvents();

@@ -64,9 +64,9 @@ class PollRegistrations {
 };
 
 // gRPC offers megabytes to one read, in buffers of at most 64 KiB.
-size_t CountBuffersOfTurn(const msghdr& message) {
+size_t CountBuffersFor(size_t max_bytes, const msghdr& message) {
   size_t count = 0;
-  for (size_t bytes = 0; count < message.msg_iovlen && bytes < ReadTurns::kMaxBytes; ++count) {
+  for (size_t bytes = 0; count < message.msg_iovlen && bytes < max_bytes; ++count) {
     bytes += message.msg_iov[count].iov_len;
   }
   return count;
@@ -76,8 +76,8 @@ thread_local ReadTurns* turns_of_this_thread = nullptr;
 
 }  // namespace
 
-ReadTurns::ReadTurns(std::function<void()> request_resume)
-    : request_resume_(std::move(request_resume)) {
+ReadTurns::ReadTurns(int64_t max_bytes, std::function<void()> request_resume)
+    : max_bytes_(max_bytes), request_resume_(std::move(request_resume)) {
   turns_of_this_thread = this;
 }
 
@@ -93,7 +93,7 @@ void ReadTurns::Resume() {
 
 ssize_t ReadTurns::Receive(int socket, msghdr& message, int flags) {
   if (std::exchange(socket_, socket) != socket) bytes_ = 0;
-  if (bytes_ >= kMaxBytes) {
+  if (bytes_ >= max_bytes_) {
     bytes_ = 0;
     paused_sockets_.push_back(socket);
     if (paused_sockets_.size() == 1) request_resume_();
@@ -102,7 +102,7 @@ ssize_t ReadTurns::Receive(int socket, msghdr& message, int flags) {
     errno = EAGAIN;
     return -1;
   }
-  const size_t offered = std::exchange(message.msg_iovlen, CountBuffersOfTurn(message));
+  const size_t offered = std::exchange(message.msg_iovlen, CountBuffersFor(max_bytes_, message));
   const ssize_t received = LibraryRecvmsg(socket, &message, flags);
   message.msg_iovlen = offered;
   bytes_ += std::max<ssize_t>(received, 0);
