@@ -1,6 +1,7 @@
 """Silero VAD over the WebSocket: its latency in real time, and its cost beside gRPC's."""
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -63,7 +64,16 @@ async def run_paced(web_address: str) -> Figures:
     starts = [first + HOP_SECONDS * index / STREAMS for index in range(STREAMS)]
     await asyncio.gather(*map(stream, sockets, starts))
     p50, p99 = 1e3 * np.percentile(latencies, [50, 99])
-    return {"p50_ms": p50, "p99_ms": p99}
+    return {"p50_ms": p50, "p99_ms": p99, "p99_vs_hop": p99 / (1e3 * HOP_SECONDS)}
+
+
+def measure_paced(web_address: str) -> Figures:
+    # A collection stops this client for 40 ms or more, which would count as the server's latency.
+    gc.disable()
+    try:
+        return asyncio.run(run_paced(web_address))
+    finally:
+        gc.enable()
 
 
 def measure_costs(server: Server, web_address: str, folder: Path) -> Figures:
@@ -90,10 +100,11 @@ def measure(folder: Path, rounds: int) -> Report:
     command = serve_command(link_model(AUDIO_CASES / "silero", folder), web_listen=web_address)
     with started(command, LAST_CORE) as server, on_cores(OTHER_CORES):
         figures = medians(rounds, lambda: measure_costs(server, web_address, folder))
-        figures |= medians(rounds, lambda: asyncio.run(run_paced(web_address)))
+        figures |= medians(rounds, lambda: measure_paced(web_address))
     text = table(
         f"{STREAMS} streams of Silero on one core. In real time, an answer over the WebSocket "
-        f"takes {figures['p50_ms']:.1f} ms at the median and {figures['p99_ms']:.1f} ms at p99. "
+        f"takes {figures['p50_ms']:.1f} ms at the median and {figures['p99_ms']:.1f} ms at p99, "
+        f"which is {ratio(figures, 'p99_vs_hop')} of a hop. "
         "Flat out, a step in its own message costs the server:",
         ["Over", "CPU time, µs", "The WebSocket's share of that"],
         [
