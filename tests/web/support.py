@@ -60,6 +60,11 @@ def curl(*words, stdin=None):
     return subprocess.check_output(command, input=stdin, env=clean_environment())
 
 
+def post(server, model, file, query=""):
+    url = f"http://{server.web_address}/v1/models/{model}/infer{query}"
+    return curl("--data-binary", f"@{file}", url)
+
+
 def infer_body(arrays, nested=False, **parameters):
     names = {"float32": "FP32", "int64": "INT64", "int32": "INT32", "bool": "BOOL"}
     inputs = [

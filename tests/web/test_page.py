@@ -19,7 +19,7 @@ import gruve
 from audio.support import case_expected, case_file, case_input
 from pysupport.paths import DIGITS, need_program
 from pysupport.processes import clean_environment, wait_until
-from web.support import curl
+from web.support import post
 
 DROP = """
 const [card, name, encoded] = arguments;
@@ -188,8 +188,7 @@ def test_the_microphone_works_by_keyboard_on_a_narrow_screen(browser, server, tm
     sent = np.array(browser.execute_script("return sentSamples.join()").split(","), np.float32)
     check_is_the_microphone(sent, rate)
     soundfile.write(tmp_path / "sent.wav", sent, rate, "FLOAT")
-    url = f"http://{server.web_address}/v1/models/call/infer"
-    whole = soundfile.read(io.BytesIO(curl("--data-binary", f"@{tmp_path / 'sent.wav'}", url)))[0]
+    whole = soundfile.read(io.BytesIO(post(server, "call", tmp_path / "sent.wav")))[0]
     np.testing.assert_allclose(heard, whole, atol=2e-4)
     page.check_plays(card, len(heard) / rate)
     page.check_plots(card)

@@ -11,14 +11,9 @@ import soundfile
 from audio.support import case_expected, case_file, case_input, noise
 from pysupport.cases import CASES, case_names, load_case
 from pysupport.paths import BIN, DIGITS
-from web.support import ask, curl
+from web.support import ask, post
 
 TWO = DIGITS / "data/two.csv"
-
-
-def post(server, model, file, query=""):
-    url = f"http://{server.web_address}/v1/models/{model}/infer{query}"
-    return curl("--data-binary", f"@{file}", url)
 
 
 def table(csv):
