@@ -36,7 +36,8 @@ def test_sessions_move_to_a_new_replica_of_the_same_store(
             for s in group
         )
         second.restart()
-        while counts[-1] < share if shared else len(inputs) < 150:
+        warning = f"do not move to {second.address}"
+        while counts[-1] < share if shared else len(inputs) < 150 or warning not in caplog.text:
             assert len(inputs) < 2000
             inputs.append(x := random.random((60, 1, 1, 8), np.float32))
             if grouped:
@@ -49,6 +50,6 @@ def test_sessions_move_to_a_new_replica_of_the_same_store(
 
         assert (takeovers(first), takeovers(second)) == (0, share if shared else 0)
         assert not grouped or np.diff(counts).max() <= 8
-        assert shared or caplog.text.count(f"do not move to {second.address}") == 1
+        assert shared or caplog.text.count(warning) == 1
         whole = client.open_sessions("digits", 60).step(np.concatenate(inputs, 2))
         np.testing.assert_array_equal(np.concatenate(outputs, 2), whole["probabilities"])
